@@ -1,0 +1,21 @@
+# `make` builds into $(BUILD) and installs nothing. Each file in mk/ adds one group of targets.
+
+VERSION := 0.1.0
+BUILD ?= build
+PREFIX ?= /usr/local
+# Debian's own Python, which sees the python3-* packages whatever else is on the PATH.
+PYTHON ?= /usr/bin/python3
+
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+.DELETE_ON_ERROR:
+.SECONDARY:
+.DEFAULT_GOAL := all
+
+include mk/compile.mk
+include $(filter-out mk/compile.mk,$(sort $(wildcard mk/*.mk)))
+
+.PHONY: all clean
+all: $(BUILD)/sandglassd $(BUILD)/sandglass
+
+clean:
+	rm -rf $(BUILD)

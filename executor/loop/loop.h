@@ -1,0 +1,64 @@
+/*
+ * The daemon's one io_uring: descriptor readiness, timers, and file operations that could block.
+ *
+ * Watches and timers are embedded in their owners, which callbacks find with CONTAINER_OF. Either
+ * can be stopped, and its owner freed, at any time, even from its own callback. Starting one
+ * cannot fail. With nothing armed the loop sleeps without waking.
+ */
+#pragma once
+
+#include <poll.h>
+#include <stdbool.h>
+
+#include "lib/error.h"
+
+struct loop;
+
+int loop_new(struct loop **loop, struct error *error);
+void loop_free(struct loop *loop);
+
+/* Runs until loop_quit(). Returns 0, or a negative errno if the ring broke. */
+int loop_run(struct loop *loop);
+void loop_quit(struct loop *loop);
+
+/* Level-triggered, as poll() is. Errors and hang-ups are reported with any non-zero `events`. */
+struct fd_watch {
+    struct loop *loop;
+    int fd;
+    void (*ready)(struct fd_watch *watch, unsigned revents);
+    unsigned events;
+    struct operation *poll;
+};
+
+void fd_watch_init(struct fd_watch *watch, struct loop *loop, int fd,
+                   void (*ready)(struct fd_watch *watch, unsigned revents));
+/* Sets the poll() events to wait for; 0 stops the watch. */
+void fd_watch_set(struct fd_watch *watch, unsigned events);
+/* Stops the watch, closes its descriptor if that is open, and sets `fd` to -1. */
+void fd_watch_close(struct fd_watch *watch);
+
+/* Fires once, at a time on clock_now_ms(). A time already past fires on the loop's next turn. */
+struct timer {
+    struct loop *loop;
+    void (*expired)(struct timer *timer);
+    int64_t due_ms;
+    bool armed;
+    struct timer *child, *next, *previous; /* its place in a pairing heap */
+};
+
+void timer_init(struct timer *timer, struct loop *loop, void (*expired)(struct timer *timer));
+void timer_set(struct timer *timer, int64_t due_ms);
+/* Harmless on a timer that is not armed, or is only zeroed. */
+void timer_stop(struct timer *timer);
+
+/*
+ * Work for the kernel's own worker threads. `done` is called exactly once, later, with the system
+ * call's result or a negative errno. The task and the arguments must stay valid until then.
+ */
+struct task {
+    void (*done)(struct task *task, int result);
+};
+
+void loop_write(struct loop *loop, struct task *task, int fd, const void *data, size_t length);
+void loop_fsync(struct loop *loop, struct task *task, int fd);
+void loop_rmdir(struct loop *loop, struct task *task, int dir, const char *name);

@@ -1,0 +1,122 @@
+/*
+ * The daemon's side of sandboxing.
+ *
+ * A box is a set of namespaces with an init. A cell is one job's processes and cgroup inside a box.
+ * Most cells have a box to themselves; a named sandbox is a box that many cells use.
+ *
+ * Nothing here blocks, and no event is delivered from inside a call: always from the loop, later.
+ * An owner may release its cell or box from inside any event.
+ */
+#pragma once
+
+#include "executor/loop/loop.h"
+#include "lib/buffer.h"
+#include "policy/spec.h"
+
+struct sandboxes;
+struct box;
+struct cell;
+
+/* What the host's cgroup v2 tree can enforce. */
+struct controllers {
+    bool memory, pids, cpu;
+};
+
+/* Makes this daemon's cgroup, sweeps up after dead daemons, and starts the launcher. */
+int sandboxes_open(struct loop *loop, struct sandboxes **sandboxes, struct error *error);
+/* Once every cell and box is released: removes what is left, in bounded time, and calls `done`. */
+void sandboxes_stop(struct sandboxes *sandboxes, void (*done)(void *owner), void *owner);
+void sandboxes_free(struct sandboxes *sandboxes);
+
+/* Applies a new policy: sets the limits on all jobs together, and drops what was built ahead. */
+int sandboxes_configure(struct sandboxes *sandboxes, const struct limits *totals,
+                        struct error *error);
+struct controllers sandboxes_controllers(const struct sandboxes *sandboxes);
+/* The cgroup folder that holds every cell's cgroup. Borrowed. */
+int sandboxes_cgroup_dir(const struct sandboxes *sandboxes);
+
+struct sandbox_counters {
+    int64_t spares;      /* built ahead, and waiting now */
+    int64_t spare_hits;  /* jobs that ran in one */
+    int64_t spare_stale; /* dropped at the last moment because the host had changed */
+    int64_t launcher_restarts;
+};
+
+struct sandbox_counters sandboxes_counters(const struct sandboxes *sandboxes);
+
+/* True if `pid` belongs to a job of any Sandglass daemon, or if that cannot be ruled out. */
+bool sandbox_holds_process(pid_t pid);
+
+struct box_events {
+    void (*ready)(void *owner);
+    /* It could not be built, or its init died. Its cells get their own events. */
+    void (*lost)(void *owner, const char *message);
+};
+
+/* Builds a box for many cells, from the spec's user and confinement. The spec must outlive it. */
+int box_open(struct sandboxes *sandboxes, const struct job_spec *spec,
+             const struct box_events *events, void *owner, struct box **box, struct error *error);
+/* Release its cells first. */
+void box_release(struct box *box);
+
+#define CELL_CGROUP_NAME_BYTES 32
+
+/* How to reach a started cell. The descriptors are the owner's to close, and -1 if absent. */
+struct cell_ports {
+    int input;      /* stdin's write end, if the spec keeps stdin open */
+    int output[2];  /* the read ends of stdout and stderr */
+    int terminal;   /* the pty's master, in place of the three above */
+    uint64_t cgroup_id;
+    char cgroup_name[CELL_CGROUP_NAME_BYTES]; /* inside sandboxes_cgroup_dir() */
+};
+
+#define CELL_MAX_LEFTOVERS 32
+#define LEFTOVER_COMMAND_BYTES 128
+
+struct leftover {
+    int32_t pid; /* as the job sees it */
+    char command[LEFTOVER_COMMAND_BYTES];
+};
+
+struct cell_exit {
+    int wait_status; /* of the main process; death by SIGKILL if the init was lost */
+    const struct leftover *leftovers;
+    size_t leftover_count;
+    const char *note; /* NULL, or something that the job's result should say */
+};
+
+/*
+ * The order is started, exited, emptied. `failed` can come first or follow `started`, and is then
+ * the last. `started` comes at most once, when the program has been told to run.
+ */
+struct cell_events {
+    void (*started)(void *owner, const struct cell_ports *ports);
+    /* `exit_code` is 126 or 127 if the program could not be executed or found, else 0. */
+    void (*failed)(void *owner, int exit_code, const char *message);
+    /* What the main process left behind lives on until cell_kill(). */
+    void (*exited)(void *owner, const struct cell_exit *exit);
+    void (*emptied)(void *owner);
+};
+
+/*
+ * Runs the spec in `box`, which must be ready, or in a fresh one if that is NULL. The spec must
+ * outlive the cell. Refuses a limit that neither a controller nor sampling can enforce.
+ */
+int cell_start(struct sandboxes *sandboxes, struct box *box, const struct job_spec *spec,
+               const struct cell_events *events, void *owner, struct cell **cell,
+               struct error *error);
+/* Signals every process of a started cell. */
+void cell_signal(struct cell *cell, int signal);
+void cell_kill(struct cell *cell);
+
+struct cell_usage {
+    int64_t cpu_ms;
+    int64_t memory_peak; /* without the memory controller, that of the largest process reaped */
+    int64_t oom_kills;
+    bool oom_at_own_limit; /* else the kills came from the limit on all jobs, or the machine's */
+    int64_t refused_forks; /* by pids.max */
+};
+
+struct cell_usage cell_usage(const struct cell *cell);
+/* Valid at any stage. Ends the events; kills whatever is left and removes the cgroup. */
+void cell_release(struct cell *cell);

@@ -1,0 +1,35 @@
+/* Allocations that are freed together. A zeroed struct is empty. Failure gives NULL, and sticks. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "lib/util.h"
+
+struct arena {
+    struct arena_block *blocks;
+    size_t bytes; /* taken from the heap so far */
+    bool failed;
+};
+
+/* Zeroed room for `count` items of `size` bytes. */
+void *arena_alloc(struct arena *arena, size_t count, size_t size);
+/* Copies `length` bytes and adds a NUL. */
+char *arena_copy(struct arena *arena, const void *data, size_t length);
+/* Copies a string; NULL stays NULL. */
+char *arena_string(struct arena *arena, const char *string);
+PRINTF_LIKE(2) char *arena_printf(struct arena *arena, const char *format, ...);
+void arena_free(struct arena *arena);
+
+#define CLEANUP_ARENA __attribute__((cleanup(arena_free)))
+
+/* A list of strings in an arena. `items` ends with NULL, and is itself NULL until first used. */
+struct strings {
+    const char **items;
+    size_t count;
+    size_t capacity;
+};
+
+/* Appends `item` without copying it. A NULL item, from a failed allocation, is skipped. */
+void strings_add(struct arena *arena, struct strings *list, const char *item);
+bool strings_contain(const struct strings *list, const char *item);
+bool strings_equal(const struct strings *a, const struct strings *b);

@@ -1,0 +1,37 @@
+/* Descriptors, small files and the clock. Failures are negative errno values. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "lib/buffer.h"
+
+#define IO_MAX_FDS 8
+
+/* Descriptors that travel with a message on a unix socket. */
+struct passed_fds {
+    int fds[IO_MAX_FDS];
+    size_t count;
+};
+
+/* sendmsg() and recvmsg(), never raising SIGPIPE. `fds` may be NULL. Both return bytes moved. */
+ssize_t io_send(int socket, const void *data, size_t length, const struct passed_fds *fds,
+                int flags);
+ssize_t io_receive(int socket, void *data, size_t capacity, struct passed_fds *fds, int flags);
+void io_close_fds(struct passed_fds *fds);
+
+/* Writes every byte, waiting if it must. */
+int io_write_all(int fd, const void *data, size_t length);
+int io_set_nonblocking(int fd);
+
+/* Reads up to capacity - 1 bytes of a file, adds a NUL, and returns the length. */
+ssize_t io_read_small(int dir, const char *path, char *data, size_t capacity);
+/* Appends a whole file; -EFBIG past `max_bytes`. */
+int io_read_file(int dir, const char *path, size_t max_bytes, struct buffer *out);
+/* Writes `text` to a file that exists, in one write. */
+int io_write_small(int dir, const char *path, const char *text);
+
+/* The number after `key` at the start of a line, as in cpu.stat or /proc/PID/io; else -1. */
+int64_t io_keyed_number(const char *text, const char *key);
+
+/* Monotonic time, which stands still while the machine is suspended. */
+int64_t clock_now_ms(void);

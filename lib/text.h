@@ -1,0 +1,26 @@
+/* UTF-8, and making other people's bytes safe to show. */
+#pragma once
+
+#include "lib/buffer.h"
+
+#define UTF8_MAX_BYTES 4
+#define UTF8_REPLACEMENT "\xef\xbf\xbd"
+
+/* Bytes in the character at `data`, or 0 if there is no whole, valid one. `code` may be NULL. */
+size_t utf8_decode(const char *data, size_t length, uint32_t *code);
+
+/* True for valid UTF-8 that holds no NUL. */
+bool utf8_is_text(const char *data, size_t length);
+
+/* `length`, less a last character that further bytes could still complete. */
+size_t utf8_whole_length(const char *data, size_t length);
+
+/* Characters in valid UTF-8, and the offset of the character numbered `index`. */
+size_t utf8_count(const char *data, size_t length);
+size_t utf8_offset(const char *data, size_t length, size_t index);
+
+/*
+ * Appends `data` as one line that cannot drive a terminal: controls, direction overrides and
+ * invalid bytes appear as \n, \x1b or \u202e.
+ */
+void text_append_printable(struct buffer *out, const char *data, size_t length);

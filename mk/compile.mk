@@ -1,0 +1,58 @@
+# Compiler flags, and the archives that the programs and the unit tests share.
+# SANITIZE=address,undefined builds everything with those sanitizers.
+
+CFLAGS ?= -O2 -g
+CXXFLAGS ?= -O2 -g
+
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wvla -Wconversion -Wno-sign-conversion \
+	-Wwrite-strings -Wundef
+HARDENING := -fPIC -fvisibility=hidden -fstack-protector-strong -fstack-clash-protection \
+	-ffunction-sections -fdata-sections
+ifeq ($(shell uname -m),x86_64)
+HARDENING += -fcf-protection
+endif
+ifdef SANITIZE
+HARDENING += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
+else
+HARDENING += -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3
+endif
+
+ALL_CPPFLAGS = -I. -Iinclude -isystem $(BUILD)/generated -D_GNU_SOURCE \
+	-DSANDGLASS_VERSION='"$(VERSION)"' $(CPPFLAGS)
+ALL_CFLAGS = -std=gnu11 $(WARNINGS) -Wstrict-prototypes -Wmissing-prototypes $(HARDENING) $(CFLAGS)
+ALL_CXXFLAGS = -std=c++17 $(WARNINGS) $(HARDENING) $(CXXFLAGS)
+ALL_LDFLAGS = $(if $(SANITIZE),-fsanitize=$(SANITIZE)) \
+	-Wl,-z,relro,-z,now,-z,noexecstack,--as-needed,--gc-sections $(LDFLAGS)
+
+# $(call objects,DIR...): the object of each source file directly in those folders.
+objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename \
+	$(wildcard $(foreach dir,$1,$(dir)/*.c $(dir)/*.cc $(dir)/*.S))))
+
+# Commands are shown in full with V=1.
+say = $(if $(V),,@printf '  %-5s %s\n' '$1' '$2';) mkdir -p $(@D);
+
+$(BUILD)/obj/%.o: %.c
+	$(call say,CC,$<) $(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MD -MP -c -o $@ $<
+$(BUILD)/obj/%.o: %.cc
+	$(call say,CXX,$<) $(CXX) $(ALL_CPPFLAGS) $(ALL_CXXFLAGS) -MD -MP -c -o $@ $<
+$(BUILD)/obj/%.o: %.S
+	$(call say,AS,$<) $(CC) $(ALL_CPPFLAGS) $(HARDENING) -Wa,-I$(BUILD) -c -o $@ $<
+$(BUILD)/%.a:
+	$(call say,AR,$@) rm -f $@; $(AR) rcs $@ $^
+
+# lib/ holds the helpers that every program uses; lib/client/ is libsandglass itself.
+COMMON := $(BUILD)/obj/common.a
+$(COMMON): $(call objects,lib)
+
+# All of the daemon but main(), so that unit tests and fuzzers can link any part of it.
+DAEMON := $(BUILD)/obj/daemon.a
+DAEMON_DIRS := policy executor executor/loop executor/rpc executor/job executor/sandbox \
+	executor/liveness executor/liveness/observer executor/liveness/diagnosis
+DAEMON_MAIN := $(BUILD)/obj/executor/main.o
+DAEMON_LIBS := -luring -lseccomp -lcap -lbpf -ljansson -ltomlplusplus -lstdc++
+$(DAEMON): $(filter-out $(DAEMON_MAIN),$(call objects,$(DAEMON_DIRS)))
+
+$(BUILD)/sandglassd: $(DAEMON_MAIN) $(DAEMON) $(COMMON)
+	$(call say,LD,$@) $(CC) -pie $(ALL_LDFLAGS) -o $@ $^ $(DAEMON_LIBS)
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,48 @@
+/*
+ * Loads policy, and resolves a call against it. A loaded policy never changes; a reload makes a
+ * new one. Nothing here makes a system call once the files are read.
+ */
+#pragma once
+
+#include "lib/buffer.h"
+#include "lib/error.h"
+#include "policy/spec.h"
+
+struct policy;
+
+/* What policy says of the daemon as a whole. */
+struct daemon_policy {
+    int64_t tool_timeout_ms, cap_ms, grace_ms;
+    int64_t slots;
+    int64_t sandbox_idle_ms; /* a named sandbox without jobs is closed after this */
+    struct limits totals;    /* for all jobs together */
+    const char *audit_log;   /* NULL for audit.jsonl in the state folder */
+};
+
+/*
+ * Overlays the built-in default with `file`, or with the files in /etc/sandglass if that is NULL.
+ * On failure, returns a negative errno and appends every mistake to `report`, one a line.
+ */
+int policy_load(const char *file, struct policy **policy, struct buffer *report);
+void policy_free(struct policy *policy);
+
+const struct daemon_policy *policy_daemon(const struct policy *policy);
+bool policy_may_approve(const struct policy *policy, const struct identity *caller);
+
+/* What a call is resolved against, besides the policy. */
+struct call_context {
+    const struct identity *caller; /* who asks: decides the profiles on offer */
+    const struct identity *user;   /* whom the job runs as: the caller, unless root chose another */
+    int64_t global_timeout_ms;     /* in force now, for tools that inherit */
+};
+
+/*
+ * Returns 0 and a spec; -EACCES if policy refuses the call, naming the rule; -EINVAL if the call
+ * makes no sense, naming the field; or -ENOMEM.
+ */
+int policy_resolve(const struct policy *policy, const struct call_context *context,
+                   const struct call *call, struct job_spec **spec, struct error *error);
+
+/* The same for a named sandbox: no tool or command, so `tool`, `argv` and `env` stay empty. */
+int policy_resolve_sandbox(const struct policy *policy, const struct call_context *context,
+                           const struct call *call, struct job_spec **spec, struct error *error);
