@@ -12,10 +12,10 @@
  * Nothing is negative. A value too large for 63 bits gives INT64_MAX, and one above zero never
  * rounds down to zero.
  */
-int units_parse_duration(const char *text, int64_t *ms, struct error *error);  /* 90, 1.5s, 1h30m */
-int units_parse_size(const char *text, int64_t *bytes, struct error *error);   /* 4096, 64M, 2GiB */
-int units_parse_cpus(const char *text, int64_t *millis, struct error *error);  /* 0.5, 2 */
-int units_parse_count(const char *text, int64_t *count, struct error *error);  /* 4096 */
+int units_parse_duration(const char *text, int64_t *ms, struct error *error); /* 90, 1.5s, 1h30m */
+int units_parse_size(const char *text, int64_t *bytes, struct error *error);  /* 4096, 64M, 2GiB */
+int units_parse_cpus(const char *text, int64_t *millis, struct error *error); /* 0.5, 2 */
+int units_parse_count(const char *text, int64_t *count, struct error *error); /* 4096 */
 
 /* Returned by value, so that `units_duration(ms).text` can be an argument. */
 struct units_text {

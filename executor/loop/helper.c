@@ -1,0 +1,67 @@
+#include "executor/loop/helper.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+#include "lib/io.h"
+
+/* Where the child holds its program until the exec, clear of the descriptors that it is given. */
+#define PROGRAM_MIN_FD (HELPER_CHANNEL_FD + 1)
+
+/* Returns 0 or a positive errno, as the posix_spawn functions do. */
+static int plan_descriptors(posix_spawn_file_actions_t *actions, int channel)
+{
+    int result = posix_spawn_file_actions_adddup2(actions, channel, HELPER_CHANNEL_FD);
+
+    if (result == 0)
+        result = posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null", O_RDWR, 0);
+    if (result == 0)
+        result = posix_spawn_file_actions_adddup2(actions, STDIN_FILENO, STDOUT_FILENO);
+    return result;
+}
+
+static int spawn(int program, int channel, const char *const argv[])
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    sigset_t signals;
+    char path[32];
+    int result;
+
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", program);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    sigemptyset(&signals);
+    posix_spawnattr_setsigmask(&attributes, &signals);
+    sigfillset(&signals);
+    posix_spawnattr_setsigdefault(&attributes, &signals);
+    posix_spawn_file_actions_init(&actions);
+    result = plan_descriptors(&actions, channel);
+    if (result == 0)
+        result = posix_spawn(NULL, path, &actions, &attributes, (char *const *)argv, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return -result;
+}
+
+int helper_start(int program, const char *const argv[], struct error *error)
+{
+    CLEANUP_CLOSE int image = fcntl(program, F_DUPFD_CLOEXEC, PROGRAM_MIN_FD);
+    int pair[2];
+    int result;
+
+    if (image < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_system(error, errno, "cannot start %s", argv[0]);
+    result = io_set_nonblocking(pair[0]);
+    if (result == 0)
+        result = spawn(image, pair[1], argv);
+    close(pair[1]);
+    if (result == 0)
+        return pair[0];
+    close(pair[0]);
+    return error_system(error, result, "cannot start %s", argv[0]);
+}

@@ -1,0 +1,292 @@
+#include "executor/loop/loop.h"
+
+#include <fcntl.h>
+#include <liburing.h>
+#include <string.h>
+
+#include "executor/loop/timers.h"
+#include "lib/io.h"
+
+#define SUBMISSION_ENTRIES 256
+#define COMPLETION_ENTRIES 4096
+#define RETRY_PAUSE_US 1000
+/* Marks the user_data of a task. An operation's is its bare address, and 0 is nobody's. */
+#define TASK_TAG 1
+
+/*
+ * A poll in flight. It outlives a stopped watch until its completion arrives, which is what lets
+ * owners free a watch at once.
+ */
+struct operation {
+    struct fd_watch *watch; /* NULL once the watch has let go */
+    struct operation *next_free;
+    struct operation *next_made;
+};
+
+struct loop {
+    struct io_uring ring;
+    struct timers timers;
+    struct operation *free_operations, *made_operations;
+    struct fd_watch *current; /* whose callback is running, until that stops it */
+    bool quit;
+};
+
+int loop_new(struct loop **out, struct error *error)
+{
+    struct io_uring_params params = {
+        .flags = IORING_SETUP_CQSIZE | IORING_SETUP_SUBMIT_ALL | IORING_SETUP_SINGLE_ISSUER |
+                 IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_TASKRUN_FLAG,
+        .cq_entries = COMPLETION_ENTRIES,
+    };
+    struct loop *loop = calloc(1, sizeof(*loop));
+    int result;
+
+    if (!loop)
+        return error_system(error, ENOMEM, "cannot make the event loop");
+    result = io_uring_queue_init_params(SUBMISSION_ENTRIES, &loop->ring, &params);
+    if (result < 0) {
+        free(loop);
+        return error_set(error, result,
+                         "cannot use io_uring: %s; it needs Linux 6.1 or later, "
+                         "`sysctl kernel.io_uring_disabled=0`, and in a container a seccomp "
+                         "profile that allows it",
+                         strerror(-result));
+    }
+    io_uring_ring_dontfork(&loop->ring);
+    *out = loop;
+    return 0;
+}
+
+void loop_free(struct loop *loop)
+{
+    if (!loop)
+        return;
+    io_uring_queue_exit(&loop->ring);
+    while (loop->made_operations) {
+        struct operation *operation = loop->made_operations;
+
+        loop->made_operations = operation->next_made;
+        free(operation);
+    }
+    free(loop);
+}
+
+/* Submitting only fails while the kernel is short of memory, and that passes. */
+static struct io_uring_sqe *next_entry(struct loop *loop)
+{
+    struct io_uring_sqe *entry;
+
+    while (!(entry = io_uring_get_sqe(&loop->ring)))
+        if (io_uring_submit(&loop->ring) <= 0)
+            usleep(RETRY_PAUSE_US);
+    return entry;
+}
+
+/* Waiting out a shortage of memory is better than a descriptor that nobody watches. */
+static struct operation *operation_take(struct loop *loop)
+{
+    struct operation *operation = loop->free_operations;
+
+    if (operation) {
+        loop->free_operations = operation->next_free;
+        return operation;
+    }
+    while (!(operation = malloc(sizeof(*operation))))
+        usleep(RETRY_PAUSE_US);
+    operation->next_made = loop->made_operations;
+    loop->made_operations = operation;
+    return operation;
+}
+
+static void poll_start(struct fd_watch *watch)
+{
+    struct io_uring_sqe *entry = next_entry(watch->loop);
+
+    watch->poll = operation_take(watch->loop);
+    watch->poll->watch = watch;
+    io_uring_prep_poll_add(entry, watch->fd, watch->events);
+    io_uring_sqe_set_data(entry, watch->poll);
+}
+
+/*
+ * A poll holds its file open, so a peer sees a close only after this is submitted: by the end of
+ * the turn. The operation's address cannot be reused before then, as the ring keeps its order.
+ */
+static void poll_cancel(struct fd_watch *watch)
+{
+    struct io_uring_sqe *entry = next_entry(watch->loop);
+
+    io_uring_prep_poll_remove(entry, (uintptr_t)watch->poll);
+    io_uring_sqe_set_data(entry, NULL);
+    watch->poll->watch = NULL;
+    watch->poll = NULL;
+}
+
+void fd_watch_init(struct fd_watch *watch, struct loop *loop, int fd,
+                   void (*ready)(struct fd_watch *watch, unsigned revents))
+{
+    *watch = (struct fd_watch){.loop = loop, .fd = fd, .ready = ready};
+}
+
+void fd_watch_set(struct fd_watch *watch, unsigned events)
+{
+    if (events == watch->events)
+        return;
+    if (watch->poll)
+        poll_cancel(watch);
+    if (watch->loop->current == watch)
+        watch->loop->current = NULL;
+    watch->events = events;
+    if (events)
+        poll_start(watch);
+}
+
+void fd_watch_close(struct fd_watch *watch)
+{
+    fd_watch_set(watch, 0);
+    fd_close(&watch->fd);
+}
+
+void timer_init(struct timer *timer, struct loop *loop, void (*expired)(struct timer *timer))
+{
+    *timer = (struct timer){.loop = loop, .expired = expired};
+}
+
+void timer_set(struct timer *timer, int64_t due_ms)
+{
+    timer_stop(timer);
+    timer->due_ms = due_ms;
+    timer->armed = true;
+    timers_insert(&timer->loop->timers, timer);
+}
+
+void timer_stop(struct timer *timer)
+{
+    if (timer->armed)
+        timers_remove(&timer->loop->timers, timer);
+    timer->armed = false;
+}
+
+static void task_submit(struct io_uring_sqe *entry, struct task *task)
+{
+    entry->flags |= IOSQE_ASYNC;
+    io_uring_sqe_set_data64(entry, (uintptr_t)task | TASK_TAG);
+}
+
+void loop_write(struct loop *loop, struct task *task, int fd, const void *data, size_t length)
+{
+    struct io_uring_sqe *entry = next_entry(loop);
+
+    io_uring_prep_write(entry, fd, data, (unsigned)MIN(length, INT_MAX), UINT64_MAX);
+    task_submit(entry, task);
+}
+
+void loop_fsync(struct loop *loop, struct task *task, int fd)
+{
+    struct io_uring_sqe *entry = next_entry(loop);
+
+    io_uring_prep_fsync(entry, fd, 0);
+    task_submit(entry, task);
+}
+
+void loop_rmdir(struct loop *loop, struct task *task, int dir, const char *name)
+{
+    struct io_uring_sqe *entry = next_entry(loop);
+
+    io_uring_prep_unlinkat(entry, dir, name, AT_REMOVEDIR);
+    task_submit(entry, task);
+}
+
+static void poll_complete(struct loop *loop, struct operation *operation, int result)
+{
+    struct fd_watch *watch = operation->watch;
+
+    operation->next_free = loop->free_operations;
+    loop->free_operations = operation;
+    if (!watch)
+        return;
+    watch->poll = NULL;
+    loop->current = watch;
+    if (result != -ECANCELED)
+        watch->ready(watch, result < 0 ? POLLERR : (unsigned)result);
+    if (loop->current)
+        poll_start(watch);
+    loop->current = NULL;
+}
+
+static void complete(struct loop *loop, char *owner, int result)
+{
+    if ((uintptr_t)owner & TASK_TAG) {
+        struct task *task = (struct task *)(owner - TASK_TAG);
+
+        task->done(task, result);
+    } else if (owner) {
+        poll_complete(loop, (struct operation *)owner, result);
+    }
+}
+
+/* Bounded, so that timers which keep setting themselves in the past cannot starve descriptors. */
+static void run_timers(struct loop *loop)
+{
+    int64_t now_ms = loop->timers.soonest ? clock_now_ms() : 0;
+
+    for (int budget = SUBMISSION_ENTRIES; budget > 0 && !loop->quit; budget--) {
+        struct timer *timer = loop->timers.soonest;
+
+        if (!timer || timer->due_ms > now_ms)
+            break;
+        timer_stop(timer);
+        timer->expired(timer);
+    }
+}
+
+static int submit_and_wait(struct loop *loop)
+{
+    struct timer *soonest = loop->timers.soonest;
+    struct __kernel_timespec wait;
+    struct io_uring_cqe *completion;
+    int64_t now_ms;
+
+    if (!soonest)
+        return io_uring_submit_and_wait(&loop->ring, 1);
+    now_ms = clock_now_ms();
+    if (soonest->due_ms <= now_ms)
+        return io_uring_submit_and_get_events(&loop->ring);
+    wait.tv_sec = MIN((soonest->due_ms - now_ms) / 1000, INT_MAX);
+    wait.tv_nsec = (soonest->due_ms - now_ms) % 1000 * 1000000;
+    return io_uring_submit_and_wait_timeout(&loop->ring, &completion, 1, &wait, NULL);
+}
+
+int loop_run(struct loop *loop)
+{
+    loop->quit = false;
+    while (!loop->quit) {
+        int result = submit_and_wait(loop);
+        struct io_uring_cqe *completion;
+
+        if (result < 0 && result != -ETIME && result != -EINTR && result != -EAGAIN &&
+            result != -EBUSY && result != -ENOMEM)
+            return result;
+        /* Timers get their turn between completions: a long batch must not make one late. */
+        for (unsigned left = io_uring_cq_ready(&loop->ring); left > 0 && !loop->quit; left--) {
+            void *owner;
+
+            if (io_uring_peek_cqe(&loop->ring, &completion) < 0)
+                break;
+            owner = io_uring_cqe_get_data(completion);
+            result = completion->res;
+            io_uring_cqe_seen(&loop->ring, completion);
+            complete(loop, owner, result);
+            if (left % 16 == 0)
+                run_timers(loop);
+        }
+        run_timers(loop);
+    }
+    io_uring_submit_and_get_events(&loop->ring);
+    return 0;
+}
+
+void loop_quit(struct loop *loop)
+{
+    loop->quit = true;
+}

@@ -1,0 +1,131 @@
+#include "lib/arena.h"
+
+#include <stdalign.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#define BLOCK_BYTES 2048
+#define FIRST_LIST_CAPACITY 8
+
+struct arena_block {
+    struct arena_block *next;
+    size_t used, capacity;
+    alignas(max_align_t) char data[];
+};
+
+static void *arena_take(struct arena *arena, size_t bytes, size_t alignment)
+{
+    struct arena_block *block = arena->blocks;
+    size_t start = block ? roundup(block->used, alignment) : 0;
+
+    if (!block || start + bytes > block->capacity) {
+        size_t capacity = MAX(bytes, BLOCK_BYTES);
+
+        block = calloc(1, sizeof(*block) + capacity);
+        if (!block) {
+            arena->failed = true;
+            return NULL;
+        }
+        block->capacity = capacity;
+        block->next = arena->blocks;
+        arena->blocks = block;
+        arena->bytes += capacity;
+        start = 0;
+    }
+    block->used = start + bytes;
+    return block->data + start;
+}
+
+void *arena_alloc(struct arena *arena, size_t count, size_t size)
+{
+    if (size && count > SIZE_MAX / 4 / size) {
+        arena->failed = true;
+        return NULL;
+    }
+    return arena_take(arena, count * size, alignof(max_align_t));
+}
+
+char *arena_copy(struct arena *arena, const void *data, size_t length)
+{
+    char *copy = arena_take(arena, length + 1, 1);
+
+    if (copy && length)
+        memcpy(copy, data, length);
+    return copy;
+}
+
+char *arena_string(struct arena *arena, const char *string)
+{
+    return string ? arena_copy(arena, string, strlen(string)) : NULL;
+}
+
+char *arena_printf(struct arena *arena, const char *format, ...)
+{
+    va_list arguments;
+    char *string;
+    int length;
+
+    va_start(arguments, format);
+    length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    string = length < 0 ? NULL : arena_take(arena, (size_t)length + 1, 1);
+    if (!string) {
+        arena->failed = true;
+        return NULL;
+    }
+    va_start(arguments, format);
+    vsnprintf(string, (size_t)length + 1, format, arguments);
+    va_end(arguments);
+    return string;
+}
+
+void arena_free(struct arena *arena)
+{
+    struct arena_block *block = arena->blocks;
+
+    *arena = (struct arena){0};
+    while (block) {
+        struct arena_block *next = block->next;
+
+        free(block);
+        block = next;
+    }
+}
+
+void strings_add(struct arena *arena, struct strings *list, const char *item)
+{
+    if (!item)
+        return;
+    if (list->count + 1 >= list->capacity) {
+        size_t capacity = MAX((list->count + 1) * 2, FIRST_LIST_CAPACITY);
+        const char **items = arena_alloc(arena, capacity, sizeof(*items));
+
+        if (!items)
+            return;
+        if (list->count)
+            memcpy(items, list->items, list->count * sizeof(*items));
+        list->items = items;
+        list->capacity = capacity;
+    }
+    list->items[list->count++] = item;
+    list->items[list->count] = NULL;
+}
+
+bool strings_contain(const struct strings *list, const char *item)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (strcmp(list->items[i], item) == 0)
+            return true;
+    return false;
+}
+
+bool strings_equal(const struct strings *a, const struct strings *b)
+{
+    if (a->count != b->count)
+        return false;
+    for (size_t i = 0; i < a->count; i++)
+        if (strcmp(a->items[i], b->items[i]) != 0)
+            return false;
+    return true;
+}

@@ -1,0 +1,222 @@
+#include "lib/jsonscan.h"
+
+#include <string.h>
+
+#include "lib/text.h"
+
+/* Bounds the recursion of json_scan_member(), which has no depth of its own to go by. */
+#define MEMBER_MAX_DEPTH 512
+
+struct scanner {
+    const char *at, *end;
+};
+
+static bool is_space(char byte)
+{
+    return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
+}
+
+static void skip_space(struct scanner *scanner)
+{
+    while (scanner->at < scanner->end && is_space(*scanner->at))
+        scanner->at++;
+}
+
+static bool take(struct scanner *scanner, char byte)
+{
+    if (scanner->at == scanner->end || *scanner->at != byte)
+        return false;
+    scanner->at++;
+    return true;
+}
+
+static bool take_token(struct scanner *scanner, char byte)
+{
+    skip_space(scanner);
+    return take(scanner, byte);
+}
+
+static bool take_word(struct scanner *scanner, const char *word)
+{
+    size_t length = strlen(word);
+
+    if ((size_t)(scanner->end - scanner->at) < length || memcmp(scanner->at, word, length) != 0)
+        return false;
+    scanner->at += length;
+    return true;
+}
+
+static bool take_digits(struct scanner *scanner)
+{
+    const char *start = scanner->at;
+
+    while (scanner->at < scanner->end && *scanner->at >= '0' && *scanner->at <= '9')
+        scanner->at++;
+    return scanner->at > start;
+}
+
+static bool take_number(struct scanner *scanner)
+{
+    take(scanner, '-');
+    if (!take(scanner, '0') && !take_digits(scanner))
+        return false;
+    if (take(scanner, '.') && !take_digits(scanner))
+        return false;
+    if (!take(scanner, 'e') && !take(scanner, 'E'))
+        return true;
+    if (!take(scanner, '+'))
+        take(scanner, '-');
+    return take_digits(scanner);
+}
+
+/* The value of four hex digits, or -1. */
+static long take_hex(struct scanner *scanner)
+{
+    char digits[5] = {0};
+
+    if (scanner->end - scanner->at < 4)
+        return -1;
+    memcpy(digits, scanner->at, 4);
+    scanner->at += 4;
+    return strspn(digits, "0123456789abcdefABCDEF") == 4 ? strtol(digits, NULL, 16) : -1;
+}
+
+/* Half a surrogate pair is refused: many clients could not parse a message that held one. */
+static bool take_escape(struct scanner *scanner)
+{
+    long unit;
+
+    if (!take(scanner, 'u'))
+        return scanner->at < scanner->end && *scanner->at && strchr("\"\\/bfnrt", *scanner->at++);
+    unit = take_hex(scanner);
+    if (unit < 0xd800 || unit > 0xdfff)
+        return unit >= 0;
+    if (unit > 0xdbff || !take_word(scanner, "\\u"))
+        return false;
+    unit = take_hex(scanner);
+    return unit >= 0xdc00 && unit <= 0xdfff;
+}
+
+static bool take_string(struct scanner *scanner)
+{
+    if (!take(scanner, '"'))
+        return false;
+    for (;;) {
+        const char *at = scanner->at;
+        size_t step;
+
+        while (at < scanner->end && (signed char)*at >= ' ' && *at != '"' && *at != '\\')
+            at++;
+        scanner->at = at;
+        if (take(scanner, '"'))
+            return true;
+        if (take(scanner, '\\')) {
+            if (!take_escape(scanner))
+                return false;
+            continue;
+        }
+        step = utf8_decode(at, (size_t)(scanner->end - at), NULL);
+        if (step < 2)
+            return false;
+        scanner->at += step;
+    }
+}
+
+static int scan_value(struct scanner *scanner, unsigned depth_left);
+
+static int scan_container(struct scanner *scanner, char closer, unsigned depth_left)
+{
+    if (depth_left == 0)
+        return -E2BIG;
+    if (take_token(scanner, closer))
+        return 0;
+    do {
+        int result;
+
+        skip_space(scanner);
+        if (closer == '}' && !(take_string(scanner) && take_token(scanner, ':')))
+            return -EINVAL;
+        result = scan_value(scanner, depth_left - 1);
+        if (result < 0)
+            return result;
+    } while (take_token(scanner, ','));
+    return take(scanner, closer) ? 0 : -EINVAL;
+}
+
+static int scan_value(struct scanner *scanner, unsigned depth_left)
+{
+    if (take_token(scanner, '{'))
+        return scan_container(scanner, '}', depth_left);
+    if (take(scanner, '['))
+        return scan_container(scanner, ']', depth_left);
+    if (scanner->at < scanner->end && *scanner->at == '"')
+        return take_string(scanner) ? 0 : -EINVAL;
+    if (take_word(scanner, "true") || take_word(scanner, "false") || take_word(scanner, "null"))
+        return 0;
+    return take_number(scanner) ? 0 : -EINVAL;
+}
+
+static struct scanner scanner_of(struct json_span text)
+{
+    const char *start = text.data ? text.data : "";
+
+    return (struct scanner){start, start + (text.data ? text.length : 0)};
+}
+
+int json_scan_check(struct json_span text, unsigned max_depth)
+{
+    struct scanner scanner = scanner_of(text);
+    int result = scan_value(&scanner, max_depth);
+
+    if (result < 0)
+        return result;
+    skip_space(&scanner);
+    return scanner.at == scanner.end ? 0 : -EINVAL;
+}
+
+struct json_span json_scan_member(struct json_span text, const char *key)
+{
+    struct scanner scanner = scanner_of(text);
+    size_t key_length = strlen(key);
+
+    for (char opener = '{'; take_token(&scanner, opener); opener = ',') {
+        const char *name, *value;
+        bool wanted;
+
+        skip_space(&scanner);
+        name = scanner.at;
+        if (!take_string(&scanner))
+            break;
+        wanted =
+            (size_t)(scanner.at - name) == key_length + 2 && memcmp(name + 1, key, key_length) == 0;
+        if (!take_token(&scanner, ':'))
+            break;
+        skip_space(&scanner);
+        value = scanner.at;
+        if (scan_value(&scanner, MEMBER_MAX_DEPTH) < 0)
+            break;
+        if (wanted)
+            return (struct json_span){value, (size_t)(scanner.at - value)};
+    }
+    return (struct json_span){0};
+}
+
+void json_scan_compact(struct buffer *out, struct json_span text)
+{
+    char *to = buffer_reserve(out, text.length);
+    bool quoted = false, escaped = false;
+    size_t written = 0;
+
+    if (!to)
+        return;
+    for (size_t at = 0; at < text.length; at++) {
+        char byte = text.data[at];
+
+        if (quoted || !is_space(byte))
+            to[written++] = byte;
+        if (byte == '"' && !escaped)
+            quoted = !quoted;
+        escaped = byte == '\\' && !escaped;
+    }
+    buffer_commit(out, written);
+}

@@ -1,0 +1,160 @@
+#include "lib/jsonwrite.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "lib/base64.h"
+#include "lib/text.h"
+
+/* Input is escaped a slice at a time, into room reserved for the worst case: \u0001. */
+#define SLICE_BYTES 4096
+#define MAX_ESCAPE_BYTES 6
+
+static char *escape_byte(char *to, unsigned char byte)
+{
+    static const char hex[] = "0123456789abcdef";
+    static const char short_forms[] = {
+        ['\n'] = 'n', ['\r'] = 'r', ['\t'] = 't', ['"'] = '"', ['\\'] = '\\'};
+
+    *to++ = '\\';
+    if (byte < sizeof(short_forms) && short_forms[byte]) {
+        *to++ = short_forms[byte];
+        return to;
+    }
+    to = mempcpy(to, "u00", 3);
+    *to++ = hex[byte >> 4];
+    *to++ = hex[byte & 15];
+    return to;
+}
+
+static void put_quoted(struct buffer *out, const char *data, size_t length)
+{
+    size_t at = 0;
+
+    buffer_append_byte(out, '"');
+    while (at < length) {
+        size_t end = MIN(length, at + SLICE_BYTES);
+        char *start = buffer_reserve(out, (end - at) * MAX_ESCAPE_BYTES), *to = start;
+
+        if (!start)
+            return;
+        while (at < end) {
+            unsigned char byte = (unsigned char)data[at];
+            size_t step = 1;
+
+            if (byte >= ' ' && byte < 0x7f && byte != '"' && byte != '\\')
+                *to++ = (char)byte;
+            else if (byte < 0x80)
+                to = escape_byte(to, byte);
+            else if ((step = utf8_decode(data + at, length - at, NULL)) != 0)
+                to = mempcpy(to, data + at, step);
+            else
+                to = mempcpy(to, UTF8_REPLACEMENT, strlen(UTF8_REPLACEMENT));
+            at += MAX(step, 1);
+        }
+        buffer_commit(out, (size_t)(to - start));
+    }
+    buffer_append_byte(out, '"');
+}
+
+/* The last byte written tells whether a value came just before this one. */
+static void put_key(struct buffer *out, const char *key)
+{
+    if (out->length && !strchr("{[:,\n", out->data[out->length - 1]))
+        buffer_append_byte(out, ',');
+    if (!key)
+        return;
+    put_quoted(out, key, strlen(key));
+    buffer_append_byte(out, ':');
+}
+
+void json_put_raw(struct buffer *out, const char *key, const char *json, size_t length)
+{
+    put_key(out, key);
+    buffer_append(out, json, length);
+}
+
+static void put_literal(struct buffer *out, const char *key, const char *literal)
+{
+    json_put_raw(out, key, literal, strlen(literal));
+}
+
+void json_put_object(struct buffer *out, const char *key)
+{
+    put_literal(out, key, "{");
+}
+
+void json_end_object(struct buffer *out)
+{
+    buffer_append_byte(out, '}');
+}
+
+void json_put_array(struct buffer *out, const char *key)
+{
+    put_literal(out, key, "[");
+}
+
+void json_end_array(struct buffer *out)
+{
+    buffer_append_byte(out, ']');
+}
+
+void json_put_null(struct buffer *out, const char *key)
+{
+    put_literal(out, key, "null");
+}
+
+void json_put_bool(struct buffer *out, const char *key, bool value)
+{
+    put_literal(out, key, value ? "true" : "false");
+}
+
+void json_put_int(struct buffer *out, const char *key, int64_t value)
+{
+    put_key(out, key);
+    buffer_printf(out, "%" PRId64, value);
+}
+
+void json_put_positive(struct buffer *out, const char *key, int64_t value)
+{
+    if (value > 0)
+        json_put_int(out, key, value);
+    else
+        json_put_null(out, key);
+}
+
+void json_put_text(struct buffer *out, const char *key, const char *data, size_t length)
+{
+    put_key(out, key);
+    put_quoted(out, data, length);
+}
+
+void json_put_string(struct buffer *out, const char *key, const char *value)
+{
+    if (value)
+        json_put_text(out, key, value, strlen(value));
+    else
+        json_put_null(out, key);
+}
+
+void json_put_strings(struct buffer *out, const char *key, const char *const *items, size_t count)
+{
+    json_put_array(out, key);
+    for (size_t i = 0; i < count; i++)
+        json_put_string(out, NULL, items[i]);
+    json_end_array(out);
+}
+
+void json_put_bytes(struct buffer *out, const char *data, size_t length)
+{
+    bool text = utf8_is_text(data, length);
+
+    if (text) {
+        json_put_text(out, "data", data, length);
+    } else {
+        put_literal(out, "data", "\"");
+        base64_encode(out, data, length);
+        buffer_append_byte(out, '"');
+    }
+    json_put_string(out, "encoding", text ? "utf-8" : "base64");
+}
