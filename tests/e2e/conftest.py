@@ -1,0 +1,116 @@
+"""Fixtures for the end-to-end tests."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, IN_GUEST, NOBODY, PATIENCE, Daemon, as_user, environment
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "guest: needs cgroup controllers, or is a hog")
+    config.addinivalue_line("markers", "host: too heavy under emulation")
+    if os.geteuid() != 0:
+        raise pytest.UsageError("the end-to-end tests need root: run `sudo make test`")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("guest") and not IN_GUEST:
+        pytest.skip("needs pure cgroup v2 and a machine to spare: `make test-guest` runs it")
+    if item.get_closest_marker("host") and IN_GUEST:
+        pytest.skip("too heavy under emulation: `make test` runs it")
+
+
+@contextlib.contextmanager
+def open_folder():
+    """A temporary folder that any user can enter, with a path short enough for a socket."""
+    path = Path(tempfile.mkdtemp(prefix="sandglass-test-"))
+    path.chmod(0o755)
+    try:
+        yield path
+    finally:
+        subprocess.run(["rm", "-rf", "--one-file-system", path], check=True)
+
+
+@pytest.fixture
+def scratch():
+    with open_folder() as path:
+        yield path
+
+
+@pytest.fixture
+def workspace(scratch):
+    path = scratch / "workspace"
+    path.mkdir()
+    return path
+
+
+@pytest.fixture
+def start_daemon(scratch, workspace):
+    """start_daemon(policy="", args=(), env=None, prefix=(), folder=None) gives a Daemon."""
+    with contextlib.ExitStack() as stack:
+        def start(policy="", folder=None, **options):
+            folder = Path(folder or tempfile.mkdtemp(prefix="daemon-", dir=scratch))
+            folder.chmod(0o755)
+            started = Daemon(folder, policy, workspace=workspace, **options)
+            stack.callback(started.stop)
+            return started
+        yield start
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    return start_daemon()
+
+
+@pytest.fixture
+def client(daemon):
+    """Root's connection to a daemon with the default policy."""
+    return daemon.client
+
+
+@pytest.fixture(params=[0, NOBODY], ids=["root", "user"])
+def uid(request):
+    return request.param
+
+
+@pytest.fixture
+def caller(daemon, workspace, uid):
+    """Runs the test twice: as root, and as a plain user who owns the workspace."""
+    os.chown(workspace, uid, uid)
+    return daemon.connect(uid)
+
+
+@pytest.fixture(scope="session")
+def programs():
+    """A folder with both programs that any user can reach, as the checkout may not be."""
+    with open_folder() as path:
+        for name in ("sandglass", "sandglassd"):
+            shutil.copy(BUILD / name, path)
+        yield path
+
+
+@pytest.fixture
+def cli(programs, scratch, workspace):
+    """Runs the CLI in the workspace: with `daemon=`, against that one; else with a private one.
+
+    Other keywords go to subprocess.run(), or with `popen=True` to subprocess.Popen().
+    """
+    def run(*args, daemon=None, uid=0, env=None, popen=False, **options):
+        variables = {"SANDGLASS_STATE_DIR": str(scratch / "state"), **(env or {})}
+        if daemon:
+            variables["SANDGLASS_SOCKET"] = str(daemon.socket)
+        defaults = {"cwd": workspace, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE,
+                    "text": True, "env": environment(**variables), **as_user(uid)}
+        if "input" not in options:
+            defaults["stdin"] = subprocess.DEVNULL
+        command = [programs / "sandglass", *args]
+        if popen:
+            return subprocess.Popen(command, **{**defaults, **options})
+        return subprocess.run(command, **{"timeout": 3 * PATIENCE, **defaults, **options})
+    return run
