@@ -1,0 +1,35 @@
+# The linters. `make format` rewrites the C sources in the project's style.
+
+# $(call sources,PATTERN): the project's own files of that name.
+sources = $(sort $(patsubst ./%,%,$(shell find . \( -name .git -o -name node_modules -o \
+	-path ./build -o -path './$(BUILD)' \) -prune -o -type f -name '$1' -print)))
+
+C_SOURCES = $(call sources,*.c)
+FORMATTED = $(C_SOURCES) $(call sources,*.h) $(call sources,*.cc)
+TYPED_PYTHON = $(filter-out tests/%,$(call sources,*.py))
+
+LINTERS := lint-format lint-tidy lint-shell lint-python
+.PHONY: lint format $(LINTERS)
+
+lint:
+	$(call provide,build lint,--keep-going --output-sync $(LINTERS))
+
+format:
+	clang-format -i $(FORMATTED)
+
+lint-format:
+	@clang-format --dry-run --Werror $(FORMATTED)
+
+# The build comes first for the headers that it generates. The kernel's verifier checks bpf/.
+lint-tidy: all
+	@printf '%s\n' $(filter-out bpf/%,$(C_SOURCES)) | xargs -P "$$(nproc)" -I '{}' sh -c \
+		'report=$$("$$@" 2>&1) || { printf "%s\n" "$$report"; exit 1; }' sh \
+		clang-tidy --quiet '{}' -- $(ALL_CPPFLAGS) -std=gnu11
+
+lint-shell:
+	@shellcheck --external-sources $(call sources,*.sh) $(call sources,*.bash) $(wildcard .ci/run)
+
+lint-python:
+	@$(PYTHON) -m flake8
+	@$(PYTHON) -m mypy --strict --explicit-package-bases --no-error-summary \
+		--cache-dir $(BUILD)/mypy $(TYPED_PYTHON)

@@ -1,0 +1,33 @@
+# The unit and end-to-end tests. TESTS holds arguments for pytest: TESTS='-k stall'.
+
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
+TEST_ARCHIVES := $(DAEMON) $(BUILD)/obj/tools.a $(BUILD)/libsandglass.a $(COMMON)
+SANITIZED := SANITIZE=address,undefined BUILD=$(BUILD)/asan
+
+# Files in tests/unit/ that are not tests are helpers, which any test may use.
+UNIT_HELPERS := $(BUILD)/obj/unit-helpers.a
+$(UNIT_HELPERS): $(filter-out $(BUILD)/obj/tests/unit/test_%,$(call objects,tests/unit))
+
+$(UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(UNIT_HELPERS) $(TEST_ARCHIVES)
+	$(call say,LD,$@) $(CC) -pie $(ALL_LDFLAGS) -o $@ $^ $(DAEMON_LIBS) -lcmocka -lm
+
+.PHONY: test test-unit test-e2e test-sanitize e2e-needs run-test run-test-unit run-test-e2e
+
+# Whatever else an end-to-end test needs built is added to this target where its rule is.
+e2e-needs: all
+
+test test-e2e:
+	$(call provide,build unit e2e,run-$@)
+test-unit:
+	$(call provide,build unit,run-$@)
+test-sanitize:
+	$(call provide,build unit e2e,$(SANITIZED) run-test)
+
+RUN_TESTS = $(RUN_PYTHON) -m tools.testing.run $(if $(SANITIZE),--sanitized)
+
+run-test: $(UNIT_TESTS) e2e-needs
+	@$(RUN_TESTS) --unit $(UNIT_TESTS) --pytest tests/e2e $(TESTS)
+run-test-unit: $(UNIT_TESTS)
+	@$(RUN_TESTS) --unit $(UNIT_TESTS)
+run-test-e2e: e2e-needs
+	@$(RUN_TESTS) --pytest tests/e2e $(TESTS)
