@@ -1,0 +1,7 @@
+# Builds Sandglass and shows it at work.
+
+.PHONY: demo
+
+demo:
+	$(call provide,build demo,all)
+	@tools/demo.sh $(BUILD)

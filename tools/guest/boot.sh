@@ -1,0 +1,79 @@
+#!/bin/bash
+# Usage: tools/guest/boot.sh SERIES [NAME=VALUE...] COMMAND [ARG...]
+# Boots Debian's kernel of that series in QEMU, with pure cgroup v2, swap and no network, and runs
+# the command there as root in this folder. The guest sees the host's files and cannot change them.
+# Exits with the command's status, or with 125 if the guest crashed or ran out of time.
+#
+#   GUEST_CPUS      processors (2)
+#   GUEST_SECONDS   time limit (1800)
+#   SANDGLASS_BUILD the build folder, if it lies outside this one
+set -euo pipefail
+
+MEMORY=3G
+SWAP=512M
+SCRATCH=8G
+BOOT_MODULES=(virtio_pci virtio_blk 9pnet_virtio 9p overlay crc32c_generic ext4 fuse)
+KERNEL_TROUBLE='Kernel panic|Oops:|kernel BUG|general protection fault,'
+
+here=$(dirname "$0")
+series=$1
+shift
+PATH=$PATH:/usr/sbin:/sbin
+if [ "$(uname -m)" != x86_64 ]; then
+    echo "guest: only x86-64 guests are set up" >&2
+    exit 125
+fi
+
+kernel=$("$here/kernel.sh" "$series")
+work=$(mktemp -d -t sandglass-guest.XXXXXX)
+trap 'rm -rf "$work"' EXIT
+
+copy_boot_modules() {
+    local number=100 module
+    modprobe --dirname "$kernel" --set-version "$(ls "$kernel/lib/modules")" --config /dev/null \
+        --show-depends --all "${BOOT_MODULES[@]}" |
+        sed -n 's/^insmod \(.*[^ ]\) *$/\1/p' | awk '!seen[$0]++' | while read -r module; do
+        # crc32c-intel is on offer as well, and refuses to load on a processor without SSE 4.2.
+        [[ $module == */arch/* ]] || xzcat --force "$module" >"$1/$number.ko"
+        number=$((number + 1))
+    done
+}
+
+make_initramfs() {
+    local root=$work/initramfs
+    mkdir -p "$root"/{bin,modules}
+    cp /bin/busybox "$root/bin/"
+    install -m 755 "$here/init.sh" "$root/init"
+    copy_boot_modules "$root/modules"
+    printf '%s\n' "$kernel" "$(pwd -P)" "${SANDGLASS_BUILD:-}" >"$root/folders"
+    {
+        printf 'cd %q || exit\n' "$(pwd -P)"
+        printf '%q ' exec env -i PATH="$PATH" HOME="$HOME" LANG=C.UTF-8 "$@"
+    } >"$root/job"
+    (cd "$root" && find . | cpio --quiet --create --format newc) >"$work/initramfs.cpio"
+}
+
+make_initramfs "$@"
+mkdir "$work/exchange"
+truncate --size "$SCRATCH" "$work/scratch"
+mkfs.ext4 -q -O ^has_journal "$work/scratch"
+truncate --size "$SWAP" "$work/swap"
+
+# Emulation, not KVM, so that the tests meet the same guest on every machine.
+timeout --foreground "${GUEST_SECONDS:-1800}" qemu-system-x86_64 \
+    -accel tcg -m "$MEMORY" -smp "${GUEST_CPUS:-2}" -nodefaults -nic none -display none \
+    -no-reboot -serial "file:$work/console" -serial stdio \
+    -kernel "$kernel/vmlinuz" -initrd "$work/initramfs.cpio" \
+    -append 'console=ttyS0 quiet panic=-1 oops=panic mitigations=off no_timer_check tsc=reliable' \
+    -drive "file=$work/scratch,format=raw,if=virtio,cache=unsafe" \
+    -drive "file=$work/swap,format=raw,if=virtio,cache=unsafe" \
+    -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
+    -virtfs "local,path=$work/exchange,mount_tag=exchange,security_model=none" \
+    </dev/null | sed --unbuffered "s/\r$//; s/^/[$series] /" || true
+
+if [ ! -s "$work/exchange/status" ] || grep -Eq "$KERNEL_TROUBLE" "$work/console"; then
+    tail -n 60 "$work/console" >&2
+    echo "guest: Linux $series crashed or ran out of time" >&2
+    exit 125
+fi
+exit "$(cat "$work/exchange/status")"
