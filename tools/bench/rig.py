@@ -1,0 +1,96 @@
+"""What the measurements share: a daemon with the default policy, the C driver, and table rows."""
+
+import contextlib
+import json
+import math
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("SANDGLASS_BUILD", "build")
+DRIVER = str(BUILD / "bench-driver")
+CLI = str(BUILD / "sandglass")
+SLOTS = 2000
+START_LIMIT_S = 30
+
+
+@dataclass
+class Row:
+    measure: str
+    ours: str
+    peer: str = ""
+    target: str = ""
+    met: bool | None = None
+
+    def __str__(self) -> str:
+        verdict = {True: "yes", False: "no", None: ""}[self.met]
+        return f"| {self.measure} | {self.ours} | {self.peer} | {self.target} | {verdict} |"
+
+
+def compare(measure: str, ours: float, peer: float, unit: str, peer_name: str,
+            at_most: float) -> Row:
+    return Row(measure, f"{ours:.2f} {unit} ({ours / peer:.2f}×)",
+               f"{peer_name}: {peer:.2f} {unit}", f"{at_most:g}× or less", ours <= at_most * peer)
+
+
+def percentile(samples: Sequence[float], share: float) -> float:
+    return sorted(samples)[math.ceil(share * len(samples)) - 1]
+
+
+def drive(*arguments: object) -> list[list[int]]:
+    """The numbers on each line that the driver prints."""
+    output = subprocess.check_output([DRIVER, *map(str, arguments)], text=True)
+    return [[int(word) for word in line.split()] for line in output.splitlines()]
+
+
+class Daemon:
+    """A daemon and one connection. Jobs run in the current folder."""
+
+    def __init__(self, pid: int, path: Path, connection: socket.socket) -> None:
+        self.pid = pid
+        self.socket = str(path)
+        self._connection = connection
+        self._answers = connection.makefile("rb")
+
+    def call(self, method: str, **params: object) -> Any:
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        self._connection.sendall(json.dumps(request).encode() + b"\n")
+        answer = json.loads(self._answers.readline())
+        if "error" in answer:
+            raise RuntimeError(f"{method}: {answer['error']['message']}")
+        return answer["result"]
+
+    def start_quiet_jobs(self, count: int) -> None:
+        """Starts that many jobs that do nothing, and returns once each has said that it is up."""
+        jobs = [self.call("job.start", command="echo; exec sleep infinity")["id"]
+                for _ in range(count)]
+        for job in jobs:
+            status = self.call("job.wait", id=job, until=["output"], stdout_offset=0)
+            if status["state"] != "running":
+                raise RuntimeError(f"a quiet job did not start: {status}")
+
+
+@contextlib.contextmanager
+def daemon() -> Iterator[Daemon]:
+    folder = Path.cwd().parent
+    path = folder / "socket"
+    process = subprocess.Popen(
+        [BUILD / "sandglassd", "--socket", path, "--policy", folder / "policy.toml",
+         "--state-dir", folder / "state"], env={**os.environ, "SANDGLASS_SLOTS": str(SLOTS)})
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            give_up = time.monotonic() + START_LIMIT_S
+            while connection.connect_ex(str(path)):
+                if process.poll() is not None or time.monotonic() > give_up:
+                    raise RuntimeError("sandglassd did not start")
+                time.sleep(0.01)
+            yield Daemon(process.pid, path, connection)
+    finally:
+        process.terminate()
+        process.wait()
