@@ -47,7 +47,7 @@ SANDGLASS_API int sandglass_connect(struct sandglass *client, const char *path, 
 /*
  * Starts a daemon that serves this client alone and ends with it. Needs root. `policy` is a file,
  * or NULL. sandglassd is sought beside the running program, then in ../sbin, then on PATH. It
- * shares stderr, and reports there if it cannot start.
+ * shares stderr. If it cannot start it says why there, and the first call gives -ECONNREFUSED.
  */
 SANDGLASS_API int sandglass_connect_private(struct sandglass *client, const char *policy);
 

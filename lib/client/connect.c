@@ -1,0 +1,207 @@
+/* The ways to reach a daemon: its socket, a private one, or another command's stdio. */
+#include <signal.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+
+#include "lib/client/client.h"
+#include "lib/client/locate.h"
+
+static int check_unconnected(struct sandglass *client)
+{
+    client->error_code = 0;
+    if (client->socket >= 0)
+        return error_set(&client->error, EISCONN, "the client is connected already");
+    return 0;
+}
+
+/* A descriptor, or a negative errno. */
+static int dial(const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t length = strlen(path);
+
+    /* An empty path would name an abstract socket, which anyone may bind. */
+    if (length == 0)
+        return -ENOENT;
+    if (length >= sizeof(address.sun_path))
+        return -ENAMETOOLONG;
+    memcpy(address.sun_path, path, length + 1);
+
+    CLEANUP_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, sizeof(address))) < 0)
+        return -errno;
+    return fd_take(&fd);
+}
+
+static bool nobody_listens(int code)
+{
+    return code == ENOENT || code == ECONNREFUSED;
+}
+
+static int explain_dial(struct sandglass *client, const char *path, int code)
+{
+    char daemon[PATH_MAX];
+
+    if (nobody_listens(code))
+        return error_set(&client->error, code, "no daemon at %s; start one with: %s%s --socket %s",
+                         path, geteuid() == 0 ? "" : "sudo ", locate_daemon(daemon), path);
+    if (code == EACCES)
+        return error_set(&client->error, code,
+                         "no permission to connect to %s; join the group that owns it", path);
+    return error_system(&client->error, code, "cannot connect to %s", path);
+}
+
+int sandglass_connect(struct sandglass *client, const char *path, unsigned flags)
+{
+    int status = check_unconnected(client);
+
+    if (status < 0)
+        return status;
+    if (flags & ~SANDGLASS_ALLOW_PRIVATE)
+        return error_set(&client->error, EINVAL, "unknown flags %#x", flags);
+
+    const char *variable = secure_getenv("SANDGLASS_SOCKET");
+    if (!path && variable && *variable)
+        path = variable;
+
+    int fd = dial(path ? path : SANDGLASS_DEFAULT_SOCKET);
+    if (fd >= 0) {
+        client->socket = fd;
+        return 0;
+    }
+    if (!path && nobody_listens(-fd) && (flags & SANDGLASS_ALLOW_PRIVATE) && geteuid() == 0)
+        return sandglass_connect_private(client, NULL);
+    return explain_dial(client, path ? path : SANDGLASS_DEFAULT_SOCKET, -fd);
+}
+
+/* Gives the child `fd` as stdin and stdout, our stderr, and nothing else. A positive errno. */
+static int plan_descriptors(posix_spawn_file_actions_t *actions, int fd)
+{
+    int code = posix_spawn_file_actions_adddup2(actions, fd, STDIN_FILENO);
+
+    if (!code)
+        code = posix_spawn_file_actions_adddup2(actions, fd, STDOUT_FILENO);
+    if (!code)
+        code = posix_spawn_file_actions_addclosefrom_np(actions, STDERR_FILENO + 1);
+    return code;
+}
+
+/* Keeps the host's blocked and ignored signals from the child. A positive errno. */
+static int plan_signals(posix_spawnattr_t *attributes, short flags)
+{
+    sigset_t none;
+    sigset_t all;
+
+    sigemptyset(&none);
+    sigfillset(&all);
+    int code = posix_spawnattr_setsigmask(attributes, &none);
+    if (!code)
+        code = posix_spawnattr_setsigdefault(attributes, &all);
+    if (!code)
+        code = posix_spawnattr_setflags(attributes,
+                                        flags | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    return code;
+}
+
+static int spawn_on(int fd, const char *const argv[], short flags, pid_t *child)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    int code = posix_spawn_file_actions_init(&actions);
+
+    if (code)
+        return -code;
+    code = posix_spawnattr_init(&attributes);
+    if (!code) {
+        code = plan_descriptors(&actions, fd);
+        if (!code)
+            code = plan_signals(&attributes, flags);
+        if (!code)
+            code = posix_spawnp(child, argv[0], &actions, &attributes, (char **)argv, environ);
+        posix_spawnattr_destroy(&attributes);
+    }
+    posix_spawn_file_actions_destroy(&actions);
+    return -code;
+}
+
+static int connect_child(struct sandglass *client, const char *const argv[], short flags)
+{
+    int pair[2];
+    pid_t child = 0;
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_system(&client->error, errno, "cannot make a socket for %s", argv[0]);
+
+    CLEANUP_CLOSE int ours = pair[0];
+    CLEANUP_CLOSE int theirs = pair[1];
+    int status = spawn_on(theirs, argv, flags, &child);
+    if (status < 0)
+        return error_system(&client->error, -status, "cannot start %s", argv[0]);
+    client->child = child;
+    client->socket = fd_take(&ours);
+    return 0;
+}
+
+int sandglass_connect_private(struct sandglass *client, const char *policy)
+{
+    char path[PATH_MAX];
+    const char *argv[] = {locate_daemon(path), "--stdio", policy ? "--policy" : NULL, policy, NULL};
+    int status = check_unconnected(client);
+
+    if (status < 0)
+        return status;
+    if (geteuid() != 0)
+        return error_set(&client->error, EPERM,
+                         "a private daemon needs root; start a shared one with: "
+                         "sudo %s --socket %s%s%s",
+                         argv[0], SANDGLASS_DEFAULT_SOCKET, policy ? " --policy " : "",
+                         policy ? policy : "");
+
+    /* In a session of its own it is spared the terminal's Ctrl-C, and can report the cancel. */
+    status = connect_child(client, argv, POSIX_SPAWN_SETSID);
+    client->child_is_daemon = status == 0;
+    return status;
+}
+
+int sandglass_connect_command(struct sandglass *client, const char *const argv[])
+{
+    int status = check_unconnected(client);
+
+    if (status < 0)
+        return status;
+    if (!argv || !argv[0])
+        return error_set(&client->error, EINVAL, "the command is empty");
+    /* It stays in our session, because ssh and sudo may need the terminal for a password. */
+    return connect_child(client, argv, 0);
+}
+
+int sandglass_connect_fd(struct sandglass *client, int fd)
+{
+    int type = 0;
+    socklen_t length = sizeof(type);
+    int status = check_unconnected(client);
+
+    if (status < 0)
+        return status;
+    if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &length) < 0 || type != SOCK_STREAM)
+        return error_set(&client->error, ENOTSOCK, "descriptor %d is not a stream socket", fd);
+    client->socket = fd;
+    return 0;
+}
+
+int client_reap(struct sandglass *client)
+{
+    int status = -1;
+
+    if (client->child == 0)
+        return -1;
+    /* Unlike close(), this reaches the child even if a fork of the host holds the socket too. */
+    shutdown(client->socket, SHUT_RDWR);
+    if (TEMP_FAILURE_RETRY(waitpid(client->child, &status, 0)) < 0)
+        status = -1;
+    client->child = 0;
+    return status;
+}

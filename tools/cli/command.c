@@ -1,0 +1,286 @@
+/* Parses a command line against the commands' tables. */
+#include "tools/cli/command.h"
+
+#include <string.h>
+
+#include "lib/nearest.h"
+#include "lib/units.h"
+#include "tools/cli/help.h"
+#include "tools/cli/remote.h"
+
+const struct command_option socket_options[] = {
+    {"socket", OPTION_TEXT, "PATH", .help = "the daemon's socket (default: $SANDGLASS_SOCKET)"},
+    {0},
+};
+const struct command_option policy_options[] = {
+    {"policy", OPTION_TEXT, "FILE", .help = "start a private daemon with this policy (root)"},
+    {0},
+};
+const struct command_option json_options[] = {
+    {"json", OPTION_SWITCH, .help = "print the answer as one line of JSON"},
+    {0},
+};
+const struct command_option help_options[] = {
+    {"help", OPTION_SWITCH, .help = "show this help", .letter = 'h'},
+    {0},
+};
+
+/* The arguments, and the index of the next one to read. */
+struct cursor {
+    char **argv;
+    int next;
+};
+
+int command_fail(const char *format, ...)
+{
+    CLEANUP_BUFFER struct buffer message = {0};
+    va_list arguments;
+
+    va_start(arguments, format);
+    buffer_vprintf(&message, format, arguments);
+    va_end(arguments);
+    log_line("%s", message.failed ? "out of memory" : buffer_string(&message));
+    return EXIT_ERROR;
+}
+
+int command_misuse(const struct invocation *call, const char *format, ...)
+{
+    CLEANUP_BUFFER struct buffer message = {0};
+    va_list arguments;
+
+    va_start(arguments, format);
+    buffer_vprintf(&message, format, arguments);
+    va_end(arguments);
+    return command_fail("%s (see %s --help)", buffer_string(&message), call->title);
+}
+
+const char *command_value(const struct invocation *call, const char *name)
+{
+    for (size_t i = call->given_count; i-- > 0;) {
+        if (strcmp(call->given[i].option->name, name) == 0)
+            return call->given[i].value;
+    }
+    return NULL;
+}
+
+bool command_has(const struct invocation *call, const char *name)
+{
+    return command_value(call, name) != NULL;
+}
+
+/* The option called `name`, or with `letter` if that is not 0. */
+static const struct command_option *find_option(const struct command *command, const char *name,
+                                                char letter, struct nearest *nearest)
+{
+    for (size_t i = 0; i <= OPTION_TABLES_MAX; i++) {
+        const struct command_option *option =
+            i < OPTION_TABLES_MAX ? command->options[i] : help_options;
+
+        for (; option && option->name; option++) {
+            if (letter ? letter == option->letter : strcmp(name, option->name) == 0)
+                return option;
+            if (nearest)
+                nearest_offer(nearest, option->name);
+        }
+    }
+    return NULL;
+}
+
+static int refuse_option(const struct invocation *call, const char *argument)
+{
+    const char *name = argument + strspn(argument, "-");
+    CLEANUP_FREE char *bare = strndup(name, strcspn(name, "="));
+    struct nearest nearest = {.wrong = bare ? bare : ""};
+    const struct command_option *misdashed = find_option(call->command, nearest.wrong, 0, &nearest);
+    const char *meant = misdashed ? misdashed->name : nearest.best;
+    int length = (int)strcspn(argument, "=");
+
+    if (meant)
+        return command_fail("unknown option %.*s; did you mean --%s?", length, argument, meant);
+    return command_misuse(call, "unknown option %.*s", length, argument);
+}
+
+static bool is_choice(const char *choices, const char *word)
+{
+    for (size_t length; *choices; choices += length + (choices[length] == '|')) {
+        length = strcspn(choices, "|");
+        if (strlen(word) == length && strncmp(choices, word, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+static int check_value(const struct command_option *option, const char *value, struct error *error)
+{
+    int64_t number;
+
+    switch (option->kind) {
+    case OPTION_DURATION:
+        return units_parse_duration(value, &number, error);
+    case OPTION_SIZE:
+        return units_parse_size(value, &number, error);
+    case OPTION_COUNT:
+        return units_parse_count(value, &number, error);
+    case OPTION_CPUS:
+        return units_parse_cpus(value, &number, error);
+    case OPTION_CHOICE:
+        if (is_choice(option->value, value))
+            return 0;
+        return error_set(error, EINVAL, "\"%s\" is not one of %s", value, option->value);
+    case OPTION_VARIABLES:
+        if (*value && *value != '=')
+            return 0;
+        return error_set(error, EINVAL, "\"%s\" names no variable: write NAME=VALUE", value);
+    case OPTION_PATHS:
+        return *value ? 0 : error_set(error, EINVAL, "the path is empty");
+    default:
+        return 0;
+    }
+}
+
+/* Reads "--name", "--name=value", "--name value", "-x" or "-x value". */
+static int parse_option(struct invocation *call, const char *argument, struct cursor *cursor)
+{
+    bool is_long = argument[1] == '-';
+    const char *value = is_long ? strchr(argument, '=') : NULL;
+    const struct command_option *option = NULL;
+    struct error error;
+
+    if (is_long) {
+        const char *name = arena_copy(&call->arena, argument + 2, strcspn(argument + 2, "="));
+
+        option = name ? find_option(call->command, name, 0, NULL) : NULL;
+    } else if (!argument[2]) {
+        option = find_option(call->command, "", argument[1], NULL);
+    }
+    if (!option)
+        return refuse_option(call, argument);
+
+    if (option->kind == OPTION_SWITCH && value)
+        return command_misuse(call, "--%s takes no value", option->name);
+    if (option->kind == OPTION_SWITCH)
+        value = "";
+    else if (value)
+        value++;
+    else if (cursor->argv[cursor->next])
+        value = cursor->argv[cursor->next++];
+    else
+        return command_misuse(call, "%s needs a value: %s", argument, option->value);
+
+    if (check_value(option, value, &error) < 0)
+        return command_fail("--%s: %s", option->name, error.message);
+    call->given[call->given_count++] = (struct given_option){option, value};
+    return 0;
+}
+
+static int enter_subcommand(struct invocation *call, const char *name)
+{
+    struct nearest nearest = {.wrong = name};
+    const struct command *const *each = call->command->subcommands;
+
+    for (; *each && strcmp((*each)->name, name) != 0; each++)
+        nearest_offer(&nearest, (*each)->name);
+    if (!*each && nearest.best)
+        return command_fail("unknown command \"%s\"; did you mean \"%s %s\"?", name, call->title,
+                            nearest.best);
+    if (!*each)
+        return command_misuse(call, "unknown command \"%s\"", name);
+
+    const char *title = arena_printf(&call->arena, "%s %s", call->title, name);
+    if (!title)
+        return command_fail("out of memory");
+    call->command = *each;
+    call->title = title;
+    return 0;
+}
+
+/* Reads arguments up to their end, to --help, or to a command that parses its own. */
+static int parse(struct invocation *call, struct cursor *cursor)
+{
+    bool options_ended = false;
+    int status = 0;
+
+    while (status == 0 && cursor->argv[cursor->next] && !call->command->main) {
+        const char *argument = cursor->argv[cursor->next++];
+
+        if (!options_ended && strcmp(argument, "--") == 0) {
+            options_ended = true;
+        } else if (!options_ended && argument[0] == '-' && argument[1]) {
+            status = parse_option(call, argument, cursor);
+            if (status == 0 && call->given[call->given_count - 1].option == help_options)
+                break;
+        } else if (call->command->subcommands && strcmp(argument, "help") == 0) {
+            call->given[call->given_count++] = (struct given_option){help_options, ""};
+        } else if (call->command->subcommands) {
+            status = enter_subcommand(call, argument);
+        } else {
+            call->operands[call->operand_count++] = argument;
+            options_ended |= call->command->wraps_program;
+        }
+    }
+    return status;
+}
+
+/* Options that came before the command's name go to its own parser with the rest. */
+static int run_main(struct invocation *call, char **rest)
+{
+    struct strings arguments = {0};
+
+    strings_add(&call->arena, &arguments, call->command->name);
+    for (size_t i = 0; i < call->given_count; i++) {
+        const struct given_option *given = &call->given[i];
+
+        strings_add(&call->arena, &arguments,
+                    arena_printf(&call->arena, "--%s", given->option->name));
+        if (given->option->kind != OPTION_SWITCH)
+            strings_add(&call->arena, &arguments, given->value);
+    }
+    while (*rest)
+        strings_add(&call->arena, &arguments, *rest++);
+    if (call->arena.failed)
+        return command_fail("out of memory");
+    return call->command->main((int)arguments.count, (char **)arguments.items);
+}
+
+static int dispatch(struct invocation *call, struct cursor *cursor)
+{
+    int status = parse(call, cursor);
+    const struct command *command = call->command;
+
+    if (status != 0)
+        return status;
+    if (command->main)
+        return run_main(call, cursor->argv + cursor->next);
+    if (command_has(call, "help"))
+        return help_print(call);
+    if (!command->run)
+        return command_misuse(call, "a command is missing");
+    for (size_t i = 0; i < call->given_count; i++) {
+        const char *name = call->given[i].option->name;
+
+        if (!find_option(command, name, 0, NULL))
+            return command_misuse(call, "--%s does not apply to %s", name, command->name);
+    }
+    if (call->operand_count < command->min_operands)
+        return command_fail("an argument is missing: %s %.*s", call->title,
+                            (int)strcspn(command->usage, "\n"), command->usage);
+    if (call->operand_count > command->max_operands)
+        return command_misuse(call, "unexpected argument \"%s\"",
+                              call->operands[command->max_operands]);
+    return command->run(call);
+}
+
+int command_main(const struct command *root, int argc, char **argv)
+{
+    struct invocation call = {.command = root, .title = root->name};
+    struct cursor cursor = {argv, MIN(argc, 1)};
+
+    call.given = arena_alloc(&call.arena, argc + 1, sizeof(*call.given));
+    call.operands = arena_alloc(&call.arena, argc + 1, sizeof(*call.operands));
+
+    int status =
+        call.given && call.operands ? dispatch(&call, &cursor) : command_fail("out of memory");
+    sandglass_free(call.client);
+    arena_free(&call.arena);
+    return status;
+}

@@ -1,0 +1,218 @@
+#include "tools/cli/params.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <string.h>
+
+#include "lib/client/argument.h"
+#include "lib/jsonwrite.h"
+#include "lib/text.h"
+#include "lib/units.h"
+
+#define MILLIS_PER_CPU 1000
+
+const struct command_option job_options[] = {
+    {"command", OPTION_TEXT, "LINE", "command", "run a shell line", 'c'},
+    {"tool", OPTION_TEXT, "NAME", "tool", .help = "a tool from the policy (default: shell)"},
+    {"cwd", OPTION_TEXT, "DIR", "cwd", .help = "where to start; relative to the workspace"},
+    {"env", OPTION_VARIABLES, "K[=V]", "env", "set a variable, or pass on your own", 'e'},
+    {"timeout", OPTION_DURATION, "TIME", "timeout", .help = "end it after this long, even if busy"},
+    {"stall", OPTION_DURATION, "TIME", "stall", .help = "how long it may make no progress"},
+    {"on-stall", OPTION_CHOICE, "kill|notify", "on_stall", .help = "what a stall leads to"},
+    {"liveness", OPTION_CHOICE, "activity|strict|output", "liveness",
+     .help = "what counts as progress"},
+    {"memory", OPTION_SIZE, "SIZE", "memory", .help = "limit memory"},
+    {"pids", OPTION_COUNT, "N", "pids", .help = "limit processes and threads"},
+    {"cpus", OPTION_CPUS, "N", "cpus", .help = "limit the CPU rate, such as 0.5 or 2"},
+    {"cpu-time", OPTION_DURATION, "TIME", "cpu_time", .help = "limit CPU time in all"},
+    {"max-output", OPTION_SIZE, "SIZE", "max_output",
+     .help = "bytes kept of each stream, head and tail"},
+    {"max-result-chars", OPTION_COUNT, "N", "max_result_chars",
+     .help = "characters kept in the result's text"},
+    {"max-iterations", OPTION_COUNT, "N", "max_iterations",
+     .help = "lower the profile's max_iterations"},
+    {0},
+};
+
+const struct command_option confinement_options[] = {
+    {"profile", OPTION_TEXT, "NAME", "profile", .help = "a profile from the policy"},
+    {"workspace", OPTION_TEXT, "DIR", .help = "the writable folder (default: the current one)"},
+    {"user", OPTION_TEXT, "USER", .help = "run as this name or uid (root only)"},
+    {"sandbox-mode", OPTION_CHOICE, "sandboxed|read_only|none", "sandbox_mode",
+     .help = "narrow the profile's mode"},
+    {"network", OPTION_CHOICE, "none|host", "network", .help = "narrow the profile's network"},
+    {"hide", OPTION_PATHS, "PATH", "hidden_paths", .help = "hide a file or folder; repeatable"},
+    {"tmp-size", OPTION_SIZE, "SIZE", "tmp_size", .help = "limit temporary space"},
+    {0},
+};
+
+/* The daemon has another current folder. One that is missing is left for it to report. */
+static const char *absolute_path(struct invocation *call, const char *path)
+{
+    char resolved[PATH_MAX];
+
+    if (path[0] == '/')
+        return path;
+    if (!getcwd(resolved, sizeof(resolved))) {
+        command_fail("cannot find the current folder: %s", strerror(errno));
+        return NULL;
+    }
+    path += strncmp(path, "./", 2) == 0 ? 2 : 0;
+
+    bool is_here = !*path || strcmp(path, ".") == 0;
+    const char *joined = arena_printf(&call->arena, "%s%s%s", resolved,
+                                      is_here || !resolved[1] ? "" : "/", is_here ? "" : path);
+    if (joined && strstr(path, "..") && realpath(joined, resolved))
+        joined = arena_string(&call->arena, resolved);
+    if (!joined)
+        command_fail("out of memory");
+    return joined;
+}
+
+static int put_path(struct invocation *call, const char *key, const char *path, struct buffer *out)
+{
+    path = absolute_path(call, path);
+    if (!path)
+        return EXIT_ERROR;
+    argument_put(out, key, path);
+    return 0;
+}
+
+static int put_variable(struct invocation *call, const char *text, struct buffer *out)
+{
+    if (!strchr(text, '=')) {
+        const char *value = getenv(text);
+
+        if (!value)
+            return command_fail("--env: %s is not set; write %s=VALUE", text, text);
+        text = arena_printf(&call->arena, "%s=%s", text, value);
+        if (!text)
+            return command_fail("out of memory");
+    }
+    argument_put(out, NULL, text);
+    return 0;
+}
+
+static int put_list(struct invocation *call, const struct command_option *option,
+                    struct buffer *out)
+{
+    int status = 0;
+
+    json_put_array(out, option->parameter);
+    for (size_t i = 0; i < call->given_count && status == 0; i++) {
+        const char *value = call->given[i].value;
+
+        if (call->given[i].option != option)
+            continue;
+        status = option->kind == OPTION_PATHS ? put_path(call, NULL, value, out)
+                                              : put_variable(call, value, out);
+    }
+    json_end_array(out);
+    return status;
+}
+
+static void put_value(const struct command_option *option, const char *value, struct buffer *out)
+{
+    struct error error;
+    int64_t number;
+
+    if (option->kind == OPTION_SWITCH) {
+        json_put_bool(out, option->parameter, true);
+    } else if (option->kind == OPTION_COUNT && units_parse_count(value, &number, &error) == 0) {
+        json_put_int(out, option->parameter, number);
+    } else if (option->kind == OPTION_CPUS && units_parse_cpus(value, &number, &error) == 0) {
+        json_put_int(out, option->parameter, number / MILLIS_PER_CPU);
+        buffer_printf(out, ".%03" PRId64, number % MILLIS_PER_CPU);
+    } else {
+        argument_put(out, option->parameter, value);
+    }
+}
+
+int params_put_options(struct invocation *call, const struct command_option *table,
+                       struct buffer *out)
+{
+    for (const struct command_option *option = table; option->name; option++) {
+        const char *value = command_value(call, option->name);
+
+        if (!value || !option->parameter)
+            continue;
+        if (option->kind != OPTION_PATHS && option->kind != OPTION_VARIABLES)
+            put_value(option, value, out);
+        else if (put_list(call, option, out) != 0)
+            return EXIT_ERROR;
+    }
+    return 0;
+}
+
+static int put_confinement(struct invocation *call, bool with_defaults, struct buffer *out)
+{
+    const char *workspace = command_value(call, "workspace");
+    const char *user = command_value(call, "user");
+
+    if (workspace && !*workspace)
+        return command_fail("--workspace: the path is empty");
+    if (user && !*user)
+        return command_fail("--user: the name is empty");
+    if (!workspace && with_defaults)
+        workspace = ".";
+    if (!user && with_defaults && geteuid() == 0)
+        user = getenv("SUDO_UID");
+
+    if (workspace && put_path(call, "workspace", workspace, out) != 0)
+        return EXIT_ERROR;
+    if (user && *user)
+        argument_put(out, "user", user);
+    return params_put_options(call, confinement_options, out);
+}
+
+int params_put_confinement(struct invocation *call, struct buffer *out)
+{
+    return put_confinement(call, true, out);
+}
+
+/* Starts the job in the current folder, if that lies below the workspace. */
+static void put_current_folder(const char *workspace, struct buffer *out)
+{
+    char top[PATH_MAX];
+    char here[PATH_MAX];
+
+    if (!realpath(workspace, top) || !getcwd(here, sizeof(here)))
+        return;
+
+    size_t length = strlen(top);
+    if (strncmp(here, top, length) == 0 && here[length] == '/')
+        argument_put(out, "cwd", here + length + 1);
+}
+
+static void put_caller_environment(struct buffer *out)
+{
+    json_put_array(out, "caller_env");
+    for (char **entry = environ; entry && *entry; entry++) {
+        size_t length = strlen(*entry);
+        const char *equals = memchr(*entry, '=', length);
+
+        if (equals && equals != *entry && utf8_is_text(*entry, length))
+            json_put_text(out, NULL, *entry, length);
+    }
+    json_end_array(out);
+}
+
+int params_put_job(struct invocation *call, const char *sandbox_workspace, struct buffer *out)
+{
+    const char *workspace =
+        sandbox_workspace ? sandbox_workspace : command_value(call, "workspace");
+
+    if (params_put_options(call, job_options, out) != 0 ||
+        put_confinement(call, !sandbox_workspace, out) != 0)
+        return EXIT_ERROR;
+    if (workspace && !command_has(call, "cwd"))
+        put_current_folder(workspace, out);
+    if (call->operand_count > 0) {
+        json_put_array(out, "argv");
+        for (size_t i = 0; i < call->operand_count; i++)
+            argument_put(out, NULL, call->operands[i]);
+        json_end_array(out);
+    }
+    put_caller_environment(out);
+    return 0;
+}

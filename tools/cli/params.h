@@ -1,0 +1,25 @@
+/* The options that describe a job or a sandbox, and the RPC parameters that they become. */
+#pragma once
+
+#include "tools/cli/command.h"
+
+extern const struct command_option job_options[];         /* what to run, its clocks and limits */
+extern const struct command_option confinement_options[]; /* what a named sandbox fixes */
+
+/*
+ * Each of these adds members to an open JSON object. Those that can fail return 0, or report and
+ * give EXIT_ERROR.
+ */
+
+/* Each given option of `table` that names a parameter. */
+int params_put_options(struct invocation *call, const struct command_option *table,
+                       struct buffer *out);
+
+/* confinement_options, with the current folder and the user of sudo as defaults. */
+int params_put_confinement(struct invocation *call, struct buffer *out);
+
+/*
+ * All of job_options and confinement_options, the operands as `argv`, `cwd` and `caller_env`.
+ * `sandbox_workspace` is that of the named sandbox which will hold the job, or NULL.
+ */
+int params_put_job(struct invocation *call, const char *sandbox_workspace, struct buffer *out);

@@ -1,0 +1,74 @@
+#include "tools/cli/remote.h"
+
+#include <string.h>
+
+#include "lib/client/locate.h"
+
+int remote_fail(const struct invocation *call, int code)
+{
+    /* A private daemon that could not start has printed the cause itself. */
+    if (code == -ECONNREFUSED)
+        return EXIT_ERROR;
+    return command_fail("%s", sandglass_error(call->client));
+}
+
+int remote_connect(struct invocation *call, enum remote_need need)
+{
+    const char *socket = command_value(call, "socket");
+    const char *policy = command_value(call, "policy");
+
+    if (policy && socket)
+        return command_misuse(call, "--policy starts a private daemon, so --socket cannot apply");
+    if (policy && need == REMOTE_LASTING)
+        return command_fail("this needs a daemon that outlasts the command, and --policy starts a "
+                            "private one: give the file to sandglassd instead");
+    call->client = sandglass_new();
+    if (!call->client)
+        return command_fail("out of memory");
+
+    unsigned flags = need == REMOTE_ANY ? SANDGLASS_ALLOW_PRIVATE : 0;
+    int code = policy ? sandglass_connect_private(call->client, policy)
+                      : sandglass_connect(call->client, socket, flags);
+    if (code == 0)
+        return 0;
+
+    /* Root may be used to needing no daemon. */
+    bool surprising = need == REMOTE_LASTING && (code == -ENOENT || code == -ECONNREFUSED);
+    return command_fail("%s%s", surprising ? "this needs a lasting daemon: " : "",
+                        sandglass_error(call->client));
+}
+
+int remote_call(struct invocation *call, const char *method, const struct buffer *params,
+                struct sandglass_message **answer)
+{
+    if (params && params->failed)
+        return command_fail("out of memory");
+    if (!call->client && remote_connect(call, REMOTE_LASTING) != 0)
+        return EXIT_ERROR;
+
+    int code = sandglass_call(call->client, method, params ? params->data : NULL, answer);
+    return code < 0 ? remote_fail(call, code) : 0;
+}
+
+json_t *remote_parse(const struct sandglass_message *message, const char *path)
+{
+    size_t length;
+    const char *text = sandglass_get_json(message, path, &length);
+
+    return text ? json_loadb(text, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL) : NULL;
+}
+
+int remote_exec_daemon(struct invocation *call, const char *const arguments[])
+{
+    char path[PATH_MAX];
+    const char *daemon = locate_daemon(path);
+    struct strings argv = {0};
+
+    strings_add(&call->arena, &argv, daemon);
+    while (*arguments)
+        strings_add(&call->arena, &argv, *arguments++);
+    if (call->arena.failed)
+        return command_fail("out of memory");
+    execvp(daemon, (char **)argv.items);
+    return command_fail("cannot start %s: %s", daemon, strerror(errno));
+}

@@ -1,0 +1,38 @@
+/* Reaching the daemon from a command. Each function returns 0, or reports and gives EXIT_ERROR. */
+#pragma once
+
+#include <jansson.h>
+
+#include "include/sandglass.h"
+#include "tools/cli/command.h"
+
+enum remote_need {
+    REMOTE_LASTING, /* a daemon that was there before the command and stays after it */
+    REMOTE_ANY,     /* root may get a private one */
+};
+
+/* Sets call->client, following --socket, --policy and $SANDGLASS_SOCKET. */
+int remote_connect(struct invocation *call, enum remote_need need);
+
+/*
+ * Calls a method, first connecting to a lasting daemon if there is no connection yet. `params`
+ * holds a JSON object; it and `answer` may be NULL.
+ */
+int remote_call(struct invocation *call, const char *method, const struct buffer *params,
+                struct sandglass_message **answer);
+
+/* Reports the failure that a sandglass_*() function returned as `code`. */
+int remote_fail(const struct invocation *call, int code);
+
+/* Part of a message as jansson values, for the caller to release; NULL if it is missing. */
+json_t *remote_parse(const struct sandglass_message *message, const char *path);
+
+/* Becomes sandglassd with these arguments, which end with NULL. Returns only on failure. */
+int remote_exec_daemon(struct invocation *call, const char *const arguments[]);
+
+static inline void message_cleanup(struct sandglass_message **message)
+{
+    sandglass_message_free(*message);
+}
+
+#define CLEANUP_MESSAGE __attribute__((cleanup(message_cleanup)))

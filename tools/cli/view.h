@@ -1,0 +1,55 @@
+/* What commands print. Text from a job or a file reaches a terminal only through these. */
+#pragma once
+
+#include <jansson.h>
+
+#include "include/sandglass.h"
+#include "lib/arena.h"
+#include "lib/buffer.h"
+
+#define TABLE_COLUMNS_MAX 12
+
+enum style {
+    STYLE_PLAIN,
+    STYLE_BOLD,
+    STYLE_DIM,
+    STYLE_GOOD,
+    STYLE_WARNING,
+    STYLE_BAD,
+    STYLE_ACCENT,
+};
+
+/* Appends `text` with its controls made visible, in colour if stdout is a terminal that wants it.
+ */
+void view_append(struct buffer *out, enum style style, const char *text);
+
+/* Like text_append_printable(), but keeps newlines and tabs. */
+void view_append_lines(struct buffer *out, const char *data, size_t length);
+
+/* These write to stdout, and return 0 or report and give EXIT_ERROR. */
+int view_print(const struct buffer *text);
+int view_print_json(const struct sandglass_message *message, const char *path); /* as one line */
+
+/* The size of the terminal on `fd`. Returns false, and leaves both alone, if it has none. */
+bool view_terminal_size(int fd, unsigned *rows, unsigned *columns);
+
+/* Members of a jansson object: "" or 0 if they are missing or of another type. */
+const char *view_string(const json_t *object, const char *key);
+int64_t view_int(const json_t *object, const char *key);
+
+/* Aligned columns. Set `columns`, then add cells row by row. */
+struct table {
+    size_t columns;
+    unsigned right_aligned; /* a bit for each column */
+    struct table_cell *cells;
+    size_t count;
+    size_t capacity;
+    struct arena arena;
+};
+
+/* Sets `columns` and adds a row of titles, which end with NULL. A leading '>' aligns right. */
+void table_add_titles(struct table *table, const char *const titles[]);
+PRINTF_LIKE(3) void table_add(struct table *table, enum style style, const char *format, ...);
+
+/* Appends the rows and empties the table. On a terminal the last column is cut to fit if `fit`. */
+void table_finish(struct table *table, bool fit, struct buffer *out);
