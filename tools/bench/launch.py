@@ -31,6 +31,10 @@ def latencies_ms(rounds: int, *contenders: list[str]) -> list[list[float]]:
     return [[ns / 1e6 for ns in column] for column in zip(*lines)]
 
 
+def medians_ms(rounds: int, *contenders: list[str]) -> list[float]:
+    return [statistics.median(column) for column in latencies_ms(rounds, *contenders)]
+
+
 def fresh() -> Iterator[Row]:
     with daemon() as served:
         ours, peer = latencies_ms(400, rpc(served, workspace=os.getcwd()), BWRAP)
@@ -43,21 +47,21 @@ def fresh() -> Iterator[Row]:
 def named() -> Iterator[Row]:
     with daemon() as served:
         served.call("sandbox.open", name="bench", workspace=os.getcwd())
-        ours, peer = map(statistics.median, latencies_ms(200, rpc(served, sandbox="bench"), BARE))
+        ours, peer = medians_ms(200, rpc(served, sandbox="bench"), BARE)
     yield compare("`job.run`, named sandbox, median", ours, peer, "ms", "posix_spawn", 2)
 
 
 def cli() -> Iterator[Row]:
     with daemon() as served:
         shared = ["spawn", CLI, "run", "--socket", served.socket, "--", JOB, ";"]
-        ours, peer = map(statistics.median, latencies_ms(150, shared, BWRAP))
+        ours, peer = medians_ms(150, shared, BWRAP)
     yield compare("`sandglass run` with a daemon, median", ours, peer, "ms", "bwrap", 0.6)
 
 
 def private() -> Iterator[Row]:
     # --policy asks for a private daemon even on a host that has a shared one.
     alone = ["spawn", CLI, "run", "--policy", os.path.abspath("../policy.toml"), "--", JOB, ";"]
-    ours, peer = map(statistics.median, latencies_ms(100, alone, BWRAP))
+    ours, peer = medians_ms(100, alone, BWRAP)
     yield compare("`sandglass run` with no daemon, median", ours, peer, "ms", "bwrap", 2)
 
 
