@@ -194,13 +194,13 @@ static int enter_subcommand(struct invocation *call, const char *name)
     return 0;
 }
 
-/* Reads arguments up to their end, to --help, or to a command that parses its own. */
+/* Reads arguments up to their end, or to --help. */
 static int parse(struct invocation *call, struct cursor *cursor)
 {
     bool options_ended = false;
     int status = 0;
 
-    while (status == 0 && cursor->argv[cursor->next] && !call->command->main) {
+    while (status == 0 && cursor->argv[cursor->next]) {
         const char *argument = cursor->argv[cursor->next++];
 
         if (!options_ended && strcmp(argument, "--") == 0) {
@@ -221,27 +221,6 @@ static int parse(struct invocation *call, struct cursor *cursor)
     return status;
 }
 
-/* Options that came before the command's name go to its own parser with the rest. */
-static int run_main(struct invocation *call, char **rest)
-{
-    struct strings arguments = {0};
-
-    strings_add(&call->arena, &arguments, call->command->name);
-    for (size_t i = 0; i < call->given_count; i++) {
-        const struct given_option *given = &call->given[i];
-
-        strings_add(&call->arena, &arguments,
-                    arena_printf(&call->arena, "--%s", given->option->name));
-        if (given->option->kind != OPTION_SWITCH)
-            strings_add(&call->arena, &arguments, given->value);
-    }
-    while (*rest)
-        strings_add(&call->arena, &arguments, *rest++);
-    if (call->arena.failed)
-        return command_fail("out of memory");
-    return call->command->main((int)arguments.count, (char **)arguments.items);
-}
-
 static int dispatch(struct invocation *call, struct cursor *cursor)
 {
     int status = parse(call, cursor);
@@ -249,8 +228,6 @@ static int dispatch(struct invocation *call, struct cursor *cursor)
 
     if (status != 0)
         return status;
-    if (command->main)
-        return run_main(call, cursor->argv + cursor->next);
     if (command_has(call, "help"))
         return help_print(call);
     if (!command->run)

@@ -8,6 +8,7 @@
 #include "lib/buffer.h"
 
 #define EXIT_ERROR 125 /* a usage error, no daemon, or a refusal */
+#define EXIT_SIGNAL_BASE 128
 #define OPTION_TABLES_MAX 6
 #define OPERANDS_ANY SIZE_MAX
 
@@ -46,10 +47,9 @@ struct command {
     size_t max_operands;
     bool wraps_program; /* the first operand ends the options */
 
-    /* At least one of these three. */
+    /* One of these, or both. */
     int (*run)(struct invocation *call);
     const struct command *const *subcommands; /* ends with NULL */
-    int (*main)(int argc, char **argv);       /* parses its own arguments; argv[0] is `name` */
 };
 
 struct given_option {

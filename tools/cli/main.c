@@ -20,6 +20,7 @@ static const struct command_option version_options[] = {
 };
 
 static const struct command *const commands[] = {
+    &run_command,
     NULL,
 };
 

@@ -1,5 +1,7 @@
 #include "tools/cli/view.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 
@@ -111,6 +113,33 @@ bool view_terminal_size(int fd, unsigned *rows, unsigned *columns)
     *rows = size.ws_row;
     *columns = size.ws_col;
     return true;
+}
+
+struct units_text view_duration(int64_t ms)
+{
+    static const struct {
+        int64_t large_ms;
+        int64_t small_ms;
+        char large;
+        char small;
+    } scales[] = {
+        {24 * HOUR_MS, HOUR_MS, 'd', 'h'},
+        {HOUR_MS, MINUTE_MS, 'h', 'm'},
+        {MINUTE_MS, SECOND_MS, 'm', 's'},
+    };
+    struct units_text shown;
+
+    for (size_t i = 0; i < ARRAY_LENGTH(scales); i++) {
+        if (ms < scales[i].large_ms)
+            continue;
+        snprintf(shown.text, sizeof(shown.text), "%" PRId64 "%c%02d%c", ms / scales[i].large_ms,
+                 scales[i].large, (int)(ms % scales[i].large_ms / scales[i].small_ms),
+                 scales[i].small);
+        return shown;
+    }
+    snprintf(shown.text, sizeof(shown.text), "%.*fs", ms < 10 * SECOND_MS,
+             (double)ms / (double)SECOND_MS);
+    return shown;
 }
 
 const char *view_string(const json_t *object, const char *key)

@@ -6,6 +6,7 @@
 #include "include/sandglass.h"
 #include "lib/arena.h"
 #include "lib/buffer.h"
+#include "lib/units.h"
 
 #define TABLE_COLUMNS_MAX 12
 
@@ -32,6 +33,9 @@ int view_print_json(const struct sandglass_message *message, const char *path); 
 
 /* The size of the terminal on `fd`. Returns false, and leaves both alone, if it has none. */
 bool view_terminal_size(int fd, unsigned *rows, unsigned *columns);
+
+/* A time to two figures or so, for a glance: "0.4s", "12s", "3m05s", "2h10m", "3d04h". */
+struct units_text view_duration(int64_t ms);
 
 /* Members of a jansson object: "" or 0 if they are missing or of another type. */
 const char *view_string(const json_t *object, const char *key);

@@ -1,0 +1,429 @@
+#include "tools/cli/foreground.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+
+#include "lib/io.h"
+#include "lib/jsonwrite.h"
+#include "tools/cli/news.h"
+#include "tools/cli/relay.h"
+#include "tools/cli/remote.h"
+#include "tools/cli/terminal.h"
+#include "tools/cli/view.h"
+
+#define STREAM_COUNT 3
+#define KEYS_BYTES (16 * KIB)
+/* A queue or a stuck reader that clears sooner than this is not worth acting on. */
+#define PATIENCE_MS 500
+/* timeout(1) signals its child and then its group. That is one request, not two. */
+#define SAME_INTERRUPT_MS 250
+
+/* What each further Ctrl-C, SIGTERM or SIGHUP asks for. */
+enum urgency {
+    URGENCY_NONE,
+    URGENCY_CANCEL,
+    URGENCY_KILL,
+    URGENCY_LEAVE,
+};
+
+/* The places in the poll set. The first three are the relays, by descriptor number. */
+enum watch {
+    WATCH_DAEMON = STREAM_COUNT,
+    WATCH_SIGNALS,
+    WATCH_RELAY_ENDS,
+    WATCH_KEYS,
+    WATCH_COUNT
+};
+
+struct foreground {
+    struct invocation *call;
+    bool json;
+    bool pty;
+    bool piped[STREAM_COUNT];
+    struct relay relays[STREAM_COUNT];
+    int signals;
+    int relay_ends;
+
+    int64_t run_request;
+    const char *id;
+    bool queued;
+    bool running;
+    struct sandglass_message *answer;
+    int failure; /* a negative errno, with `error` */
+    struct error error;
+
+    bool typing;           /* stdin goes to the job's terminal */
+    int64_t write_request; /* keys that the job has yet to take */
+
+    enum urgency urgency;
+    enum urgency urgency_sent;
+    int interrupt_signal;
+    int64_t interrupted_ms;
+    int64_t patience_ends_ms; /* 0 if nothing is being waited out */
+
+    bool told_clamps;
+};
+
+static const char *const stream_names[STREAM_COUNT] = {"stdin", "stdout", "stderr"};
+
+static bool is_over(const struct foreground *job)
+{
+    return job->answer || job->failure < 0;
+}
+
+/* Sends a request about the job, with the members in `members` if it is not NULL. */
+static int64_t send_request(struct foreground *job, const char *method,
+                            const struct buffer *members)
+{
+    CLEANUP_BUFFER struct buffer params = {0};
+
+    json_put_object(&params, NULL);
+    json_put_string(&params, "id", job->id);
+    if (members)
+        json_put_raw(&params, NULL, members->data, members->length);
+    json_end_object(&params);
+
+    /* A broken connection is left for the next receive to report. */
+    bool failed = params.failed || (members && members->failed);
+    int64_t request = failed ? -ENOMEM : sandglass_send(job->call->client, method, params.data);
+    if (request == -ENOMEM)
+        job->failure = error_set(&job->error, ENOMEM, "out of memory");
+    return request;
+}
+
+static bool put_terminal_size(struct buffer *out)
+{
+    unsigned rows;
+    unsigned columns;
+
+    if (!view_terminal_size(STDOUT_FILENO, &rows, &columns) &&
+        !view_terminal_size(STDIN_FILENO, &rows, &columns))
+        return false;
+    json_put_int(out, "rows", rows);
+    json_put_int(out, "cols", columns);
+    return true;
+}
+
+static void send_size(struct foreground *job)
+{
+    CLEANUP_BUFFER struct buffer members = {0};
+
+    if (job->pty && job->running && put_terminal_size(&members))
+        send_request(job, "job.resize", &members);
+}
+
+static void send_keys(struct foreground *job)
+{
+    CLEANUP_BUFFER struct buffer members = {0};
+    char keys[KEYS_BYTES];
+    ssize_t length = read(STDIN_FILENO, keys, sizeof(keys));
+
+    if (length < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    job->typing = length > 0;
+    if (job->typing)
+        json_put_bytes(&members, keys, length);
+    else
+        json_put_bool(&members, "eof", true);
+    job->write_request = send_request(job, "job.write", &members);
+}
+
+/* An interrupt may come before the job's id does. */
+static void send_urgency(struct foreground *job)
+{
+    if (!job->id || is_over(job))
+        return;
+    if (job->urgency >= URGENCY_CANCEL && job->urgency_sent < URGENCY_CANCEL)
+        send_request(job, "job.cancel", NULL);
+    if (job->urgency >= URGENCY_KILL && job->urgency_sent < URGENCY_KILL) {
+        CLEANUP_BUFFER struct buffer members = {0};
+
+        json_put_string(&members, "signal", "SIGKILL");
+        send_request(job, "job.signal", &members);
+    }
+    job->urgency_sent = job->urgency;
+}
+
+static void take_signal(struct foreground *job, int signal_number)
+{
+    int64_t now_ms = clock_now_ms();
+
+    if (signal_number == 0)
+        return;
+    if (signal_number == SIGWINCH) {
+        send_size(job);
+    } else if (job->urgency == URGENCY_NONE || now_ms - job->interrupted_ms > SAME_INTERRUPT_MS) {
+        job->urgency = MIN(job->urgency + 1, URGENCY_LEAVE);
+        job->interrupt_signal = signal_number;
+        job->interrupted_ms = now_ms;
+        job->patience_ends_ms = now_ms + PATIENCE_MS;
+        send_urgency(job);
+    }
+}
+
+/* Signals are blocked here, so news that would have to wait for a full stderr is not told. */
+static void tell_state(struct foreground *job, struct sandglass_message *status, const char *state)
+{
+    const char *summary = sandglass_get_string(status, "diagnosis.summary");
+
+    if (!fd_has_room(STDERR_FILENO))
+        return;
+    if (!job->told_clamps && !job->json)
+        news_tell_clamps(status);
+    job->told_clamps = true;
+    news_tell_approval(status);
+    /* With --pty the job's prompt is on the screen, and a line of ours would garble it. */
+    if (summary && strcmp(state, "running") == 0 && !job->pty && isatty(STDERR_FILENO)) {
+        int64_t quiet_ms = sandglass_get_int(status, "quiet_ms", 0);
+
+        log_line("%s for %s: %s", sandglass_get_int(status, "stalled", 0) ? "stalled" : "quiet",
+                 view_duration(quiet_ms).text, summary);
+    }
+}
+
+static void take_state(struct foreground *job, struct sandglass_message *status)
+{
+    const char *state = sandglass_get_string(status, "state");
+
+    if (!state)
+        return;
+    tell_state(job, status, state);
+    job->queued = strcmp(state, "queued") == 0;
+    if (job->queued)
+        job->patience_ends_ms = clock_now_ms() + PATIENCE_MS;
+    if (job->running || strcmp(state, "running") != 0)
+        return;
+
+    /* Until now Ctrl-C had to reach us, since there was no job to take it. */
+    job->running = true;
+    if (job->typing)
+        terminal_enter(TERMINAL_RAW);
+    send_size(job);
+}
+
+static void take_pipes(struct foreground *job, struct sandglass_message *message)
+{
+    for (int fd = 0; fd < STREAM_COUNT; fd++) {
+        if (!job->piped[fd])
+            continue;
+
+        int job_pipe = sandglass_take_pipe(message, stream_names[fd]);
+        job->piped[fd] = false;
+        if (job_pipe >= 0)
+            relay_init(&job->relays[fd], fd, job_pipe, job->relay_ends);
+        else
+            job->failure = error_set(&job->error, EPROTO,
+                                     "the job's %s did not arrive: a forwarded socket cannot pass "
+                                     "pipes, so use --json",
+                                     stream_names[fd]);
+    }
+}
+
+static void take_notification(struct foreground *job, struct sandglass_message *message)
+{
+    const char *method = sandglass_message_method(message);
+
+    if (!job->id)
+        job->id = arena_string(&job->call->arena, sandglass_get_string(message, "id"));
+    send_urgency(job);
+    if (strcmp(method, "job.pipes") == 0)
+        take_pipes(job, message);
+    else if (strcmp(method, "job.state") == 0)
+        take_state(job, message);
+}
+
+static void take_messages(struct foreground *job)
+{
+    while (!is_over(job)) {
+        CLEANUP_MESSAGE struct sandglass_message *message = NULL;
+        int status = sandglass_receive(job->call->client, 0, &message);
+
+        if (status < 0)
+            job->failure = error_set(&job->error, status, "%s", sandglass_error(job->call->client));
+        if (status <= 0)
+            return;
+
+        int64_t request = sandglass_message_id(message);
+        if (sandglass_message_method(message)) {
+            take_notification(job, message);
+        } else if (request == job->run_request || request == 0) {
+            job->answer = message;
+            message = NULL;
+        } else if (request == job->write_request) {
+            job->write_request = 0;
+            job->typing &= sandglass_message_error(message) == 0;
+        }
+    }
+}
+
+static void lose_patience(struct foreground *job)
+{
+    job->patience_ends_ms = 0;
+    if (job->urgency == URGENCY_NONE) {
+        if (job->queued && isatty(STDERR_FILENO) && fd_has_room(STDERR_FILENO))
+            log_line("job %s is waiting for a free slot", job->id);
+        return;
+    }
+    /* The result follows the output, so a reader that has stopped must not hold up a cancel. */
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (relay_is_stuck(&job->relays[fd]))
+            relay_stop(&job->relays[fd]);
+    }
+    job->patience_ends_ms = clock_now_ms() + PATIENCE_MS;
+}
+
+static void wait_for_events(struct foreground *job)
+{
+    struct sandglass *client = job->call->client;
+    bool wants_keys = job->typing && job->running && !job->write_request && !is_over(job);
+    struct pollfd watched[WATCH_COUNT] = {
+        [WATCH_DAEMON] = {is_over(job) ? -1 : sandglass_fd(client), sandglass_events(client), 0},
+        [WATCH_SIGNALS] = {job->signals, POLLIN, 0},
+        [WATCH_RELAY_ENDS] = {job->relay_ends, POLLIN, 0},
+        [WATCH_KEYS] = {wants_keys ? STDIN_FILENO : -1, POLLIN, 0},
+    };
+    int timeout_ms =
+        job->patience_ends_ms ? (int)MAX(job->patience_ends_ms - clock_now_ms(), 0) : -1;
+    eventfd_t ignored;
+
+    for (int fd = 0; fd < STREAM_COUNT; fd++)
+        watched[fd] = (struct pollfd){relay_watched_fd(&job->relays[fd]), POLLIN, 0};
+    if (poll(watched, WATCH_COUNT, timeout_ms) < 0 && errno != EINTR) {
+        job->failure = error_system(&job->error, errno, "cannot wait for the job");
+        job->urgency = URGENCY_LEAVE;
+    }
+
+    for (int fd = 0; fd < STREAM_COUNT; fd++)
+        relay_wake(&job->relays[fd], watched[fd].revents);
+    if (watched[WATCH_RELAY_ENDS].revents)
+        eventfd_read(job->relay_ends, &ignored);
+    if (watched[WATCH_SIGNALS].revents)
+        take_signal(job, terminal_next_signal(job->signals));
+    if (watched[WATCH_KEYS].revents)
+        send_keys(job);
+    if (watched[WATCH_DAEMON].revents)
+        take_messages(job);
+    if (job->patience_ends_ms && clock_now_ms() >= job->patience_ends_ms)
+        lose_patience(job);
+}
+
+static void follow(struct foreground *job)
+{
+    while (job->urgency < URGENCY_LEAVE &&
+           !(is_over(job) && relay_is_finished(&job->relays[STDOUT_FILENO]) &&
+             relay_is_finished(&job->relays[STDERR_FILENO])))
+        wait_for_events(job);
+    for (int fd = 0; fd < STREAM_COUNT; fd++)
+        relay_stop(&job->relays[fd]);
+    terminal_restore();
+}
+
+/* Data that was lost on our side makes the job's own status a lie. */
+static bool report_lost_data(const struct foreground *job)
+{
+    bool lost = false;
+
+    for (int fd = 0; fd < STREAM_COUNT; fd++) {
+        int error = job->relays[fd].error;
+
+        if (error < 0 && error != -EPIPE) {
+            log_line("cannot pass on %s: %s", stream_names[fd], strerror(-error));
+            lost = true;
+        }
+    }
+    return lost;
+}
+
+static int report(struct foreground *job)
+{
+    if (job->failure == -ECONNREFUSED)
+        return remote_fail(job->call, job->failure);
+    if (job->failure < 0)
+        return command_fail("%s", job->error.message);
+    if (!job->answer)
+        return EXIT_SIGNAL_BASE + job->interrupt_signal;
+    if (sandglass_message_error(job->answer) != 0) {
+        const char *text = sandglass_get_string(job->answer, "message");
+
+        return command_fail("%s", text ? text : "the daemon refused the job");
+    }
+
+    int status = sandglass_exit_status(job->answer);
+    if (job->json && view_print_json(job->answer, "") != 0)
+        return EXIT_ERROR;
+    /* Whoever interrupted us knows why the job ended. */
+    if (!job->json && job->urgency == URGENCY_NONE) {
+        if (!job->told_clamps)
+            news_tell_clamps(job->answer);
+        news_tell_ending(job->answer);
+    }
+    return report_lost_data(job) || status < 0 ? EXIT_ERROR : status;
+}
+
+static bool stdin_may_hold_data(void)
+{
+    struct stat about;
+
+    return !fd_is_dev_null(STDIN_FILENO) && fstat(STDIN_FILENO, &about) == 0 &&
+           !S_ISDIR(about.st_mode) && (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) != O_WRONLY;
+}
+
+static void plan_streams(struct foreground *job, struct buffer *params)
+{
+    bool wanted = !command_has(job->call, "no-stdin");
+
+    if (job->pty) {
+        job->typing = wanted && !(job->json && isatty(STDIN_FILENO));
+        put_terminal_size(params);
+    }
+    job->piped[STDIN_FILENO] =
+        wanted && !job->pty && stdin_may_hold_data() && !isatty(STDIN_FILENO);
+    job->piped[STDOUT_FILENO] = !job->json;
+    job->piped[STDERR_FILENO] = !job->json && !job->pty;
+    if (job->piped[STDIN_FILENO] || job->piped[STDOUT_FILENO]) {
+        json_put_array(params, "pipes");
+        for (int fd = 0; fd < STREAM_COUNT; fd++) {
+            if (job->piped[fd])
+                json_put_string(params, NULL, stream_names[fd]);
+        }
+        json_end_array(params);
+    }
+    json_put_bool(params, "notify", true);
+    json_end_object(params);
+}
+
+int foreground_run(struct invocation *call, struct buffer *params)
+{
+    CLEANUP_CLOSE int relay_ends = eventfd(0, EFD_CLOEXEC);
+    struct foreground job = {
+        .call = call,
+        .json = command_has(call, "json"),
+        .pty = command_has(call, "pty"),
+        .relay_ends = relay_ends,
+    };
+
+    if (relay_ends < 0)
+        return command_fail("cannot make an eventfd: %s", strerror(errno));
+    plan_streams(&job, params);
+    if (params->failed)
+        return command_fail("out of memory");
+    signal(SIGPIPE, SIG_IGN);
+    job.signals = terminal_catch_signals();
+    if (job.signals < 0)
+        return command_fail("cannot catch signals: %s", strerror(-job.signals));
+
+    job.run_request = sandglass_send(call->client, "job.run", params->data);
+    if (job.run_request < 0)
+        job.failure =
+            error_set(&job.error, (int)job.run_request, "%s", sandglass_error(call->client));
+    follow(&job);
+    terminal_release_signals(job.signals);
+
+    int status = report(&job);
+    sandglass_message_free(job.answer);
+    return status;
+}

@@ -1,0 +1,71 @@
+#include "tools/cli/news.h"
+
+#include <string.h>
+
+#include "lib/error.h"
+#include "lib/text.h"
+#include "tools/cli/remote.h"
+#include "tools/cli/view.h"
+
+#define LEFTOVERS_NAMED 3
+#define LEFTOVER_MAX_BYTES 60
+
+void news_tell_clamps(const struct sandglass_message *message)
+{
+    json_auto_t *clamps = remote_parse(message, "limits.clamped");
+
+    for (size_t i = 0; i < json_array_size(clamps); i++) {
+        const char *sentence = json_string_value(json_array_get(clamps, i));
+
+        if (sentence)
+            log_line("%s", sentence);
+    }
+}
+
+void news_tell_approval(struct sandglass_message *status)
+{
+    const char *state = sandglass_get_string(status, "state");
+    const char *id = sandglass_get_string(status, "id");
+
+    if (state && id && strcmp(state, "pending_approval") == 0)
+        log_line("waiting for approval: sandglass approve %s", id);
+}
+
+static void tell_leftovers(const json_t *leftovers)
+{
+    CLEANUP_BUFFER struct buffer names = {0};
+    size_t count = json_array_size(leftovers);
+
+    for (size_t i = 0; i < MIN(count, LEFTOVERS_NAMED); i++) {
+        const char *command = view_string(json_array_get(leftovers, i), "command");
+        size_t length = strlen(command);
+
+        buffer_append_string(&names, i > 0 ? ", " : "");
+        if (length > LEFTOVER_MAX_BYTES)
+            length = utf8_whole_length(command, LEFTOVER_MAX_BYTES);
+        buffer_printf(&names, "%.*s%s", (int)length, command, command[length] ? "..." : "");
+    }
+    if (count > LEFTOVERS_NAMED)
+        buffer_append_string(&names, ", and more");
+    if (count > 0)
+        log_line("killed what the job left running: %s", buffer_string(&names));
+}
+
+void news_tell_ending(struct sandglass_message *message)
+{
+    bool is_status = sandglass_get_string(message, "state") != NULL;
+    const char *reason = sandglass_get_string(message, "reason");
+    const char *signal = sandglass_get_string(message, is_status ? "result.signal" : "signal");
+    const char *text =
+        sandglass_get_string(message, is_status ? "result.error.message" : "error.message");
+    json_auto_t *leftovers = remote_parse(message, is_status ? "result.leftovers" : "leftovers");
+
+    /* As in a shell, a reader that has had enough is no news. */
+    if (!reason || (strcmp(reason, "signaled") == 0 && signal && strcmp(signal, "SIGPIPE") == 0))
+        return;
+    if (text && strcmp(reason, "exited") == 0)
+        log_line("%s", text);
+    else if (text)
+        log_line("%s: %s", reason, text);
+    tell_leftovers(leftovers);
+}

@@ -1,0 +1,21 @@
+/* Changing the mode of the terminal on stdin, and putting it back however the process ends. */
+#pragma once
+
+#include <stdbool.h>
+
+enum terminal_mode {
+    TERMINAL_RAW,  /* every key is passed on, Ctrl-C too */
+    TERMINAL_KEYS, /* keys arrive one by one, unechoed */
+};
+
+/* Does nothing if stdin is no terminal. */
+void terminal_enter(enum terminal_mode mode);
+void terminal_restore(void);
+
+/*
+ * Blocks the signals that ask a command to end, and SIGWINCH, and returns a descriptor from which
+ * terminal_next_signal() reads them; or a negative errno.
+ */
+int terminal_catch_signals(void);
+int terminal_next_signal(int fd); /* 0 if none is pending */
+void terminal_release_signals(int fd);
