@@ -1,6 +1,56 @@
 #include "policy/deadline.h"
 
-#include "lib/units.h"
+#include <string.h>
+
+#define STEP_MIN_MS (10 * SECOND_MS)
+#define STEP_USUAL_MS (240 * SECOND_MS)
+#define STEP_MAX_MS (600 * SECOND_MS)
+#define ITERATION_MS (12 * SECOND_MS)
+
+int64_t deadline_mode_bound_ms(enum timeout_mode mode)
+{
+    if (mode == TIMEOUT_INHERIT)
+        return GLOBAL_TIMEOUT_MAX_MS;
+    return mode == TIMEOUT_ITERATIONS ? STEP_MAX_MS : CAP_MAX_MS;
+}
+
+int64_t deadline_timeout_ms(const struct timeout_rule *rule, int64_t requested_ms)
+{
+    int64_t wanted = requested_ms, least = TIMEOUT_MIN_MS;
+
+    switch (rule->mode) {
+    case TIMEOUT_INHERIT:
+        if (requested_ms == CALL_UNSET)
+            wanted = rule->global_ms;
+        break;
+    case TIMEOUT_UNBOUNDED:
+        if (requested_ms <= 0)
+            return 0;
+        break;
+    case TIMEOUT_EXTEND:
+        if (requested_ms <= 0)
+            wanted = rule->base_ms;
+        break;
+    case TIMEOUT_ITERATIONS:
+        least = STEP_MIN_MS;
+        if (requested_ms == CALL_UNSET)
+            wanted = MAX(STEP_USUAL_MS,
+                         ITERATION_MS * MIN(rule->max_iterations, STEP_MAX_MS / ITERATION_MS));
+        break;
+    }
+    return MIN(MAX(wanted, least), MIN(rule->max_ms, deadline_mode_bound_ms(rule->mode)));
+}
+
+int64_t deadline_override_ms(const char *variable)
+{
+    const char *digits = variable ? variable + (*variable == '+') : "";
+    struct error ignored;
+    int64_t ms;
+
+    if (digits[strspn(digits, "0123456789")] || units_parse_duration(digits, &ms, &ignored) < 0)
+        return 0;
+    return ms <= GLOBAL_TIMEOUT_MAX_MS ? ms : 0;
+}
 
 /* min(base * (extensions + 1), the bound), without overflow. */
 static int64_t budget_ms(const struct deadlines *deadlines, int64_t extensions)
@@ -36,5 +86,5 @@ int64_t deadline_slots(const char *variable, int64_t configured)
 
     if (!variable || units_parse_count(variable, &slots, &ignored) < 0 || slots == 0)
         return configured;
-    return slots;
+    return MIN(slots, MAX_SLOTS);
 }

@@ -1,7 +1,36 @@
 /* The deadline rules of docs/deadlines.md, as pure functions. */
 #pragma once
 
+#include "lib/units.h"
 #include "policy/spec.h"
+
+#define CAP_MAX_MS (24 * HOUR_MS)
+#define STALL_MIN_MS SECOND_MS
+#define TIMEOUT_MIN_MS SECOND_MS
+#define GLOBAL_TIMEOUT_MAX_MS HOUR_MS
+#define MAX_SLOTS 65536
+
+/* What an `extend` tool has unless its policy says otherwise. */
+#define EXTEND_BASE_MS (300 * SECOND_MS)
+#define EXTEND_BUDGET_MS (600 * SECOND_MS)
+#define EXTEND_TIMES 5
+
+/* The highest `max_timeout` that a mode allows. */
+int64_t deadline_mode_bound_ms(enum timeout_mode mode);
+
+struct timeout_rule {
+    enum timeout_mode mode;
+    int64_t max_ms;         /* the tool's max_timeout */
+    int64_t global_ms;      /* for `inherit` */
+    int64_t base_ms;        /* for `extend` */
+    int64_t max_iterations; /* for `iterations` */
+};
+
+/* A job's timeout, or 0 for none. `requested_ms` is the call's, or CALL_UNSET. */
+int64_t deadline_timeout_ms(const struct timeout_rule *rule, int64_t requested_ms);
+
+/* The global timeout that a variable's text sets, or 0 if it is no valid override. */
+int64_t deadline_override_ms(const char *variable);
 
 enum extend_decision {
     EXTEND_MORE,

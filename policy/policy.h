@@ -21,6 +21,7 @@ struct daemon_policy {
 
 /*
  * Overlays the built-in default with `file`, or with the files in /etc/sandglass if that is NULL.
+ * `file` may also be a folder laid out as that one is.
  * On failure, returns a negative errno and appends every mistake to `report`, one a line.
  */
 int policy_load(const char *file, struct policy **policy, struct buffer *report);

@@ -9,11 +9,30 @@
 #include "lib/arena.h"
 
 /* Each enum has a NULL-terminated table of the names that policy files and RPC use. */
-enum sandbox_mode { MODE_READ_ONLY, MODE_SANDBOXED, MODE_NONE }; /* narrowest first */
-enum network { NETWORK_NONE, NETWORK_HOST };                     /* narrowest first */
-enum liveness { LIVENESS_ACTIVITY, LIVENESS_STRICT, LIVENESS_OUTPUT };
-enum on_stall { ON_STALL_KILL, ON_STALL_NOTIFY };
-enum timeout_mode { TIMEOUT_INHERIT, TIMEOUT_UNBOUNDED, TIMEOUT_EXTEND, TIMEOUT_ITERATIONS };
+enum sandbox_mode {
+    MODE_READ_ONLY,
+    MODE_SANDBOXED,
+    MODE_NONE
+}; /* narrowest first */
+enum network {
+    NETWORK_NONE,
+    NETWORK_HOST
+}; /* narrowest first */
+enum liveness {
+    LIVENESS_ACTIVITY,
+    LIVENESS_STRICT,
+    LIVENESS_OUTPUT
+};
+enum on_stall {
+    ON_STALL_KILL,
+    ON_STALL_NOTIFY
+};
+enum timeout_mode {
+    TIMEOUT_INHERIT,
+    TIMEOUT_UNBOUNDED,
+    TIMEOUT_EXTEND,
+    TIMEOUT_ITERATIONS
+};
 extern const char *const sandbox_mode_names[];
 extern const char *const network_names[];
 extern const char *const liveness_names[];

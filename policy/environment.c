@@ -1,0 +1,158 @@
+/* A job's environment, in layers of which the last wins. */
+#include <string.h>
+
+#include "policy/resolver.h"
+
+#define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define OWN_VARIABLES 6
+
+struct variable {
+    const char *text, *source;
+    size_t name_length, order;
+};
+
+struct variables {
+    struct variable *items;
+    size_t count;
+};
+
+static void add(struct variables *variables, const char *text, const char *source)
+{
+    if (!text)
+        return;
+    variables->items[variables->count] =
+        (struct variable){text, source, strcspn(text, "="), variables->count};
+    variables->count++;
+}
+
+static void add_own(const struct resolver *resolver, struct arena *scratch,
+                    struct variables *variables)
+{
+    const struct identity *user = resolver->context->user;
+
+    add(variables, DEFAULT_PATH, BUILT_IN);
+    add(variables, "LANG=C.UTF-8", BUILT_IN);
+    add(variables, resolver->call->pty ? "TERM=xterm-256color" : NULL, BUILT_IN);
+    add(variables, arena_printf(scratch, "HOME=%s", user->home), "the user");
+    add(variables, arena_printf(scratch, "USER=%s", user->name), "the user");
+    add(variables, arena_printf(scratch, "LOGNAME=%s", user->name), "the user");
+}
+
+/* The tool or profile that keeps a caller from setting this variable, and by which key. */
+static const struct section *find_lock(const struct resolver *resolver, const char *name,
+                                       size_t length, enum key_id *key)
+{
+    const struct setting *accepted = &resolver->tool->settings[KEY_ENV_ACCEPT];
+
+    *key = KEY_ENV_LOCKED;
+    if (patterns_match(&resolver->profile->settings[KEY_ENV_LOCKED].list, name, length))
+        return resolver->profile;
+    if (patterns_match(&resolver->tool->settings[KEY_ENV_LOCKED].list, name, length))
+        return resolver->tool;
+    *key = KEY_ENV_ACCEPT;
+    return accepted->source && !patterns_match(&accepted->list, name, length) ? resolver->tool
+                                                                              : NULL;
+}
+
+/* The caller did not ask for these, so what does not fit is left out without complaint. */
+static void add_inherited(const struct resolver *resolver, struct variables *variables)
+{
+    const struct strings *offered = &resolver->call->caller_env;
+    const struct strings *allowed = &resolver->profile->settings[KEY_ENV_ALLOW].list;
+
+    for (size_t i = 0; i < offered->count; i++) {
+        const char *text = offered->items[i];
+        size_t length = strcspn(text, "=");
+        enum key_id key;
+
+        if (length > 0 && text[length] && patterns_match(allowed, text, length) &&
+            !find_lock(resolver, text, length, &key))
+            add(variables, text, "the caller's environment");
+    }
+}
+
+static void add_fixed(const struct setting *setting, struct variables *variables)
+{
+    for (size_t i = 0; i < setting->list.count; i++)
+        add(variables, setting->list.items[i], setting->source);
+}
+
+static int add_requested(struct resolver *resolver, struct variables *variables)
+{
+    const struct strings *requested = &resolver->call->env;
+
+    for (size_t i = 0; i < requested->count; i++) {
+        const char *text = requested->items[i];
+        size_t length = strcspn(text, "=");
+        int shown = (int)MIN(length, 100);
+        enum key_id key;
+
+        if (length == 0 || !text[length])
+            return error_set(resolver->error, EINVAL, "env: \"%.*s\" is not NAME=VALUE", shown,
+                             text);
+        const struct section *lock = find_lock(resolver, text, length, &key);
+
+        if (lock)
+            return error_set(resolver->error, EACCES, "%s.%s (%s) does not let a call set %.*s",
+                             lock->path, keys[key].name, lock->settings[key].source, shown, text);
+        add(variables, text, FROM_CALL);
+    }
+    return 0;
+}
+
+static int compare_names(const struct variable *a, const struct variable *b)
+{
+    return memcmp(a->text, b->text, MIN(a->name_length, b->name_length) + 1);
+}
+
+static int compare_variables(const void *left, const void *right)
+{
+    const struct variable *a = left, *b = right;
+    int order = compare_names(a, b);
+
+    if (order != 0)
+        return order;
+    return a->order < b->order ? -1 : 1;
+}
+
+/* Sorting finds the repeats without letting a call of many variables cost their square. */
+static int keep_winners(struct resolver *resolver, struct variables *variables)
+{
+    struct job_spec *spec = resolver->spec;
+
+    resolver->env_sources = arena_alloc(&spec->arena, variables->count, sizeof(char *));
+    if (!resolver->env_sources)
+        return -ENOMEM;
+    qsort(variables->items, variables->count, sizeof(struct variable), compare_variables);
+    for (size_t i = 0; i < variables->count; i++) {
+        const struct variable *variable = &variables->items[i];
+
+        if (i + 1 < variables->count && compare_names(variable, variable + 1) == 0)
+            continue;
+        resolver->env_sources[spec->env.count] = variable->source;
+        strings_add(&spec->arena, &spec->env, arena_string(&spec->arena, variable->text));
+    }
+    return 0;
+}
+
+int environment_resolve(struct resolver *resolver)
+{
+    const struct setting *of_profile = &resolver->profile->settings[KEY_ENV];
+    const struct setting *of_tool = &resolver->tool->settings[KEY_ENV];
+    size_t most = OWN_VARIABLES + resolver->call->caller_env.count + of_profile->list.count +
+                  of_tool->list.count + resolver->call->env.count;
+    struct arena scratch CLEANUP_ARENA = {0};
+    struct variables variables = {.items = arena_alloc(&scratch, most, sizeof(struct variable))};
+
+    if (!variables.items)
+        return -ENOMEM;
+    add_own(resolver, &scratch, &variables);
+    add_inherited(resolver, &variables);
+    add_fixed(of_profile, &variables);
+    add_fixed(of_tool, &variables);
+    int result = add_requested(resolver, &variables);
+
+    if (result < 0)
+        return result;
+    return scratch.failed ? -ENOMEM : keep_winners(resolver, &variables);
+}

@@ -1,0 +1,196 @@
+/* What a profile grants, which a call may narrow and never widen. */
+#include "policy/path.h"
+#include "policy/quantity.h"
+#include "policy/resolver.h"
+
+#define MAX_CALL_HIDDEN_PATHS 256
+
+static bool is_wider(enum key_id key, int64_t asked, int64_t granted)
+{
+    if (keys[key].flags & KEY_LIMIT)
+        return granted != 0 && (asked == 0 || asked > granted);
+    return asked > granted;
+}
+
+static int narrow(struct resolver *resolver, enum key_id key, int64_t asked, int64_t *value)
+{
+    const struct setting *granted = &resolver->profile->settings[key];
+    const char *name = keys[key].name;
+    struct error range;
+
+    *value = granted->number;
+    resolver->sources[key] = granted->source;
+    if (asked == CALL_UNSET)
+        return 0;
+    if (is_wider(key, asked, granted->number))
+        return error_set(resolver->error, EACCES,
+                         "%s %s is more than %s.%s allows: %s (%s); a call can only narrow its "
+                         "profile",
+                         name, quantity_text(key, asked).text, resolver->profile->path, name,
+                         quantity_text(key, granted->number).text, granted->source);
+    if (keys[key].type != TYPE_CHOICE && quantity_check(key, asked, &range) < 0)
+        return error_set(resolver->error, EINVAL, "%s: %s", name, range.message);
+    *value = asked;
+    resolver->sources[key] = FROM_CALL;
+    return 0;
+}
+
+/* How much output is kept is no privilege, so too much is clamped where a limit is denied. */
+static void choose_max_output(struct resolver *resolver)
+{
+    const struct setting *usual = &resolver->profile->settings[KEY_MAX_OUTPUT];
+    const struct setting *ceiling = &resolver->profile->settings[KEY_MAX_OUTPUT_CEILING];
+    int64_t asked = resolver->call->max_output_bytes;
+    int64_t wanted = asked == CALL_UNSET ? usual->number : asked;
+
+    resolver->spec->max_output_bytes = MIN(wanted, ceiling->number);
+    resolver->sources[KEY_MAX_OUTPUT] = asked == CALL_UNSET ? usual->source : FROM_CALL;
+    if (wanted > ceiling->number)
+        resolver->sources[KEY_MAX_OUTPUT] = ceiling->source;
+    if (asked > ceiling->number)
+        resolver_clamped(resolver, "max_output", units_size(asked).text,
+                         units_size(ceiling->number).text, "the profile's max_output_ceiling");
+}
+
+int grant_limits(struct resolver *resolver)
+{
+    const struct call *call = resolver->call;
+    struct job_spec *spec = resolver->spec;
+    const struct {
+        enum key_id key;
+        int64_t asked, *value;
+    } limits[] = {
+        {KEY_MEMORY, call->limits.memory_bytes, &spec->limits.memory_bytes},
+        {KEY_PIDS, call->limits.pids, &spec->limits.pids},
+        {KEY_CPUS, call->limits.cpu_millis, &spec->limits.cpu_millis},
+        {KEY_CPU_TIME, call->limits.cpu_time_ms, &spec->limits.cpu_time_ms},
+        {KEY_TMP_SIZE, call->limits.tmp_bytes, &spec->limits.tmp_bytes},
+        {KEY_MAX_RESULT_CHARS, call->max_result_chars, &spec->max_result_chars},
+        {KEY_MAX_ITERATIONS, call->max_iterations, &resolver->max_iterations},
+    };
+
+    for (size_t i = 0; i < ARRAY_LENGTH(limits); i++) {
+        int result = narrow(resolver, limits[i].key, limits[i].asked, limits[i].value);
+
+        if (result < 0)
+            return result;
+    }
+    if (spec->confinement.mode == MODE_NONE)
+        spec->limits.tmp_bytes = 0;
+    spec->confinement.tmp_bytes = spec->limits.tmp_bytes;
+    choose_max_output(resolver);
+    return 0;
+}
+
+static int resolve_folders(struct resolver *resolver)
+{
+    const struct call *call = resolver->call;
+    struct job_spec *spec = resolver->spec;
+    const char *workspace = call->workspace ? call->workspace : call->cwd;
+    const char *cwd = call->cwd ? call->cwd : workspace;
+
+    if (!workspace)
+        return error_set(resolver->error, EINVAL, "workspace: it is missing");
+    if (workspace[0] != '/')
+        return error_set(resolver->error, EINVAL, "%s: \"%.200s\" is not an absolute path",
+                         call->workspace ? "workspace" : "cwd", workspace);
+    spec->confinement.workspace = path_join(&spec->arena, workspace, "");
+    spec->cwd =
+        cwd[0] == '/' ? path_join(&spec->arena, cwd, "") : path_join(&spec->arena, workspace, cwd);
+    return spec->arena.failed ? -ENOMEM : 0;
+}
+
+static void add_path(struct resolver *resolver, struct strings *list, const char *path)
+{
+    struct job_spec *spec = resolver->spec;
+
+    strings_add(&spec->arena, list,
+                path_expand(&spec->arena, path, resolver->context->user->home,
+                            spec->confinement.workspace));
+}
+
+static void add_paths(struct resolver *resolver, struct strings *list, enum key_id key)
+{
+    const struct setting *setting = &resolver->profile->settings[key];
+
+    resolver->sources[key] = setting->source;
+    for (size_t i = 0; i < setting->list.count; i++)
+        add_path(resolver, list, setting->list.items[i]);
+}
+
+static int add_hidden_by_call(struct resolver *resolver)
+{
+    const struct strings *paths = &resolver->call->hidden_paths;
+
+    if (paths->count > MAX_CALL_HIDDEN_PATHS)
+        return error_set(resolver->error, EINVAL, "hidden_paths: a call can add at most %d",
+                         MAX_CALL_HIDDEN_PATHS);
+    for (size_t i = 0; i < paths->count; i++) {
+        struct error fault;
+        const char *path;
+        int result = path_clean(&resolver->spec->arena, paths->items[i], &path, &fault);
+
+        if (result < 0)
+            return error_set(resolver->error, -result, "hidden_paths: %s", fault.message);
+        add_path(resolver, &resolver->spec->confinement.hidden_paths, path);
+    }
+    return 0;
+}
+
+static int resolve_paths(struct resolver *resolver)
+{
+    const struct setting *granted = resolver->profile->settings;
+    struct confinement *box = &resolver->spec->confinement;
+    bool made_read_only =
+        box->mode == MODE_READ_ONLY && granted[KEY_SANDBOX_MODE].number != box->mode;
+
+    add_paths(resolver, &box->read_only_paths, KEY_READ_ONLY_PATHS);
+    /* By the profile's network and not the call's, or giving that up would bring more into view. */
+    if (granted[KEY_NETWORK].number == NETWORK_NONE)
+        add_paths(resolver, &box->read_only_paths, KEY_OFFLINE_PATHS);
+    add_paths(resolver, made_read_only ? &box->read_only_paths : &box->writable_paths,
+              KEY_WRITABLE_PATHS);
+    add_paths(resolver, &box->hidden_paths, KEY_HIDDEN_PATHS);
+    add_paths(resolver, &box->devices, KEY_DEVICES);
+    return add_hidden_by_call(resolver);
+}
+
+/* What only a sandbox can do is refused without one, never ignored. */
+static int refuse_without_sandbox(struct resolver *resolver)
+{
+    const struct call *call = resolver->call;
+    const char *name = NULL;
+
+    if (call->network == NETWORK_NONE)
+        name = "network none";
+    else if (call->hidden_paths.count > 0)
+        name = "hidden_paths";
+    else if (call->limits.tmp_bytes > 0)
+        name = "tmp_size";
+    if (!name)
+        return 0;
+    return error_set(resolver->error, EACCES,
+                     "%s needs a sandbox, and %s.sandbox_mode is none: ask for sandbox_mode "
+                     "sandboxed too",
+                     name, resolver->profile->path);
+}
+
+int grant_confinement(struct resolver *resolver)
+{
+    struct confinement *box = &resolver->spec->confinement;
+    int64_t mode, network;
+    int result = narrow(resolver, KEY_SANDBOX_MODE, resolver->call->sandbox_mode, &mode);
+
+    if (result < 0)
+        return result;
+    result = narrow(resolver, KEY_NETWORK, resolver->call->network, &network);
+    if (result < 0)
+        return result;
+    box->mode = (enum sandbox_mode)mode;
+    box->network = (enum network)network;
+    result = resolve_folders(resolver);
+    if (result < 0)
+        return result;
+    add_paths(resolver, &box->workspace_roots, KEY_WORKSPACE_ROOTS);
+    return box->mode == MODE_NONE ? refuse_without_sandbox(resolver) : resolve_paths(resolver);
+}

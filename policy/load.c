@@ -1,0 +1,124 @@
+/* Runs the stages of loading, over the built-in policy and then each file. */
+#include <string.h>
+#include <sys/stat.h>
+
+#include "policy/loader.h"
+
+#define POLICY_FOLDER "/etc/sandglass"
+
+__asm__(".pushsection .rodata\n"
+        "default_toml: .incbin \"policy/default.toml\"\n"
+        ".byte 0\n"
+        ".popsection");
+extern const char default_toml[] __attribute__((visibility("hidden")));
+
+static void add_buffer(struct loader *loader, const char *file, struct buffer *text)
+{
+    struct toml_node root;
+
+    if (text->failed)
+        loader->scratch.failed = true;
+    else if (syntax_parse(loader, file, text, &root))
+        sections_add(loader, file, &root);
+}
+
+static void add_text(struct loader *loader, const char *file, const char *data, size_t length)
+{
+    struct buffer text CLEANUP_BUFFER = {0};
+
+    buffer_append(&text, data, length);
+    add_buffer(loader, file, &text);
+}
+
+static int begin(struct loader *loader, struct buffer *report)
+{
+    loader->policy = calloc(1, sizeof *loader->policy);
+    if (!loader->policy) {
+        buffer_append_string(report, "out of memory\n");
+        return -ENOMEM;
+    }
+    add_text(loader, BUILT_IN, default_toml, strlen(default_toml));
+    return 0;
+}
+
+static void summarize(struct policy *policy)
+{
+    const struct setting *top = policy->sections[SCOPE_DAEMON]->settings;
+    const struct setting *totals = policy->sections[SCOPE_TOTALS]->settings;
+
+    policy->daemon = (struct daemon_policy){
+        .tool_timeout_ms = top[KEY_TOOL_TIMEOUT].number,
+        .cap_ms = top[KEY_SANDBOX_CAP].number,
+        .grace_ms = top[KEY_GRACE].number,
+        .slots = top[KEY_SLOTS].number,
+        .sandbox_idle_ms = top[KEY_SANDBOX_IDLE].number,
+        .audit_log = top[KEY_AUDIT_LOG].text,
+        .totals.memory_bytes = totals[KEY_MEMORY].number,
+        .totals.pids = totals[KEY_PIDS].number,
+        .totals.cpu_millis = totals[KEY_CPUS].number,
+    };
+}
+
+static int finish(struct loader *loader, struct policy **policy, struct buffer *report)
+{
+    merge_sections(loader);
+    verify_policy(loader);
+    report_write(loader, report);
+    int result = loader->mistakes ? -EINVAL : 0;
+
+    if (loader->scratch.failed || loader->policy->arena.failed) {
+        buffer_append_string(report, "out of memory\n");
+        result = -ENOMEM;
+    }
+    arena_free(&loader->scratch);
+    if (result < 0) {
+        policy_free(loader->policy);
+        return result;
+    }
+    summarize(loader->policy);
+    *policy = loader->policy;
+    return 0;
+}
+
+int policy_load_text(const char *name, const char *text, size_t length, struct policy **policy,
+                     struct buffer *report)
+{
+    struct loader loader = {0};
+
+    if (begin(&loader, report) < 0)
+        return -ENOMEM;
+    const char *file = arena_string(&loader.policy->arena, name);
+
+    strings_add(&loader.policy->arena, &loader.policy->files, file);
+    if (file)
+        add_text(&loader, file, text, length);
+    return finish(&loader, policy, report);
+}
+
+int policy_load_path(const char *path, bool checking, struct policy **policy, struct buffer *report)
+{
+    struct loader loader = {.checking = checking};
+    struct stat status;
+    bool named = path && (stat(path, &status) < 0 || !S_ISDIR(status.st_mode));
+
+    if (begin(&loader, report) < 0)
+        return -ENOMEM;
+    struct strings *files = &loader.policy->files;
+
+    if (named)
+        strings_add(&loader.policy->arena, files, arena_string(&loader.policy->arena, path));
+    else
+        files_list(&loader, path ? path : POLICY_FOLDER, path != NULL);
+    for (size_t i = 0; i < files->count; i++) {
+        struct buffer text CLEANUP_BUFFER = {0};
+
+        if (files_read(&loader, files->items[i], path != NULL, &text))
+            add_buffer(&loader, files->items[i], &text);
+    }
+    return finish(&loader, policy, report);
+}
+
+int policy_load(const char *file, struct policy **policy, struct buffer *report)
+{
+    return policy_load_path(file, false, policy, report);
+}

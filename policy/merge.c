@@ -1,0 +1,169 @@
+/* Works out each section's settings: first what it extends, then its assignments, file by file. */
+#include <string.h>
+
+#include "policy/deadline.h"
+#include "policy/loader.h"
+
+/* Variables are the same item if their names are. */
+static bool same_item(enum key_id key, const char *a, const char *b)
+{
+    if (keys[key].type != TYPE_VARIABLE)
+        return strcmp(a, b) == 0;
+    size_t length = strcspn(a, "=");
+
+    return length == strcspn(b, "=") && strncmp(a, b, length) == 0;
+}
+
+static bool remove_item(struct strings *list, enum key_id key, const char *item)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        if (!same_item(key, list->items[i], item))
+            continue;
+        memmove(&list->items[i], &list->items[i + 1], (list->count-- - i) * sizeof(char *));
+        return true;
+    }
+    return false;
+}
+
+static void add_to_list(struct loader *loader, struct section *section,
+                        const struct assignment *assignment)
+{
+    struct arena *arena = &loader->policy->arena;
+    enum key_id key = assignment->key;
+    struct setting *setting = &section->settings[key];
+    const struct setting *change = &assignment->setting;
+    /* A copy, because the old list may be the parent's too. */
+    struct strings list = {0};
+    bool fresh = strings_contain(&change->list, "!*") || setting->list.count == 0;
+
+    for (size_t i = 0; !fresh && i < setting->list.count; i++)
+        strings_add(arena, &list, setting->list.items[i]);
+    for (size_t i = 0; i < change->list.count; i++) {
+        const char *item = change->list.items[i];
+
+        if (item[0] != '!') {
+            remove_item(&list, key, item);
+            strings_add(arena, &list, item);
+        } else if (strcmp(item, "!*") != 0 && !remove_item(&list, key, item + 1)) {
+            report_mistake(loader, (struct place){change->place.file, assignment->lines[i]},
+                           report_key(loader, section, keys[key].name),
+                           "\"%s\" takes nothing away: the list has no such item", item);
+        }
+    }
+    if (list.count > MAX_LIST_ITEMS) {
+        report_mistake(loader, change->place, report_key(loader, section, keys[key].name),
+                       "with what it inherits, it has more than %d items", MAX_LIST_ITEMS);
+        return;
+    }
+    if (fresh)
+        setting->source = change->source;
+    else if (setting->source != change->source)
+        setting->source = arena_printf(arena, "%s + %s", setting->source, change->source);
+    setting->place = change->place;
+    setting->list = list;
+}
+
+/* A read-only profile must not stay writable through what it extends. */
+static void make_read_only(struct loader *loader, struct section *section, struct setting cause)
+{
+    struct assignment moved = {.key = KEY_READ_ONLY_PATHS, .setting = cause};
+
+    moved.setting.list = section->settings[KEY_WRITABLE_PATHS].list;
+    if (moved.setting.list.count > 0)
+        add_to_list(loader, section, &moved);
+    section->settings[KEY_WRITABLE_PATHS] = (struct setting){0};
+}
+
+/* Some keys undo inherited ones that depend on them. The same table may then set those again. */
+static void undo_dependents(struct loader *loader, struct section *section,
+                            const struct assignment *assignment)
+{
+    struct setting *settings = section->settings;
+    int64_t number = assignment->setting.number;
+
+    if (assignment->key == KEY_TOOLS) {
+        settings[KEY_EXTRA_TOOLS] = (struct setting){0};
+    } else if (assignment->key == KEY_TIMEOUT && number != settings[KEY_TIMEOUT].number) {
+        settings[KEY_MAX_TIMEOUT] = (struct setting){0};
+        settings[KEY_BASE_TIMEOUT] = (struct setting){0};
+        settings[KEY_MAX_EXTENSIONS] = (struct setting){0};
+    } else if (assignment->key == KEY_SANDBOX_MODE && number == MODE_NONE) {
+        settings[KEY_NETWORK] = assignment->setting;
+        settings[KEY_NETWORK].number = NETWORK_HOST;
+    } else if (assignment->key == KEY_SANDBOX_MODE && number == MODE_READ_ONLY) {
+        make_read_only(loader, section, assignment->setting);
+    }
+}
+
+static void preset(struct section *section, enum key_id key, int64_t number)
+{
+    if (!section->settings[key].source)
+        section->settings[key] =
+            (struct setting){.source = BUILT_IN, .place = section->place, .number = number};
+}
+
+static void preset_timeouts(struct section *tool)
+{
+    enum timeout_mode mode = (enum timeout_mode)tool->settings[KEY_TIMEOUT].number;
+
+    preset(tool, KEY_MAX_TIMEOUT,
+           mode == TIMEOUT_EXTEND ? EXTEND_BUDGET_MS : deadline_mode_bound_ms(mode));
+    if (mode != TIMEOUT_EXTEND)
+        return;
+    preset(tool, KEY_BASE_TIMEOUT, MIN(EXTEND_BASE_MS, tool->settings[KEY_MAX_TIMEOUT].number));
+    preset(tool, KEY_MAX_EXTENSIONS, EXTEND_TIMES);
+}
+
+static void merge_section(struct loader *loader, struct section *section);
+
+static void inherit(struct loader *loader, struct section *profile)
+{
+    struct setting extends = {.text = DEFAULT_PROFILE, .place = profile->place};
+
+    for (const struct assignment *each = profile->assignments; each; each = each->next)
+        if (each->key == KEY_EXTENDS)
+            extends = each->setting;
+    struct section *parent = section_find(loader->policy, SCOPE_PROFILE, extends.text);
+
+    /* verify.c reports a parent that does not exist. */
+    if (!parent || (parent == profile && !extends.source))
+        return;
+    if (parent->stage == SECTION_MERGING) {
+        report_mistake(loader, extends.place, report_key(loader, profile, "extends"),
+                       "a loop: \"%s\" leads back to \"%s\"", parent->name, profile->name);
+        return;
+    }
+    merge_section(loader, parent);
+    for (enum key_id key = 0; key < KEY_COUNT; key++)
+        if (!(keys[key].flags & KEY_OWN))
+            profile->settings[key] = parent->settings[key];
+}
+
+static void merge_section(struct loader *loader, struct section *section)
+{
+    if (section->stage == SECTION_MERGED)
+        return;
+    section->stage = SECTION_MERGING;
+    if (section->scope == SCOPE_PROFILE)
+        inherit(loader, section);
+    for (enum key_id key = 0; key < KEY_COUNT; key++)
+        if ((keys[key].flags & KEY_PRESET) && key_in_scope(key, section->scope))
+            preset(section, key, keys[key].preset);
+    for (const struct assignment *each = section->assignments; each; each = each->next) {
+        undo_dependents(loader, section, each);
+        if (keys[each->key].flags & KEY_ADDS)
+            add_to_list(loader, section, each);
+        else
+            section->settings[each->key] = each->setting;
+    }
+    if (section->scope == SCOPE_TOOL)
+        preset_timeouts(section);
+    section->stage = SECTION_MERGED;
+}
+
+void merge_sections(struct loader *loader)
+{
+    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++)
+        for (struct section *each = loader->policy->sections[scope]; each; each = each->next)
+            merge_section(loader, each);
+}

@@ -1,0 +1,70 @@
+#include "policy/model.h"
+
+#include <string.h>
+
+struct section *section_find(const struct policy *policy, enum scope scope, const char *name)
+{
+    struct section *section = policy->sections[scope];
+
+    while (section && strcmp(section->name, name) != 0)
+        section = section->next;
+    return section;
+}
+
+bool pattern_matches(const char *pattern, const char *name, size_t length)
+{
+    size_t same = 0;
+
+    while (same < length && pattern[same] != '*' && pattern[same] == name[same])
+        same++;
+    return pattern[same] == '*' || (pattern[same] == '\0' && same == length);
+}
+
+const char *patterns_match(const struct strings *patterns, const char *name, size_t length)
+{
+    for (size_t i = 0; i < patterns->count; i++)
+        if (pattern_matches(patterns->items[i], name, length))
+            return patterns->items[i];
+    return NULL;
+}
+
+static bool ids_contain(const id_t *ids, size_t count, id_t id)
+{
+    for (size_t i = 0; i < count; i++)
+        if (ids[i] == id)
+            return true;
+    return false;
+}
+
+bool members_include(const struct members *members, const struct identity *caller)
+{
+    if (ids_contain(members->uids, members->uid_count, caller->uid))
+        return true;
+    /* A rule for everyone, or for a group that root happens to be in, is not about root. */
+    if (caller->uid == 0)
+        return false;
+    if (members->everyone || ids_contain(members->gids, members->gid_count, caller->gid))
+        return true;
+    for (size_t i = 0; i < caller->group_count; i++)
+        if (ids_contain(members->gids, members->gid_count, caller->groups[i]))
+            return true;
+    return false;
+}
+
+const struct daemon_policy *policy_daemon(const struct policy *policy)
+{
+    return &policy->daemon;
+}
+
+bool policy_may_approve(const struct policy *policy, const struct identity *caller)
+{
+    return caller->uid == 0 || members_include(&policy->sections[SCOPE_APPROVERS]->members, caller);
+}
+
+void policy_free(struct policy *policy)
+{
+    if (!policy)
+        return;
+    arena_free(&policy->arena);
+    free(policy);
+}

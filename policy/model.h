@@ -1,0 +1,72 @@
+/* A loaded policy, as the files of this folder share it. Nothing outside includes this. */
+#pragma once
+
+#include "policy/keys.h"
+#include "policy/policy.h"
+
+#define BUILT_IN "built-in"
+#define DEFAULT_PROFILE "default"
+#define DEFAULT_TOOL "shell"
+#define MAX_LIST_ITEMS 1024
+
+struct place {
+    const char *file;
+    unsigned line; /* 0 for the file as a whole */
+};
+
+struct setting {
+    const char *source; /* "FILE:LINE", or several for a list that adds up; NULL if not set */
+    struct place place; /* the last of them */
+    int64_t number;
+    const char *text;
+    struct strings list;
+};
+
+/* One `key = value` of one file. */
+struct assignment {
+    struct assignment *next;
+    enum key_id key;
+    struct setting setting;
+    unsigned *lines; /* of each item of a list */
+};
+
+/* The users and groups of a [callers.NAME] or of [approvers]. */
+struct members {
+    id_t *uids, *gids;
+    size_t uid_count, gid_count;
+    bool everyone;
+};
+
+/* A tool, a profile or another table, over all the files. */
+struct section {
+    struct section *next;
+    enum scope scope;
+    const char *name; /* "" unless the scope is named */
+    const char *path; /* "tools.shell" */
+    struct place place;
+    struct assignment *assignments, **last_assignment;
+    enum {
+        SECTION_PARSED,
+        SECTION_MERGING,
+        SECTION_MERGED
+    } stage;
+    struct setting settings[KEY_COUNT]; /* what the assignments come to */
+    struct members members;
+};
+
+struct policy {
+    struct arena arena;
+    struct strings files;
+    struct section *sections[SCOPE_COUNT]; /* by name; exactly one where the scope is not named */
+    struct daemon_policy daemon;
+};
+
+/* A profile or tool by name, or NULL. */
+struct section *section_find(const struct policy *policy, enum scope scope, const char *name);
+
+/* Whether `length` bytes of `name` match a pattern: a name, or a prefix and a star. */
+bool pattern_matches(const char *pattern, const char *name, size_t length);
+/* The first pattern of the list that matches, or NULL. */
+const char *patterns_match(const struct strings *patterns, const char *name, size_t length);
+
+bool members_include(const struct members *members, const struct identity *caller);

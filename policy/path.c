@@ -1,0 +1,90 @@
+#include "policy/path.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <string.h>
+
+bool path_in_home(const char *path)
+{
+    return path[0] == '~' && (path[1] == '\0' || path[1] == '/');
+}
+
+static const char *find_fault(const char *path)
+{
+    size_t length = strlen(path);
+
+    if (length == 0)
+        return "is empty";
+    if (length >= PATH_MAX)
+        return "is too long for a path";
+    if (isspace((unsigned char)path[0]) || isspace((unsigned char)path[length - 1]))
+        return "starts or ends with white space";
+    if (path[0] == '~' && !path_in_home(path))
+        return "names another user's home: write the path in full";
+    if (path[0] == '$' || strstr(path, "/$"))
+        return "holds a variable, and none is expanded: write ~ for the home";
+    if (strchr(path, '*'))
+        return "holds a *, and paths are not patterns: name each file, or their folder";
+    return NULL;
+}
+
+int path_clean(struct arena *arena, const char *path, const char **clean, struct error *error)
+{
+    const char *fault = find_fault(path);
+
+    if (fault)
+        return error_set(error, EINVAL, "\"%.200s\" %s", path, fault);
+    char *copy = arena_alloc(arena, strlen(path) + 1, 1), *end = copy;
+
+    if (!copy)
+        return error_set(error, ENOMEM, "out of memory");
+    if (path[0] == '/')
+        *end++ = '/';
+    for (const char *part = path; *part; part += strspn(part, "/")) {
+        size_t length = strcspn(part, "/");
+
+        if (length == 2 && part[0] == '.' && part[1] == '.')
+            return error_set(error, EINVAL, "\"%.200s\" holds \"..\": write the path in full",
+                             path);
+        /* "./~" keeps its dot, or it would become the home. */
+        if (length > 1 || (length == 1 && (*part != '.' || (end == copy && strchr(part, '~'))))) {
+            if (end > copy && end[-1] != '/')
+                *end++ = '/';
+            end = mempcpy(end, part, length);
+        }
+        part += length;
+    }
+    if (end == copy)
+        *end = '.';
+    *clean = copy;
+    return 0;
+}
+
+const char *path_join(struct arena *arena, const char *base, const char *rest)
+{
+    size_t base_length = strlen(base), rest_length = strlen(rest);
+
+    while (base_length > 0 && base[base_length - 1] == '/')
+        base_length--;
+    char *path = arena_alloc(arena, base_length + rest_length + 2, 1);
+
+    if (!path)
+        return NULL;
+    char *end = mempcpy(path, base, base_length);
+
+    if (rest_length > 0 || base_length == 0)
+        *end++ = '/';
+    memcpy(end, rest, rest_length + 1);
+    return path;
+}
+
+const char *path_expand(struct arena *arena, const char *path, const char *home, const char *base)
+{
+    if (path[0] == '/')
+        return arena_string(arena, path);
+    bool in_home = path_in_home(path);
+
+    if (in_home || (path[0] == '.' && (path[1] == '\0' || path[1] == '/')))
+        path += path[1] ? 2 : 1;
+    return path_join(arena, in_home ? home : base, path);
+}

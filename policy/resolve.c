@@ -1,0 +1,141 @@
+/* Turns a call into a spec, step by step. */
+#include <string.h>
+
+#include "policy/path.h"
+#include "policy/resolver.h"
+
+void resolver_clamped(struct resolver *resolver, const char *name, const char *asked,
+                      const char *given, const char *bound)
+{
+    struct job_spec *spec = resolver->spec;
+
+    strings_add(
+        &spec->arena, &spec->clamped,
+        arena_printf(&spec->arena, "%s %s was clamped to %s, %s", name, asked, given, bound));
+}
+
+static int copy_identity(struct resolver *resolver)
+{
+    const struct identity *user = resolver->context->user;
+    struct job_spec *spec = resolver->spec;
+    gid_t *groups = arena_alloc(&spec->arena, user->group_count + 1, sizeof *groups);
+
+    if (!groups)
+        return -ENOMEM;
+    for (size_t i = 0; i < user->group_count; i++)
+        groups[i] = user->groups[i];
+    spec->user = *user;
+    spec->user.groups = groups;
+    spec->user.name = arena_string(&spec->arena, user->name);
+    spec->user.home = arena_string(&spec->arena, user->home);
+    return 0;
+}
+
+static int check_command(struct resolver *resolver, bool fixed)
+{
+    const struct call *call = resolver->call;
+
+    if (call->command && fixed)
+        return error_set(resolver->error, EINVAL,
+                         "command: tool \"%s\" runs a fixed program and takes no shell line; give "
+                         "its arguments in argv",
+                         resolver->tool->name);
+    if (call->command && call->argv.count > 0)
+        return error_set(resolver->error, EINVAL, "argv and command: give only one of them");
+    if (!fixed && !call->command && (call->argv.count == 0 || !*call->argv.items[0]))
+        return error_set(resolver->error, EINVAL,
+                         "argv or command: tool \"%s\" needs a program or a shell line to run",
+                         resolver->tool->name);
+    return 0;
+}
+
+static int resolve_command(struct resolver *resolver)
+{
+    const struct call *call = resolver->call;
+    const struct strings *fixed = &resolver->tool->settings[KEY_COMMAND].list;
+    struct job_spec *spec = resolver->spec;
+    struct arena *arena = &spec->arena;
+    int result = check_command(resolver, fixed->count > 0);
+
+    if (result < 0)
+        return result;
+    if (call->command) {
+        spec->shell_line = true;
+        strings_add(arena, &spec->argv, "bash");
+        strings_add(arena, &spec->argv, "-c");
+        strings_add(arena, &spec->argv, arena_string(arena, call->command));
+    }
+    for (size_t i = 0; i < fixed->count; i++)
+        strings_add(arena, &spec->argv,
+                    i == 0 && path_in_home(fixed->items[0])
+                        ? path_expand(arena, fixed->items[0], resolver->context->user->home, "/")
+                        : arena_string(arena, fixed->items[i]));
+    for (size_t i = 0; i < call->argv.count; i++)
+        strings_add(arena, &spec->argv, arena_string(arena, call->argv.items[i]));
+    return 0;
+}
+
+static int resolve_admission(struct resolver *resolver)
+{
+    const struct setting *tool = resolver->tool->settings;
+    struct job_spec *spec = resolver->spec;
+
+    spec->tool_slots = tool[KEY_SLOTS].number;
+    spec->approval_ms = tool[KEY_APPROVAL].number ? tool[KEY_APPROVAL_TIMEOUT].number : 0;
+    return 0;
+}
+
+static const struct {
+    int (*run)(struct resolver *resolver);
+    bool job_only;
+} steps[] = {
+    {admit_profile, false}, {admit_tool, true},          {resolve_command, true},
+    {copy_identity, false}, {grant_confinement, false},  {grant_limits, false},
+    {clocks_resolve, true}, {environment_resolve, true}, {resolve_admission, true},
+};
+
+int resolver_run(struct resolver *resolver, bool for_job)
+{
+    struct arena arena = {0};
+    struct job_spec *spec = arena_alloc(&arena, 1, sizeof *spec);
+    int result = 0;
+
+    if (!spec)
+        return error_set(resolver->error, ENOMEM, "out of memory");
+    spec->arena = arena;
+    spec->pty = resolver->call->pty;
+    spec->stdin_open = resolver->call->stdin_open;
+    spec->deadlines.cap_ms = resolver->policy->daemon.cap_ms;
+    spec->deadlines.grace_ms = resolver->policy->daemon.grace_ms;
+    resolver->spec = spec;
+    for (size_t i = 0; i < ARRAY_LENGTH(steps) && result == 0; i++)
+        if (for_job || !steps[i].job_only)
+            result = steps[i].run(resolver);
+    if (result == -ENOMEM || spec->arena.failed)
+        result = error_set(resolver->error, ENOMEM, "out of memory");
+    if (result < 0) {
+        job_spec_free(spec);
+        resolver->spec = NULL;
+    }
+    return result;
+}
+
+int policy_resolve(const struct policy *policy, const struct call_context *context,
+                   const struct call *call, struct job_spec **spec, struct error *error)
+{
+    struct resolver resolver = {.policy = policy, .context = context, .call = call, .error = error};
+    int result = resolver_run(&resolver, true);
+
+    *spec = resolver.spec;
+    return result;
+}
+
+int policy_resolve_sandbox(const struct policy *policy, const struct call_context *context,
+                           const struct call *call, struct job_spec **spec, struct error *error)
+{
+    struct resolver resolver = {.policy = policy, .context = context, .call = call, .error = error};
+    int result = resolver_run(&resolver, false);
+
+    *spec = resolver.spec;
+    return result;
+}

@@ -1,0 +1,40 @@
+/* One call on its way to becoming a spec. Each step returns as policy_resolve() does. */
+#pragma once
+
+#include "policy/model.h"
+
+#define FROM_CALL "the call"
+
+struct resolver {
+    const struct policy *policy;
+    const struct call_context *context;
+    const struct call *call;
+    struct error *error;
+    const struct section *profile, *tool; /* no tool for a named sandbox */
+    struct job_spec *spec;
+    /* Where each value of the spec came from, for `policy explain`. */
+    const char *sources[KEY_COUNT];
+    const char *timeout_source;
+    const char **env_sources; /* in the spec's arena, one for each variable */
+    int64_t max_iterations;
+};
+
+/* Runs every step. On success the caller owns resolver->spec. */
+int resolver_run(struct resolver *resolver, bool for_job);
+
+/* Chooses the profile and the tool, if the caller may use them. */
+int admit_profile(struct resolver *resolver);
+int admit_tool(struct resolver *resolver);
+/* What lets the caller use a profile, as the audit log says it, or NULL if nothing does. */
+const char *admit_rule(const struct policy *policy, const struct identity *caller,
+                       const struct section *profile);
+bool admit_offers(const struct section *profile, const struct section *tool);
+
+int grant_confinement(struct resolver *resolver);
+int grant_limits(struct resolver *resolver);
+int clocks_resolve(struct resolver *resolver);
+int environment_resolve(struct resolver *resolver);
+
+/* Notes in the spec that the call's value for `name` was changed to fit `bound`. */
+void resolver_clamped(struct resolver *resolver, const char *name, const char *asked,
+                      const char *given, const char *bound);

@@ -1,0 +1,43 @@
+/* toml++ as a tree of plain C structs. Give it only text that syntax.c has bounded. */
+#pragma once
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum toml_kind {
+    TOML_TABLE,
+    TOML_ARRAY,
+    TOML_STRING,
+    TOML_NUMBER,
+    TOML_BOOLEAN,
+    TOML_DATE
+};
+
+struct toml_node {
+    enum toml_kind kind;
+    unsigned line;
+    const char *key;  /* NULL in an array */
+    const char *text; /* a scalar, spelled out; "" for the rest */
+    struct toml_node *children;
+    size_t count;
+};
+
+struct toml_failure {
+    unsigned line;
+    char message[256];
+};
+
+/* Returns zeroed memory that outlives the tree, or NULL. */
+typedef void *toml_allocator(void *pool, size_t count, size_t size);
+
+/* Returns 0, -EINVAL with `failure` filled, or -ENOMEM. No key or string in the tree holds a NUL.
+ */
+int toml_parse(const char *text, size_t length, toml_allocator *allocate, void *pool,
+               struct toml_node *root, struct toml_failure *failure);
+
+#ifdef __cplusplus
+}
+#endif
