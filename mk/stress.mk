@@ -1,0 +1,19 @@
+# Load and faults, with the invariants checked after each scenario. SEED picks the random choices.
+
+SEED ?= 1
+
+.PHONY: stress stress-short stress-sanitize run-stress-full run-stress-short
+
+stress:
+	$(call provide,build e2e stress,run-stress-full)
+stress-short:
+	$(call provide,build e2e stress,run-stress-short)
+stress-sanitize:
+	$(call provide,build e2e stress,$(SANITIZED) run-stress-short)
+
+# One scenario at a time, so that whatever is left over has one possible owner.
+STRESS_PYTEST := tests/stress -o pythonpath=tests/e2e -n0
+
+run-stress-full: STRESS_PYTEST += --timeout=3600
+run-stress-full run-stress-short: run-stress-%: all
+	@SANDGLASS_STRESS=$* SANDGLASS_SEED=$(SEED) $(RUN_TESTS) --pytest $(STRESS_PYTEST) $(TESTS)

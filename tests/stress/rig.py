@@ -1,0 +1,230 @@
+"""A daemon under stress, and what must hold of it after every scenario."""
+
+import collections
+import contextlib
+import json
+import os
+import random
+import re
+import shutil
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness import ROOT, Daemon, cgroup_trees, raw_bytes, wait_until
+
+FULL = os.environ.get("SANDGLASS_STRESS") == "full"
+SEED = os.environ.get("SANDGLASS_SEED", "1")
+SANITIZED = "ASAN_OPTIONS" in os.environ
+BPFTOOL = shutil.which("bpftool", path=f"{os.environ['PATH']}:/usr/sbin")
+QUICK_GRACE = 'grace = "300ms"\n'
+TOO_MUCH = -32004
+
+Process = collections.namedtuple("Process", "pid parent name state")
+
+
+def scale(short, full):
+    return full if FULL else short
+
+
+def seeded(*name):
+    return random.Random(f"{SEED} {name}")
+
+
+def limit(name):
+    """One of the daemon's stated limits."""
+    source = (ROOT / "executor/rpc/limits.h").read_text()
+    factors = re.search(rf"#define {name} +\(?([\w *]+)", source)[1].split("*")
+    return eval("*".join(factors), {"KIB": 1 << 10, "MIB": 1 << 20, "GIB": 1 << 30})
+
+
+def in_parallel(count, work):
+    """Calls work(0) to work(count - 1), each on a thread, and returns what they return."""
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(work, range(count)))
+
+
+def descendants(ancestor):
+    children = collections.defaultdict(list)
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, TypeError):
+            fields = re.match(r"(\d+) \((.*)\) (.) (\d+)", path.read_text(), re.DOTALL)
+            children[int(fields[4])].append(
+                Process(int(fields[1]), int(fields[4]), fields[2], fields[3]))
+    found = list(children[ancestor])
+    for process in found:
+        found += children[process.pid]
+    return found
+
+
+def resident_kib(pid):
+    return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
+def descriptor_count(pid):
+    return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def bpf_objects(pid):
+    held = set()
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with contextlib.suppress(OSError):
+            held.update(re.findall(r"^(prog|map|link)_id:\s*(\d+)", path.read_text(), re.MULTILINE))
+    return held
+
+
+def loaded_bpf_objects():
+    return {(kind, str(item["id"])) for kind in ("prog", "map", "link")
+            for item in json.loads(subprocess.check_output([BPFTOOL, "-j", kind, "list"]))
+            if "id" in item}
+
+
+def wait_for_equal(probe, expected, what):
+    try:
+        wait_until(lambda: probe() == expected, what)
+    except AssertionError:
+        assert probe() == expected, what
+
+
+def assert_output(result, expected):
+    assert (result["reason"], result["exit_code"]) == ("exited", 0), result
+    assert raw_bytes(result["raw"]["stdout"]) == expected
+
+
+class Subject(Daemon):
+    """A daemon that remembers what it held when idle, and the jobs that its clients heard of."""
+
+    def __init__(self, *args, **options):
+        super().__init__(*args, **options)
+        self.reasons = {}
+        self.unaudited = 0
+        self.lines_before = len(self.audit())
+        self.prove_alive()
+        self.bpf = bpf_objects(self.pid)
+        self.idle = self._settled_holdings()
+
+    def record(self, result):
+        assert self.reasons.get(result["id"]) is None, f"a second result: {result}"
+        assert (result["error"] is not None) or result["reason"] == "exited", result
+        self.reasons[result["id"]] = result["reason"]
+        return result
+
+    def expect(self, job_id):
+        """Notes a job that was accepted, and whose result nobody may hear."""
+        self.reasons.setdefault(job_id, None)
+        return job_id
+
+    def run(self, what, client=None, **params):
+        return self.record((client or self.client).run(what, **params))
+
+    def prove_alive(self, client=None):
+        assert_output(self.run(["/bin/echo", "alive"], client), b"alive\n")
+
+    def helpers(self):
+        """The daemon's own children that live outside every sandbox."""
+        ours = os.readlink("/proc/self/ns/pid")
+        found = []
+        for child in descendants(self.pid):
+            with contextlib.suppress(OSError):
+                if child.parent == self.pid and os.readlink(f"/proc/{child.pid}/ns/pid") == ours:
+                    found.append(child)
+        return found
+
+    def _holdings(self):
+        helpers = self.helpers()
+        return {
+            "processes in sandboxes": [p.name for p in descendants(self.pid) if p not in helpers],
+            "cgroups": sum(1 for tree in cgroup_trees(self.pid) for _ in os.walk(tree)),
+            "descriptors": descriptor_count(self.pid),
+            "helpers' descriptors": {p.name: descriptor_count(p.pid) for p in helpers},
+            "BPF objects": len(bpf_objects(self.pid)),
+        }
+
+    def _settled_holdings(self):
+        # A reload drops the sandboxes that were built ahead.
+        self.client.call("policy.reload")
+        seen = []
+
+        def steady():
+            with contextlib.suppress(FileNotFoundError):
+                seen.append(self._holdings())
+                return not seen[-1]["processes in sandboxes"] and seen[-5:] == [seen[-1]] * 5
+        wait_until(steady, "the daemon to settle")
+        return seen[-1]
+
+    def check_accounts(self):
+        """Each accepted job has one result and one audit line, and they agree."""
+        wait_for_equal(lambda: self.client.call("job.list")["jobs"], [], "every job to end")
+        finished = sum(self.client.call("daemon.status")["counters"]["jobs_finished"].values())
+        wait_for_equal(lambda: len(self.audit()) - self.lines_before, finished - self.unaudited,
+                       "an audit line for each job")
+        lines = self.audit()[self.lines_before:]
+        audited = {line["id"]: line["reason"] for line in lines}
+        assert len(audited) == len(lines), "a job has two audit lines"
+        assert len(self.reasons.keys() - audited.keys()) <= self.unaudited
+        for job_id in self.reasons.keys() & audited.keys():
+            assert self.reasons[job_id] in (None, audited[job_id])
+
+    def check_idle(self):
+        """With its clients gone, the daemon still works and holds no more than it began with."""
+        for client in self._clients:
+            stray = [answer for answer in client._answers.values() if "result" in answer]
+            assert not stray, "an answer came that no request was waiting for"
+            if client is not self.client:
+                client.close()
+        self.prove_alive()
+        self.check_accounts()
+        self.bpf |= bpf_objects(self.pid)
+        wait_for_equal(self._settled_holdings, self.idle, "the daemon to let go of everything")
+
+    def kill(self):
+        os.kill(self.pid, signal.SIGKILL)
+        self.process.wait()
+
+
+class Rig:
+    """Starts daemons. This process is a subreaper, so whatever they leave becomes its child."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.workspace = folder / "workspace"
+        self.workspace.mkdir()
+        self.workspace.chmod(0o777)
+        self.daemons = []
+        self._mounts = Path("/proc/self/mountinfo").read_text()
+
+    def start(self, policy=QUICK_GRACE, folder=None, **options):
+        folder = folder or self.folder / f"daemon-{len(self.daemons)}"
+        folder.mkdir(exist_ok=True)
+        self.daemons.append(Subject(folder, policy, workspace=self.workspace, **options))
+        return self.daemons[-1]
+
+    def running(self):
+        return [daemon for daemon in self.daemons if daemon.process.poll() is None]
+
+    def orphans(self):
+        """Reaps as init would, and returns what lives on that no running daemon accounts for."""
+        ours = {daemon.process.pid for daemon in self.running()}
+        children = [p for p in descendants(os.getpid())
+                    if p.parent == os.getpid() and p.pid not in ours]
+        return [p for p in children if not os.waitpid(p.pid, os.WNOHANG)[0]]
+
+    def check(self):
+        for daemon in self.running():
+            daemon.check_idle()
+            daemon.stop()
+        wait_for_equal(self.orphans, [], "every process to end")
+        assert [tree for daemon in self.daemons for tree in cgroup_trees(daemon.pid)] == []
+        assert Path("/proc/self/mountinfo").read_text() == self._mounts
+        held = set().union(*(daemon.bpf for daemon in self.daemons))
+        wait_for_equal(lambda: held & loaded_bpf_objects(), set(), "BPF objects to be freed")
+
+    def abandon(self):
+        """After a failure, keeps this scenario's remains out of the next one."""
+        for daemon in self.running():
+            with contextlib.suppress(AssertionError, subprocess.TimeoutExpired):
+                daemon.stop()
+        for process in descendants(os.getpid()):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process.pid, signal.SIGKILL)

@@ -1,0 +1,253 @@
+"""The daemon and its helpers are killed, starved of descriptors and disk, or left waiting."""
+
+import contextlib
+import os
+import resource
+import signal
+import subprocess
+import threading
+import time
+
+import pytest
+
+from hanging_fs import HangingFs
+from harness import BUILD, PATIENCE, RpcError, cgroup_trees, environment, stdout, wait_until
+from rig import assert_output, descriptor_count, in_parallel, scale, seeded, wait_for_equal
+
+STUBBORN = "trap '' TERM; echo up; setsid sleep 1000 & sleep 1000"
+
+
+def start_stubborn_jobs(daemon):
+    """One job of each kind that has to be found and ended in a different way."""
+    client = daemon.connect()
+    client.call("sandbox.open", name="box", workspace=client.workspace)
+    jobs = [daemon.expect(client.start(STUBBORN, **options)) for options in
+            ({}, {"detach": True}, {"pty": True}, {"profile": "unconfined"}, {"sandbox": "box"})]
+    for job in jobs:
+        client.read_until(job, "up")
+    return client, jobs
+
+
+def churn_during(daemon, disturb, check):
+    """Runs short jobs from a few clients until disturb() is over or the daemon hangs up."""
+    clients = [daemon.connect() for _ in range(4)]
+    over = threading.Event()
+
+    def work(number):
+        if number == len(clients):
+            try:
+                return disturb()
+            finally:
+                over.set()
+        client = clients[number]
+        with contextlib.suppress(ConnectionError):
+            while not over.is_set():
+                client.send("job.run", **client.job(["echo", "whole"]))
+                if (answer := client.receive()) is None:
+                    return
+                check(answer)
+
+    in_parallel(len(clients) + 1, work)
+
+
+def right_or_explained(daemon):
+    def check(answer):
+        if "error" in answer:
+            assert answer["error"]["message"]
+            return
+        result = daemon.record(answer["result"])
+        if result["reason"] == "exited":
+            assert_output(result, b"whole\n")
+        else:
+            assert result["reason"] in ("failed_to_start", "signaled", "cancelled"), result
+    return check
+
+
+def test_a_killed_daemon_takes_its_jobs_along_and_the_next_one_sweeps_up(rig):
+    random = seeded("kill the daemon")
+    daemon = rig.start()
+    for _ in range(scale(5, 60)):
+        client, _ = start_stubborn_jobs(daemon)
+        churn_during(daemon, lambda: (time.sleep(random.uniform(0, 0.2)), daemon.kill()),
+                     lambda answer: assert_output(answer["result"], b"whole\n"))
+        assert client.receive() is None
+        wait_for_equal(rig.orphans, [], "the dead daemon's processes to end")
+        dead, daemon = daemon, rig.start(folder=daemon.folder)
+        wait_for_equal(lambda: cgroup_trees(dead.pid), [], "the sweep")
+
+
+def test_a_daemon_killed_as_it_starts_leaves_nothing_that_stops_the_next(rig):
+    random = seeded("kill at the start")
+    first = rig.start()
+    first.stop()
+    pids = []
+    for _ in range(scale(20, 300)):
+        with subprocess.Popen(first.process.args, env=environment()) as process:
+            time.sleep(random.uniform(0, 0.03))
+            process.kill()
+        pids.append(process.pid)
+    wait_for_equal(rig.orphans, [], "the dead daemons' helpers to end")
+    rig.start(folder=first.folder)
+    wait_for_equal(lambda: [tree for pid in pids for tree in cgroup_trees(pid)], [], "the sweep")
+
+
+def test_the_cli_says_so_when_its_daemon_is_killed(rig):
+    daemon = rig.start()
+    with subprocess.Popen([BUILD / "sandglass", "run", "--socket", daemon.socket, "-c", STUBBORN],
+                          cwd=rig.workspace, env=environment(), stdin=subprocess.DEVNULL,
+                          stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as cli:
+        assert cli.stdout.readline() == "up\n"
+        daemon.kill()
+        complaint = cli.communicate(timeout=PATIENCE)[1]
+    assert cli.returncode == 125 and "daemon" in complaint
+    wait_for_equal(rig.orphans, [], "the dead daemon's processes to end")
+    rig.start()
+
+
+def test_a_daemon_stopped_under_load_accounts_for_every_job(rig):
+    random = seeded("stop the daemon")
+    for _ in range(scale(2, 20)):
+        daemon = rig.start()
+        start_stubborn_jobs(daemon)
+
+        def stop():
+            time.sleep(random.uniform(0, 0.2))
+            daemon.process.terminate()
+            assert daemon.process.wait(PATIENCE) == 0
+        churn_during(daemon, stop, right_or_explained(daemon))
+        audited = [line["id"] for line in daemon.audit()]
+        assert sorted(audited) == sorted(daemon.reasons)
+
+
+def test_killed_helpers_lose_no_result_and_come_back(rig, daemon):
+    random = seeded("kill the helpers")
+
+    def kill_helpers():
+        for _ in range(scale(10, 200)):
+            time.sleep(random.uniform(0, 0.2))
+            if helpers := daemon.helpers():
+                os.kill(random.choice(helpers).pid, signal.SIGKILL)
+
+    client, jobs = start_stubborn_jobs(daemon)
+    churn_during(daemon, kill_helpers, right_or_explained(daemon))
+    for job in jobs:
+        with contextlib.suppress(RpcError):
+            client.call("job.cancel", id=job)
+        assert stdout(daemon.record(client.result(job))).strip() == "up"
+    for box in client.call("sandbox.list")["sandboxes"]:
+        client.call("sandbox.close", name=box["name"])
+    wait_until(lambda: daemon.run(["true"])["reason"] == "exited", "launches to work again")
+
+
+def test_daemons_side_by_side_leave_each_other_alone(rig, daemon):
+    """Each newcomer sweeps up after the one before it, which was killed."""
+    keeper = daemon.client.start(["cat"], stdin_open=True)
+
+    def come_and_go():
+        for _ in range(scale(4, 40)):
+            other = rig.start()
+            start_stubborn_jobs(other)
+            other.kill()
+            wait_for_equal(rig.orphans, [], "the dead daemon's processes to end")
+        rig.start()
+
+    churn_during(daemon, come_and_go,
+                 lambda answer: assert_output(daemon.record(answer["result"]), b"whole\n"))
+    daemon.client.call("job.write", id=keeper, data="kept", eof=True)
+    assert_output(daemon.record(daemon.client.result(keeper)), b"kept")
+
+
+def test_many_private_daemons_start_and_end_at_once(rig):
+    policy = rig.folder / "policy.toml"
+    policy.touch(0o644)
+
+    def work(number):
+        for _ in range(scale(5, 100)):
+            said = subprocess.check_output(
+                [BUILD / "sandglass", "run", "--policy", policy, "echo", str(number)],
+                cwd=rig.workspace, env=environment(SANDGLASS_STATE_DIR=str(rig.folder / "state")),
+                stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT)
+            assert said == b"%d\n" % number
+
+    in_parallel(8, work)
+
+
+@contextlib.contextmanager
+def few_descriptors(pid, spare):
+    usual = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (descriptor_count(pid) + spare, usual[1]))
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            resource.prlimit(pid, resource.RLIMIT_NOFILE, usual)
+
+
+@pytest.mark.parametrize("victim", ["daemon", "helpers"])
+def test_running_out_of_descriptors_fails_jobs_one_by_one(daemon, victim):
+    reasons = set()
+    client = daemon.client
+    for spare in range(scale(16, 48)):
+        client.call("policy.reload")
+        with contextlib.ExitStack() as stack:
+            for pid in [daemon.pid] if victim == "daemon" else [p.pid for p in daemon.helpers()]:
+                stack.enter_context(few_descriptors(pid, spare))
+            for _ in range(4):
+                client.send("job.run", **client.job(["echo", "whole"]))
+            for _ in range(4):
+                answer = client.receive()
+                right_or_explained(daemon)(answer)
+                reasons.add(answer["result"]["reason"] if "result" in answer else "refused")
+    assert reasons - {"exited"}, "the limit was never felt"
+
+
+def test_connections_past_the_last_descriptor_do_not_wedge_the_daemon(daemon):
+    with few_descriptors(daemon.pid, 4):
+        crowd = [daemon.connect() for _ in range(32)]
+        assert daemon.client.call("daemon.status")["pid"] == daemon.pid
+    for client in crowd:
+        client.close()
+    daemon.prove_alive(daemon.connect())
+
+
+def test_a_full_disk_stops_no_job_and_breaks_no_audit_line(rig):
+    state = rig.folder / "small" / "state"
+    state.mkdir(parents=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256k,mode=700", "small", state], check=True)
+    try:
+        daemon = rig.start(folder=state.parent)
+        with pytest.raises(OSError, match="No space"):
+            (state / "filler").write_bytes(bytes(1 << 20))
+        for _ in range(scale(50, 1000)):
+            daemon.prove_alive()
+        with pytest.raises(RpcError, match="No space"):
+            daemon.client.call("settings.set", tool_timeout=77)
+        (state / "filler").unlink()
+        last = daemon.run(["true"])["id"]
+        wait_until(lambda: daemon.audit()[-1]["id"] == last, "the log to go on")
+        daemon.unaudited = len(daemon.reasons) - len(daemon.audit())
+        assert daemon.unaudited > 0 and "No space" in daemon.log.read_text()
+        daemon.check_idle()
+        daemon.stop()
+    finally:
+        subprocess.run(["umount", "--lazy", state], check=True)
+
+
+@pytest.mark.parametrize("moment", ["launch", "run"])
+def test_a_workspace_that_hangs_holds_up_only_its_own_job(rig, daemon, moment):
+    path = rig.folder / "hanging"
+    hanging = HangingFs(path, hang_on_all=moment == "launch")
+    try:
+        client = daemon.connect(workspace=str(path))
+        jobs = [client.start("echo up; cat hang", timeout=1) for _ in range(3)]
+        assert hanging.hung.wait(PATIENCE)
+        daemon.prove_alive()
+        assert daemon.run(["sleep", "1000"], timeout=1)["reason"] == "timed_out"
+        client.call("job.cancel", id=jobs[0])
+        results = [daemon.record(client.result(job)) for job in jobs]
+    finally:
+        hanging.release()
+    assert results[0]["reason"] in ("cancelled", "timed_out", "failed_to_start")
+    for result in results[1:]:
+        assert result["reason"] in ("timed_out", "failed_to_start"), result
+        assert stdout(result) == ("up\n" if moment == "run" else "")
