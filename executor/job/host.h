@@ -1,0 +1,59 @@
+/* Everything that the daemon needs to run jobs, from its start to its stop. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "executor/job/record.h"
+#include "executor/liveness/liveness.h"
+#include "policy/policy.h"
+
+struct host_options {
+    const char *policy_file; /* NULL for the system's */
+    const char *state_dir;
+    enum sampler_choice sampler;
+};
+
+struct host_counters {
+    int64_t jobs_accepted, jobs_refused;
+    int64_t jobs_finished[REASON_COUNT];
+    int64_t jobs_in_state[STATE_COUNT];
+    int64_t output_bytes;
+    int64_t policy_reloads, policy_reloads_failed;
+};
+
+struct host {
+    struct loop *loop;
+    struct host_options options;
+    struct policy *policy;
+    struct settings *settings;
+    struct sandboxes *sandboxes;
+    struct monitor *monitor;
+    struct audit *audit;
+    struct queue *queue;
+    struct registry *registry;
+    LIST_HEAD(, account) accounts;
+    TAILQ_HEAD(, named) named;
+    struct host_counters counters;
+    int64_t slots;
+    int64_t started_ms;
+    bool stopping;
+};
+
+/* On failure, `report` says why in one or more lines. */
+int host_open(struct loop *loop, const struct host_options *options, struct host **host,
+              struct buffer *report);
+
+/* Loads the policy again, all or nothing. On failure, `report` lists the mistakes. */
+int host_reload(struct host *host, struct buffer *report);
+
+/* What resolving a call needs to know, as of now. */
+struct call_context host_context(const struct host *host, const struct identity *caller,
+                                 const struct identity *user);
+
+/* "cgroup", or "sampler" if the host lacks the memory or the pids controller. */
+const char *host_enforcer(const struct host *host);
+
+/* Refuses new jobs, cancels every job and closes every named sandbox. */
+void host_stop(struct host *host);
+int64_t host_unfinished_jobs(const struct host *host);
+void host_free(struct host *host);

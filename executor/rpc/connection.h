@@ -1,0 +1,58 @@
+/*
+ * One client: lines in, messages out. Sending never calls back or closes at once, and a client
+ * that does not read is not read from. When a client shuts only its sending side, it still gets
+ * its answers before the connection closes.
+ */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "executor/job/account.h"
+#include "lib/io.h"
+
+struct connection;
+
+struct connections {
+    struct host *host;
+    LIST_HEAD(, connection) open;
+    int64_t count;
+    /* A whole line, less its newline; or NULL for one that was too long to keep. */
+    void (*on_line)(struct connection *connection, const char *line, size_t length);
+};
+
+/* Takes over the descriptors, which may be one and the same, and the arena behind `caller`. */
+int connection_open(struct connections *all, int input, int output, const struct caller *caller,
+                    struct arena *arena);
+/* True if no connection has anything left to send. */
+bool connections_flushed(const struct connections *all);
+void connections_close_all(struct connections *all);
+
+struct host *connection_host(const struct connection *connection);
+const struct caller *connection_caller(const struct connection *connection);
+bool connection_passes_fds(const struct connection *connection);
+
+/* Append one message to the buffer, then end. `fds` may be NULL, and are taken over. */
+struct buffer *connection_begin(struct connection *connection);
+void connection_end(struct connection *connection, struct passed_fds *fds);
+
+/* Something that lasts no longer than its connection: a request, a follower, a claim on a job. */
+struct tie {
+    struct connection *connection;  /* NULL once untied */
+    void (*cut)(struct tie *tie);   /* the connection closed; the tie is already untied */
+    void (*write)(struct tie *tie); /* see connection_when_writable() */
+    bool owes_message;              /* keeps a half-closed connection open */
+    bool waiting;
+    LIST_ENTRY(tie) link;
+    TAILQ_ENTRY(tie) turn;
+};
+
+void connection_tie(struct connection *connection, struct tie *tie);
+/* Harmless on a tie that is untied already. */
+void connection_untie(struct tie *tie);
+
+/*
+ * Calls tie->write() once, as soon as little is waiting to be sent, which may be now. Large
+ * messages are made this way, so that a client that does not read cannot make them pile up.
+ */
+void connection_when_writable(struct tie *tie);
+bool connection_is_writable(const struct connection *connection);

@@ -1,0 +1,42 @@
+/* The parameters of the methods that describe a job or a sandbox. */
+#pragma once
+
+#include "executor/rpc/method.h"
+
+enum pipe_name {
+    PIPE_STDIN,
+    PIPE_STDOUT,
+    PIPE_STDERR,
+    PIPE_COUNT
+};
+extern const char *const pipe_names[];
+
+struct job_params {
+    struct call call;
+    const char *user, *sandbox;
+    struct bytes input;
+    int64_t rows, cols;
+
+    bool notify, stream;
+    int64_t pipes;
+
+    json_t *items;
+
+    const char *name;
+    int64_t idle_timeout_ms;
+    bool reuse, ephemeral;
+};
+
+extern const struct field confinement_fields[]; /* what a job shares with a sandbox */
+extern const struct field job_fields[];         /* the rest of what shapes a job */
+extern const struct field delivery_fields[];    /* how one job reports back */
+
+/* For a method's `prepare`. */
+void job_params_prepare(void *params);
+
+/*
+ * Fills in what the caller left to its circumstances: the workspace, and `user`, whom the job is
+ * to run as. Fails with -EACCES or -EINVAL.
+ */
+int job_params_complete(struct request *request, struct job_params *params, struct identity *user,
+                        struct error *error);
