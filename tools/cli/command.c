@@ -54,13 +54,27 @@ int command_misuse(const struct invocation *call, const char *format, ...)
     return command_fail("%s (see %s --help)", buffer_string(&message), call->title);
 }
 
-const char *command_value(const struct invocation *call, const char *name)
+const struct given_option *command_given(const struct invocation *call, const char *name)
 {
     for (size_t i = call->given_count; i-- > 0;) {
         if (strcmp(call->given[i].option->name, name) == 0)
-            return call->given[i].value;
+            return &call->given[i];
     }
     return NULL;
+}
+
+const char *command_value(const struct invocation *call, const char *name)
+{
+    const struct given_option *given = command_given(call, name);
+
+    return given ? given->value : NULL;
+}
+
+int64_t command_number(const struct invocation *call, const char *name, int64_t fallback)
+{
+    const struct given_option *given = command_given(call, name);
+
+    return given ? given->number : fallback;
 }
 
 bool command_has(const struct invocation *call, const char *name)
@@ -110,19 +124,20 @@ static bool is_choice(const char *choices, const char *word)
     return false;
 }
 
-static int check_value(const struct command_option *option, const char *value, struct error *error)
+static int read_value(struct given_option *given, struct error *error)
 {
-    int64_t number;
+    const struct command_option *option = given->option;
+    const char *value = given->value;
 
     switch (option->kind) {
     case OPTION_DURATION:
-        return units_parse_duration(value, &number, error);
+        return units_parse_duration(value, &given->number, error);
     case OPTION_SIZE:
-        return units_parse_size(value, &number, error);
+        return units_parse_size(value, &given->number, error);
     case OPTION_COUNT:
-        return units_parse_count(value, &number, error);
+        return units_parse_count(value, &given->number, error);
     case OPTION_CPUS:
-        return units_parse_cpus(value, &number, error);
+        return units_parse_cpus(value, &given->number, error);
     case OPTION_CHOICE:
         if (is_choice(option->value, value))
             return 0;
@@ -167,9 +182,10 @@ static int parse_option(struct invocation *call, const char *argument, struct cu
     else
         return command_misuse(call, "%s needs a value: %s", argument, option->value);
 
-    if (check_value(option, value, &error) < 0)
+    struct given_option given = {option, value, 0};
+    if (read_value(&given, &error) < 0)
         return command_fail("--%s: %s", option->name, error.message);
-    call->given[call->given_count++] = (struct given_option){option, value};
+    call->given[call->given_count++] = given;
     return 0;
 }
 
@@ -210,7 +226,7 @@ static int parse(struct invocation *call, struct cursor *cursor)
             if (status == 0 && call->given[call->given_count - 1].option == help_options)
                 break;
         } else if (call->command->subcommands && strcmp(argument, "help") == 0) {
-            call->given[call->given_count++] = (struct given_option){help_options, ""};
+            call->given[call->given_count++] = (struct given_option){help_options, "", 0};
         } else if (call->command->subcommands) {
             status = enter_subcommand(call, argument);
         } else {

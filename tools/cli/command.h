@@ -55,6 +55,7 @@ struct command {
 struct given_option {
     const struct command_option *option;
     const char *value; /* valid for its kind; "" for a switch */
+    int64_t number;    /* what a duration, size, count or CPU share stands for */
 };
 
 /* A parsed command line. */
@@ -72,9 +73,13 @@ struct invocation {
 /* Parses the command line, runs the command under `root` that it names, and returns its status. */
 int command_main(const struct command *root, int argc, char **argv);
 
-/* The last value given for an option, "" for a switch; NULL if it was not given. */
+/* The last use of an option, and its value, which is "" for a switch; NULL if it was not given. */
+const struct given_option *command_given(const struct invocation *call, const char *name);
 const char *command_value(const struct invocation *call, const char *name);
 bool command_has(const struct invocation *call, const char *name);
+
+/* The value of a duration in ms, a size in bytes or a count; `fallback` if it was not given. */
+int64_t command_number(const struct invocation *call, const char *name, int64_t fallback);
 
 /* Reports a mistake in one line that points to --help, and returns EXIT_ERROR. */
 PRINTF_LIKE(2) int command_misuse(const struct invocation *call, const char *format, ...);

@@ -4,3 +4,15 @@
 #include "tools/cli/command.h"
 
 extern const struct command run_command;
+extern const struct command ps_command;
+extern const struct command top_command;
+extern const struct command logs_command;
+extern const struct command why_command;
+extern const struct command wait_command;
+extern const struct command kill_command;
+extern const struct command extend_command;
+extern const struct command approve_command;
+extern const struct command reject_command;
+extern const struct command sandbox_command;
+extern const struct command status_command;
+extern const struct command doctor_command;

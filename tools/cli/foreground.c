@@ -81,8 +81,7 @@ static int64_t send_request(struct foreground *job, const char *method,
 {
     CLEANUP_BUFFER struct buffer params = {0};
 
-    json_put_object(&params, NULL);
-    json_put_string(&params, "id", job->id);
+    remote_begin_job(&params, job->id);
     if (members)
         json_put_raw(&params, NULL, members->data, members->length);
     json_end_object(&params);

@@ -7,7 +7,6 @@
 #include "lib/client/argument.h"
 #include "lib/jsonwrite.h"
 #include "lib/text.h"
-#include "lib/units.h"
 
 #define MILLIS_PER_CPU 1000
 
@@ -111,20 +110,19 @@ static int put_list(struct invocation *call, const struct command_option *option
     return status;
 }
 
-static void put_value(const struct command_option *option, const char *value, struct buffer *out)
+static void put_value(const struct given_option *given, struct buffer *out)
 {
-    struct error error;
-    int64_t number;
+    const struct command_option *option = given->option;
 
     if (option->kind == OPTION_SWITCH) {
         json_put_bool(out, option->parameter, true);
-    } else if (option->kind == OPTION_COUNT && units_parse_count(value, &number, &error) == 0) {
-        json_put_int(out, option->parameter, number);
-    } else if (option->kind == OPTION_CPUS && units_parse_cpus(value, &number, &error) == 0) {
-        json_put_int(out, option->parameter, number / MILLIS_PER_CPU);
-        buffer_printf(out, ".%03" PRId64, number % MILLIS_PER_CPU);
+    } else if (option->kind == OPTION_COUNT) {
+        json_put_int(out, option->parameter, given->number);
+    } else if (option->kind == OPTION_CPUS) {
+        json_put_int(out, option->parameter, given->number / MILLIS_PER_CPU);
+        buffer_printf(out, ".%03" PRId64, given->number % MILLIS_PER_CPU);
     } else {
-        argument_put(out, option->parameter, value);
+        argument_put(out, option->parameter, given->value);
     }
 }
 
@@ -132,12 +130,12 @@ int params_put_options(struct invocation *call, const struct command_option *tab
                        struct buffer *out)
 {
     for (const struct command_option *option = table; option->name; option++) {
-        const char *value = command_value(call, option->name);
+        const struct given_option *given = command_given(call, option->name);
 
-        if (!value || !option->parameter)
+        if (!given || !option->parameter)
             continue;
         if (option->kind != OPTION_PATHS && option->kind != OPTION_VARIABLES)
-            put_value(option, value, out);
+            put_value(given, out);
         else if (put_list(call, option, out) != 0)
             return EXIT_ERROR;
     }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "lib/client/locate.h"
+#include "lib/jsonwrite.h"
 
 int remote_fail(const struct invocation *call, int code)
 {
@@ -36,6 +37,12 @@ int remote_connect(struct invocation *call, enum remote_need need)
     bool surprising = need == REMOTE_LASTING && (code == -ENOENT || code == -ECONNREFUSED);
     return command_fail("%s%s", surprising ? "this needs a lasting daemon: " : "",
                         sandglass_error(call->client));
+}
+
+void remote_begin_job(struct buffer *params, const char *id)
+{
+    json_put_object(params, NULL);
+    json_put_string(params, "id", id);
 }
 
 int remote_call(struct invocation *call, const char *method, const struct buffer *params,

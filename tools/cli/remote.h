@@ -21,6 +21,9 @@ int remote_connect(struct invocation *call, enum remote_need need);
 int remote_call(struct invocation *call, const char *method, const struct buffer *params,
                 struct sandglass_message **answer);
 
+/* Opens the parameters of a method that takes a job's `id`. */
+void remote_begin_job(struct buffer *params, const char *id);
+
 /* Reports the failure that a sandglass_*() function returned as `code`. */
 int remote_fail(const struct invocation *call, int code);
 

@@ -71,13 +71,33 @@ void view_append_lines(struct buffer *out, const char *data, size_t length)
     text_append_printable(out, data + start, length - start);
 }
 
-int view_print(const struct buffer *text)
+bool view_has_unicode(void)
 {
-    int code = text->failed ? -ENOMEM : io_write_all(STDOUT_FILENO, text->data, text->length);
+    static const char *const variables[] = {"LC_ALL", "LC_CTYPE", "LANG"};
 
+    for (size_t i = 0; i < ARRAY_LENGTH(variables); i++) {
+        const char *locale = getenv(variables[i]);
+
+        if (locale && *locale)
+            return strcasestr(locale, "utf-8") || strcasestr(locale, "utf8");
+    }
+    return false;
+}
+
+int view_write(int fd, const void *data, size_t length)
+{
+    int code = io_write_all(fd, data, length);
+
+    /* A reader that has had enough needs no message. */
     if (code == -EPIPE)
         return EXIT_ERROR;
-    return code < 0 ? command_fail("cannot write to stdout: %s", strerror(-code)) : 0;
+    return code < 0 ? command_fail("cannot write the output: %s", strerror(-code)) : 0;
+}
+
+int view_print(const struct buffer *text)
+{
+    return text->failed ? command_fail("out of memory")
+                        : view_write(STDOUT_FILENO, text->data, text->length);
 }
 
 int view_print_json(const struct sandglass_message *message, const char *path)
@@ -139,6 +159,20 @@ struct units_text view_duration(int64_t ms)
     }
     snprintf(shown.text, sizeof(shown.text), "%.*fs", ms < 10 * SECOND_MS,
              (double)ms / (double)SECOND_MS);
+    return shown;
+}
+
+struct units_text view_size(int64_t bytes)
+{
+    static const char *const units[] = {"", "K", "M", "G", "T", "P", "E"};
+    double amount = (double)bytes;
+    struct units_text shown;
+    size_t unit = 0;
+
+    for (; amount >= 1000 && unit + 1 < ARRAY_LENGTH(units); unit++)
+        amount /= (double)KIB;
+    snprintf(shown.text, sizeof(shown.text), "%.*f%s", unit > 0 && amount < 10, amount,
+             units[unit]);
     return shown;
 }
 

@@ -27,7 +27,11 @@ void view_append(struct buffer *out, enum style style, const char *text);
 /* Like text_append_printable(), but keeps newlines and tabs. */
 void view_append_lines(struct buffer *out, const char *data, size_t length);
 
-/* These write to stdout, and return 0 or report and give EXIT_ERROR. */
+/* True if the locale says that lines and blocks can be drawn. */
+bool view_has_unicode(void);
+
+/* These return 0, or report and give EXIT_ERROR. The last two write to stdout. */
+int view_write(int fd, const void *data, size_t length);
 int view_print(const struct buffer *text);
 int view_print_json(const struct sandglass_message *message, const char *path); /* as one line */
 
@@ -36,6 +40,7 @@ bool view_terminal_size(int fd, unsigned *rows, unsigned *columns);
 
 /* A time to two figures or so, for a glance: "0.4s", "12s", "3m05s", "2h10m", "3d04h". */
 struct units_text view_duration(int64_t ms);
+struct units_text view_size(int64_t bytes); /* "512", "1.5K", "640M" */
 
 /* Members of a jansson object: "" or 0 if they are missing or of another type. */
 const char *view_string(const json_t *object, const char *key);

@@ -1,0 +1,126 @@
+/* sandglass sandbox: open, close and list named sandboxes. */
+#include <inttypes.h>
+
+#include "lib/jsonwrite.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/params.h"
+#include "tools/cli/remote.h"
+#include "tools/cli/view.h"
+
+static const struct command_option open_options[] = {
+    {"idle-timeout", OPTION_DURATION, "TIME", "idle_timeout",
+     .help = "close it after this long with no job"},
+    {"reuse", OPTION_SWITCH, NULL, "reuse", .help = "succeed if it is open already"},
+    {0},
+};
+
+static int call_by_name(struct invocation *call, const char *method, struct buffer *params)
+{
+    CLEANUP_MESSAGE struct sandglass_message *answer = NULL;
+
+    json_put_string(params, "name", call->operands[0]);
+    json_end_object(params);
+    if (remote_call(call, method, params, &answer) != 0)
+        return EXIT_ERROR;
+    return command_has(call, "json") ? view_print_json(answer, "") : 0;
+}
+
+static int open_sandbox(struct invocation *call)
+{
+    CLEANUP_BUFFER struct buffer params = {0};
+
+    json_put_object(&params, NULL);
+    if (params_put_confinement(call, &params) != 0 ||
+        params_put_options(call, open_options, &params) != 0)
+        return EXIT_ERROR;
+    return call_by_name(call, "sandbox.open", &params);
+}
+
+static int close_sandbox(struct invocation *call)
+{
+    CLEANUP_BUFFER struct buffer params = {0};
+
+    json_put_object(&params, NULL);
+    return call_by_name(call, "sandbox.close", &params);
+}
+
+static int list_sandboxes(struct invocation *call)
+{
+    static const char *const titles[] = {"NAME", "PROFILE", ">UID",      ">JOBS",
+                                         ">AGE", ">IDLE",   "WORKSPACE", NULL};
+    CLEANUP_MESSAGE struct sandglass_message *answer = NULL;
+    CLEANUP_BUFFER struct buffer out = {0};
+    struct table table = {0};
+
+    if (remote_call(call, "sandbox.list", NULL, &answer) != 0)
+        return EXIT_ERROR;
+    if (command_has(call, "json"))
+        return view_print_json(answer, "");
+
+    json_auto_t *sandboxes = remote_parse(answer, "sandboxes");
+    if (!sandboxes)
+        return command_fail("cannot read the daemon's list of sandboxes");
+    table_add_titles(&table, titles);
+    for (size_t i = 0; i < json_array_size(sandboxes); i++) {
+        const json_t *sandbox = json_array_get(sandboxes, i);
+        int64_t jobs = view_int(sandbox, "jobs");
+
+        table_add(&table, STYLE_PLAIN, "%s", view_string(sandbox, "name"));
+        table_add(&table, STYLE_PLAIN, "%s", view_string(sandbox, "profile"));
+        table_add(&table, STYLE_PLAIN, "%" PRId64, view_int(sandbox, "uid"));
+        table_add(&table, STYLE_PLAIN, "%" PRId64, jobs);
+        table_add(&table, STYLE_PLAIN, "%s", view_duration(view_int(sandbox, "age_ms")).text);
+        table_add(&table, jobs ? STYLE_DIM : STYLE_PLAIN, "%s",
+                  jobs ? "-" : view_duration(view_int(sandbox, "idle_ms")).text);
+        table_add(&table, STYLE_PLAIN, "%s", view_string(sandbox, "workspace"));
+    }
+    table_finish(&table, false, &out);
+    return view_print(&out);
+}
+
+static const struct command open_command = {
+    .name = "open",
+    .usage = "[OPTIONS] NAME",
+    .summary = "open a named sandbox",
+    .details = "Jobs that run in it take its workspace, profile and user.\n",
+    .examples = "sandglass sandbox open --idle-timeout 20m dev\n",
+    .options = {open_options, confinement_options, json_options, socket_options},
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = open_sandbox,
+};
+
+static const struct command close_command = {
+    .name = "close",
+    .usage = "[OPTIONS] NAME",
+    .summary = "cancel a named sandbox's jobs, and remove it",
+    .examples = "sandglass sandbox close dev\n",
+    .options = {json_options, socket_options},
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = close_sandbox,
+};
+
+static const struct command list_command = {
+    .name = "list",
+    .usage = "[OPTIONS]",
+    .summary = "list named sandboxes",
+    .examples = "sandglass sandbox list\n",
+    .options = {json_options, socket_options},
+    .run = list_sandboxes,
+};
+
+static const struct command *const subcommands[] = {&open_command, &close_command, &list_command,
+                                                    NULL};
+
+const struct command sandbox_command = {
+    .name = "sandbox",
+    .usage = "COMMAND [OPTIONS] [NAME]",
+    .summary = "manage named sandboxes, which last between jobs",
+    .details = "Jobs in one share its /tmp, HOME and loopback. `run --in NAME` opens one too.\n",
+    .examples = "sandglass run --in dev --detach -- python3 -m http.server 8000\n"
+                "sandglass run --in dev -- curl -s localhost:8000\n"
+                "sandglass sandbox close dev\n",
+    .options = {socket_options},
+    .subcommands = subcommands,
+};
