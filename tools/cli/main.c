@@ -3,6 +3,7 @@
 
 #include "tools/cli/commands.h"
 #include "tools/cli/view.h"
+#include "tools/mcp/mcp.h"
 
 static int run_without_command(struct invocation *call)
 {
@@ -20,13 +21,9 @@ static const struct command_option version_options[] = {
 };
 
 static const struct command *const commands[] = {
-    &run_command,     &ps_command,
-    &top_command,     &logs_command,
-    &why_command,     &wait_command,
-    &kill_command,    &extend_command,
-    &approve_command, &reject_command,
-    &sandbox_command, &status_command,
-    &doctor_command,  NULL,
+    &run_command,     &ps_command,     &top_command,    &logs_command,    &why_command,
+    &wait_command,    &kill_command,   &extend_command, &approve_command, &reject_command,
+    &sandbox_command, &status_command, &doctor_command, &mcp_command,     NULL,
 };
 
 static const struct command root_command = {

@@ -1,0 +1,13 @@
+# The official MCP clients, with which the end-to-end tests drive `sandglass mcp`.
+
+MCP_CLIENTS := $(BUILD)/mcp-clients
+
+.PHONY: mcp-clients
+mcp-clients: $(MCP_CLIENTS)/installed
+e2e-needs: mcp-clients
+
+# The cache is the build's own, so that sudo leaves nothing of root's in the user's home.
+$(MCP_CLIENTS)/installed: $(addprefix tests/e2e/mcp_clients/,package.json package-lock.json)
+	$(call say,NPM,$(@D)) cp $^ $(@D) && cd $(@D) && \
+		npm ci --cache .cache --ignore-scripts --no-audit --no-fund --no-update-notifier \
+			--loglevel error >/dev/null && rm -rf .cache && touch $(@F)

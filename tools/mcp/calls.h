@@ -1,0 +1,29 @@
+/*
+ * Tool calls in flight. Each does its deed at once and then waits on a job, until the job ends,
+ * needs the model's attention, or the call's time is up. Any number wait side by side.
+ */
+#pragma once
+
+#include "tools/mcp/jobs.h"
+#include "tools/mcp/protocol.h"
+
+struct mcp_calls {
+    struct mcp_protocol *protocol;
+    struct mcp_jobs jobs;
+    TAILQ_HEAD(, mcp_call) list;
+    size_t count;
+};
+
+void mcp_calls_init(struct mcp_calls *calls, struct mcp_protocol *protocol,
+                    struct mcp_session *session);
+void mcp_calls_free(struct mcp_calls *calls);
+
+void mcp_calls_begin(struct mcp_calls *calls, const struct mcp_request *request);
+/* The call gets no answer. If it was `run`, its job is stopped. */
+void mcp_calls_cancel(struct mcp_calls *calls, const json_t *id);
+
+/*
+ * Takes the daemon's messages and answers every call that is due. Returns the milliseconds until
+ * it must be called again, or -1 if only a message can change anything.
+ */
+int mcp_calls_advance(struct mcp_calls *calls);

@@ -1,0 +1,315 @@
+#include "tools/mcp/jobs.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "lib/text.h"
+#include "tools/mcp/protocol.h"
+
+#define MAX_LIVE_JOBS 128
+#define MAX_FINISHED_JOBS 32
+#define COMMAND_BYTES 120
+#define MAX_LEFTOVERS_SHOWN 5
+#define CHUNK_BYTES (64 * KIB)
+
+static const char *const streams[] = {"stdout", "stderr"};
+
+const char *mcp_job_string(const struct mcp_job *job, const char *key)
+{
+    return json_string_value(json_object_get(job->view, key)) ?: "";
+}
+
+int64_t mcp_job_number(const struct mcp_job *job, const char *key)
+{
+    return json_integer_value(json_object_get(job->view, key));
+}
+
+const char *mcp_job_diagnosis(const struct mcp_job *job, const char *key)
+{
+    return json_string_value(json_object_get(json_object_get(job->view, "diagnosis"), key)) ?: "";
+}
+
+int64_t mcp_job_unfetched(const struct mcp_job *job)
+{
+    return job->written[0] - job->fetched[0] + job->written[1] - job->fetched[1];
+}
+
+/* One short line: a command may be a whole script. */
+static json_t *command_abridge(const char *command)
+{
+    CLEANUP_BUFFER struct buffer line = {0};
+    size_t length = strlen(command ?: "");
+
+    text_append_printable(&line, command, utf8_whole_length(command, MIN(length, COMMAND_BYTES)));
+    if (length > COMMAND_BYTES)
+        buffer_append_string(&line, "...");
+    return json_string(buffer_string(&line));
+}
+
+/* The members of a view that are copied from the status, and their paths there. */
+static const struct {
+    const char *name, *while_running, *once_done;
+} copied[] = {
+    {"id", "id", "id"},
+    {"state", "state", "state"},
+    {"reason", "reason", "result.reason"},
+    {"exit_code", "result.exit_code", "result.exit_code"},
+    {"signal", "result.signal", "result.signal"},
+    {"message", "suspect", "result.error.message"},
+    {"diagnosis", "diagnosis", "result.diagnosis"},
+    {"wall_ms", "usage.wall_ms", "result.usage.wall_ms"},
+    {"quiet_ms", "quiet_ms", "quiet_ms"},
+};
+
+static void view_update(json_t *view, struct sandglass_message *status, bool done)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(copied); i++) {
+        json_t *value = remote_parse(status, done ? copied[i].once_done : copied[i].while_running);
+
+        json_object_set_new(view, copied[i].name, value ?: json_null());
+    }
+    /* The summary is made for a model; the list of processes would only cost it tokens. */
+    json_object_del(json_object_get(view, "diagnosis"), "processes");
+}
+
+static void note_leftovers(struct mcp_job *job, struct sandglass_message *status)
+{
+    CLEANUP_JSON json_t *leftovers = remote_parse(status, "result.leftovers");
+    CLEANUP_BUFFER struct buffer names = {0};
+
+    for (size_t i = 0; i < MIN(json_array_size(leftovers), MAX_LEFTOVERS_SHOWN); i++) {
+        json_t *command = json_object_get(json_array_get(leftovers, i), "command");
+        CLEANUP_JSON json_t *line = command_abridge(json_string_value(command));
+
+        buffer_printf(&names, "%s`%s`", i ? ", " : "", json_string_value(line) ?: "");
+    }
+    if (names.length)
+        json_array_append_new(job->notes,
+                              json_sprintf("Still running when the command ended, and killed: %s. "
+                                           "To keep a program running, run it with background.",
+                                           buffer_string(&names)));
+}
+
+/* Appends the text of bytes `from` to `to` of a stream, and returns where it got to. */
+static int64_t fetch_range(struct mcp_jobs *jobs, struct mcp_job *job, size_t stream, int64_t from,
+                           int64_t to)
+{
+    while (from < to) {
+        CLEANUP_MESSAGE struct sandglass_message *chunk = NULL;
+        json_t *params = json_pack("{s:s, s:s, s:I, s:I}", "id", job->id, "stream", streams[stream],
+                                   "offset", (json_int_t)from, "max_bytes",
+                                   (json_int_t)MIN(MAX(to - from, UTF8_MAX_BYTES), CHUNK_BYTES));
+        struct error error;
+        int64_t next, dropped;
+
+        if (mcp_session_call(jobs->session, "job.read", params, &chunk, &error) < 0)
+            break;
+        next = sandglass_get_int(chunk, "next_offset", from);
+        dropped = sandglass_get_int(chunk, "dropped", 0);
+        if (dropped)
+            buffer_printf(&job->unread, "[... %" PRId64 " bytes omitted ...]\n", dropped);
+        buffer_append_string(&job->unread, sandglass_get_string(chunk, "text") ?: "");
+        if (next <= from) /* the rest of a character has yet to be written */
+            break;
+        from = next;
+    }
+    return from;
+}
+
+static void end_line(struct buffer *text)
+{
+    if (text->length && !text->failed && text->data[text->length - 1] != '\n')
+        buffer_append_byte(text, '\n');
+}
+
+void mcp_job_fetch(struct mcp_jobs *jobs, struct mcp_job *job)
+{
+    const int64_t pending[] = {job->written[0] - job->fetched[0],
+                               job->written[1] - job->fetched[1]};
+    int64_t budget = jobs->session->max_result_chars;
+
+    for (size_t stream = 0; stream < ARRAY_LENGTH(streams); stream++) {
+        /* A flood on one stream must not crowd out the error on the other. */
+        int64_t share = budget - MIN(pending[!stream], budget / 2);
+        int64_t from = job->fetched[stream], to = job->written[stream];
+
+        if (pending[stream] <= 0)
+            continue;
+        end_line(&job->unread);
+        if (pending[stream] > share) {
+            int64_t head_end = fetch_range(jobs, job, stream, from, from + share / 2);
+
+            from = MAX(head_end, to - share / 2);
+            end_line(&job->unread);
+            buffer_printf(&job->unread, "[... %" PRId64 " bytes omitted ...]\n", from - head_end);
+        }
+        job->fetched[stream] = fetch_range(jobs, job, stream, from, to);
+    }
+}
+
+static void job_update(struct mcp_jobs *jobs, struct mcp_job *job, struct sandglass_message *status)
+{
+    bool done = sandglass_get_string(status, "result.reason") != NULL;
+
+    view_update(job->view, status, done);
+    job->written[0] = sandglass_get_int(status, "output.stdout", 0);
+    job->written[1] = sandglass_get_int(status, "output.stderr", 0);
+    if (!done)
+        return;
+    job->done = true;
+    note_leftovers(job, status);
+    /* The daemon's text is the better one, as it folds redrawn lines before it cuts. */
+    if (job->fetched[0] + job->fetched[1] == 0)
+        buffer_append_string(&job->unread, sandglass_get_string(status, "result.text") ?: "");
+    else
+        mcp_job_fetch(jobs, job);
+    memcpy(job->fetched, job->written, sizeof(job->fetched));
+}
+
+void mcp_job_refresh(struct mcp_jobs *jobs, struct mcp_job *job)
+{
+    CLEANUP_MESSAGE struct sandglass_message *status = NULL;
+    struct error error;
+
+    if (!job->done && mcp_session_call(jobs->session, "job.status",
+                                       json_pack("{s:s}", "id", job->id), &status, &error) == 0)
+        job_update(jobs, job, status);
+}
+
+static void job_lose(struct mcp_job *job, const char *message)
+{
+    job->done = true;
+    memcpy(job->fetched, job->written, sizeof(job->fetched));
+    json_object_update_new(job->view, json_pack("{s:s, s:s, s:s, s:n}", "state", "done", "reason",
+                                                "lost", "message", message, "diagnosis"));
+}
+
+void mcp_jobs_lose(struct mcp_jobs *jobs)
+{
+    struct mcp_job *job;
+
+    TAILQ_FOREACH (job, &jobs->list, link)
+        if (!job->done)
+            job_lose(job, "the Sandglass daemon went away, which ended the job; run it again");
+}
+
+void mcp_jobs_receive(struct mcp_jobs *jobs, struct sandglass_message *message)
+{
+    struct mcp_job *job;
+
+    TAILQ_FOREACH (job, &jobs->list, link) {
+        if (job->done || job->end_request != sandglass_message_id(message))
+            continue;
+        if (!sandglass_message_error(message)) {
+            job_update(jobs, job, message);
+            continue;
+        }
+        /* A job whose end we would never hear of must not run on. */
+        mcp_session_send(jobs->session, "job.cancel", json_pack("{s:s}", "id", job->id),
+                         &(struct error){0});
+        job_lose(job, sandglass_get_string(message, "message") ?: "the daemon lost the job");
+    }
+}
+
+static void job_free(struct mcp_jobs *jobs, struct mcp_job *job)
+{
+    TAILQ_REMOVE(&jobs->list, job, link);
+    json_decref(job->view);
+    json_decref(job->notes);
+    buffer_free(&job->unread);
+    free(job);
+}
+
+/* Forgets the oldest ends that the model has heard of, and counts the other jobs. */
+static size_t jobs_prune(struct mcp_jobs *jobs)
+{
+    size_t finished = 0, live = 0;
+    struct mcp_job *job, *next;
+
+    TAILQ_FOREACH (job, &jobs->list, link)
+        *(job->done && job->announced ? &finished : &live) += 1;
+    for (job = TAILQ_FIRST(&jobs->list); job && finished >= MAX_FINISHED_JOBS; job = next) {
+        next = TAILQ_NEXT(job, link);
+        if (job->done && job->announced && !job->callers) {
+            job_free(jobs, job);
+            finished--;
+        }
+    }
+    return live;
+}
+
+static int job_begin(struct mcp_jobs *jobs, struct mcp_job *job, json_t *params, bool background,
+                     struct error *error)
+{
+    CLEANUP_MESSAGE struct sandglass_message *status = NULL;
+    bool may_idle = background || job->interactive;
+    int result;
+
+    /* A server with no clients, or a REPL whose model is thinking, is quiet and yet not hung. */
+    if (may_idle && json_object_set_new(params, "on_stall", json_string("notify")) < 0)
+        return error_set(error, ENOMEM, "out of memory");
+    result = mcp_session_start(jobs->session, params, &status, error);
+    if (result < 0)
+        return result;
+    snprintf(job->id, sizeof(job->id), "%s", sandglass_get_string(status, "id") ?: "");
+    job->view =
+        json_pack("{s:o}", "command", command_abridge(sandglass_get_string(status, "command")));
+    job->stall_ms = may_idle ? 0 : sandglass_get_int(status, "limits.stall_ms", 0);
+    job->notes = remote_parse(status, "limits.clamped") ?: json_array();
+    job_update(jobs, job, status);
+    if (!job->done)
+        job->end_request = mcp_session_send(
+            jobs->session, "job.wait", json_pack("{s:s, s:[]}", "id", job->id, "until"), error);
+    return job->end_request < 0 ? (int)job->end_request : 0;
+}
+
+struct mcp_job *mcp_jobs_start(struct mcp_jobs *jobs, json_t *params, bool background,
+                               struct error *error)
+{
+    struct mcp_job *job;
+
+    if (jobs_prune(jobs) >= MAX_LIVE_JOBS) {
+        error_set(error, EBUSY, "%d jobs are running, which is the limit; kill one first",
+                  MAX_LIVE_JOBS);
+        return NULL;
+    }
+    job = calloc(1, sizeof(*job));
+    if (!job) {
+        error_set(error, ENOMEM, "out of memory");
+        return NULL;
+    }
+    TAILQ_INSERT_TAIL(&jobs->list, job, link);
+    job->interactive = json_is_true(json_object_get(params, "stdin_open")) ||
+                       json_is_true(json_object_get(params, "pty"));
+    if (job_begin(jobs, job, params, background, error) < 0) {
+        job_free(jobs, job);
+        return NULL;
+    }
+    return job;
+}
+
+struct mcp_job *mcp_jobs_find(struct mcp_jobs *jobs, const json_t *id, struct error *error)
+{
+    struct mcp_job *job;
+
+    TAILQ_FOREACH (job, &jobs->list, link)
+        if (json_equal(json_object_get(job->view, "id"), id))
+            return job;
+    error_set(error, ENOENT, "there is no job \"%.32s\"; list shows yours", json_string_value(id));
+    return NULL;
+}
+
+void mcp_jobs_init(struct mcp_jobs *jobs, struct mcp_session *session)
+{
+    jobs->session = session;
+    TAILQ_INIT(&jobs->list);
+}
+
+void mcp_jobs_free(struct mcp_jobs *jobs)
+{
+    for (struct mcp_job *job = TAILQ_FIRST(&jobs->list), *next; job; job = next) {
+        next = TAILQ_NEXT(job, link);
+        job_free(jobs, job);
+    }
+}

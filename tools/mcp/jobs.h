@@ -1,0 +1,54 @@
+/*
+ * The jobs that this server started, which are all that its model can name, and how much of each
+ * the model has seen. A job's end and last output are kept here, since the daemon soon forgets.
+ */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "tools/mcp/session.h"
+
+struct mcp_job {
+    TAILQ_ENTRY(mcp_job) link;
+    char id[32];
+    json_t *view;         /* its latest state, as in the tools' output schema */
+    json_t *notes;        /* sentences that the model has yet to see */
+    struct buffer unread; /* text fetched for the next report */
+    int64_t written[2];   /* bytes of stdout and stderr, by the latest status */
+    int64_t fetched[2];   /* and how many of those have been fetched */
+    int64_t end_request;  /* the job.wait that its end will answer */
+    int64_t stall_ms;     /* the quiet that would end it, or 0 */
+    int64_t input_ms;     /* when it was last written to */
+    unsigned callers;     /* calls that wait on it */
+    bool done, announced; /* it has ended; the model knows */
+    bool interactive;
+};
+
+struct mcp_jobs {
+    struct mcp_session *session;
+    TAILQ_HEAD(, mcp_job) list; /* oldest first */
+};
+
+void mcp_jobs_init(struct mcp_jobs *jobs, struct mcp_session *session);
+void mcp_jobs_free(struct mcp_jobs *jobs);
+
+/* Each gives NULL and an error if it has no job to give. */
+struct mcp_job *mcp_jobs_start(struct mcp_jobs *jobs, json_t *params, bool background,
+                               struct error *error);
+struct mcp_job *mcp_jobs_find(struct mcp_jobs *jobs, const json_t *id, struct error *error);
+
+/* Records a job's end, if that is what `message` brings. */
+void mcp_jobs_receive(struct mcp_jobs *jobs, struct sandglass_message *message);
+/* The connection broke, and every job with it. */
+void mcp_jobs_lose(struct mcp_jobs *jobs);
+
+/* Updates the view. If the daemon cannot answer, the old one stays. */
+void mcp_job_refresh(struct mcp_jobs *jobs, struct mcp_job *job);
+/* Appends new output to `unread`, cut to its head and tail if it is long. */
+void mcp_job_fetch(struct mcp_jobs *jobs, struct mcp_job *job);
+
+int64_t mcp_job_unfetched(const struct mcp_job *job);
+/* Members of the view and of its diagnosis. What is null reads as "" or 0. */
+const char *mcp_job_string(const struct mcp_job *job, const char *key);
+int64_t mcp_job_number(const struct mcp_job *job, const char *key);
+const char *mcp_job_diagnosis(const struct mcp_job *job, const char *key);

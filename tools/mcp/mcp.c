@@ -1,0 +1,84 @@
+#include "tools/mcp/mcp.h"
+
+#include <string.h>
+
+#include "lib/jsonwrite.h"
+#include "lib/units.h"
+#include "tools/cli/params.h"
+#include "tools/mcp/protocol.h"
+#include "tools/mcp/server.h"
+
+/* Well inside the 60 s after which most clients give up on a call. */
+#define DEFAULT_WAIT_MS (30 * SECOND_MS)
+
+static const struct command_option mcp_options[] = {
+    {"wait", OPTION_DURATION, "DURATION", NULL,
+     "return a job id from a call that lasts longer (30s)", 0},
+    {"stall", OPTION_DURATION, "DURATION", "stall",
+     "stop a job that makes no progress for this long", 0},
+    {"memory", OPTION_SIZE, "SIZE", "memory", "limit each job's memory", 0},
+    {"pids", OPTION_COUNT, "N", "pids", "limit each job's processes and threads", 0},
+    {"cpus", OPTION_CPUS, "N", "cpus", "limit each job's share of the CPUs", 0},
+    {0},
+};
+
+/* Closes the object in `text` and parses it. */
+static json_t *object_finish(struct buffer *text)
+{
+    json_end_object(text);
+    return json_loads(buffer_string(text), 0, NULL);
+}
+
+static int serve(const struct mcp_options *options)
+{
+    struct mcp_session session;
+    struct error error;
+    int result = mcp_session_open(&session, options, &error);
+
+    if (result == 0)
+        result = mcp_serve(&session, &error);
+    mcp_session_close(&session);
+    return result < 0 ? command_fail("%s", error.message) : 0;
+}
+
+static int mcp_run(struct invocation *call)
+{
+    CLEANUP_BUFFER struct buffer sandbox_text = {0}, job_text = {0};
+    CLEANUP_JSON json_t *sandbox_pins = NULL, *job_pins = NULL;
+    const char *wait = command_value(call, "wait");
+    int64_t wait_ms = DEFAULT_WAIT_MS;
+    struct error error;
+
+    if (wait && units_parse_duration(wait, &wait_ms, &error) < 0)
+        return command_misuse(call, "--wait: %s", error.message);
+    if (wait_ms > HOUR_MS)
+        return command_misuse(call, "--wait may be at most 1h");
+    json_put_object(&sandbox_text, NULL);
+    if (params_put_confinement(call, &sandbox_text) != 0)
+        return EXIT_ERROR;
+    buffer_append(&job_text, sandbox_text.data, sandbox_text.length);
+    if (params_put_options(call, mcp_options, &job_text) != 0)
+        return EXIT_ERROR;
+    sandbox_pins = object_finish(&sandbox_text);
+    job_pins = object_finish(&job_text);
+    if (!sandbox_pins || !job_pins)
+        return command_fail("out of memory");
+    return serve(&(struct mcp_options){.socket = command_value(call, "socket"),
+                                       .policy = command_value(call, "policy"),
+                                       .sandbox_pins = sandbox_pins,
+                                       .job_pins = job_pins,
+                                       .wait_ms = wait_ms});
+}
+
+const struct command mcp_command = {
+    .name = "mcp",
+    .usage = "[OPTIONS]",
+    .summary = "serve a model over MCP, on stdin and stdout",
+    .details =
+        "The model gets the tools run, wait, write, kill and list. Its jobs share one sandbox,\n"
+        "which ends with the server. It cannot change these options or approve a job.\n",
+    .examples = "sandglass mcp --workspace ~/src/app\n"
+                "sandglass mcp --profile online --stall 2m --memory 4G\n",
+    .options = {mcp_options, confinement_options, socket_options, policy_options},
+    .run = mcp_run,
+};

@@ -1,0 +1,47 @@
+/*
+ * MCP's messages, with no I/O: a line in, lines appended to a buffer out. Revisions up to
+ * 2025-11-25 open with `initialize`; from 2026-07-28 each request names its own. Both are served.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "lib/buffer.h"
+
+#define CLEANUP_JSON __attribute__((cleanup(json_decrefp)))
+
+struct mcp_protocol {
+    struct buffer out; /* lines for the client */
+    json_t *tools;     /* what tools/list answers */
+    const char *instructions;
+    bool initialized;
+};
+
+enum mcp_action {
+    MCP_NOTHING, /* answered already, or needs no answer */
+    MCP_CALL,    /* tools/call, which the caller answers */
+    MCP_CANCEL,  /* the client no longer wants an answer to `id` */
+};
+
+struct mcp_request {
+    json_t *root; /* owns the rest */
+    json_t *id, *progress_token, *arguments;
+    const struct mcp_tool *tool;
+    bool stateless; /* revision 2026-07-28 */
+};
+
+/* Whatever it returns, release `request` afterwards. The arguments of a call are valid. */
+enum mcp_action mcp_decode(struct mcp_protocol *protocol, const char *line, size_t length,
+                           struct mcp_request *request);
+void mcp_request_release(struct mcp_request *request);
+
+/* Answers a line that was too long to keep. */
+void mcp_refuse_oversized(struct mcp_protocol *protocol, size_t limit_bytes);
+
+/* Answers a call. `structured` is borrowed, and NULL if the call got no further than an error. */
+void mcp_answer_call(struct mcp_protocol *protocol, const struct mcp_request *request,
+                     const char *text, json_t *structured, bool is_error);
+
+/* `progress` must be higher each time. */
+void mcp_send_progress(struct mcp_protocol *protocol, const struct mcp_request *request,
+                       int64_t progress, const char *message);

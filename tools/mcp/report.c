@@ -1,0 +1,136 @@
+#include "tools/mcp/report.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "lib/units.h"
+
+/* Past a second, the milliseconds would only be noise. */
+static struct units_text rounded(int64_t ms)
+{
+    return units_duration(ms < SECOND_MS ? ms : ms - ms % 100);
+}
+
+void mcp_report_state(const struct mcp_job *job, struct buffer *text)
+{
+    const char *state = mcp_job_string(job, "state"), *reason = mcp_job_string(job, "reason");
+    const char *message = mcp_job_string(job, "message");
+    const char *summary = mcp_job_diagnosis(job, "summary");
+    struct units_text wall = rounded(mcp_job_number(job, "wall_ms"));
+
+    if (strcmp(reason, "exited") == 0)
+        buffer_printf(text, "exited with code %" PRId64 " after %s",
+                      mcp_job_number(job, "exit_code"), wall.text);
+    else if (job->done)
+        buffer_printf(text, "ended (%s)", reason);
+    else if (strcmp(state, "running") == 0)
+        buffer_printf(text, "running for %s", wall.text);
+    else
+        buffer_append_string(text, state);
+    if (!job->done && *summary)
+        buffer_printf(text, ", quiet for %s", rounded(mcp_job_number(job, "quiet_ms")).text);
+    if (*summary && !strstr(message, summary))
+        buffer_printf(text, ": %s", summary);
+    if (*message)
+        buffer_printf(text, ": %s", message);
+}
+
+static void advise(const struct mcp_job *job, json_t *notes)
+{
+    const char *kind = mcp_job_diagnosis(job, "kind");
+    const char *advice = "It carries on. Use wait to follow it, or kill to stop it.";
+
+    if (job->done)
+        return;
+    if (strcmp(mcp_job_string(job, "state"), "pending_approval") == 0)
+        json_array_append_new(notes, json_sprintf("It starts only once a person approves it with "
+                                                  "`sandglass approve %s`. Tell the user.",
+                                                  job->id));
+    if (job->interactive)
+        advice =
+            "It carries on. Use write to send it input, wait to follow it, or kill to stop it.";
+    json_array_append_new(notes, json_string(advice));
+    if (*kind && job->stall_ms)
+        json_array_append_new(notes, json_sprintf("It may be stopped as stalled after %s without "
+                                                  "progress. If it is meant to idle, as a server "
+                                                  "is, kill it and run it with background.",
+                                                  units_duration(job->stall_ms).text));
+}
+
+/* Nothing may end behind the model's back: each end is told once, in whatever answer comes next. */
+static void add_news(struct mcp_jobs *jobs, json_t *notes)
+{
+    struct mcp_job *job;
+
+    if (jobs->session->renewed)
+        json_array_append_new(notes,
+                              json_string("The sandbox had closed and is a new one: /tmp "
+                                          "and HOME start afresh. The workspace is intact."));
+    jobs->session->renewed = false;
+    TAILQ_FOREACH (job, &jobs->list, link) {
+        CLEANUP_BUFFER struct buffer state = {0};
+
+        if (!job->done || job->announced || job->callers)
+            continue;
+        job->announced = true;
+        mcp_report_state(job, &state);
+        json_array_append_new(
+            notes, json_sprintf("Meanwhile, job %s (`%s`) %s%s", job->id,
+                                mcp_job_string(job, "command"), buffer_string(&state),
+                                job->unread.length ? "; wait returns its last output." : "."));
+    }
+}
+
+static void append_notes(struct buffer *text, const json_t *notes)
+{
+    for (size_t i = 0; i < json_array_size(notes); i++)
+        buffer_printf(text, "\n[%s]", json_string_value(json_array_get(notes, i)) ?: "");
+}
+
+json_t *mcp_report_job(struct mcp_jobs *jobs, struct mcp_job *job, struct buffer *text)
+{
+    json_t *report = json_copy(job->view), *notes = job->notes;
+    const char *output;
+
+    mcp_job_fetch(jobs, job);
+    output = buffer_string(&job->unread);
+    job->notes = json_array();
+    job->announced = job->done;
+    advise(job, notes);
+    add_news(jobs, notes);
+
+    buffer_append_string(text, output);
+    if (*output && output[strlen(output) - 1] != '\n')
+        buffer_append_byte(text, '\n');
+    buffer_printf(text, "[job %s ", job->id);
+    mcp_report_state(job, text);
+    buffer_append_byte(text, ']');
+    append_notes(text, notes);
+
+    if (json_object_update_new(report, json_pack("{s:s, s:o}", "output", output, "notes", notes))) {
+        json_decref(report);
+        return NULL;
+    }
+    buffer_free(&job->unread);
+    return report;
+}
+
+json_t *mcp_report_list(struct mcp_jobs *jobs, struct buffer *text)
+{
+    json_t *views = json_array(), *notes = json_array();
+    struct mcp_job *job;
+
+    TAILQ_FOREACH (job, &jobs->list, link) {
+        mcp_job_refresh(jobs, job);
+        job->announced = job->done;
+        json_array_append(views, job->view);
+        buffer_printf(text, "%s%s `%s` ", text->length ? "\n" : "", job->id,
+                      mcp_job_string(job, "command"));
+        mcp_report_state(job, text);
+    }
+    if (TAILQ_EMPTY(&jobs->list))
+        buffer_append_string(text, "No jobs.");
+    add_news(jobs, notes);
+    append_notes(text, notes);
+    return json_pack("{s:o, s:o}", "jobs", views, "notes", notes);
+}

@@ -1,0 +1,154 @@
+#include "tools/mcp/server.h"
+
+#include <limits.h>
+#include <poll.h>
+#include <string.h>
+
+#include "lib/io.h"
+#include "lib/units.h"
+#include "tools/mcp/calls.h"
+#include "tools/mcp/tools.h"
+
+#define MAX_MESSAGE_BYTES (4 * MIB)
+#define READ_BYTES (64 * KIB)
+/* A client that leaves this much unread is not listened to until it catches up. */
+#define MAX_BACKLOG_BYTES (16 * MIB)
+/* After stdin ends, quick calls may finish. Hosts wait about 2 s before they send SIGTERM. */
+#define LINGER_MS SECOND_MS
+
+#define INSTRUCTIONS                                                                               \
+    "Sandglass runs commands in a sandbox, for as long as they make progress, and explains those " \
+    "that hang. Start with run. When an answer says that a job is still running, follow it with "  \
+    "wait and do not run it again. Kill your background jobs when you are done with them."
+
+struct server {
+    struct mcp_protocol protocol;
+    struct mcp_calls calls;
+    struct buffer line; /* the start of a message */
+    bool skipping;      /* the rest of one that was too long */
+    size_t sent;        /* bytes of protocol.out */
+    int64_t closed_ms;  /* when stdin ended, or 0 */
+};
+
+static void line_handle(struct server *server)
+{
+    struct mcp_request request;
+    enum mcp_action action =
+        mcp_decode(&server->protocol, buffer_string(&server->line), server->line.length, &request);
+
+    if (action == MCP_CALL)
+        mcp_calls_begin(&server->calls, &request);
+    else if (action == MCP_CANCEL)
+        mcp_calls_cancel(&server->calls, request.id);
+    mcp_request_release(&request);
+    buffer_free(&server->line);
+}
+
+static void line_extend(struct server *server, const char *data, size_t length)
+{
+    if (server->skipping)
+        return;
+    server->skipping = server->line.length + length > MAX_MESSAGE_BYTES;
+    if (server->skipping) {
+        mcp_refuse_oversized(&server->protocol, MAX_MESSAGE_BYTES);
+        buffer_free(&server->line);
+    } else {
+        buffer_append(&server->line, data, length);
+    }
+}
+
+static int client_read(struct server *server, struct error *error)
+{
+    char data[READ_BYTES];
+    ssize_t count = read(STDIN_FILENO, data, sizeof(data));
+    const char *next = data, *newline;
+
+    if (count < 0 && (errno == EINTR || errno == EAGAIN))
+        return 0;
+    if (count < 0 && errno != ECONNRESET)
+        return error_system(error, errno, "cannot read stdin");
+    if (count <= 0) {
+        server->closed_ms = clock_now_ms();
+        line_handle(server);
+        return 0;
+    }
+    while ((newline = memchr(next, '\n', data + count - next))) {
+        line_extend(server, next, newline - next);
+        line_handle(server);
+        server->skipping = false;
+        next = newline + 1;
+    }
+    line_extend(server, next, data + count - next);
+    return 0;
+}
+
+/* Stdout is shared, so it stays blocking. After POLLOUT, PIPE_BUF bytes fit without waiting. */
+static int client_write(struct server *server, struct error *error)
+{
+    struct buffer *out = &server->protocol.out;
+    ssize_t count =
+        write(STDOUT_FILENO, out->data + server->sent, MIN(out->length - server->sent, PIPE_BUF));
+
+    if (count < 0)
+        return errno == EINTR || errno == EAGAIN
+                   ? 0
+                   : error_system(error, errno, "cannot write stdout");
+    server->sent += count;
+    if (server->sent >= out->length / 2) {
+        buffer_drop_front(out, server->sent);
+        server->sent = 0;
+    }
+    return 0;
+}
+
+/* Waits for one round of events. Returns 1 to go on, and 0 at the end. */
+static int server_step(struct server *server, struct mcp_session *session, struct error *error)
+{
+    int timeout_ms = mcp_calls_advance(&server->calls);
+    size_t backlog = server->protocol.out.length - server->sent;
+    struct pollfd fds[] = {
+        {server->closed_ms ? -1 : STDIN_FILENO, backlog < MAX_BACKLOG_BYTES ? POLLIN : 0, 0},
+        {backlog ? STDOUT_FILENO : -1, POLLOUT, 0},
+        {-1, 0, 0},
+    };
+    int result = 0;
+
+    if (server->protocol.out.failed)
+        return error_set(error, ENOMEM, "out of memory");
+    if (server->closed_ms) {
+        int left_ms = (int)(server->closed_ms + LINGER_MS - clock_now_ms());
+
+        if (left_ms <= 0 || (!backlog && !server->calls.count))
+            return 0;
+        timeout_ms = timeout_ms < 0 ? left_ms : MIN(timeout_ms, left_ms);
+    }
+    if (session->client)
+        fds[2] =
+            (struct pollfd){sandglass_fd(session->client), sandglass_events(session->client), 0};
+    if (poll(fds, ARRAY_LENGTH(fds), timeout_ms) < 0)
+        return errno == EINTR ? 1 : error_system(error, errno, "poll");
+    if (fds[1].revents)
+        result = client_write(server, error);
+    if (fds[0].revents && result == 0)
+        result = client_read(server, error);
+    return result < 0 ? result : 1;
+}
+
+int mcp_serve(struct mcp_session *session, struct error *error)
+{
+    CLEANUP_JSON json_t *tools =
+        mcp_tools_describe(buffer_string(&session->setting), session->online);
+    struct server server = {.protocol = {.tools = tools, .instructions = INSTRUCTIONS}};
+    int result;
+
+    if (!tools)
+        return error_set(error, ENOMEM, "out of memory");
+    mcp_calls_init(&server.calls, &server.protocol, session);
+    do
+        result = server_step(&server, session, error);
+    while (result > 0);
+    mcp_calls_free(&server.calls);
+    buffer_free(&server.line);
+    buffer_free(&server.protocol.out);
+    return result;
+}

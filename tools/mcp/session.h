@@ -1,0 +1,43 @@
+/*
+ * The server's hold on the daemon: one connection, and one named sandbox that ends with it. Every
+ * job goes through here, and so gets the profile and workspace of the command line.
+ */
+#pragma once
+
+#include "lib/error.h"
+#include "tools/cli/remote.h"
+
+struct mcp_options {
+    const char *socket, *policy;
+    json_t *sandbox_pins, *job_pins; /* parameters of sandbox.open and of every job.start */
+    int64_t wait_ms;
+};
+
+struct mcp_session {
+    const struct mcp_options *options;
+    struct sandglass *client; /* NULL while there is no connection */
+    json_t *environment;      /* ours, of which the profile passes some on */
+    struct buffer setting;    /* a few sentences on the sandbox, for the model */
+    int64_t max_result_chars;
+    bool online;
+    char sandbox[32]; /* empty if the profile cannot have one */
+    bool renewed;     /* it closed and was replaced; whoever tells the model clears this */
+};
+
+/* Connects and checks the options against the policy. Close the session even if this fails. */
+int mcp_session_open(struct mcp_session *session, const struct mcp_options *options,
+                     struct error *error);
+/* Returns once the sandbox and its jobs are gone. */
+void mcp_session_close(struct mcp_session *session);
+/* Drops a broken connection. The next job makes a new one. */
+void mcp_session_disconnect(struct mcp_session *session);
+
+/* Adds the pins to `params` and calls job.start, opening the sandbox if it must. */
+int mcp_session_start(struct mcp_session *session, json_t *params,
+                      struct sandglass_message **status, struct error *error);
+
+/* Both take over `params`. A blocking call is only for methods that the daemon answers at once. */
+int mcp_session_call(struct mcp_session *session, const char *method, json_t *params,
+                     struct sandglass_message **answer, struct error *error);
+int64_t mcp_session_send(struct mcp_session *session, const char *method, json_t *params,
+                         struct error *error);

@@ -1,0 +1,291 @@
+#include "tools/mcp/tools.h"
+
+#include <string.h>
+
+#include "lib/buffer.h"
+
+#define ID_PARAMETER                                                                               \
+    {                                                                                              \
+        "id", TYPE_STRING, "The job's id, from run or list.", .required = true                     \
+    }
+
+/* What is missing here is the point: no profile, workspace, user, sandbox, network or detach. */
+static const struct mcp_parameter run_parameters[] = {
+    {"command", TYPE_STRING, "A bash command line or script.", .forwarded = true},
+    {"argv", TYPE_STRINGS,
+     "Instead of command: a program and its arguments, with no shell. With tool, the arguments "
+     "for it.",
+     .forwarded = true},
+    {"tool", TYPE_STRING, "One of the operator's named tools, instead of the shell.",
+     .forwarded = true},
+    {"cwd", TYPE_STRING, "Where to start, relative to the workspace.", .forwarded = true},
+    {"env", TYPE_VARIABLES, "Environment variables to add.", .forwarded = true},
+    {"stdin", TYPE_STRING,
+     "Text to feed to standard input, such as a file's contents for `cat >f`.", .forwarded = true},
+    {"stdin_open", TYPE_BOOLEAN,
+     "Keep standard input open for the write tool. Otherwise a read meets end of input.",
+     .forwarded = true},
+    {"pty", TYPE_BOOLEAN,
+     "Run on a terminal, for a REPL or a program that prompts. Type with the write tool.",
+     .forwarded = true},
+    {"background", TYPE_BOOLEAN,
+     "For a server, watcher or REPL: return after its first output, and never stop it for being "
+     "idle.",
+     .forwarded = false},
+    {"timeout", TYPE_SECONDS,
+     "Stop the job after this many seconds, even if it is busy. Seldom needed: hangs are caught.",
+     .forwarded = true},
+    {"wait", TYPE_SECONDS, "Return after at most this many seconds. The job carries on.",
+     .forwarded = false},
+    {0},
+};
+
+static const struct mcp_parameter wait_parameters[] = {
+    ID_PARAMETER,
+    {"wait", TYPE_SECONDS, "Return after at most this many seconds; 0 just reads.",
+     .forwarded = false},
+    {"until_output", TYPE_BOOLEAN, "Return as soon as there is new output.", .forwarded = false},
+    {0},
+};
+
+static const struct mcp_parameter write_parameters[] = {
+    ID_PARAMETER,
+    {"data", TYPE_STRING,
+     "Sent exactly as given, so end a line with a newline. On a terminal, \\u0003 is Ctrl-C.",
+     .forwarded = true},
+    {"eof", TYPE_BOOLEAN, "End the job's input afterwards.", .forwarded = true},
+    {"wait", TYPE_SECONDS, "Wait at most this many seconds for a response.", .forwarded = false},
+    {0},
+};
+
+static const struct mcp_parameter kill_parameters[] = {
+    ID_PARAMETER,
+    {"signal", TYPE_STRING,
+     "Only send this signal, such as SIGINT or SIGHUP, to all its processes.", .forwarded = true},
+    {0},
+};
+
+static const struct mcp_parameter no_parameters[] = {{0}};
+
+const struct mcp_tool mcp_tools[TOOL_COUNT] = {
+    [TOOL_RUN] = {"run", "Run a command",
+                  "Run a command and return its output and exit code. If it takes long or waits "
+                  "for input, this returns a job id and the output so far, and the job carries on: "
+                  "follow it with wait. Busy jobs may run for hours; a hung one is stopped, and "
+                  "you are told what it waited for. Each call is a new shell, and what it leaves "
+                  "running is killed, so start a server with background, not with & or nohup.",
+                  run_parameters, false},
+    [TOOL_WAIT] = {"wait", "Wait for a job and read its output",
+                   "Wait for a job to end, and return its state and the output that you have not "
+                   "seen. Returns earlier if it needs input, and in any case within the time "
+                   "limit: then call it again. For a quiet job, says what it is waiting for.",
+                   wait_parameters, true},
+    [TOOL_WRITE] = {"write", "Write to a job's input",
+                    "Send input to a job that was run with stdin_open or pty, and return what it "
+                    "prints in response. If the response is slow, follow with wait.",
+                    write_parameters, false},
+    [TOOL_KILL] = {"kill", "Stop a job",
+                   "Stop a job and every process that it started (SIGTERM, then SIGKILL), and "
+                   "return its last output.",
+                   kill_parameters, false},
+    [TOOL_LIST] = {"list", "List jobs",
+                   "List your running and recently finished jobs, with what each quiet one is "
+                   "waiting for.",
+                   no_parameters, true},
+};
+
+static const struct {
+    const char *schema, *phrase;
+} types[] = {
+    [TYPE_STRING] = {"{\"type\": \"string\"}", "a string"},
+    [TYPE_BOOLEAN] = {"{\"type\": \"boolean\"}", "true or false"},
+    [TYPE_SECONDS] = {"{\"type\": \"number\", \"minimum\": 0}", "a number of seconds, 0 or more"},
+    [TYPE_STRINGS] = {"{\"type\": \"array\", \"items\": {\"type\": \"string\"}}",
+                      "an array of strings"},
+    [TYPE_VARIABLES] = {"{\"type\": \"object\", \"additionalProperties\": {\"type\": \"string\"}}",
+                        "an object of strings"},
+};
+
+/* The members of a report, as tools/mcp/jobs.c fills them. */
+static const struct {
+    const char *name, *type;
+    bool nullable;
+    const char *description;
+} job_members[] = {
+    {"id", "string", false, "Names the job to wait, write and kill."},
+    {"command", "string", false, "The start of its command line."},
+    {"state", "string", false, "pending_approval, queued, running, stopping or done."},
+    {"reason", "string", true,
+     "Once done: exited, signaled, oom_killed, cancelled, stalled, timed_out, sandbox_cap, "
+     "cpu_limit, denied, failed_to_start, or lost if the daemon went away."},
+    {"exit_code", "integer", true, "Set if it exited."},
+    {"signal", "string", true, "Set if a signal ended it."},
+    {"message", "string", true, "What went wrong, and what to do next."},
+    {"diagnosis", "object", true, "What a quiet or hung job waits for: kind and summary."},
+    {"wall_ms", "integer", false, "Time since it started."},
+    {"quiet_ms", "integer", false, "Time since it last made progress."},
+};
+
+static json_t *object_schema(void)
+{
+    return json_pack("{s:s, s:{}, s:[]}", "type", "object", "properties", "required");
+}
+
+/* Takes over `member`. As in jansson, NULL arguments give a failure and not a crash. */
+static int schema_add(json_t *schema, const char *name, json_t *member, const char *description,
+                      bool required)
+{
+    int failed = json_object_set_new(member, "description", json_string(description));
+
+    failed |= json_object_set_new(json_object_get(schema, "properties"), name, member);
+    if (required)
+        failed |= json_array_append_new(json_object_get(schema, "required"), json_string(name));
+    return failed;
+}
+
+static json_t *unless_failed(json_t *value, int failed)
+{
+    if (!failed)
+        return value;
+    json_decref(value);
+    return NULL;
+}
+
+static json_t *input_schema(const struct mcp_tool *tool)
+{
+    json_t *schema = object_schema();
+    int failed = json_object_set_new(schema, "additionalProperties", json_false());
+
+    for (const struct mcp_parameter *p = tool->parameters; p->name; p++)
+        failed |= schema_add(schema, p->name, json_loads(types[p->type].schema, 0, NULL),
+                             p->description, p->required);
+    return unless_failed(schema, failed);
+}
+
+static json_t *job_schema(void)
+{
+    json_t *schema = object_schema();
+    int failed = 0;
+
+    for (size_t i = 0; i < ARRAY_LENGTH(job_members); i++) {
+        const char *type = job_members[i].type;
+        json_t *member = job_members[i].nullable ? json_pack("{s:[s, s]}", "type", type, "null")
+                                                 : json_pack("{s:s}", "type", type);
+
+        failed |= schema_add(schema, job_members[i].name, member, job_members[i].description, true);
+    }
+    return unless_failed(schema, failed);
+}
+
+static json_t *output_schema(const struct mcp_tool *tool)
+{
+    bool is_list = tool == &mcp_tools[TOOL_LIST];
+    json_t *schema = is_list ? object_schema() : job_schema();
+    int failed;
+
+    if (is_list)
+        failed = schema_add(schema, "jobs",
+                            json_pack("{s:s, s:o}", "type", "array", "items", job_schema()),
+                            "Oldest first.", true);
+    else
+        failed = schema_add(schema, "output", json_loads(types[TYPE_STRING].schema, 0, NULL),
+                            "New stdout, then new stderr. If long, its head and tail.", true);
+    failed |= schema_add(schema, "notes", json_loads(types[TYPE_STRINGS].schema, 0, NULL),
+                         "What to do next, and what happened since the last call.", true);
+    return unless_failed(schema, failed);
+}
+
+json_t *mcp_tools_describe(const char *setting, bool online)
+{
+    json_t *list = json_array();
+    int failed = 0;
+
+    for (const struct mcp_tool *tool = mcp_tools; tool < mcp_tools + TOOL_COUNT; tool++) {
+        bool is_run = tool == &mcp_tools[TOOL_RUN];
+
+        failed |= json_array_append_new(
+            list,
+            json_pack("{s:s, s:s, s:s++, s:o, s:o, s:{s:b, s:b}}", "name", tool->name, "title",
+                      tool->title, "description", tool->description, is_run ? " " : "",
+                      is_run ? setting : "", "inputSchema", input_schema(tool), "outputSchema",
+                      output_schema(tool), "annotations", "readOnlyHint", tool->read_only,
+                      "openWorldHint", online && !tool->read_only));
+    }
+    return unless_failed(list, failed);
+}
+
+static bool has_type(json_t *value, enum mcp_type type)
+{
+    bool strings = true;
+    const char *key;
+    json_t *item;
+    size_t index;
+
+    switch (type) {
+    case TYPE_STRING:
+        return json_is_string(value);
+    case TYPE_BOOLEAN:
+        return json_is_boolean(value);
+    case TYPE_SECONDS:
+        return json_is_number(value) && json_number_value(value) >= 0;
+    case TYPE_STRINGS:
+        json_array_foreach (value, index, item)
+            strings &= json_is_string(item);
+        return json_is_array(value) && strings;
+    case TYPE_VARIABLES:
+        json_object_foreach (value, key, item)
+            strings &= json_is_string(item);
+        return json_is_object(value) && strings;
+    }
+    return false;
+}
+
+static int check_member(const struct mcp_tool *tool, const char *key, json_t *value,
+                        struct error *error)
+{
+    CLEANUP_BUFFER struct buffer names = {0};
+
+    for (const struct mcp_parameter *p = tool->parameters; p->name; p++) {
+        if (strcmp(p->name, key) != 0)
+            buffer_printf(&names, "%s%s", names.length ? ", " : "", p->name);
+        else if (has_type(value, p->type))
+            return 0;
+        else
+            return error_set(error, EINVAL, "%s must be %s", key, types[p->type].phrase);
+    }
+    return error_set(error, EINVAL, "%s has no argument \"%.64s\"; it takes %s", tool->name, key,
+                     names.length ? buffer_string(&names) : "none");
+}
+
+int mcp_tool_check(const struct mcp_tool *tool, json_t *arguments, struct error *error)
+{
+    const char *key;
+    json_t *value;
+    void *next;
+
+    json_object_foreach_safe(arguments, next, key, value)
+    {
+        if (json_is_null(value))
+            json_object_del(arguments, key);
+        else if (check_member(tool, key, value, error) < 0)
+            return -EINVAL;
+    }
+    for (const struct mcp_parameter *p = tool->parameters; p->name; p++)
+        if (p->required && !json_object_get(arguments, p->name))
+            return error_set(error, EINVAL, "%s needs the argument \"%s\"", tool->name, p->name);
+    return 0;
+}
+
+json_t *mcp_tool_forward(const struct mcp_tool *tool, const json_t *arguments)
+{
+    json_t *params = json_object();
+    int failed = 0;
+
+    for (const struct mcp_parameter *p = tool->parameters; p->name; p++) {
+        json_t *value = json_object_get(arguments, p->name);
+
+        if (value && p->forwarded)
+            failed |= json_object_set(params, p->name, value);
+    }
+    return unless_failed(params, failed);
+}

@@ -1,0 +1,50 @@
+/* The tools that a model is offered: one table gives their schemas and checks their arguments. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#include "lib/error.h"
+
+enum mcp_tool_id {
+    TOOL_RUN,
+    TOOL_WAIT,
+    TOOL_WRITE,
+    TOOL_KILL,
+    TOOL_LIST,
+    TOOL_COUNT
+};
+
+enum mcp_type {
+    TYPE_STRING,
+    TYPE_BOOLEAN,
+    TYPE_SECONDS,
+    TYPE_STRINGS,
+    TYPE_VARIABLES
+};
+
+struct mcp_parameter {
+    const char *name; /* NULL ends a list */
+    enum mcp_type type;
+    const char *description;
+    bool required;
+    bool forwarded; /* goes to the daemon as it is; nothing else that a model sends does */
+};
+
+struct mcp_tool {
+    const char *name, *title, *description;
+    const struct mcp_parameter *parameters;
+    bool read_only;
+};
+
+/* Indexed by enum mcp_tool_id. */
+extern const struct mcp_tool mcp_tools[TOOL_COUNT];
+
+/* The `tools` of tools/list. `setting` tells of this server's sandbox, in `run`'s description. */
+json_t *mcp_tools_describe(const char *setting, bool online);
+
+/* `arguments` may be NULL. Null members, which some hosts send for unused ones, are removed. */
+int mcp_tool_check(const struct mcp_tool *tool, json_t *arguments, struct error *error);
+
+/* A new object of the forwarded arguments. */
+json_t *mcp_tool_forward(const struct mcp_tool *tool, const json_t *arguments);
