@@ -1,0 +1,104 @@
+"""A throwaway view of this machine, on which a test can install things."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "e2e"))
+
+from harness import BUILD, PATIENCE, ROOT, environment  # noqa: E402
+
+# Writes to the system's folders land in a tmpfs. The empty /run keeps the real service manager and
+# daemon out of reach, and the checkout and its build are covered over.
+BOOT = """
+set -e
+layers=$1; shift
+mount -t tmpfs tmpfs "$layers"
+for folder in usr etc var; do
+    mkdir -p "$layers/$folder/upper" "$layers/$folder/work"
+    mount -t overlay overlay "/$folder" \
+        -o "lowerdir=/$folder,upperdir=$layers/$folder/upper,workdir=$layers/$folder/work"
+done
+mount -t tmpfs -o mode=755 tmpfs /run
+for folder; do [ ! -d "$folder" ] || mount -t tmpfs tmpfs "$folder"; done
+[ "$(realpath /lib)" = /usr/lib ]
+rm -rf /etc/sandglass /var/lib/sandglass
+ip link set lo up
+echo ready
+exec cat
+"""
+
+
+class Machine:
+    """Mount and network namespaces, in which the real /usr, /etc and /var cannot be changed."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        (folder / "layers").mkdir()
+        self._started = []
+        self._holder = subprocess.Popen(
+            ["unshare", "--mount", "--net", "--propagation", "private", "sh", "-c", BOOT, "boot",
+             folder / "layers", BUILD, ROOT], cwd="/", env=environment(), text=True,
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        assert self._holder.stdout.readline() == "ready\n", "could not make the overlay"
+
+    def _command(self, script, user):
+        become = ["setpriv", "--reuid", user, "--regid", user, "--init-groups"] if user else []
+        return ["nsenter", "--target", str(self._holder.pid), "--mount", "--net", *become,
+                "env", "--chdir", self.folder, "bash", "-ec", "set -o pipefail\n" + script]
+
+    def run(self, script, user=None, status=0):
+        """Runs a script in the test's folder, and returns all that it printed."""
+        done = subprocess.run(self._command(script, user), env=environment(), text=True,
+                              stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                              stderr=subprocess.STDOUT, timeout=3 * PATIENCE)
+        assert done.returncode == status, done.stdout
+        return done.stdout
+
+    def start(self, line, user=None, **options):
+        """Starts a program that runs until the test ends."""
+        self._started.append(subprocess.Popen(self._command("exec " + line, user),
+                                              env=environment(), text=True, **options))
+        return self._started[-1]
+
+    def path(self, name):
+        return Path(f"/proc/{self._holder.pid}/root{name}")
+
+    def add_user(self, name, *groups):
+        """A user who owns the folder of the same name."""
+        self.run(f"useradd --user-group --groups '{','.join(groups)}' --password '*' "
+                 f"--home-dir $PWD/{name}-home --create-home {name}; install -d -o {name} {name}")
+
+    def stop(self):
+        for process in [*reversed(self._started), self._holder]:
+            process.terminate()
+            process.wait(PATIENCE)
+
+
+@pytest.fixture
+def scratch():
+    # Not under $TMPDIR, which an overlay might cover.
+    path = Path(tempfile.mkdtemp(prefix="sandglass-install-", dir="/tmp"))
+    path.chmod(0o755)
+    yield path
+    subprocess.run(["rm", "-rf", "--one-file-system", path], check=True)
+
+
+@pytest.fixture
+def machine(scratch):
+    started = Machine(scratch)
+    yield started
+    started.stop()
+
+
+@pytest.fixture
+def installed(machine):
+    """A machine with the package installed."""
+    package = max(BUILD.glob("sandglass_*.deb"), key=lambda path: path.stat().st_mtime)
+    shutil.copy(package, machine.folder / "sandglass.deb")
+    machine.run("dpkg --install sandglass.deb")
+    return machine

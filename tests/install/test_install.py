@@ -1,0 +1,185 @@
+"""Sandglass works once installed, from the package or from a clone, with the build tree gone."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from harness import BUILD, ROOT, environment, wait_until
+from mcp_host import Host
+
+PROGRAM = r"""#include <sandglass.h>
+#include <stdio.h>
+int main(void)
+{
+    struct sandglass *client = sandglass_new();
+    struct sandglass_message *result;
+
+    if (sandglass_connect(client, NULL, SANDGLASS_ALLOW_PRIVATE) < 0 ||
+        sandglass_run_shell(client, "echo linked", NULL, &result) < 0)
+        return puts(sandglass_error(client)), 1;
+    fputs(sandglass_get_string(result, "text"), stdout);
+    sandglass_free(client);
+}
+"""
+
+
+def make(*arguments, folder=ROOT):
+    subprocess.run(["make", f"-j{os.cpu_count()}", *arguments], cwd=folder, env=environment(),
+                   check=True, umask=0o077)
+
+
+def files_under(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir()}
+
+
+def check_the_main_job(machine, setup="", user=None):
+    """A silent, busy job finishes, and a hung one is stopped and explained."""
+    run = f"{setup}\ncd {user or '$(mktemp -d -p .)'}\nsandglass run --stall 1s"
+    assert machine.run(f"{run} -c 'timeout 3 sha256sum /dev/zero; echo built'", user) == "built\n"
+    result = json.loads(machine.run(f"{run} --json -c 'echo started; flock a flock a true'", user,
+                                    status=123))
+    assert (result["text"], result["diagnosis"]["kind"]) == ("started\n", "lock")
+
+
+def check_the_library(machine, setup=""):
+    (machine.folder / "program.c").write_text(PROGRAM)
+    assert machine.run(f"""{setup}
+        cc -o program program.c $(pkg-config --cflags --libs sandglass)
+        ldd program | grep -c libsandglass.so.0
+        ./program""") == "1\nlinked\n"
+
+
+def start_daemon(machine):
+    machine.start("sandglassd")
+    wait_until(lambda: machine.run("sandglass status >/dev/null && echo up || true") == "up\n",
+               "the daemon")
+
+
+@pytest.mark.timeout(900)
+def test_a_clone_installs_into_a_prefix_and_works_once_the_clone_is_gone(machine, scratch):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this tree is not a git checkout")
+    # The checkout may belong to the user who ran sudo, and git reads this only from a file.
+    (scratch / "gitconfig").write_text("[safe]\ndirectory = *\n")
+    subprocess.run(["git", "clone", "--quiet", ROOT.as_uri(), scratch / "clone"], check=True,
+                   env=environment(GIT_CONFIG_GLOBAL=str(scratch / "gitconfig")))
+    make("install", f"PREFIX={scratch}/prefix", folder=scratch / "clone")
+    shutil.rmtree(scratch / "clone")
+    setup = ("export PATH=$PWD/prefix/bin:$PATH LD_LIBRARY_PATH=$PWD/prefix/lib "
+             "PKG_CONFIG_PATH=$PWD/prefix/lib/pkgconfig")
+    check_the_main_job(machine, setup)
+    check_the_library(machine, setup + " PATH=$PWD/prefix/sbin:$PWD/prefix/bin:$PATH")
+
+
+def test_install_keeps_an_edited_policy_and_uninstall_leaves_only_that(scratch):
+    stage = scratch / "a stage"
+    arguments = [f"BUILD={BUILD}", f"DESTDIR={stage}"]
+    make("install", *arguments)
+    assert files_under(stage) >= {
+        "etc/logrotate.d/sandglass", *(f"usr/local/{name}" for name in [
+            "bin/sandglass", "sbin/sandglassd", "include/sandglass.h", "lib/libsandglass.so.0",
+            "lib/systemd/system/sandglass.service", "lib/systemd/system/sandglass.socket",
+            "share/man/man1/sandglass.1", "share/man/man8/sandglassd.8",
+            "share/bash-completion/completions/sandglass"])}
+    assert [path for path in stage.rglob("*") if not path.stat().st_mode & 0o004] == []
+    policy = stage / "etc/sandglass/policy.toml"
+    policy.write_text("slots = 3\n")
+    make("install", *arguments)
+    make("uninstall", *arguments)
+    assert files_under(stage) == {"etc/sandglass/policy.toml"}
+    assert policy.read_text() == "slots = 3\n"
+
+
+def test_the_package_serves_root_with_no_set_up(installed):
+    check_the_main_job(installed)
+    check_the_library(installed)
+    installed.run("sandglass policy check /etc/sandglass/policy.toml")
+
+
+def test_the_package_serves_the_members_of_its_group_and_no_others(installed):
+    installed.add_user("member", "sandglass")
+    installed.add_user("stranger")
+    start_daemon(installed)
+    check_the_main_job(installed, user="member")
+    assert "group" in installed.run("cd stranger; sandglass run true", "stranger", status=125)
+
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    host = Host(installed.start("sandglass mcp --workspace member", "member", **pipes))
+    assert host.call("run", command="whoami")["output"] == "member\n"
+    assert host.close() == 0
+
+
+def test_the_package_keeps_the_policy_until_it_is_purged(installed):
+    installed.run("echo 'slots = 3' >/etc/sandglass/policy.toml; sandglass run true")
+    installed.run("dpkg --install sandglass.deb; dpkg --remove sandglass")
+    assert installed.path("/etc/sandglass/policy.toml").read_text() == "slots = 3\n"
+    assert installed.path("/var/lib/sandglass/audit.jsonl").exists()
+    installed.run("dpkg --purge sandglass")
+    assert installed.run("find /usr/{bin,sbin,include,lib/systemd} /etc /var/lib "
+                         "-iname '*sandglass*'") == ""
+
+
+def test_the_units_are_valid_and_the_socket_is_enabled(installed):
+    assert installed.run("systemd-analyze verify --man=no sandglass.service sandglass.socket") == ""
+    assert installed.run("systemctl --root=/ is-enabled sandglass.socket") == "enabled\n"
+
+
+def test_logrotate_moves_the_audit_log_and_the_daemon_follows(installed):
+    def logged(name, job):
+        path = installed.path(f"/var/lib/sandglass/{name}")
+        return path.exists() and job in path.read_text()
+
+    def run_job():
+        return json.loads(installed.run("sandglass run --json true"))["id"]
+
+    start_daemon(installed)
+    before = run_job()
+    wait_until(lambda: logged("audit.jsonl", before), "the first line")
+    installed.run("logrotate --force /etc/logrotate.d/sandglass")
+    after = run_job()
+    wait_until(lambda: logged("audit.jsonl", after), "the second line")
+    assert logged("audit.jsonl.1", before) and not logged("audit.jsonl", before)
+
+
+def start_sshd(machine, user):
+    """An sshd on the machine's own loopback, which `user` reaches as `buildhost`."""
+    folder = machine.folder
+    if not os.path.exists("/usr/sbin/sshd"):
+        # Unpacked and not installed, which would start a server on the real machine.
+        subprocess.run(["apt-get", "-qq", "download", "openssh-server", "libwrap0"], cwd=folder,
+                       check=True)
+        machine.run("for deb in openssh-server_* libwrap0_*; do dpkg --fsys-tarfile $deb | "
+                    "tar -xC / --keep-directory-symlink; done")
+    machine.run("getent passwd sshd || useradd --system sshd; mkdir /run/sshd\n"
+                "ssh-keygen -q -t ed25519 -N '' -f host_key")
+    machine.run(f"""mkdir -m 700 {user}-home/.ssh; cd {user}-home/.ssh
+        ssh-keygen -q -t ed25519 -N '' -f id_ed25519; cp id_ed25519.pub authorized_keys
+        echo "127.0.0.1 $(cat {folder}/host_key.pub)" >known_hosts
+        printf 'Host buildhost\\nHostName 127.0.0.1\\nBatchMode yes\\n' >config""", user)
+    sshd = machine.start(f"/usr/sbin/sshd -D -e -f /dev/null -h {folder}/host_key "
+                         "-o ListenAddress=127.0.0.1 -o StrictModes=no", stderr=subprocess.PIPE)
+    assert "listening" in sshd.stderr.readline()
+
+
+def test_a_remote_daemon_over_ssh_runs_jobs_as_the_user_who_logged_in(installed):
+    installed.add_user("agent")
+    installed.run("echo 'agent ALL=(root) NOPASSWD: /usr/sbin/sandglassd --stdio' "
+                  ">/etc/sudoers.d/sandglass; chmod 440 /etc/sudoers.d/sandglass")
+    start_sshd(installed, "agent")
+    ssh = installed.start("ssh buildhost sudo sandglassd --stdio", "agent",
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def run(**params):
+        params.update(command="whoami", workspace=f"{installed.folder}/agent")
+        print(json.dumps({"jsonrpc": "2.0", "id": 1, "method": "job.run", "params": params}),
+              file=ssh.stdin, flush=True)
+        return json.loads(ssh.stdout.readline())
+
+    assert run()["result"]["text"] == "agent\n"
+    as_root = run(user="root")
+    assert "error" in as_root or as_root["result"]["reason"] == "denied"
+    ssh.stdin.close()
+    assert ssh.wait() == 0
