@@ -34,9 +34,9 @@ def seeded(*name):
 
 def limit(name):
     """One of the daemon's stated limits."""
-    source = (ROOT / "executor/rpc/limits.h").read_text()
-    factors = re.search(rf"#define {name} +\(?([\w *]+)", source)[1].split("*")
-    return eval("*".join(factors), {"KIB": 1 << 10, "MIB": 1 << 20, "GIB": 1 << 30})
+    source = (ROOT / "executor/bounds.h").read_text()
+    number, unit = re.search(rf"#define {name} \(?(\d+)(?: \* (\w+))?", source).groups()
+    return int(number) << {None: 0, "KIB": 10, "MIB": 20, "GIB": 30}[unit]
 
 
 def in_parallel(count, work):

@@ -135,7 +135,7 @@ def test_a_full_queue_refuses_its_filler_and_serves_others(rig):
     blocker = filler.start(["cat"], stdin_open=True)
     queued = []
     with pytest.raises(RpcError) as refusal:
-        for _ in range(limit("MAX_JOBS_PER_UID") + 1):
+        for _ in range(limit("MAX_UNFINISHED_JOBS") + 1):
             queued.append(daemon.expect(filler.start(["sleep", "0.2"])))
     assert refusal.value.code == TOO_MUCH
     assert len(queued) >= 1000
