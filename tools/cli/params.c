@@ -182,7 +182,7 @@ static void put_current_folder(const char *workspace, struct buffer *out)
         argument_put(out, "cwd", here + length + 1);
 }
 
-static void put_caller_environment(struct buffer *out)
+void params_put_environment(struct buffer *out)
 {
     json_put_array(out, "caller_env");
     for (char **entry = environ; entry && *entry; entry++) {
@@ -211,6 +211,6 @@ int params_put_job(struct invocation *call, const char *sandbox_workspace, struc
             argument_put(out, NULL, call->operands[i]);
         json_end_array(out);
     }
-    put_caller_environment(out);
+    params_put_environment(out);
     return 0;
 }

@@ -18,6 +18,9 @@ int params_put_options(struct invocation *call, const struct command_option *tab
 /* confinement_options, with the current folder and the user of sudo as defaults. */
 int params_put_confinement(struct invocation *call, struct buffer *out);
 
+/* Our environment as `caller_env`, less what is not UTF-8. */
+void params_put_environment(struct buffer *out);
+
 /*
  * All of job_options and confinement_options, the operands as `argv`, `cwd` and `caller_env`.
  * `sandbox_workspace` is that of the named sandbox which will hold the job, or NULL.
