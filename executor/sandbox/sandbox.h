@@ -22,7 +22,10 @@ struct controllers {
     bool memory, pids, cpu;
 };
 
-/* Makes this daemon's cgroup, sweeps up after dead daemons, and starts the launcher. */
+/*
+ * Makes this daemon's cgroup, sweeps up after dead daemons, and starts the launcher. It raises the
+ * process's soft limit on open files; jobs get the one that it found.
+ */
 int sandboxes_open(struct loop *loop, struct sandboxes **sandboxes, struct error *error);
 /* Once every cell and box is released: removes what is left, in bounded time, and calls `done`. */
 void sandboxes_stop(struct sandboxes *sandboxes, void (*done)(void *owner), void *owner);
@@ -63,9 +66,9 @@ void box_release(struct box *box);
 
 /* How to reach a started cell. The descriptors are the owner's to close, and -1 if absent. */
 struct cell_ports {
-    int input;      /* stdin's write end, if the spec keeps stdin open */
-    int output[2];  /* the read ends of stdout and stderr */
-    int terminal;   /* the pty's master, in place of the three above */
+    int input;     /* stdin's write end, if the spec keeps stdin open */
+    int output[2]; /* the read ends of stdout and stderr */
+    int terminal;  /* the pty's master, in place of the three above */
     uint64_t cgroup_id;
     char cgroup_name[CELL_CGROUP_NAME_BYTES]; /* inside sandboxes_cgroup_dir() */
 };
@@ -90,6 +93,7 @@ struct cell_exit {
  * the last. `started` comes at most once, when the program has been told to run.
  */
 struct cell_events {
+    /* A program with a terminal waits for this to return, so set the terminal's size here. */
     void (*started)(void *owner, const struct cell_ports *ports);
     /* `exit_code` is 126 or 127 if the program could not be executed or found, else 0. */
     void (*failed)(void *owner, int exit_code, const char *message);

@@ -1,0 +1,206 @@
+/* The daemon's end of one init. A box is freed once its init and all its seats are gone. */
+#include <signal.h>
+#include <string.h>
+#include <sys/pidfd.h>
+#include <sys/socket.h>
+
+#include "executor/sandbox/internal.h"
+
+/* An init that has not ended this long after being told to is stuck, most likely on a mount. */
+#define END_WAIT_MS 2000
+
+static void kill_init(const struct box *box)
+{
+    if (box->pidfd >= 0)
+        pidfd_send_signal(box->pidfd, SIGKILL, NULL, 0);
+}
+
+void box_destroy(struct box *box)
+{
+    while (!LIST_EMPTY(&box->seats))
+        seat_destroy(LIST_FIRST(&box->seats));
+    if (channel_is_open(&box->channel))
+        kill_init(box);
+    channel_close(&box->channel);
+    timer_stop(&box->kill_timer);
+    timer_stop(&box->park_timer);
+    fd_close(&box->pidfd);
+    LIST_REMOVE(box, link);
+    free(box->failure);
+    free(box);
+}
+
+static void free_if_done(struct box *box)
+{
+    struct sandboxes *sandboxes = box->sandboxes;
+
+    if (!box->released || box->closing || channel_is_open(&box->channel) ||
+        !LIST_EMPTY(&box->seats))
+        return;
+    box_destroy(box);
+    sandboxes_box_freed(sandboxes);
+}
+
+void box_seat_freed(struct box *box)
+{
+    free_if_done(box);
+}
+
+static void drop_parked(struct box *box)
+{
+    if (box->parked)
+        seat_abandon(box->parked);
+    box->parked = NULL;
+}
+
+/* A parked seat has nothing to report but its end: another job in the box may have killed it. */
+static void on_parked_report(void *owner, struct message *message)
+{
+    (void)message;
+    drop_parked(owner);
+}
+
+static void on_park_timer(struct timer *timer)
+{
+    struct box *box = CONTAINER_OF(timer, struct box, park_timer);
+    struct error ignored; /* the next cell will meet it again, and has someone to tell */
+
+    if (box->parked || seat_open(box, &box->parked_limits, &box->parked, &ignored) < 0)
+        return;
+    box->parked->report = on_parked_report;
+    box->parked->owner = box;
+}
+
+struct seat *box_take_parked(struct box *box, const struct limits *limits)
+{
+    if (memcmp(limits, &box->parked_limits, sizeof(*limits)) != 0)
+        drop_parked(box);
+    struct seat *seat = box->parked;
+
+    box->parked = NULL;
+    box->parked_limits = *limits;
+    timer_set(&box->park_timer, clock_now_ms() + BUILD_AHEAD_DELAY_MS);
+    return seat;
+}
+
+static void on_message(struct channel *channel, struct message *message)
+{
+    struct box *box = CONTAINER_OF(channel, struct box, channel);
+    struct seat *seat;
+
+    switch (message->type) {
+    case MESSAGE_BORN:
+        box->born = true;
+        if (message->fds.count == 1 && box->pidfd < 0)
+            box->pidfd = fd_take(&message->fds.fds[0]);
+        break;
+    case MESSAGE_READY:
+        if (box->events)
+            box->events->ready(box->owner);
+        break;
+    case MESSAGE_BROKEN:
+        if (!box->failure)
+            box->failure = strdup(message->body);
+        break;
+    default:
+        LIST_FOREACH (seat, &box->seats, link) {
+            if (seat->id == message->seat) {
+                seat_deliver(seat, message);
+                break;
+            }
+        }
+    }
+}
+
+static void on_closed(struct channel *channel)
+{
+    struct box *box = CONTAINER_OF(channel, struct box, channel);
+    const char *why = box->failure ? box->failure
+                      : box->born  ? "the sandbox's init was killed"
+                                   : "the launcher died before it had made the sandbox";
+    struct message broken = {.type = MESSAGE_BROKEN, .body = why, .length = strlen(why)};
+    struct seat *seat;
+
+    timer_stop(&box->park_timer);
+    box->closing = true;
+    LIST_FOREACH (seat, &box->seats, link)
+        seat_deliver(seat, &broken);
+    if (box->events)
+        box->events->lost(box->owner, why);
+    box->closing = false;
+    free_if_done(box);
+}
+
+static void on_kill_timer(struct timer *timer)
+{
+    struct box *box = CONTAINER_OF(timer, struct box, kill_timer);
+
+    if (!box->born && channel_is_open(&box->channel))
+        timer_set(timer, clock_now_ms() + END_WAIT_MS);
+    kill_init(box);
+}
+
+int box_launch(struct sandboxes *sandboxes, const struct buffer *plan, enum sandbox_mode mode,
+               struct box **launched, struct error *error)
+{
+    const struct message message = {
+        .type = MESSAGE_PLAN,
+        .body = plan->data,
+        .length = plan->length,
+    };
+    CLEANUP_FREE struct box *box = calloc(1, sizeof(*box));
+    int pair[2];
+
+    if (!box || plan->failed)
+        return error_system(error, ENOMEM, "cannot make a sandbox");
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_system(error, errno, "cannot make a sandbox's channel");
+    CLEANUP_CLOSE int ours = pair[0];
+    CLEANUP_CLOSE int theirs = pair[1];
+    int result = wire_send(ours, &message, MSG_DONTWAIT);
+    if (result < 0)
+        return error_system(error, -result, "cannot send a sandbox its plan");
+    result = sandboxes_launch(sandboxes, theirs, mode != MODE_NONE, error);
+    if (result < 0)
+        return result;
+
+    box->sandboxes = sandboxes;
+    box->pidfd = -1;
+    box->channel.received = on_message;
+    box->channel.closed = on_closed;
+    channel_open(&box->channel, sandboxes->loop, fd_take(&ours));
+    timer_init(&box->kill_timer, sandboxes->loop, on_kill_timer);
+    timer_init(&box->park_timer, sandboxes->loop, on_park_timer);
+    LIST_INSERT_HEAD(&sandboxes->boxes, box, link);
+    *launched = box;
+    box = NULL;
+    return 0;
+}
+
+int box_open(struct sandboxes *sandboxes, const struct job_spec *spec,
+             const struct box_events *events, void *owner, struct box **box, struct error *error)
+{
+    CLEANUP_BUFFER struct buffer plan = {0};
+
+    plan_encode(&plan, &(struct plan){spec->user, spec->confinement, .shared = true});
+    int result = box_launch(sandboxes, &plan, spec->confinement.mode, box, error);
+    if (result < 0)
+        return result;
+    (*box)->shared = true;
+    (*box)->events = events;
+    (*box)->owner = owner;
+    return 0;
+}
+
+void box_release(struct box *box)
+{
+    if (!box)
+        return;
+    box->events = NULL;
+    box->released = true;
+    drop_parked(box);
+    timer_stop(&box->park_timer);
+    channel_finish(&box->channel);
+    timer_set(&box->kill_timer, clock_now_ms() + END_WAIT_MS);
+    free_if_done(box);
+}

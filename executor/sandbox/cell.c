@@ -1,0 +1,257 @@
+/* Finds a job a seat, and turns what the seat reports into the owner's events. */
+#include <signal.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "executor/sandbox/cgroup_limits.h"
+#include "executor/sandbox/internal.h"
+
+#define MAX_ATTEMPTS 3
+
+enum cell_state {
+    CELL_STARTING,
+    CELL_RUNNING,
+    CELL_EXITED,
+    CELL_OVER
+};
+
+struct cell {
+    struct sandboxes *sandboxes;
+    struct box *shared_box;
+    const struct job_spec *spec;
+    struct limits limits; /* those that its cgroup enforces */
+    struct seat *seat;
+    bool seat_was_waiting;
+    bool killed;
+    int attempts;
+    enum cell_state state;
+    int64_t largest_rss_bytes;
+    const struct cell_events *events;
+    void *owner;
+};
+
+static void on_report(void *owner, struct message *message);
+
+static int send_command(const struct seat *seat, const struct job_spec *spec, struct error *error)
+{
+    const struct command command = {
+        .argv = spec->argv,
+        .env = spec->env,
+        .cwd = spec->cwd,
+        .shell_line = spec->shell_line,
+        .pty = spec->pty,
+        .stdin_open = spec->stdin_open,
+    };
+    CLEANUP_BUFFER struct buffer body = {0};
+
+    command_encode(&body, &command);
+    const struct message message = {
+        .type = MESSAGE_COMMAND,
+        .body = body.data,
+        .length = body.length,
+    };
+    int result = body.failed ? -ENOMEM : wire_send(seat->socket, &message, MSG_DONTWAIT);
+    /* If the seat is gone, the init is about to say why. */
+    if (result < 0 && result != -EPIPE && result != -ECONNRESET)
+        return error_system(error, -result, "cannot pass the command to its sandbox");
+    return 0;
+}
+
+static int open_fresh_seat(const struct cell *cell, struct seat **seat, struct error *error)
+{
+    const struct job_spec *spec = cell->spec;
+    CLEANUP_BUFFER struct buffer plan = {0};
+
+    if (cell->shared_box)
+        return seat_open(cell->shared_box, &cell->limits, seat, error);
+    plan_encode(&plan, &(struct plan){.user = spec->user, .confinement = spec->confinement});
+    return seat_open_alone(cell->sandboxes, &plan, spec->confinement.mode, &cell->limits, seat,
+                           error);
+}
+
+/* Moves the cell to `seat`, or to a fresh one if that is NULL. On failure it stays where it was. */
+static int take_seat(struct cell *cell, struct seat *seat, struct error *error)
+{
+    cell->attempts++;
+    cell->seat_was_waiting = seat;
+    int result = seat ? 0 : open_fresh_seat(cell, &seat, error);
+    if (result < 0)
+        return result;
+    result = send_command(seat, cell->spec, error);
+    if (result < 0) {
+        seat_abandon(seat);
+        return result;
+    }
+    if (cell->seat)
+        seat_abandon(cell->seat);
+    cell->seat = seat;
+    seat->report = on_report;
+    seat->owner = cell;
+    return 0;
+}
+
+static void fail(struct cell *cell, int exit_code, const char *why)
+{
+    cell->state = CELL_OVER;
+    cell->events->failed(cell->owner, exit_code, why);
+}
+
+/* Nothing has run, so what may be the fault of a waiting seat or a dead launcher is tried again. */
+static void on_false_start(struct cell *cell, const struct message *message)
+{
+    bool explained = message->type == MESSAGE_FAILED || message->type == MESSAGE_BROKEN;
+    const struct box *box = cell->seat->box;
+    struct error error;
+
+    if (message->type == MESSAGE_FAILED && message->value == FAILED_STALE)
+        cell->sandboxes->counters.spare_stale++;
+    if (!cell->killed && cell->attempts < MAX_ATTEMPTS &&
+        (cell->seat_was_waiting || (!box->born && !box->failure))) {
+        if (take_seat(cell, NULL, &error) < 0)
+            fail(cell, 0, error.message);
+    } else if (explained) {
+        fail(cell, 0, message->body);
+    } else if (cell_usage(cell).oom_kills > 0) {
+        fail(cell, 0, "the memory limit is too small for any program to start: raise it");
+    } else {
+        fail(cell, 0, "the job was killed before its program could start");
+    }
+}
+
+static void on_started(struct cell *cell, struct message *message)
+{
+    struct cell_ports ports = {.input = -1, .output = {-1, -1}, .terminal = -1};
+    size_t expected = cell->spec->pty ? 1 : 2 + cell->spec->stdin_open;
+    int *fds = message->fds.fds;
+
+    if (message->fds.count != expected || message->length != sizeof(ports.cgroup_id)) {
+        fail(cell, 0, "the daemon has run out of descriptors: raise its limit on open files");
+        return;
+    }
+    if (cell->spec->pty) {
+        ports.terminal = fd_take(&fds[0]);
+    } else {
+        ports.output[0] = fd_take(&fds[0]);
+        ports.output[1] = fd_take(&fds[1]);
+        ports.input = cell->spec->stdin_open ? fd_take(&fds[2]) : -1;
+    }
+    memcpy(&ports.cgroup_id, message->body, sizeof(ports.cgroup_id));
+    memcpy(ports.cgroup_name, cell->seat->cgroup_name, sizeof(ports.cgroup_name));
+    if (cell->seat_was_waiting && !cell->shared_box)
+        cell->sandboxes->counters.spare_hits++;
+    cell->state = CELL_RUNNING;
+    /* A seat with a terminal waits for this to close, so the owner can set the size first. */
+    CLEANUP_CLOSE int socket = fd_take(&cell->seat->socket);
+    cell->events->started(cell->owner, &ports);
+}
+
+static void on_exited(struct cell *cell, const struct message *message)
+{
+    struct exit_report report = {0};
+
+    memcpy(&report, message->body, MIN(message->length, sizeof(report)));
+    report.note[sizeof(report.note) - 1] = '\0';
+    for (size_t i = 0; i < report.leftover_count; i++)
+        report.leftovers[i].command[LEFTOVER_COMMAND_BYTES - 1] = '\0';
+    struct cell_exit exit = {
+        .wait_status = message->value,
+        .leftovers = report.leftovers,
+        .leftover_count = report.leftover_count,
+        .note = report.note[0] ? report.note : NULL,
+    };
+    if (!exit.note && WIFSIGNALED(exit.wait_status) && WTERMSIG(exit.wait_status) == SIGSYS &&
+        cell->spec->confinement.mode != MODE_NONE)
+        exit.note = "the sandbox sends SIGSYS to a program that makes system calls of a foreign "
+                    "ABI, such as a 32-bit one: use a native build";
+    cell->largest_rss_bytes = report.largest_rss_bytes;
+    cell->state = CELL_EXITED;
+    cell->events->exited(cell->owner, &exit);
+}
+
+static void on_report(void *owner, struct message *message)
+{
+    struct cell *cell = owner;
+
+    if (cell->state == CELL_STARTING) {
+        if (message->type == MESSAGE_STARTED)
+            on_started(cell, message);
+        else
+            on_false_start(cell, message);
+    } else if (cell->state == CELL_RUNNING && message->type == MESSAGE_FAILED) {
+        fail(cell, message->value, message->body);
+    } else if (cell->state == CELL_RUNNING && message->type == MESSAGE_EXITED) {
+        on_exited(cell, message);
+    } else if (cell->state == CELL_RUNNING && message->type == MESSAGE_BROKEN) {
+        cell->state = CELL_EXITED;
+        cell->events->exited(cell->owner,
+                             &(struct cell_exit){.wait_status = SIGKILL, .note = message->body});
+    } else if (cell->state == CELL_EXITED && message->type == MESSAGE_EMPTY) {
+        cell->state = CELL_OVER;
+        cell->events->emptied(cell->owner);
+    }
+}
+
+int cell_start(struct sandboxes *sandboxes, struct box *box, const struct job_spec *spec,
+               const struct cell_events *events, void *owner, struct cell **started,
+               struct error *error)
+{
+    struct limits limits;
+
+    int result = cgroup_limits_select(sandboxes->tree.controllers, &spec->limits, &limits, error);
+    if (result < 0)
+        return result;
+    struct cell *cell = malloc(sizeof(*cell));
+    if (!cell)
+        return error_system(error, ENOMEM, "cannot start the job");
+    *cell = (struct cell){
+        .sandboxes = sandboxes,
+        .shared_box = box,
+        .spec = spec,
+        .limits = limits,
+        .events = events,
+        .owner = owner,
+    };
+    struct seat *waiting =
+        box ? box_take_parked(box, &limits) : spares_take(sandboxes->spares, spec, &limits);
+    result = take_seat(cell, waiting, error);
+    if (result < 0) {
+        free(cell);
+        return result;
+    }
+    *started = cell;
+    return 0;
+}
+
+void cell_signal(struct cell *cell, int signal)
+{
+    seat_signal(cell->seat, signal);
+}
+
+void cell_kill(struct cell *cell)
+{
+    cell->killed = true;
+    seat_kill(cell->seat);
+}
+
+struct cell_usage cell_usage(const struct cell *cell)
+{
+    const struct cgroup_tree *tree = &cell->sandboxes->tree;
+    struct cell_usage usage = cgroup_usage(tree, cell->seat->cgroup_name);
+
+    if (!tree->controllers.memory)
+        usage.memory_peak = cell->largest_rss_bytes;
+    return usage;
+}
+
+void cell_release(struct cell *cell)
+{
+    if (!cell)
+        return;
+    seat_abandon(cell->seat);
+    if (!cell->shared_box)
+        spares_refill_now(cell->sandboxes->spares);
+    else if (cell->shared_box->park_timer.armed)
+        timer_set(&cell->shared_box->park_timer, 0);
+    free(cell);
+}

@@ -1,0 +1,294 @@
+#include "executor/sandbox/cgroup.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+
+#include "executor/sandbox/mountinfo.h"
+#include "lib/io.h"
+
+#define TREE_PREFIX "sandglass."
+#define DAEMON_LEAF "daemon"
+#define REMOVE_WAIT_MS 1000
+#define REMOVE_RETRY_US 1000
+#define CREATE_ATTEMPTS 16
+#define OPEN_FOLDER (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+
+/* The length of the tree's name that `text` starts with, or 0. */
+static size_t tree_name_length(const char *text)
+{
+    size_t at = strlen(TREE_PREFIX);
+
+    if (strncmp(text, TREE_PREFIX, at) != 0)
+        return 0;
+    size_t digits = strspn(text + at, "0123456789");
+    if (digits == 0 || text[at + digits] != '.')
+        return 0;
+    at += digits + 1;
+    digits = strspn(text + at, "0123456789abcdef");
+    return digits > 0 ? at + digits : 0;
+}
+
+/* The path on the v2 line of /proc/PID/cgroup, which is the last; or NULL. */
+static const char *unified_path(const char *text)
+{
+    const char *line = strncmp(text, "0::", 3) == 0 ? text : strstr(text, "\n0::");
+
+    return line ? strchr(line, '/') : NULL;
+}
+
+bool cgroup_inside_a_tree(const char *text)
+{
+    for (const char *slash = unified_path(text); slash; slash = strchr(slash + 1, '/')) {
+        size_t length = tree_name_length(slash + 1);
+
+        if (length > 0 && slash[1 + length] == '/')
+            return true;
+    }
+    return false;
+}
+
+/* Gives "" for a file that cannot be read. */
+static const char *read_control(int dir, const char *name, const char *file, char *text,
+                                size_t capacity)
+{
+    char path[NAME_MAX * 2];
+
+    snprintf(path, sizeof(path), "%s/%s", name, file);
+    return io_read_small(dir, path, text, capacity) < 0 ? "" : text;
+}
+
+static int64_t read_number(int dir, const char *name, const char *file, const char *key)
+{
+    char buffer[1024];
+    const char *text = read_control(dir, name, file, buffer, sizeof(buffer));
+    int64_t number = key ? io_keyed_number(text, key) : strtoll(text, NULL, 10);
+
+    return MAX(number, 0);
+}
+
+bool cgroup_populated(int dir, const char *name)
+{
+    return read_number(dir, name, "cgroup.events", "populated") > 0;
+}
+
+struct cell_usage cgroup_usage(const struct cgroup_tree *tree, const char *name)
+{
+    struct cell_usage usage = {
+        .cpu_ms = read_number(tree->dir, name, "cpu.stat", "usage_usec") / 1000,
+    };
+
+    if (tree->controllers.memory) {
+        usage.memory_peak = read_number(tree->dir, name, "memory.peak", NULL);
+        usage.oom_kills = read_number(tree->dir, name, "memory.events", "oom_kill");
+        usage.oom_at_own_limit =
+            usage.oom_kills > 0 && read_number(tree->dir, name, "memory.events.local", "oom") > 0;
+    }
+    if (tree->controllers.pids)
+        usage.refused_forks = read_number(tree->dir, name, "pids.events", "max");
+    return usage;
+}
+
+static DIR *list_folder(int dir, const char *name)
+{
+    int fd = openat(dir, name, OPEN_FOLDER);
+    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+
+    if (!listing)
+        fd_close(&fd);
+    return listing;
+}
+
+/* Deepest first: an unconfined job of root's may have made cgroups of its own. */
+static int remove_cgroups(int parent, const char *name)
+{
+    if (unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno == ENOENT)
+        return 0;
+    DIR *listing = errno == EBUSY ? list_folder(parent, name) : NULL;
+    if (!listing)
+        return -errno;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (entry->d_type == DT_DIR && entry->d_name[0] != '.')
+            remove_cgroups(dirfd(listing), entry->d_name);
+    closedir(listing);
+    return unlinkat(parent, name, AT_REMOVEDIR) < 0 ? -errno : 0;
+}
+
+static void destroy_tree(int parent, const char *name, int dir, int64_t until_ms)
+{
+    while (remove_cgroups(parent, name) == -EBUSY) {
+        io_write_small(dir, "cgroup.kill", "1");
+        if (clock_now_ms() >= until_ms)
+            return;
+        usleep(REMOVE_RETRY_US);
+    }
+}
+
+static void sweep(int parent)
+{
+    int64_t until_ms = clock_now_ms() + REMOVE_WAIT_MS;
+    DIR *listing = list_folder(parent, ".");
+
+    if (!listing)
+        return;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        size_t length = tree_name_length(entry->d_name);
+
+        if (length == 0 || entry->d_name[length] != '\0')
+            continue;
+        CLEANUP_CLOSE int dir = openat(parent, entry->d_name, OPEN_FOLDER);
+        if (dir >= 0 && flock(dir, LOCK_EX | LOCK_NB) == 0)
+            destroy_tree(parent, entry->d_name, dir, until_ms);
+    }
+    closedir(listing);
+}
+
+/*
+ * Our own cgroup, if systemd has delegated it to us; else -1. A cgroup with processes in it cannot
+ * hand controllers down, so we move to a leaf.
+ */
+static int open_delegated(int top, const char *mounted_root)
+{
+    char text[PATH_MAX];
+    char flag;
+
+    if (io_read_small(AT_FDCWD, "/proc/self/cgroup", text, sizeof(text)) <= 0)
+        return -1;
+    const char *path = unified_path(text);
+    size_t skipped = strcmp(mounted_root, "/") == 0 ? 0 : strlen(mounted_root);
+    if (!path || strncmp(path, mounted_root, skipped) != 0 || path[skipped] != '/')
+        return -1;
+    text[path - text + strcspn(path, "\n")] = '\0';
+
+    CLEANUP_CLOSE int own = openat(top, path + skipped + 1, OPEN_FOLDER);
+    if (own < 0 || (fgetxattr(own, "trusted.delegate", &flag, 1) != 1 &&
+                    fgetxattr(own, "user.delegate", &flag, 1) != 1))
+        return -1;
+    /* A user's session manager is delegated too, but to that user, who could then alter ours. */
+    struct stat status;
+    if (flag != '1' || fstat(own, &status) < 0 || status.st_uid != 0)
+        return -1;
+    if ((mkdirat(own, DAEMON_LEAF, 0755) < 0 && errno != EEXIST) ||
+        io_write_small(own, DAEMON_LEAF "/cgroup.procs", "0") < 0)
+        return -1;
+    return fd_take(&own);
+}
+
+static int open_parent(struct error *error)
+{
+    CLEANUP_BUFFER struct buffer table = {0};
+    struct mount_line line;
+
+    int result = io_read_file(AT_FDCWD, MOUNTINFO_PATH, MOUNTINFO_MAX_BYTES, &table);
+    if (result < 0)
+        return error_system(error, -result, "cannot read " MOUNTINFO_PATH " (is /proc mounted?)");
+    result = error_set(error, ENOENT,
+                       "no cgroup v2 tree is mounted: boot with systemd.unified_cgroup_hierarchy=1,"
+                       " or run `mount -t cgroup2 none /sys/fs/cgroup`");
+    for (char *cursor = table.data; mountinfo_next(&cursor, &line);) {
+        if (strcmp(line.type, "cgroup2") != 0)
+            continue;
+        CLEANUP_CLOSE int top = open(line.point, OPEN_FOLDER);
+        if (top < 0 || faccessat(top, "cgroup.controllers", F_OK, 0) < 0)
+            continue; /* covered by a later mount */
+        int own = open_delegated(top, line.root);
+        if (own >= 0)
+            return own;
+        if (faccessat(top, ".", W_OK, AT_EACCESS) == 0)
+            return fd_take(&top);
+        result = error_set(error, errno,
+                           "the cgroup v2 tree at %s is %s: remount it read-write, or start the "
+                           "container with a writable one (docker run --privileged)",
+                           line.point, errno == EROFS ? "read-only" : "not writable");
+    }
+    return result;
+}
+
+static bool has_word(const char *text, const char *word)
+{
+    size_t length = strlen(word);
+
+    for (const char *at = text; (at = strstr(at, word)); at += length)
+        if ((at == text || at[-1] == ' ') && strchr(" \n", at[length]))
+            return true;
+    return false;
+}
+
+/* Lets the children of `dir` use each controller that it has, and returns those that they can. */
+static struct controllers hand_down_controllers(int dir)
+{
+    struct controllers have = {0};
+    const struct {
+        const char *request;
+        bool *have;
+    } wanted[] = {{"+memory", &have.memory}, {"+pids", &have.pids}, {"+cpu", &have.cpu}};
+    char buffers[3][256];
+    const char *offered = read_control(dir, ".", "cgroup.controllers", buffers[0], 256);
+    const char *enabled = read_control(dir, ".", "cgroup.subtree_control", buffers[1], 256);
+    /* Below the true root, asking in a cgroup that has processes would turn it threaded. */
+    bool occupied = faccessat(dir, "cgroup.type", F_OK, 0) == 0 &&
+                    *read_control(dir, ".", "cgroup.procs", buffers[2], 256);
+
+    for (size_t i = 0; i < ARRAY_LENGTH(wanted); i++) {
+        const char *name = wanted[i].request + 1;
+
+        *wanted[i].have = has_word(enabled, name) ||
+                          (has_word(offered, name) && !occupied &&
+                           io_write_small(dir, "cgroup.subtree_control", wanted[i].request) == 0);
+    }
+    return have;
+}
+
+/* -EAGAIN if another daemon's sweep took the folder between our making it and locking it. */
+static int create_tree(struct cgroup_tree *tree)
+{
+    snprintf(tree->name, sizeof(tree->name), TREE_PREFIX "%d.%08x", getpid(), arc4random());
+    /* Whoever could open it could hold the lock, and keep a dead daemon's tree from the sweep. */
+    if (mkdirat(tree->parent, tree->name, 0700) < 0)
+        return errno == EEXIST ? -EAGAIN : -errno;
+    tree->lock = openat(tree->parent, tree->name, OPEN_FOLDER);
+    if (tree->lock >= 0 && flock(tree->lock, LOCK_EX | LOCK_NB) == 0)
+        tree->dir = openat(tree->parent, tree->name, OPEN_FOLDER);
+    if (tree->dir >= 0)
+        return 0;
+    int result = errno == ENOENT || errno == ENODEV ? -EAGAIN : -errno;
+    unlinkat(tree->parent, tree->name, AT_REMOVEDIR);
+    fd_close(&tree->lock);
+    return result;
+}
+
+int cgroup_tree_open(struct cgroup_tree *tree, struct error *error)
+{
+    *tree = (struct cgroup_tree){.parent = open_parent(error), .dir = -1, .lock = -1};
+    if (tree->parent < 0)
+        return tree->parent;
+    sweep(tree->parent);
+    hand_down_controllers(tree->parent);
+
+    int result = -EAGAIN;
+    for (int attempt = 0; attempt < CREATE_ATTEMPTS && result == -EAGAIN; attempt++)
+        result = create_tree(tree);
+    if (result < 0) {
+        fd_close(&tree->parent);
+        return error_system(error, -result, "cannot make the cgroup %s", tree->name);
+    }
+    if (faccessat(tree->dir, "cgroup.kill", F_OK, 0) < 0) {
+        cgroup_tree_close(tree);
+        return error_set(error, ENOSYS, "this kernel has no cgroup.kill: use Linux 6.1 or later");
+    }
+    tree->controllers = hand_down_controllers(tree->dir);
+    return 0;
+}
+
+void cgroup_tree_close(struct cgroup_tree *tree)
+{
+    destroy_tree(tree->parent, tree->name, tree->dir, clock_now_ms() + REMOVE_WAIT_MS);
+    fd_close(&tree->dir);
+    fd_close(&tree->lock);
+    fd_close(&tree->parent);
+}

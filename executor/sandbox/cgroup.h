@@ -1,0 +1,26 @@
+/*
+ * A daemon's cgroup tree: one folder, sandglass.PID.RANDOM, with a cgroup for each seat inside.
+ * The daemon holds a lock on it, so a tree that can be locked belongs to a dead daemon.
+ */
+#pragma once
+
+#include "executor/sandbox/sandbox.h"
+
+struct cgroup_tree {
+    int parent;
+    int dir;
+    int lock; /* apart from `dir`, which other processes get a copy of */
+    char name[48];
+    struct controllers controllers;
+};
+
+/* Sweeps away dead daemons' trees and makes ours. On failure there is nothing to close. */
+int cgroup_tree_open(struct cgroup_tree *tree, struct error *error);
+/* Kills what is left in it and removes it, waiting a bounded time. */
+void cgroup_tree_close(struct cgroup_tree *tree);
+/* True if the text of /proc/PID/cgroup places the process inside some daemon's tree. */
+bool cgroup_inside_a_tree(const char *text);
+
+/* `name` is a cgroup inside `dir`. One that does not exist is not populated, and used nothing. */
+bool cgroup_populated(int dir, const char *name);
+struct cell_usage cgroup_usage(const struct cgroup_tree *tree, const char *name);

@@ -1,0 +1,13 @@
+/* What the daemon and the inits must agree on about a cgroup: its name and its limits. */
+#pragma once
+
+#include "executor/sandbox/sandbox.h"
+
+void cgroup_name_for_seat(uint64_t seat, char name[CELL_CGROUP_NAME_BYTES]);
+
+/* `limits`, with only what these controllers enforce. A CPU rate that none does is refused. */
+int cgroup_limits_select(struct controllers controllers, const struct limits *limits,
+                         struct limits *selected, struct error *error);
+/* Writes the selected limits to the cgroup at `dir`, and lifts those that `lift` names. */
+int cgroup_limits_write(int dir, const struct limits *selected, struct controllers lift,
+                        struct error *error);

@@ -1,0 +1,60 @@
+#include "executor/sandbox/launcher/landlock.h"
+
+#include <fcntl.h>
+
+#include "executor/sandbox/landlock_abi.h"
+
+/* Newer than the headers that we build with. */
+#define ACCESS_RESOLVE_UNIX (UINT64_C(1) << 16)
+#define SCOPE_ABSTRACT_UNIX_SOCKET UINT64_C(1)
+
+struct ruleset {
+    uint64_t handled_access_fs, handled_access_net, scoped;
+};
+
+static int allow(int ruleset, int beneath, uint64_t access)
+{
+    struct landlock_path_beneath_attr rule = {.allowed_access = access, .parent_fd = beneath};
+
+    return (int)syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
+}
+
+/* Returns -1 with errno set. */
+static int add_file_rules(int ruleset, const struct layout *layout)
+{
+    CLEANUP_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
+
+    /* Any rule about files forbids renaming between folders, unless that is allowed again. */
+    if (root < 0 || allow(ruleset, root, LANDLOCK_ACCESS_FS_REFER) < 0)
+        return -1;
+    for (size_t i = 0; i < layout->count; i++) {
+        const struct entry *entry = &layout->entries[i];
+        bool revoked =
+            entry->kind == ENTRY_WRITABLE && layout->plan->confinement.mode == MODE_READ_ONLY;
+
+        if (entry->sockets && !entry->dropped && !revoked &&
+            allow(ruleset, entry->source, ACCESS_RESOLVE_UNIX) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int landlock_confine(const struct layout *layout, struct error *error)
+{
+    struct ruleset handled = {0};
+    long abi = landlock_abi();
+
+    if (abi >= LANDLOCK_ABI_SOCKET_FILES)
+        handled.handled_access_fs = ACCESS_RESOLVE_UNIX | LANDLOCK_ACCESS_FS_REFER;
+    if (abi >= LANDLOCK_ABI_ABSTRACT_SOCKETS && layout->plan->confinement.network == NETWORK_HOST)
+        handled.scoped = SCOPE_ABSTRACT_UNIX_SOCKET;
+    if (!handled.handled_access_fs && !handled.scoped)
+        return 0;
+
+    CLEANUP_CLOSE int ruleset =
+        (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof(handled), 0);
+    if (ruleset < 0 || (handled.handled_access_fs && add_file_rules(ruleset, layout) < 0) ||
+        syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
+        return error_system(error, errno, "cannot apply Landlock");
+    return 0;
+}

@@ -1,0 +1,196 @@
+#include "executor/sandbox/launcher/layout.h"
+
+#include <string.h>
+
+#include "executor/sandbox/launcher/path.h"
+
+#define FIRST_CAPACITY 64
+
+struct entry *layout_add(struct layout *layout, enum entry_kind kind, const char *path)
+{
+    static struct entry discarded;
+
+    if (layout->count == layout->capacity) {
+        size_t capacity = MAX(layout->capacity * 2, FIRST_CAPACITY);
+        struct entry *entries = arena_alloc(layout->arena, capacity, sizeof(*entries));
+
+        if (!entries)
+            return &discarded;
+        if (layout->count > 0)
+            memcpy(entries, layout->entries, layout->count * sizeof(*entries));
+        layout->entries = entries;
+        layout->capacity = capacity;
+    }
+    layout->entries[layout->count] = (struct entry){.kind = kind, .path = path, .source = -1};
+    return &layout->entries[layout->count++];
+}
+
+void layout_add_way(struct layout *layout, const struct place *place)
+{
+    for (const struct symlink *link = place->symlinks; link; link = link->next)
+        layout_add(layout, ENTRY_SYMLINK, link->path)->text = link->target;
+    for (size_t i = 0; i < place->detours.count; i++)
+        layout_add(layout, ENTRY_FOLDER, place->detours.items[i]);
+}
+
+struct entry *layout_add_source(struct layout *layout, enum entry_kind kind, struct place *place)
+{
+    layout_add_way(layout, place);
+    struct entry *entry = layout_add(layout, kind, place->path);
+
+    entry->source = fd_take(&place->fd);
+    entry->status = place->status;
+    entry->symlinks = place->symlinks;
+    return entry;
+}
+
+int layout_guard(struct layout *layout, enum entry_kind kind, const char *path)
+{
+    struct place place;
+
+    int result = host_resolve(layout->host, path, &place);
+    fd_close(&place.fd);
+    for (const struct symlink *link = place.symlinks; link; link = link->next)
+        layout_add(layout, ENTRY_PINNED, link->path);
+    /* One job could lock a folder, for the next to unlock and find unguarded: guard the folder. */
+    if (result == -EACCES && host_lstat(layout->host, place.path, &place.status) == 0) {
+        if (place.status.st_uid != layout->plan->user.uid)
+            return result;
+        result = 0;
+    }
+    if (result == 0) {
+        layout_add(layout, kind, place.path)->status = place.status;
+    } else if (result != -ENOENT && result != -ENOTDIR && result != -ELOOP && !layout->failure) {
+        layout->failure = -result;
+        layout->failed_path = path;
+    }
+    return result;
+}
+
+bool layout_within_roots(const struct layout *layout, const char *path)
+{
+    for (size_t i = 0; i < layout->roots.count; i++)
+        if (path_within(path, layout->roots.items[i]))
+            return true;
+    return layout->plan->confinement.workspace_roots.count == 0;
+}
+
+static bool shows_host(enum entry_kind kind)
+{
+    return kind >= ENTRY_READ_ONLY && kind < ENTRY_HIDDEN;
+}
+
+/* An entry of this kind, other than `except`, at or above `path`. */
+static const struct entry *find_above(const struct layout *layout, enum entry_kind kind,
+                                      const char *path, const struct entry *except)
+{
+    for (size_t i = 0; i < layout->count; i++) {
+        const struct entry *entry = &layout->entries[i];
+
+        if (entry->kind == kind && entry != except && path_within(path, entry->path))
+            return entry;
+    }
+    return NULL;
+}
+
+/* A symlink in a writable folder may be an earlier job's, planted to have its target mounted. */
+static bool reached_by_planted_link(const struct layout *layout, const struct entry *entry)
+{
+    for (const struct symlink *link = entry->symlinks; link; link = link->next)
+        if (find_above(layout, ENTRY_WRITABLE, link->path, entry))
+            return true;
+    return false;
+}
+
+/* Or a job could rename a folder above the entry, and the next job would find it unguarded. */
+static void pin_parents(struct layout *layout, const char *path)
+{
+    while (find_above(layout, ENTRY_WRITABLE, path, NULL)) {
+        path = path_parent(layout->arena, path);
+        layout_add(layout, ENTRY_PINNED, path);
+    }
+}
+
+static int compare_entries(const void *left, const void *right)
+{
+    const struct entry *a = left;
+    const struct entry *b = right;
+    int order = strcmp(a->path, b->path);
+
+    return order ? order : (int)a->kind - (int)b->kind;
+}
+
+/* The mount that a sorted entry would land in, or NULL for the box's own root. */
+static const struct entry *find_cover(const struct layout *layout, const struct entry *entry)
+{
+    for (const struct entry *above = entry; above-- > layout->entries;)
+        if (!above->dropped && above->kind >= ENTRY_SCRATCH &&
+            path_within(entry->path, above->path))
+            return above;
+    return NULL;
+}
+
+static bool has_effect(const struct layout *layout, const struct entry *entry,
+                       const struct entry *cover)
+{
+    enum entry_kind under = cover ? cover->kind : ENTRY_FOLDER;
+    bool in_writable = (under == ENTRY_WRITABLE || under == ENTRY_PINNED) &&
+                       layout->plan->confinement.mode != MODE_READ_ONLY;
+    bool repeats = cover && strcmp(cover->path, entry->path) == 0;
+
+    if (under == ENTRY_HIDDEN)
+        return false;
+    switch (entry->kind) {
+    case ENTRY_FOLDER:
+    case ENTRY_SYMLINK:
+    case ENTRY_FILE:
+        return !shows_host(under);
+    case ENTRY_SCRATCH:
+        /* In the host's tree it needs a folder that exists, and would not hide a system one. */
+        return !repeats && (!shows_host(under) || S_ISDIR(entry->status.st_mode));
+    case ENTRY_READ_ONLY:
+        return entry->sockets || (under != ENTRY_READ_ONLY && under != ENTRY_PROTECTED);
+    case ENTRY_REPLACED:
+        return under == ENTRY_READ_ONLY;
+    case ENTRY_PINNED:
+        return in_writable && !repeats;
+    case ENTRY_PROTECTED:
+        return in_writable;
+    case ENTRY_HIDDEN:
+        return shows_host(under);
+    default:
+        return true;
+    }
+}
+
+int layout_finish(struct layout *layout, struct error *error)
+{
+    const struct entry *hidden = find_above(layout, ENTRY_HIDDEN, layout->workspace, NULL);
+
+    if (hidden)
+        return error_set(error, EACCES, "the workspace %s is inside the hidden path %s",
+                         layout->workspace, hidden->path);
+    if (layout->failure)
+        return error_system(error, layout->failure, "cannot guard %s", layout->failed_path);
+    for (size_t i = 0, unpinned = layout->count; i < unpinned; i++) {
+        struct entry *entry = &layout->entries[i];
+
+        entry->dropped = reached_by_planted_link(layout, entry) ||
+                         (shows_host(entry->kind) && entry->kind != ENTRY_PINNED &&
+                          find_above(layout, ENTRY_HIDDEN, entry->path, NULL));
+        if (!entry->dropped && entry->kind >= ENTRY_SCRATCH && entry->kind != ENTRY_WRITABLE)
+            pin_parents(layout, entry->path);
+    }
+    if (layout->arena->failed)
+        return error_system(error, ENOMEM, "cannot lay the sandbox out");
+
+    qsort(layout->entries, layout->count, sizeof(*layout->entries), compare_entries);
+    for (size_t i = 0; i < layout->count; i++) {
+        struct entry *entry = &layout->entries[i];
+        const struct entry *cover = find_cover(layout, entry);
+
+        entry->dropped |= !has_effect(layout, entry, cover);
+        entry->own = !cover || cover->kind == ENTRY_SCRATCH;
+    }
+    return 0;
+}

@@ -1,0 +1,62 @@
+/*
+ * The list of what a box's file tree is made of. Everything goes at its real host path, and the
+ * symlinks on the way to it are made again, so that a path works however it is spelled.
+ */
+#pragma once
+
+#include "executor/sandbox/launcher/host.h"
+#include "executor/sandbox/wire.h"
+
+/* Of two entries at one path, the later kind goes on top. */
+enum entry_kind {
+    ENTRY_FOLDER,    /* these three are made only where the tree is our own */
+    ENTRY_SYMLINK,   /* `text` is its target */
+    ENTRY_FILE,      /* `text` is its content */
+    ENTRY_SCRATCH,   /* private, writable and empty */
+    ENTRY_READ_ONLY, /* these three are the host's, open at `source` */
+    ENTRY_WRITABLE,
+    ENTRY_DEVICE,
+    ENTRY_REPLACED,  /* a read-only host file, covered by `text` */
+    ENTRY_PINNED,    /* mounted on itself, so that it cannot be renamed or removed */
+    ENTRY_PROTECTED, /* the same, and read-only */
+    ENTRY_HIDDEN,
+};
+
+struct entry {
+    enum entry_kind kind;
+    const char *path;
+    const char *text;
+    int source;
+    struct stat status; /* of what is at `path` on the host; a zero mode if that is not known */
+    const struct symlink *symlinks;
+    bool sockets; /* the policy named it, so socket files in it may be connected to */
+    bool own;     /* it lands in our own tree, where its mount point has to be made */
+    bool dropped;
+};
+
+struct layout {
+    struct arena *arena;
+    struct host *host;
+    const struct plan *plan;
+    const char *workspace; /* real paths */
+    const char *home;
+    struct strings roots;
+    struct entry *entries;
+    size_t count, capacity;
+    struct strings forbidden; /* paths that do not exist, and that a job must not leave behind */
+    int failure;              /* the first errno that could have cost a guard its effect */
+    const char *failed_path;
+};
+
+/* Adds an entry with no source. Running out of memory is remembered by the arena. */
+struct entry *layout_add(struct layout *layout, enum entry_kind kind, const char *path);
+/* Makes the way to `place` exist in the box. */
+void layout_add_way(struct layout *layout, const struct place *place);
+/* Shows a host path, taking the place's descriptor. */
+struct entry *layout_add_source(struct layout *layout, enum entry_kind kind, struct place *place);
+/* Protects or hides whatever is at `path`. Returns -ENOENT if nothing is. */
+int layout_guard(struct layout *layout, enum entry_kind kind, const char *path);
+bool layout_within_roots(const struct layout *layout, const char *path);
+
+/* Adds the pins, sorts parents first, and marks what has no effect as dropped. */
+int layout_finish(struct layout *layout, struct error *error);

@@ -1,0 +1,303 @@
+#include "executor/sandbox/launcher/mounts.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+
+#include "executor/sandbox/launcher/path.h"
+
+/*
+ * The work is done in a tmpfs over the old /proc, which no source can be in. It holds the new root,
+ * the scratch space and the stand-ins for hidden files, and goes away with the old root.
+ */
+#define STAGE "/proc"
+#define ROOT "root"
+#define SCRATCH "scratch"
+#define BLANK_FILE "blank-file"
+#define BLANK_FOLDER "blank-folder"
+
+#define WRITABLE (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
+#define READ_ONLY (WRITABLE | MOUNT_ATTR_RDONLY)
+/* Read-only stops chmod on a device, not writing to it. */
+#define DEVICE (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC | MOUNT_ATTR_RDONLY)
+
+/* An inode costs about 1 KiB that `size` does not count. */
+#define BYTES_PER_INODE (4 * KIB)
+#define MIN_INODES 1024
+
+static const struct {
+    const char *path;
+    unsigned major, minor;
+} device_nodes[] = {
+    {"/dev/null", 1, 3},   {"/dev/zero", 1, 5},    {"/dev/full", 1, 7},
+    {"/dev/random", 1, 8}, {"/dev/urandom", 1, 9}, {"/dev/tty", 5, 0},
+};
+
+static const struct {
+    const char *path, *target;
+} device_links[] = {
+    {ROOT "/dev/fd", "/proc/self/fd"},       {ROOT "/dev/stdin", "/proc/self/fd/0"},
+    {ROOT "/dev/stdout", "/proc/self/fd/1"}, {ROOT "/dev/stderr", "/proc/self/fd/2"},
+    {ROOT "/dev/ptmx", "pts/ptmx"},
+};
+
+/* Parts of /proc that uid 0 can write or read without any capability. */
+static const char *const proc_read_only[] = {
+    "/proc/sys",  "/proc/sysrq-trigger", "/proc/irq",    "/proc/bus",      "/proc/fs",
+    "/proc/acpi", "/proc/scsi",          "/proc/asound", "/proc/driver",   "/proc/dynamic_debug",
+    "/proc/mtrr", "/proc/latency_stats", "/proc/spl",    "/proc/pressure",
+};
+static const char *const proc_hidden[] = {
+    "/proc/kcore",      "/proc/kmsg",       "/proc/keys",        "/proc/timer_list",
+    "/proc/kpageflags", "/proc/kpagecount", "/proc/kpagecgroup", "/proc/vmallocinfo",
+    "/proc/slabinfo",   "/proc/vmcore",
+};
+
+static int checked(int result)
+{
+    return result < 0 ? -errno : result;
+}
+
+/* No symlink is ever followed in the new tree: an absolute one would lead back to the host's. */
+static int open_inside(int root, const char *path)
+{
+    return host_open(root, path, O_PATH | O_NOFOLLOW, RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
+}
+
+static int make_inside(int root, const char *path, mode_t type);
+
+/* Opens the folder that holds `path`, making it if need be. */
+static int make_parent(int root, const char *path)
+{
+    size_t length = path_name(path) - path;
+    CLEANUP_FREE char *parent = strndup(path, length > 1 ? length - 1 : length);
+
+    if (!parent)
+        return -ENOMEM;
+    int fd = open_inside(root, parent);
+    return fd == -ENOENT ? make_inside(root, parent, S_IFDIR) : fd;
+}
+
+/* Opens `path`, first making it as an empty folder or file if it is missing. */
+static int make_inside(int root, const char *path, mode_t type)
+{
+    CLEANUP_CLOSE int parent = make_parent(root, path);
+    const char *name = path_name(path);
+
+    if (parent < 0)
+        return parent;
+    if ((S_ISDIR(type) ? mkdirat(parent, name, 0755) : mknodat(parent, name, S_IFREG, 0)) < 0 &&
+        errno != EEXIST)
+        return -errno;
+    return open_inside(parent, name);
+}
+
+static int write_new_file(int dir, const char *name, const char *text)
+{
+    CLEANUP_CLOSE int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+
+    return fd < 0 ? -errno : io_write_all(fd, text, strlen(text));
+}
+
+/* Mounts a copy of what is at `from` and `name` on `target`. With no attributes it keeps its own.
+ */
+static int bind(int from, const char *name, int target, uint64_t attributes)
+{
+    const unsigned whole = AT_EMPTY_PATH | AT_RECURSIVE;
+    struct mount_attr change = {.attr_set = attributes};
+    CLEANUP_CLOSE int tree = open_tree(from, name, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | whole);
+
+    if (tree < 0 || (attributes && mount_setattr(tree, "", whole, &change, sizeof(change)) < 0))
+        return -errno;
+    return checked(
+        move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH));
+}
+
+static int hide(int target, mode_t type)
+{
+    return bind(AT_FDCWD, S_ISDIR(type) ? BLANK_FOLDER : BLANK_FILE, target, READ_ONLY);
+}
+
+static int place_plain(int root, const struct entry *entry)
+{
+    CLEANUP_CLOSE int parent = make_parent(root, entry->path);
+    const char *name = path_name(entry->path);
+    int result = parent;
+
+    if (parent >= 0 && entry->kind == ENTRY_FOLDER)
+        result = *name ? checked(mkdirat(parent, name, 0755)) : 0;
+    else if (parent >= 0 && entry->kind == ENTRY_SYMLINK)
+        result = checked(symlinkat(entry->text, parent, name));
+    else if (parent >= 0)
+        result = write_new_file(parent, name, entry->text);
+    /* These are conveniences: not worth failing for where space is tight or the name is taken. */
+    return result == -EEXIST || result == -ENOSPC ? 0 : result;
+}
+
+/* A guard must not land on a symlink that has taken the place of what was surveyed. */
+static int check_unmoved(int target, const struct entry *entry)
+{
+    struct stat status;
+
+    if (entry->kind < ENTRY_PROTECTED)
+        return 0;
+    if (fstat(target, &status) < 0)
+        return -errno;
+    return (status.st_mode & S_IFMT) == (entry->status.st_mode & S_IFMT) ? 0 : -ESTALE;
+}
+
+static int place_mount(int root, const struct layout *layout, const struct entry *entry)
+{
+    bool writable = layout->plan->confinement.mode != MODE_READ_ONLY;
+    mode_t type = entry->kind == ENTRY_SCRATCH ? S_IFDIR : entry->status.st_mode;
+    CLEANUP_CLOSE int target =
+        entry->own ? make_inside(root, entry->path, type) : open_inside(root, entry->path);
+    char name[32];
+
+    int result = target < 0 ? target : check_unmoved(target, entry);
+    if (result < 0)
+        return result;
+    switch (entry->kind) {
+    case ENTRY_SCRATCH:
+        snprintf(name, sizeof(name), SCRATCH "/%td", entry - layout->entries);
+        if (mkdir(name, layout->home == entry->path ? 0700 : 01777) < 0)
+            return -errno;
+        return bind(AT_FDCWD, name, target, 0);
+    case ENTRY_REPLACED:
+        snprintf(name, sizeof(name), "%td", entry - layout->entries);
+        result = write_new_file(AT_FDCWD, name, entry->text);
+        return result < 0 ? result : bind(AT_FDCWD, name, target, READ_ONLY);
+    case ENTRY_WRITABLE:
+        return bind(entry->source, "", target, writable ? WRITABLE : READ_ONLY);
+    case ENTRY_DEVICE:
+        return bind(entry->source, "", target, DEVICE);
+    case ENTRY_PINNED:
+        return bind(target, "", target, 0);
+    case ENTRY_PROTECTED:
+        return bind(target, "", target, READ_ONLY);
+    case ENTRY_HIDDEN:
+        return hide(target, type);
+    default:
+        return bind(entry->source, "", target, READ_ONLY);
+    }
+}
+
+static int mount_scratch(int64_t bytes)
+{
+    char options[96] = "size=0,nr_inodes=0";
+
+    if (bytes > 0)
+        snprintf(options, sizeof(options), "size=%" PRId64 ",nr_inodes=%" PRId64, bytes,
+                 MIN(MAX(bytes / BYTES_PER_INODE, MIN_INODES), INT32_MAX));
+    if (mkdir(SCRATCH, 0700) < 0)
+        return -errno;
+    return checked(mount("tmpfs", SCRATCH, "tmpfs", MS_NOSUID | MS_NODEV, options));
+}
+
+/* Leaves us in the stage, and returns the new root. */
+static int set_stage(int64_t scratch_bytes)
+{
+    if (mount("tmpfs", STAGE, "tmpfs", MS_NOSUID, "mode=0700") < 0 || chdir(STAGE) < 0 ||
+        mknod(BLANK_FILE, S_IFREG, 0) < 0 || mkdir(BLANK_FOLDER, 0555) < 0 ||
+        mkdir(ROOT, 0755) < 0 || mount(ROOT, ROOT, NULL, MS_BIND, NULL) < 0)
+        return -errno;
+    int result = mount_scratch(scratch_bytes);
+    return result < 0 ? result : checked(open(ROOT, O_PATH | O_DIRECTORY | O_CLOEXEC));
+}
+
+static int add_device_node(int root, const char *path, dev_t number)
+{
+    if (mknodat(root, path + 1, S_IFCHR | 0666, number) == 0)
+        return 0;
+    if (errno != EPERM)
+        return -errno;
+    /* A container may not let us make nodes, but it has these. */
+    CLEANUP_CLOSE int target = make_inside(root, path, S_IFREG);
+    return target < 0 ? target : bind(AT_FDCWD, path, target, DEVICE);
+}
+
+static int add_dev(int root)
+{
+    int result = 0;
+
+    if (mkdir(ROOT "/dev", 0755) < 0 || mkdir(ROOT "/dev/pts", 0755) < 0)
+        return -errno;
+    for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(device_nodes); i++)
+        result = add_device_node(root, device_nodes[i].path,
+                                 makedev(device_nodes[i].major, device_nodes[i].minor));
+    for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(device_links); i++)
+        result = checked(symlink(device_links[i].target, device_links[i].path));
+    /* The machine has few terminals to give, and one job must not take them all. */
+    return result < 0 ? result
+                      : checked(mount("devpts", ROOT "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC,
+                                      "newinstance,ptmxmode=0666,mode=0600,max=256"));
+}
+
+static int cover_proc(int root, const char *const *paths, size_t count, bool hidden)
+{
+    for (size_t i = 0; i < count; i++) {
+        CLEANUP_CLOSE int target = open_inside(root, paths[i]);
+        int result = target;
+
+        if (target >= 0)
+            result = hidden ? hide(target, S_IFREG) : bind(target, "", target, READ_ONLY);
+        if (result < 0 && target != -ENOENT)
+            return result;
+    }
+    return 0;
+}
+
+static int add_proc(int root, uid_t uid)
+{
+    if (mkdir(ROOT "/proc", 0555) < 0 ||
+        mount("proc", ROOT "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+        return -errno;
+    /* Anyone else is kept out by the files' own modes. */
+    if (uid != 0)
+        return 0;
+    int result = cover_proc(root, proc_read_only, ARRAY_LENGTH(proc_read_only), false);
+    return result < 0 ? result : cover_proc(root, proc_hidden, ARRAY_LENGTH(proc_hidden), true);
+}
+
+/* pivot_root(".", ".") leaves the old root on top of the new, to be taken off. */
+static int enter(int root)
+{
+    struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
+
+    if (mount_setattr(root, "", AT_EMPTY_PATH, &read_only, sizeof(read_only)) < 0 ||
+        fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0)
+        return -errno;
+    return checked(chdir("/"));
+}
+
+int mounts_build(const struct layout *layout, struct error *error)
+{
+    CLEANUP_CLOSE int root = set_stage(layout->plan->confinement.tmp_bytes);
+
+    if (root < 0)
+        return error_system(error, -root, "cannot make the sandbox's root");
+    int result = add_dev(root);
+    if (result < 0)
+        return error_system(error, -result, "cannot make the sandbox's /dev");
+    result = add_proc(root, layout->plan->user.uid);
+    if (result < 0)
+        return error_system(error, -result, "cannot mount the sandbox's /proc");
+    for (size_t i = 0; i < layout->count; i++) {
+        const struct entry *entry = &layout->entries[i];
+
+        if (entry->dropped)
+            continue;
+        result = entry->kind < ENTRY_SCRATCH ? place_plain(root, entry)
+                                             : place_mount(root, layout, entry);
+        if (result < 0)
+            return error_system(error, -result, "cannot put %s in the sandbox", entry->path);
+    }
+    result = enter(root);
+    return result < 0 ? error_system(error, -result, "cannot enter the sandbox's root") : 0;
+}

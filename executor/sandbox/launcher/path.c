@@ -1,0 +1,60 @@
+#include "executor/sandbox/launcher/path.h"
+
+#include <string.h>
+
+bool path_within(const char *path, const char *folder)
+{
+    size_t length = strlen(folder);
+
+    return length > 0 && strncmp(path, folder, length) == 0 &&
+           (path[length] == '\0' || path[length] == '/' || length == 1);
+}
+
+bool path_is_normal(const char *path)
+{
+    if (strcmp(path, "/") == 0)
+        return true;
+    if (path[0] != '/')
+        return false;
+    while (*path) {
+        size_t length = strcspn(++path, "/");
+
+        if (length <= 2 && strspn(path, ".") == length)
+            return false;
+        path += length;
+    }
+    return true;
+}
+
+const char *path_join(struct arena *arena, const char *folder, const char *name)
+{
+    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    char *path = arena_alloc(arena, length + strlen(name) + 2, 1);
+
+    if (!path || !*folder)
+        return "";
+    char *end = mempcpy(path, folder, length);
+    *end++ = '/';
+    memcpy(end, name, strlen(name) + 1);
+    return path;
+}
+
+const char *path_parent(struct arena *arena, const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    const char *parent = slash ? arena_copy(arena, path, MAX(slash - path, 1)) : NULL;
+
+    return parent ? parent : "";
+}
+
+const char *path_from(struct arena *arena, const char *folder, const char *path)
+{
+    return path[0] == '/' ? path : path_join(arena, folder, path);
+}
+
+const char *path_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    return slash ? slash + 1 : path;
+}

@@ -1,0 +1,44 @@
+#include "executor/sandbox/launcher/process.h"
+
+#include <limits.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+pid_t process_clone(struct clone_args *arguments)
+{
+    arguments->exit_signal = SIGCHLD;
+    long pid = syscall(SYS_clone3, arguments, sizeof(*arguments));
+
+    return pid < 0 ? -errno : (pid_t)pid;
+}
+
+void process_keep_fds(const int *kept, size_t count)
+{
+    for (int first = STDERR_FILENO + 1;;) {
+        int next = INT_MAX;
+
+        for (size_t i = 0; i < count; i++)
+            if (kept[i] >= first)
+                next = MIN(next, kept[i]);
+        if (next > first && close_range(first, next - 1, 0) < 0)
+            _exit(EXIT_FAILURE);
+        if (next == INT_MAX)
+            return;
+        first = next + 1;
+    }
+}
+
+void process_report(int channel, enum message_type type, uint64_t seat, int value,
+                    const struct error *error)
+{
+    const struct message message = {
+        .type = type,
+        .value = value,
+        .seat = seat,
+        .body = error->message,
+        .length = strlen(error->message),
+    };
+
+    wire_send(channel, &message, 0);
+}

@@ -1,0 +1,16 @@
+/* What the launcher, an init and a seat all do as processes. */
+#pragma once
+
+#include <linux/sched.h>
+
+#include "executor/sandbox/wire.h"
+
+/* As fork(), but a failure is a negative errno. The child must leave with _exit(). */
+pid_t process_clone(struct clone_args *arguments);
+
+/* Closes every descriptor past stderr that is not listed. Negative entries are ignored. */
+void process_keep_fds(const int *kept, size_t count);
+
+/* Sends the daemon a message whose body is the error's text. */
+void process_report(int channel, enum message_type type, uint64_t seat, int value,
+                    const struct error *error);

@@ -1,0 +1,172 @@
+#include "executor/sandbox/launcher/seat.h"
+
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <termios.h>
+
+#include "executor/sandbox/launcher/credentials.h"
+#include "executor/sandbox/launcher/process.h"
+#include "executor/sandbox/launcher/program.h"
+
+#include <seccomp_filter.h> /* generated: seccomp_filter[] */
+
+#define DEFAULT_ROWS 24
+#define DEFAULT_COLUMNS 80
+
+static int load_filter(struct error *error)
+{
+    struct sock_fprog program = {ARRAY_LENGTH(seccomp_filter), (void *)seccomp_filter};
+
+    /* Without the flag some kernels turn on a mitigation that slows every job. */
+    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, &program) < 0)
+        return error_system(error, errno, "cannot load the seccomp filter");
+    return 0;
+}
+
+/* All that can be done before the command is known. */
+static int prepare(const struct init *init, int socket, struct error *error)
+{
+    const int *witnesses = init->witnesses;
+    const int kept[] = {init->channel, socket, witnesses[0], witnesses[1], witnesses[2]};
+    sigset_t none;
+
+    _Static_assert(ARRAY_LENGTH(kept) == 2 + WITNESSES, "every witness is kept");
+    process_keep_fds(kept, ARRAY_LENGTH(kept));
+    prctl(PR_SET_NAME, "sandglass-seat");
+    /* With a session of its own and no terminal, /dev/tty cannot lead to the daemon's. */
+    sigemptyset(&none);
+    if (setsid() < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0)
+        return error_system(error, errno, "cannot start a session");
+    int result = credentials_finish(&init->plan.user, error);
+    return result < 0 || init->plan.confinement.mode == MODE_NONE ? result : load_filter(error);
+}
+
+static bool is_stale(const struct init *init)
+{
+    struct pollfd tables[] = {
+        {.fd = init->witnesses[WITNESS_HOST_MOUNTS], .events = POLLPRI},
+        {.fd = init->witnesses[WITNESS_OWN_MOUNTS], .events = POLLPRI},
+    };
+
+    return init->plan.ahead && (!host_unchanged(&init->host, init->witnesses[WITNESS_HOST_ROOT]) ||
+                                poll(tables, ARRAY_LENGTH(tables), 0) != 0);
+}
+
+/* Made here, by the caller's uid, or the job could not reopen them as /dev/stdout. */
+static int open_pipes(bool stdin_open, struct passed_fds *far_ends)
+{
+    static const int streams[] = {STDOUT_FILENO, STDERR_FILENO, STDIN_FILENO};
+
+    for (size_t i = 0; i < (stdin_open ? 3U : 2U); i++) {
+        int near = streams[i] == STDIN_FILENO ? 0 : 1;
+        int ends[2];
+
+        if (pipe2(ends, O_CLOEXEC) < 0 || dup2(ends[near], streams[i]) < 0)
+            return -errno;
+        far_ends->fds[far_ends->count++] = ends[1 - near];
+    }
+    return 0;
+}
+
+static int open_terminal(struct passed_fds *far_ends)
+{
+    const struct winsize size = {.ws_row = DEFAULT_ROWS, .ws_col = DEFAULT_COLUMNS};
+    int master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
+    struct termios modes;
+
+    if (master < 0 || unlockpt(master) < 0 || ioctl(master, TIOCSWINSZ, &size) < 0)
+        return -errno;
+    far_ends->fds[far_ends->count++] = master;
+    int terminal = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (terminal < 0 || ioctl(terminal, TIOCSCTTY, 0) < 0 || tcgetattr(terminal, &modes) < 0)
+        return -errno;
+    modes.c_iflag |= IUTF8;
+    if (tcsetattr(terminal, TCSANOW, &modes) < 0)
+        return -errno;
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (dup2(terminal, fd) < 0)
+            return -errno;
+    return 0;
+}
+
+static bool is_closed(int socket, int wait_ms)
+{
+    return poll(&(struct pollfd){.fd = socket}, 1, wait_ms) > 0;
+}
+
+static int start(const struct init *init, const struct command *command, struct message *started,
+                 int socket, struct error *error)
+{
+    struct rlimit files;
+
+    /* Before any path of the caller's is used: /proc/self/fd/N could lead to the host's root. */
+    process_keep_fds((const int[]){init->channel, socket}, 2);
+    if (chdir(command->cwd) < 0)
+        return error_system(error, errno, "cannot start in %s", command->cwd);
+    int result = command->pty ? open_terminal(&started->fds)
+                              : open_pipes(command->stdin_open, &started->fds);
+    if (result < 0)
+        return error_system(error, -result, "cannot make the job's %s",
+                            command->pty ? "terminal" : "pipes");
+    if (is_closed(socket, 0))
+        return error_set(error, ECANCELED, "the job was called off");
+    result = wire_send(init->channel, started, 0);
+    if (result < 0)
+        return error_system(error, -result, "cannot hand the job's output to the daemon");
+    if (command->pty)
+        is_closed(socket, -1); /* the daemon sets the terminal's size, then hangs up */
+
+    /* Last, because it also bounds how many descriptors this user may have in flight. */
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = MIN(files.rlim_max, (rlim_t)init->setup.job_open_files);
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    return 0;
+}
+
+/* Returns only on failure, with the value for MESSAGE_FAILED. */
+static int serve(struct init *init, struct message *started, int socket, struct error *error)
+{
+    struct message message;
+    struct command command;
+
+    if (prepare(init, socket, error) < 0)
+        return 0;
+    int result = wire_receive(socket, init->inbox, &init->arena, &message, 0);
+    if (result == 0)
+        _exit(EXIT_SUCCESS);
+    if (result > 0)
+        result = command_decode(&message, &init->arena, &command);
+    if (result < 0) {
+        error_system(error, -result, "cannot read the job's command");
+        return 0;
+    }
+    if (is_stale(init)) {
+        error_set(error, ESTALE, "the host changed after the sandbox was built");
+        return FAILED_STALE;
+    }
+    if (start(init, &command, started, socket, error) < 0)
+        return 0;
+    return program_execute(&command, &init->arena, error);
+}
+
+void seat_main(struct init *init, uint64_t seat, int socket, uint64_t cgroup_id)
+{
+    struct message started = {
+        .type = MESSAGE_STARTED,
+        .seat = seat,
+        .body = &cgroup_id,
+        .length = sizeof(cgroup_id),
+    };
+    struct error error;
+    int value = serve(init, &started, socket, &error);
+
+    process_report(init->channel, MESSAGE_FAILED, seat, value, &error);
+    _exit(EXIT_FAILURE);
+}

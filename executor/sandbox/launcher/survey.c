@@ -1,0 +1,206 @@
+#include "executor/sandbox/launcher/survey.h"
+
+#include <linux/magic.h>
+#include <string.h>
+#include <sys/vfs.h>
+
+#include "executor/sandbox/launcher/git.h"
+#include "executor/sandbox/launcher/names.h"
+#include "executor/sandbox/launcher/path.h"
+#include "executor/sandbox/mountinfo.h"
+
+/* A root caller's job has no capabilities, but it owns these. */
+static const char *const always_hidden[] = {
+    "/etc/shadow",
+    "/etc/shadow-",
+    "/etc/gshadow",
+    "/etc/gshadow-",
+    "/etc/security/opasswd",
+    "/etc/krb5.keytab",
+    "/etc/ssl/private",
+    "/etc/ssh/ssh_host_dsa_key",
+    "/etc/ssh/ssh_host_ecdsa_key",
+    "/etc/ssh/ssh_host_ed25519_key",
+    "/etc/ssh/ssh_host_rsa_key",
+};
+
+/* What runtimes read to count CPUs and size their heaps. */
+static const char *const visible_sys[] = {"/sys/devices/system", "/sys/kernel/mm"};
+
+static const char *const scratch_folders[] = {"/tmp", "/var/tmp", "/dev/shm"};
+
+/* File systems that are controls of the kernel's, not places for files. */
+static const struct {
+    const char *name;
+    unsigned long magic;
+} kernel_types[] = {
+    {"proc", PROC_SUPER_MAGIC},     {"sysfs", SYSFS_MAGIC},
+    {"cgroup", CGROUP_SUPER_MAGIC}, {"cgroup2", CGROUP2_SUPER_MAGIC},
+    {"debugfs", DEBUGFS_MAGIC},     {"tracefs", TRACEFS_MAGIC},
+    {"bpf", BPF_FS_MAGIC},          {"securityfs", SECURITYFS_MAGIC},
+    {"efivarfs", EFIVARFS_MAGIC},   {"binfmt_misc", BINFMTFS_MAGIC},
+    {"devpts", DEVPTS_SUPER_MAGIC},
+};
+
+static bool in_kernel_folder(const char *path)
+{
+    return path_within(path, "/proc") || path_within(path, "/sys") ||
+           (path_within(path, "/dev") && !path_within(path, "/dev/shm"));
+}
+
+/* Showing one of these would undo the box's own, or bring in the host's processes and sockets. */
+static bool is_reserved(const struct place *place, enum entry_kind kind)
+{
+    const char *path = place->path;
+    struct statfs system;
+
+    if (strcmp(path, "/") == 0 || strcmp(path, "/dev") == 0 || path_within(path, "/proc"))
+        return true;
+    if (kind != ENTRY_WRITABLE)
+        return false;
+    if (in_kernel_folder(path) || strcmp(path, "/run") == 0 || fstatfs(place->fd, &system) < 0)
+        return true;
+    for (size_t i = 0; i < ARRAY_LENGTH(kernel_types); i++)
+        if ((unsigned long)system.f_type == kernel_types[i].magic)
+            return true;
+    return false;
+}
+
+int survey_workspace(struct layout *layout, struct error *error)
+{
+    const struct confinement *confinement = &layout->plan->confinement;
+    const char *spelled = confinement->workspace;
+    struct place place;
+
+    for (size_t i = 0; i < confinement->workspace_roots.count; i++) {
+        if (host_resolve(layout->host, confinement->workspace_roots.items[i], &place) == 0)
+            strings_add(layout->arena, &layout->roots, place.path);
+        fd_close(&place.fd);
+    }
+    int result = host_resolve(layout->host, spelled, &place);
+    if (result == 0 && !S_ISDIR(place.status.st_mode))
+        result = -ENOTDIR;
+    if (result < 0)
+        return error_system(error, -result, "cannot open the workspace %s as user %s", spelled,
+                            layout->plan->user.name);
+    if (confinement->mode != MODE_NONE && is_reserved(&place, ENTRY_WRITABLE))
+        return error_set(error, EPERM,
+                         "%s cannot be a workspace: choose a project's folder with --workspace",
+                         spelled);
+    if (!layout_within_roots(layout, place.path))
+        return error_set(error, EPERM, "the workspace %s is outside the profile's workspace_roots",
+                         place.path);
+    layout->workspace = place.path;
+    /* The caller chose this path, whatever symlinks are in it. */
+    layout_add_source(layout, ENTRY_WRITABLE, &place)->symlinks = NULL;
+    return 0;
+}
+
+/* A path that is missing, or closed to the caller, is left out. */
+static int add_path(struct layout *layout, enum entry_kind kind, const char *path,
+                    struct error *error)
+{
+    struct place place;
+
+    int result = host_resolve(layout->host, path, &place);
+    if (result == -ENOENT || result == -ENOTDIR || result == -EACCES || result == -ELOOP)
+        return 0;
+    if (result < 0)
+        return error_system(error, -result, "cannot open %s", path);
+    if (is_reserved(&place, kind))
+        return error_set(error, EPERM, "%s cannot be shown in a sandbox: list the paths inside it",
+                         path);
+    if (kind == ENTRY_DEVICE && !path_within(place.path, "/dev"))
+        return error_set(error, EPERM, "the device %s is not inside /dev", path);
+    layout_add_source(layout, kind, &place)->sockets =
+        kind == ENTRY_WRITABLE || S_ISSOCK(place.status.st_mode);
+    return 0;
+}
+
+static int add_paths(struct layout *layout, enum entry_kind kind, const char *const *paths,
+                     size_t count, struct error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        int result = add_path(layout, kind, paths[i], error);
+
+        if (result < 0)
+            return result;
+    }
+    return 0;
+}
+
+static const char *add_scratch(struct layout *layout, const char *path, bool only_over_own)
+{
+    struct place place;
+    bool found = host_resolve(layout->host, path, &place) == 0 && S_ISDIR(place.status.st_mode);
+
+    fd_close(&place.fd);
+    if (!found)
+        place = (struct place){.path = path};
+    if (!path_is_normal(place.path) || strcmp(place.path, "/") == 0 || in_kernel_folder(place.path))
+        return NULL;
+    layout_add_way(layout, &place);
+    struct entry *entry = layout_add(layout, ENTRY_SCRATCH, place.path);
+    /* A system account's home can be /usr/sbin, which had better not be covered. */
+    if (!only_over_own || place.status.st_uid == layout->plan->user.uid)
+        entry->status = place.status;
+    return place.path;
+}
+
+/* A chroot or a container's root inside a shown folder would bring the host's /proc along. */
+static void hide_kernel_mounts(struct layout *layout, char *mount_table)
+{
+    struct mount_line line;
+
+    while (mountinfo_next(&mount_table, &line)) {
+        bool of_kernel = false;
+        bool shown = false;
+
+        for (size_t i = 0; i < ARRAY_LENGTH(kernel_types); i++)
+            of_kernel |= strcmp(line.type, kernel_types[i].name) == 0;
+        if (!of_kernel || in_kernel_folder(line.point))
+            continue;
+        for (size_t i = 0; i < layout->count; i++)
+            shown |=
+                layout->entries[i].source >= 0 && path_within(line.point, layout->entries[i].path);
+        if (shown)
+            layout_guard(layout, ENTRY_HIDDEN, line.point);
+    }
+}
+
+int survey_tree(struct layout *layout, char *mount_table, struct error *error)
+{
+    const struct confinement *wanted = &layout->plan->confinement;
+    const struct {
+        enum entry_kind kind;
+        const char *const *paths;
+        size_t count;
+    } lists[] = {
+        {ENTRY_READ_ONLY, wanted->read_only_paths.items, wanted->read_only_paths.count},
+        {ENTRY_WRITABLE, wanted->writable_paths.items, wanted->writable_paths.count},
+        {ENTRY_DEVICE, wanted->devices.items, wanted->devices.count},
+        {ENTRY_READ_ONLY, visible_sys, ARRAY_LENGTH(visible_sys)},
+        /* Often a link into /run, of which this shows only the one file. */
+        {ENTRY_READ_ONLY, (const char *const[]){"/etc/resolv.conf"},
+         wanted->network == NETWORK_HOST},
+    };
+
+    for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
+        int result = add_paths(layout, lists[i].kind, lists[i].paths, lists[i].count, error);
+
+        if (result < 0)
+            return result;
+    }
+    for (size_t i = 0; i < ARRAY_LENGTH(scratch_folders); i++)
+        add_scratch(layout, scratch_folders[i], false);
+    layout->home = add_scratch(layout, layout->plan->user.home, true);
+    names_survey(layout);
+    git_survey(layout);
+
+    for (size_t i = 0; i < ARRAY_LENGTH(always_hidden); i++)
+        layout_guard(layout, ENTRY_HIDDEN, always_hidden[i]);
+    for (size_t i = 0; i < wanted->hidden_paths.count; i++)
+        layout_guard(layout, ENTRY_HIDDEN, wanted->hidden_paths.items[i]);
+    hide_kernel_mounts(layout, mount_table);
+    return layout_finish(layout, error);
+}

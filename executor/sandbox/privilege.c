@@ -1,0 +1,86 @@
+#include "executor/sandbox/privilege.h"
+
+#include <sys/prctl.h>
+
+#define DAEMON_NEEDS                                                                               \
+    (CAPABILITY(CAP_CHOWN) |        /* the socket's group */                                       \
+     CAPABILITY(CAP_DAC_OVERRIDE) | /* the top of the cgroup tree is not writable by its mode */   \
+     CAPABILITY(CAP_KILL) |         /* an init that is stuck */                                    \
+     CAPABILITY(CAP_SYS_PTRACE) |   /* a caller's current folder */                                \
+     CAPABILITY(CAP_SYS_RESOURCE))  /* large pipes, and descriptors in flight */
+
+#define OBSERVER_NEEDS                                                                             \
+    (CAPABILITY(CAP_BPF) | CAPABILITY(CAP_PERFMON) |               /* the sampler */               \
+     CAPABILITY(CAP_NET_ADMIN) |                                   /* its network counters */      \
+     CAPABILITY(CAP_DAC_READ_SEARCH) | CAPABILITY(CAP_SYS_PTRACE)) /* other users in /proc */
+
+int privilege_set(uint64_t permitted, uint64_t effective)
+{
+    cap_t sets = cap_init();
+
+    if (!sets)
+        return -errno;
+    for (cap_value_t value = 0; value <= CAP_LAST_CAP; value++) {
+        if (permitted & CAPABILITY(value))
+            cap_set_flag(sets, CAP_PERMITTED, 1, &value, CAP_SET);
+        if (effective & permitted & CAPABILITY(value))
+            cap_set_flag(sets, CAP_EFFECTIVE, 1, &value, CAP_SET);
+    }
+    int result = cap_set_proc(sets) < 0 ? -errno : 0;
+    cap_free(sets);
+    return result;
+}
+
+int privilege_get(uint64_t *permitted)
+{
+    cap_t sets = cap_get_proc();
+
+    *permitted = 0;
+    if (!sets)
+        return -errno;
+    for (cap_value_t value = 0; value <= CAP_LAST_CAP; value++) {
+        cap_flag_value_t held = CAP_CLEAR;
+
+        cap_get_flag(sets, value, CAP_PERMITTED, &held);
+        if (held == CAP_SET)
+            *permitted |= CAPABILITY(value);
+    }
+    cap_free(sets);
+    return 0;
+}
+
+int privilege_bound(uint64_t kept)
+{
+    /* The kernel may know capabilities that these headers do not: go on until it says no. */
+    for (cap_value_t value = 0;; value++) {
+        int held = cap_get_bound(value);
+
+        if (held < 0)
+            return errno == EINVAL ? 0 : -errno;
+        if (held && !(kept & CAPABILITY(value)) && cap_drop_bound(value) < 0)
+            return -errno;
+    }
+}
+
+int privilege_limit(enum privilege_role role, struct error *error)
+{
+    static const uint64_t needs[] = {
+        [ROLE_DAEMON] = DAEMON_NEEDS,
+        [ROLE_LAUNCHER] = LAUNCHER_NEEDS,
+        [ROLE_OBSERVER] = OBSERVER_NEEDS,
+    };
+    /* A helper gets the daemon's bounding set when it is executed, and passes nothing on. */
+    uint64_t bounding = role == ROLE_DAEMON ? DAEMON_NEEDS | LAUNCHER_NEEDS | OBSERVER_NEEDS : 0;
+    uint64_t permitted = needs[role];
+    uint64_t held;
+
+    /* Under no_new_privs an exec regains nothing, so the helpers' share has to stay permitted. */
+    if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1)
+        permitted |= bounding;
+    int result = privilege_get(&held);
+    if (result == 0 && (held & CAPABILITY(CAP_SETPCAP)))
+        result = privilege_bound(bounding);
+    if (result == 0)
+        result = privilege_set(permitted & held, needs[role]);
+    return result < 0 ? error_system(error, -result, "cannot drop capabilities") : 0;
+}

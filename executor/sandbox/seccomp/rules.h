@@ -1,0 +1,12 @@
+/* The system calls that a job may make. A name that this architecture lacks is skipped. */
+#pragma once
+
+#include <stddef.h>
+
+/* Names with a space after each. A call in neither list gets ENOSYS, so that runtimes fall back. */
+extern const char allowed_calls[];
+extern const char refused_calls[]; /* EPERM */
+
+/* Allowed calls that libseccomp may not know. From 424 on, every architecture has these numbers. */
+extern const int allowed_numbers[];
+extern const size_t allowed_number_count;

@@ -1,0 +1,211 @@
+/*
+ * Boxes built ahead, each with its seat parked, for the kinds of job that have come more than once.
+ * A kind is everything that shapes a box: identity, confinement and limits. Whether the host has
+ * changed under a spare is for its seat to check, at the last moment.
+ */
+#include <fcntl.h>
+#include <string.h>
+
+#include "executor/sandbox/internal.h"
+#include "executor/sandbox/mountinfo.h"
+
+#define MAX_KINDS 8
+#define SPARES_PER_KIND 2
+#define UNUSED_LIFE_MS 30000
+
+struct spare {
+    struct seat *seat;
+};
+
+struct kind {
+    struct buffer plan; /* empty if this entry is free */
+    struct limits limits;
+    enum sandbox_mode mode;
+    int64_t used_ms;
+    size_t wanted; /* grows with each job that found none waiting */
+    bool refill;
+    struct spare spares[SPARES_PER_KIND];
+};
+
+struct spares {
+    struct sandboxes *sandboxes;
+    struct kind kinds[MAX_KINDS];
+    struct timer refill_timer, expiry_timer;
+    struct fd_watch mount_table;
+};
+
+static void drop_spare(struct spare *spare)
+{
+    if (spare->seat)
+        seat_abandon(spare->seat);
+    spare->seat = NULL;
+}
+
+/* A spare has nothing to report but its end. It is not rebuilt until a job asks again. */
+static void on_spare_report(void *owner, struct message *message)
+{
+    (void)message;
+    drop_spare(owner);
+}
+
+static void forget_kind(struct kind *kind)
+{
+    for (size_t i = 0; i < SPARES_PER_KIND; i++)
+        drop_spare(&kind->spares[i]);
+    buffer_free(&kind->plan);
+    *kind = (struct kind){0};
+}
+
+void spares_drop(struct spares *spares)
+{
+    for (size_t i = 0; i < MAX_KINDS; i++)
+        forget_kind(&spares->kinds[i]);
+    timer_stop(&spares->refill_timer);
+    timer_stop(&spares->expiry_timer);
+    fd_watch_close(&spares->mount_table);
+}
+
+/* A spare would keep alive a file system that the host has just unmounted. */
+static void on_mounts_changed(struct fd_watch *watch, unsigned revents)
+{
+    (void)revents;
+    spares_drop(CONTAINER_OF(watch, struct spares, mount_table));
+}
+
+static void on_expiry_timer(struct timer *timer)
+{
+    struct spares *spares = CONTAINER_OF(timer, struct spares, expiry_timer);
+    int64_t next_ms = INT64_MAX;
+
+    for (struct kind *kind = spares->kinds; kind < spares->kinds + MAX_KINDS; kind++) {
+        if (kind->wanted == 0)
+            continue;
+        if (kind->used_ms + UNUSED_LIFE_MS <= clock_now_ms())
+            forget_kind(kind);
+        else
+            next_ms = MIN(next_ms, kind->used_ms + UNUSED_LIFE_MS);
+    }
+    if (next_ms == INT64_MAX)
+        spares_drop(spares);
+    else
+        timer_set(timer, next_ms);
+}
+
+static void refill_kind(struct spares *spares, struct kind *kind)
+{
+    struct error ignored; /* the next job will meet it again, and has someone to tell */
+
+    kind->refill = false;
+    for (struct spare *spare = kind->spares; spare < kind->spares + kind->wanted; spare++) {
+        if (spare->seat || seat_open_alone(spares->sandboxes, &kind->plan, kind->mode,
+                                           &kind->limits, &spare->seat, &ignored) < 0)
+            continue;
+        spare->seat->report = on_spare_report;
+        spare->seat->owner = spare;
+    }
+}
+
+static void on_refill_timer(struct timer *timer)
+{
+    struct spares *spares = CONTAINER_OF(timer, struct spares, refill_timer);
+
+    if (spares->mount_table.fd < 0) {
+        fd_watch_init(&spares->mount_table, spares->sandboxes->loop,
+                      open(MOUNTINFO_PATH, O_RDONLY | O_CLOEXEC), on_mounts_changed);
+        if (spares->mount_table.fd < 0)
+            return;
+        fd_watch_set(&spares->mount_table, POLLPRI);
+    }
+    for (struct kind *kind = spares->kinds; kind < spares->kinds + MAX_KINDS; kind++)
+        if (kind->refill)
+            refill_kind(spares, kind);
+    if (!spares->expiry_timer.armed)
+        timer_set(&spares->expiry_timer, clock_now_ms() + UNUSED_LIFE_MS);
+}
+
+void spares_refill_now(struct spares *spares)
+{
+    if (spares->refill_timer.armed)
+        timer_set(&spares->refill_timer, 0);
+}
+
+/* The one that was asked for first is the furthest along. */
+static struct seat *take_oldest(struct kind *kind)
+{
+    struct spare *oldest = NULL;
+
+    for (struct spare *spare = kind->spares; spare < kind->spares + SPARES_PER_KIND; spare++)
+        if (spare->seat && (!oldest || spare->seat->id < oldest->seat->id))
+            oldest = spare;
+    if (!oldest)
+        return NULL;
+    struct seat *seat = oldest->seat;
+    oldest->seat = NULL;
+    return seat;
+}
+
+static struct seat *take_known(struct spares *spares, struct kind *kind)
+{
+    struct seat *seat = take_oldest(kind);
+
+    if (!seat && kind->wanted < SPARES_PER_KIND)
+        kind->wanted++;
+    kind->used_ms = clock_now_ms();
+    kind->refill = true;
+    if (!spares->refill_timer.armed)
+        timer_set(&spares->refill_timer, kind->used_ms + BUILD_AHEAD_DELAY_MS);
+    return seat;
+}
+
+struct seat *spares_take(struct spares *spares, const struct job_spec *spec,
+                         const struct limits *limits)
+{
+    CLEANUP_BUFFER struct buffer plan = {0};
+    struct kind *coldest = spares->kinds;
+
+    plan_encode(&plan, &(struct plan){spec->user, spec->confinement, .ahead = true});
+    if (plan.failed)
+        return NULL;
+    for (struct kind *kind = spares->kinds; kind < spares->kinds + MAX_KINDS; kind++) {
+        if (kind->plan.length == plan.length &&
+            memcmp(kind->plan.data, plan.data, plan.length) == 0 &&
+            memcmp(&kind->limits, limits, sizeof(*limits)) == 0)
+            return take_known(spares, kind);
+        if (kind->used_ms < coldest->used_ms)
+            coldest = kind;
+    }
+    forget_kind(coldest);
+    *coldest = (struct kind){plan, *limits, spec->confinement.mode, .used_ms = clock_now_ms()};
+    plan = (struct buffer){0};
+    return NULL;
+}
+
+int64_t spares_count(const struct spares *spares)
+{
+    int64_t count = 0;
+
+    for (size_t kind = 0; kind < MAX_KINDS; kind++)
+        for (size_t i = 0; i < SPARES_PER_KIND; i++)
+            count += spares->kinds[kind].spares[i].seat != NULL;
+    return count;
+}
+
+struct spares *spares_new(struct sandboxes *sandboxes)
+{
+    struct spares *spares = calloc(1, sizeof(*spares));
+
+    if (!spares)
+        return NULL;
+    spares->sandboxes = sandboxes;
+    timer_init(&spares->refill_timer, sandboxes->loop, on_refill_timer);
+    timer_init(&spares->expiry_timer, sandboxes->loop, on_expiry_timer);
+    fd_watch_init(&spares->mount_table, sandboxes->loop, -1, on_mounts_changed);
+    return spares;
+}
+
+void spares_free(struct spares *spares)
+{
+    if (spares)
+        spares_drop(spares);
+    free(spares);
+}

@@ -1,0 +1,87 @@
+/*
+ * The messages between the daemon, the launcher, a box's init and its seats.
+ *
+ * A seat is a process that waits, fully confined and inside its cgroup, for a command to become.
+ * The daemon sends launch, plan, seat and command without waiting for an answer to any of them.
+ * Both ends come from one build, so numbers travel as they lie in memory.
+ */
+#pragma once
+
+#include "executor/sandbox/sandbox.h"
+#include "lib/io.h"
+
+enum message_type {
+    /* To the launcher. */
+    MESSAGE_SETUP,  /* value: the jobs' soft limit on open files; fd: the cgroup tree */
+    MESSAGE_LAUNCH, /* value: whether to make a PID namespace; fd: the init's channel */
+    /* To an init. */
+    MESSAGE_PLAN,   /* body: a plan */
+    MESSAGE_SEAT,   /* body: struct limits; fd: the seat's socket */
+    MESSAGE_SIGNAL, /* value: the signal */
+    /* To a seat, on its socket. Closing that calls the command off. */
+    MESSAGE_COMMAND, /* body: a command */
+    /* To the daemon, on the init's channel. */
+    MESSAGE_BORN,    /* fd: the init's pidfd */
+    MESSAGE_READY,   /* a box for many seats is built */
+    MESSAGE_BROKEN,  /* body: why the box could not be built */
+    MESSAGE_STARTED, /* body: the cgroup's id; fds: a pty's master, or stdout, stderr, [stdin] */
+    MESSAGE_FAILED,  /* value: 0, 126, 127 or FAILED_STALE; body: why */
+    MESSAGE_EXITED,  /* value: the wait status; body: struct exit_report, cut after its leftovers */
+    MESSAGE_EMPTY,   /* the last word on a seat, unless its exit report was */
+};
+
+#define EXIT_NOT_EXECUTABLE 126
+#define EXIT_NOT_FOUND 127
+#define FAILED_STALE (-1)
+
+/* A longer body travels in a memfd, which only the daemon may send. */
+#define WIRE_INLINE_BYTES (16 * KIB)
+
+struct message {
+    enum message_type type;
+    int value;
+    uint64_t seat;
+    const void *body;
+    size_t length;
+    struct passed_fds fds;
+};
+
+/* Where a received message's body lies. It is followed by a NUL. */
+struct inbox {
+    _Alignas(uint64_t) char bytes[WIRE_INLINE_BYTES + 64];
+};
+
+/* `flags` are sendmsg()'s. The descriptors stay the caller's. */
+int wire_send(int socket, const struct message *message, int flags);
+/* 1 for a message, 0 at the end, or a negative errno. Without `arena` long bodies are refused. */
+int wire_receive(int socket, struct inbox *inbox, struct arena *arena, struct message *message,
+                 int flags);
+
+struct exit_report {
+    int64_t largest_rss_bytes;
+    uint32_t empty;
+    uint32_t leftover_count;
+    char note[512];
+    struct leftover leftovers[CELL_MAX_LEFTOVERS];
+};
+
+/* What an init builds. */
+struct plan {
+    struct identity user;
+    struct confinement confinement;
+    bool shared; /* for many seats */
+    bool ahead;  /* its seat must check that the host has not changed since */
+};
+
+/* What a seat becomes. */
+struct command {
+    struct strings argv, env;
+    const char *cwd;
+    bool shell_line, pty, stdin_open;
+};
+
+/* Equal plans encode to equal bytes. What is decoded points into `arena`. */
+void plan_encode(struct buffer *out, const struct plan *plan);
+int plan_decode(const struct message *message, struct arena *arena, struct plan *plan);
+void command_encode(struct buffer *out, const struct command *command);
+int command_decode(const struct message *message, struct arena *arena, struct command *command);

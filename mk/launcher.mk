@@ -1,0 +1,22 @@
+# The launcher is a program of its own, which sandglassd carries inside it. It is static, so that it
+# starts at once and no sandbox maps a library of the host's; the sanitizers need it dynamic.
+
+STRIP ?= strip
+
+SECCOMP_FILTER := $(BUILD)/generated/seccomp_filter.h
+$(BUILD)/obj/seccomp-generate: $(call objects,executor/sandbox/seccomp)
+	$(call say,LD,$@) $(CC) -pie $(ALL_LDFLAGS) -o $@ $^ -lseccomp
+$(SECCOMP_FILTER): $(BUILD)/obj/seccomp-generate
+	$(call say,GEN,$@) $< >$@
+$(BUILD)/obj/executor/sandbox/launcher/seat.o: $(SECCOMP_FILTER)
+
+LAUNCHER_MAIN := $(BUILD)/obj/executor/sandbox/launcher/main.o
+LAUNCHER := $(BUILD)/obj/launcher.a
+$(LAUNCHER): $(filter-out $(LAUNCHER_MAIN),$(call objects,executor/sandbox/launcher)) \
+	$(patsubst %,$(BUILD)/obj/executor/sandbox/%.o,cgroup_limits mountinfo privilege wire)
+
+$(BUILD)/obj/launcher: $(LAUNCHER_MAIN) $(LAUNCHER) $(COMMON)
+	$(call say,LD,$@) $(CC) $(if $(SANITIZE),-pie,-static-pie) $(ALL_LDFLAGS) -o $@ $^ -lcap
+$(BUILD)/obj/launcher.stripped: $(BUILD)/obj/launcher
+	$(call say,STRIP,$@) $(if $(SANITIZE),cp $< $@,$(STRIP) -o $@ $<)
+$(BUILD)/obj/executor/sandbox/image.o: $(BUILD)/obj/launcher.stripped
