@@ -32,3 +32,9 @@ $(BUILD)/sandglass: $(CLI_MAIN) $(TOOLS) $(BUILD)/libsandglass.a $(COMMON)
 	$(call say,LD,$@) $(CC) $(CLI_LINK) $(ALL_LDFLAGS) -o $@ $^ -ljansson
 
 all: $(BUILD)/libsandglass.so $(BUILD)/sandglass.pc
+
+# The examples are built as a host would build them: with pkg-config, against the shared library.
+$(BUILD)/examples/%: examples/%.c $(BUILD)/libsandglass.so $(BUILD)/sandglass.pc
+	$(call say,CC,$<) $(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -Wl,-rpath,$(abspath $(BUILD)) -o $@ $< \
+		$$(pkg-config --cflags --libs $(BUILD)/sandglass.pc)
+e2e-needs: $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
