@@ -22,30 +22,27 @@ struct fixture {
     struct mcp_request request;
 };
 
-static char *requote(const char *text)
+static const char *requote(struct buffer *copy, const char *text)
 {
-    char *copy = strdup(text);
-
-    assert_non_null(copy);
-    for (char *quote = copy; quote && (quote = strchr(quote, '\''));)
-        *quote = '"';
-    return copy;
+    for (; *text; text++)
+        buffer_append(copy, *text == '\'' ? "\"" : text, 1);
+    return buffer_string(copy);
 }
 
 static enum mcp_action decode(struct fixture *fixture, const char *text)
 {
-    CLEANUP_FREE char *line = requote(text);
+    CLEANUP_BUFFER struct buffer line = {0};
 
     mcp_request_release(&fixture->request);
     buffer_free(&fixture->protocol.out);
-    return mcp_decode(&fixture->protocol, line, strlen(text), &fixture->request);
+    return mcp_decode(&fixture->protocol, requote(&line, text), strlen(text), &fixture->request);
 }
 
 static bool answered(struct fixture *fixture, const char *part)
 {
-    CLEANUP_FREE char *wanted = requote(part);
+    CLEANUP_BUFFER struct buffer wanted = {0};
 
-    return wanted && strstr(buffer_string(&fixture->protocol.out), wanted);
+    return strstr(buffer_string(&fixture->protocol.out), requote(&wanted, part));
 }
 
 static void expect(struct fixture *fixture, const char *line, const char *part)

@@ -9,6 +9,7 @@
 
 #define MAX_LIVE_JOBS 128
 #define MAX_FINISHED_JOBS 32
+#define MAX_UNHEARD_JOBS (MAX_LIVE_JOBS + MAX_FINISHED_JOBS)
 #define COMMAND_BYTES 120
 #define MAX_LEFTOVERS_SHOWN 5
 #define CHUNK_BYTES (64 * KIB)
@@ -221,17 +222,17 @@ static void job_free(struct mcp_jobs *jobs, struct mcp_job *job)
     free(job);
 }
 
-/* Forgets the oldest ends that the model has heard of, and counts the other jobs. */
+/* Forgets the oldest ends, sparing those that the model has not heard of. Counts the live jobs. */
 static size_t jobs_prune(struct mcp_jobs *jobs)
 {
     size_t finished = 0, live = 0;
     struct mcp_job *job, *next;
 
     TAILQ_FOREACH (job, &jobs->list, link)
-        *(job->done && job->announced ? &finished : &live) += 1;
+        *(job->done ? &finished : &live) += 1;
     for (job = TAILQ_FIRST(&jobs->list); job && finished >= MAX_FINISHED_JOBS; job = next) {
         next = TAILQ_NEXT(job, link);
-        if (job->done && job->announced && !job->callers) {
+        if (job->done && !job->callers && (job->announced || finished >= MAX_UNHEARD_JOBS)) {
             job_free(jobs, job);
             finished--;
         }

@@ -4,64 +4,54 @@
 
 #include "lib/buffer.h"
 
-#define ID_PARAMETER                                                                               \
-    {                                                                                              \
-        "id", TYPE_STRING, "The job's id, from run or list.", .required = true                     \
-    }
+#define ID_HELP "The job's id, from run or list."
 
 /* What is missing here is the point: no profile, workspace, user, sandbox, network or detach. */
 static const struct mcp_parameter run_parameters[] = {
-    {"command", TYPE_STRING, "A bash command line or script.", .forwarded = true},
-    {"argv", TYPE_STRINGS,
+    {"command", TYPE_STRING, ROLE_FORWARDED, "A bash command line or script."},
+    {"argv", TYPE_STRINGS, ROLE_FORWARDED,
      "Instead of command: a program and its arguments, with no shell. With tool, the arguments "
-     "for it.",
-     .forwarded = true},
-    {"tool", TYPE_STRING, "One of the operator's named tools, instead of the shell.",
-     .forwarded = true},
-    {"cwd", TYPE_STRING, "Where to start, relative to the workspace.", .forwarded = true},
-    {"env", TYPE_VARIABLES, "Environment variables to add.", .forwarded = true},
-    {"stdin", TYPE_STRING,
-     "Text to feed to standard input, such as a file's contents for `cat >f`.", .forwarded = true},
-    {"stdin_open", TYPE_BOOLEAN,
-     "Keep standard input open for the write tool. Otherwise a read meets end of input.",
-     .forwarded = true},
-    {"pty", TYPE_BOOLEAN,
-     "Run on a terminal, for a REPL or a program that prompts. Type with the write tool.",
-     .forwarded = true},
-    {"background", TYPE_BOOLEAN,
+     "for it."},
+    {"tool", TYPE_STRING, ROLE_FORWARDED,
+     "One of the operator's named tools, instead of the shell."},
+    {"cwd", TYPE_STRING, ROLE_FORWARDED, "Where to start, relative to the workspace."},
+    {"env", TYPE_VARIABLES, ROLE_FORWARDED, "Environment variables to add."},
+    {"stdin", TYPE_STRING, ROLE_FORWARDED,
+     "Text to feed to standard input, such as a file's contents for `cat >f`."},
+    {"stdin_open", TYPE_BOOLEAN, ROLE_FORWARDED,
+     "Keep standard input open for the write tool. Otherwise a read meets end of input."},
+    {"pty", TYPE_BOOLEAN, ROLE_FORWARDED,
+     "Run on a terminal, for a REPL or a program that prompts. Type with the write tool."},
+    {"background", TYPE_BOOLEAN, ROLE_LOCAL,
      "For a server, watcher or REPL: return after its first output, and never stop it for being "
-     "idle.",
-     .forwarded = false},
-    {"timeout", TYPE_SECONDS,
-     "Stop the job after this many seconds, even if it is busy. Seldom needed: hangs are caught.",
-     .forwarded = true},
-    {"wait", TYPE_SECONDS, "Return after at most this many seconds. The job carries on.",
-     .forwarded = false},
+     "idle."},
+    {"timeout", TYPE_SECONDS, ROLE_FORWARDED,
+     "Stop the job after this many seconds, even if it is busy. Seldom needed: hangs are caught."},
+    {"wait", TYPE_SECONDS, ROLE_LOCAL,
+     "Return after at most this many seconds. The job carries on."},
     {0},
 };
 
 static const struct mcp_parameter wait_parameters[] = {
-    ID_PARAMETER,
-    {"wait", TYPE_SECONDS, "Return after at most this many seconds; 0 just reads.",
-     .forwarded = false},
-    {"until_output", TYPE_BOOLEAN, "Return as soon as there is new output.", .forwarded = false},
+    {"id", TYPE_STRING, ROLE_JOB, ID_HELP},
+    {"wait", TYPE_SECONDS, ROLE_LOCAL, "Return after at most this many seconds; 0 just reads."},
+    {"until_output", TYPE_BOOLEAN, ROLE_LOCAL, "Return as soon as there is new output."},
     {0},
 };
 
 static const struct mcp_parameter write_parameters[] = {
-    ID_PARAMETER,
-    {"data", TYPE_STRING,
-     "Sent exactly as given, so end a line with a newline. On a terminal, \\u0003 is Ctrl-C.",
-     .forwarded = true},
-    {"eof", TYPE_BOOLEAN, "End the job's input afterwards.", .forwarded = true},
-    {"wait", TYPE_SECONDS, "Wait at most this many seconds for a response.", .forwarded = false},
+    {"id", TYPE_STRING, ROLE_JOB, ID_HELP},
+    {"data", TYPE_STRING, ROLE_FORWARDED,
+     "Sent exactly as given, so end a line with a newline. On a terminal, \\u0003 is Ctrl-C."},
+    {"eof", TYPE_BOOLEAN, ROLE_FORWARDED, "End the job's input afterwards."},
+    {"wait", TYPE_SECONDS, ROLE_LOCAL, "Wait at most this many seconds for a response."},
     {0},
 };
 
 static const struct mcp_parameter kill_parameters[] = {
-    ID_PARAMETER,
-    {"signal", TYPE_STRING,
-     "Only send this signal, such as SIGINT or SIGHUP, to all its processes.", .forwarded = true},
+    {"id", TYPE_STRING, ROLE_JOB, ID_HELP},
+    {"signal", TYPE_STRING, ROLE_FORWARDED,
+     "Only send this signal, such as SIGINT or SIGHUP, to all its processes."},
     {0},
 };
 
@@ -158,7 +148,7 @@ static json_t *input_schema(const struct mcp_tool *tool)
 
     for (const struct mcp_parameter *p = tool->parameters; p->name; p++)
         failed |= schema_add(schema, p->name, json_loads(types[p->type].schema, 0, NULL),
-                             p->description, p->required);
+                             p->description, p->role == ROLE_JOB);
     return unless_failed(schema, failed);
 }
 
@@ -271,7 +261,7 @@ int mcp_tool_check(const struct mcp_tool *tool, json_t *arguments, struct error 
             return -EINVAL;
     }
     for (const struct mcp_parameter *p = tool->parameters; p->name; p++)
-        if (p->required && !json_object_get(arguments, p->name))
+        if (p->role == ROLE_JOB && !json_object_get(arguments, p->name))
             return error_set(error, EINVAL, "%s needs the argument \"%s\"", tool->name, p->name);
     return 0;
 }
@@ -284,7 +274,7 @@ json_t *mcp_tool_forward(const struct mcp_tool *tool, const json_t *arguments)
     for (const struct mcp_parameter *p = tool->parameters; p->name; p++) {
         json_t *value = json_object_get(arguments, p->name);
 
-        if (value && p->forwarded)
+        if (value && p->role == ROLE_FORWARDED)
             failed |= json_object_set(params, p->name, value);
     }
     return unless_failed(params, failed);

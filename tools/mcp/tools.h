@@ -23,12 +23,17 @@ enum mcp_type {
     TYPE_VARIABLES
 };
 
+enum mcp_role {
+    ROLE_JOB,       /* names one of this server's jobs, and is required */
+    ROLE_LOCAL,     /* says how the call waits */
+    ROLE_FORWARDED, /* goes to the daemon as it is; nothing else that a model sends does */
+};
+
 struct mcp_parameter {
     const char *name; /* NULL ends a list */
     enum mcp_type type;
+    enum mcp_role role;
     const char *description;
-    bool required;
-    bool forwarded; /* goes to the daemon as it is; nothing else that a model sends does */
 };
 
 struct mcp_tool {
