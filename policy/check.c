@@ -19,7 +19,7 @@ int policy_check_main(const char *file)
 {
     struct buffer report CLEANUP_BUFFER = {0}, names CLEANUP_BUFFER = {0};
     struct policy *policy;
-    int result = policy_load_path(file, true, &policy, &report);
+    int result = policy_load_path(file && *file ? file : NULL, true, &policy, &report);
 
     fputs(buffer_string(&report), stderr);
     if (result < 0)

@@ -51,6 +51,7 @@ static void summarize(struct policy *policy)
         .cap_ms = top[KEY_SANDBOX_CAP].number,
         .grace_ms = top[KEY_GRACE].number,
         .slots = top[KEY_SLOTS].number,
+        .caller_slots = top[KEY_CALLER_SLOTS].number,
         .sandbox_idle_ms = top[KEY_SANDBOX_IDLE].number,
         .audit_log = top[KEY_AUDIT_LOG].text,
         .totals.memory_bytes = totals[KEY_MEMORY].number,

@@ -56,6 +56,11 @@ const struct daemon_policy *policy_daemon(const struct policy *policy)
     return &policy->daemon;
 }
 
+const struct strings *policy_files(const struct policy *policy)
+{
+    return &policy->files;
+}
+
 bool policy_may_approve(const struct policy *policy, const struct identity *caller)
 {
     return caller->uid == 0 || members_include(&policy->sections[SCOPE_APPROVERS]->members, caller);

@@ -14,6 +14,7 @@ struct policy;
 struct daemon_policy {
     int64_t tool_timeout_ms, cap_ms, grace_ms;
     int64_t slots;
+    int64_t caller_slots;    /* jobs that one uid may run at once; 0 for no limit */
     int64_t sandbox_idle_ms; /* a named sandbox without jobs is closed after this */
     struct limits totals;    /* for all jobs together */
     const char *audit_log;   /* NULL for audit.jsonl in the state folder */
@@ -28,6 +29,8 @@ int policy_load(const char *file, struct policy **policy, struct buffer *report)
 void policy_free(struct policy *policy);
 
 const struct daemon_policy *policy_daemon(const struct policy *policy);
+/* The files that overlay the built-in policy, in order. */
+const struct strings *policy_files(const struct policy *policy);
 bool policy_may_approve(const struct policy *policy, const struct identity *caller);
 
 /* What a call is resolved against, besides the policy. */

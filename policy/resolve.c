@@ -42,7 +42,9 @@ static int check_command(struct resolver *resolver, bool fixed)
                          resolver->tool->name);
     if (call->command && call->argv.count > 0)
         return error_set(resolver->error, EINVAL, "argv and command: give only one of them");
-    if (!fixed && !call->command && (call->argv.count == 0 || !*call->argv.items[0]))
+    if (fixed || call->command || resolver->explaining)
+        return 0;
+    if (call->argv.count == 0 || !*call->argv.items[0])
         return error_set(resolver->error, EINVAL,
                          "argv or command: tool \"%s\" needs a program or a shell line to run",
                          resolver->tool->name);

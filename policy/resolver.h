@@ -12,6 +12,7 @@ struct resolver {
     struct error *error;
     const struct section *profile, *tool; /* no tool for a named sandbox */
     struct job_spec *spec;
+    bool explaining; /* so there need be nothing to run */
     /* Where each value of the spec came from, for `policy explain`. */
     const char *sources[KEY_COUNT];
     const char *timeout_source;

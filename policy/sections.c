@@ -1,11 +1,12 @@
 /* Sorts a file's tables into sections, and names each key that does not belong. */
 #include <string.h>
 
+#include "lib/nearest.h"
 #include "policy/loader.h"
-#include "policy/suggest.h"
 
 #define MAX_SECTIONS 1024
 #define MAX_NAME_BYTES 64
+#define MIN_OVERLAP_BYTES 3
 #define NAME_BYTES "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
 
 /* Finds or makes a section. NULL if there are too many, or no memory. */
@@ -65,21 +66,33 @@ static void append_homes(struct buffer *out, enum key_id key)
     }
 }
 
+/* "memory_limit" is far from "memory" by edits, and "mode" from "sandbox_mode". */
+static const char *find_overlapping(enum scope scope, const char *typed)
+{
+    for (enum key_id key = 0; strlen(typed) >= MIN_OVERLAP_BYTES && key < KEY_COUNT; key++)
+        if (key_in_scope(key, scope) &&
+            (strcasestr(typed, keys[key].name) || strcasestr(keys[key].name, typed)))
+            return keys[key].name;
+    return NULL;
+}
+
 static void append_advice(struct buffer *out, enum scope scope, const char *typed)
 {
-    struct suggestion here = {.typed = typed}, elsewhere = {.typed = typed};
+    struct nearest here = {.wrong = typed}, elsewhere = {.wrong = typed};
     struct buffer valid CLEANUP_BUFFER = {0};
 
     for (enum key_id key = 0; key < KEY_COUNT; key++) {
-        suggestion_offer(key_in_scope(key, scope) ? &here : &elsewhere, keys[key].name);
+        nearest_offer(key_in_scope(key, scope) ? &here : &elsewhere, keys[key].name);
         if (key_in_scope(key, scope))
             buffer_printf(&valid, "%s%s", valid.length ? ", " : "", keys[key].name);
     }
     for (enum scope table = SCOPE_DAEMON + 1; scope == SCOPE_DAEMON && table < SCOPE_COUNT;
          table++) {
-        suggestion_offer(&here, scopes[table].table);
+        nearest_offer(&here, scopes[table].table);
         buffer_printf(&valid, ", [%s]", scopes[table].table);
     }
+    if (!here.best)
+        here.best = find_overlapping(scope, typed);
     if (key_find(typed) != KEY_COUNT) {
         append_homes(out, key_find(typed));
         if (here.best)

@@ -2,10 +2,10 @@
 #include <string.h>
 #include <strings.h>
 
+#include "lib/nearest.h"
 #include "policy/loader.h"
 #include "policy/path.h"
 #include "policy/quantity.h"
-#include "policy/suggest.h"
 
 static const char *const kind_names[] = {
     [TOML_TABLE] = "a table",   [TOML_ARRAY] = "a list",          [TOML_STRING] = "text",
@@ -28,14 +28,14 @@ static int read_boolean(const char *text, int64_t *number, struct error *error)
 static int read_choice(const struct key *key, const char *text, int64_t *number,
                        struct error *error)
 {
-    struct suggestion suggestion = {.typed = text};
+    struct nearest suggestion = {.wrong = text};
     struct buffer advice CLEANUP_BUFFER = {0};
 
     for (*number = 0; key->choices[*number]; ++*number)
         if (strcmp(key->choices[*number], text) == 0)
             return 0;
     for (size_t i = 0; key->choices[i]; i++) {
-        suggestion_offer(&suggestion, key->choices[i]);
+        nearest_offer(&suggestion, key->choices[i]);
         buffer_printf(&advice, "%s%s", i ? ", " : "", key->choices[i]);
     }
     if (suggestion.best)

@@ -3,21 +3,21 @@
 #include <pwd.h>
 #include <string.h>
 
+#include "lib/nearest.h"
 #include "policy/deadline.h"
 #include "policy/loader.h"
-#include "policy/suggest.h"
 
 static void check_reference(struct loader *loader, struct place place, const char *key,
                             enum scope scope, const char *name)
 {
-    struct suggestion suggestion = {.typed = name};
+    struct nearest suggestion = {.wrong = name};
     struct buffer advice CLEANUP_BUFFER = {0};
 
     if (section_find(loader->policy, scope, name))
         return;
     for (const struct section *each = loader->policy->sections[scope];
          each && !report_is_full(loader); each = each->next) {
-        suggestion_offer(&suggestion, each->name);
+        nearest_offer(&suggestion, each->name);
         buffer_printf(&advice, "%s%s", advice.length ? ", " : "", each->name);
     }
     report_mistake(loader, place, key, "there is no %s \"%.64s\"; %s%s%sthe %s are %s",

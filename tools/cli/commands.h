@@ -14,5 +14,7 @@ extern const struct command extend_command;
 extern const struct command approve_command;
 extern const struct command reject_command;
 extern const struct command sandbox_command;
+extern const struct command policy_command;
+extern const struct command settings_command;
 extern const struct command status_command;
 extern const struct command doctor_command;

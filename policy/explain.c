@@ -1,0 +1,167 @@
+/* Reads a resolved spec back as facts. It is the real resolver's work, so the two cannot differ. */
+#include <string.h>
+
+#include "policy/facts.h"
+#include "policy/resolver.h"
+
+struct explainer {
+    const struct resolver *resolver;
+    const struct job_spec *spec;
+    struct description *description;
+};
+
+static const char *or_built_in(const char *source)
+{
+    return source ? source : BUILT_IN;
+}
+
+static const char *source_of(const void *given)
+{
+    return given ? FROM_CALL : BUILT_IN;
+}
+
+static const char *joined(const struct explainer *self, const char *first, const char *second)
+{
+    if (!first || !second || strcmp(first, second) == 0)
+        return first ? first : second;
+    return arena_printf(&self->description->arena, "%s + %s", first, second);
+}
+
+static void add_resolved(const struct explainer *self, enum key_id key, int64_t number)
+{
+    facts_add_number(self->description, keys[key].name, key, number,
+                     or_built_in(self->resolver->sources[key]));
+}
+
+static void add_copied(const struct explainer *self, const struct section *section, enum key_id key)
+{
+    const struct setting *setting = &section->settings[key];
+
+    if (setting->source)
+        facts_add_number(self->description, keys[key].name, key, setting->number, setting->source);
+}
+
+static void explain_command(const struct explainer *self)
+{
+    const struct call *call = self->resolver->call;
+    const struct call_context *context = self->resolver->context;
+    const struct section *tool = self->resolver->tool;
+    const struct job_spec *spec = self->spec;
+    struct description *out = self->description;
+
+    facts_add_text(out, "tool", spec->tool, source_of(call->tool));
+    facts_add_text(out, "profile", spec->profile, source_of(call->profile));
+    facts_add_text(out, "rule", spec->rule, "who the caller is");
+    facts_add_text(out, "user", spec->user.name,
+                   context->user->uid == context->caller->uid ? "who the caller is" : FROM_CALL);
+    if (spec->argv.count)
+        facts_add_list(out, "argv", spec->argv,
+                       joined(self, tool->settings[KEY_COMMAND].source,
+                              call->command || call->argv.count ? FROM_CALL : NULL));
+    facts_add_text(out, "workspace", spec->confinement.workspace, FROM_CALL);
+    facts_add_text(out, "cwd", spec->cwd, FROM_CALL);
+    add_copied(self, tool, KEY_SLOTS);
+    add_copied(self, tool, KEY_APPROVAL);
+    if (spec->approval_ms)
+        add_copied(self, tool, KEY_APPROVAL_TIMEOUT);
+}
+
+static void explain_clocks(const struct explainer *self)
+{
+    const struct resolver *resolver = self->resolver;
+    const struct section *top = resolver->policy->sections[SCOPE_DAEMON];
+    const struct deadlines *deadlines = &self->spec->deadlines;
+    const char *source = resolver->timeout_source;
+
+    facts_add_number(self->description, "timeout_mode", KEY_TIMEOUT, deadlines->mode,
+                     resolver->tool->settings[KEY_TIMEOUT].source);
+    if (deadlines->timeout_ms)
+        facts_add_number(self->description, "timeout", KEY_MAX_TIMEOUT, deadlines->timeout_ms,
+                         source);
+    else
+        facts_add_text(self->description, "timeout", "none", source);
+    add_copied(self, resolver->tool, KEY_MAX_TIMEOUT);
+    add_copied(self, resolver->tool, KEY_MAX_EXTENSIONS);
+    add_resolved(self, KEY_MAX_ITERATIONS, resolver->max_iterations);
+    add_resolved(self, KEY_STALL, deadlines->stall_ms);
+    add_resolved(self, KEY_ON_STALL, deadlines->on_stall);
+    add_resolved(self, KEY_LIVENESS, deadlines->liveness);
+    add_copied(self, top, KEY_SANDBOX_CAP);
+    add_copied(self, top, KEY_GRACE);
+    if (self->spec->clamped.count)
+        facts_add_list(self->description, "clamped", self->spec->clamped, FROM_CALL);
+}
+
+static void explain_limits(const struct explainer *self)
+{
+    const struct job_spec *spec = self->spec;
+
+    add_resolved(self, KEY_MEMORY, spec->limits.memory_bytes);
+    add_resolved(self, KEY_PIDS, spec->limits.pids);
+    add_resolved(self, KEY_CPUS, spec->limits.cpu_millis);
+    add_resolved(self, KEY_CPU_TIME, spec->limits.cpu_time_ms);
+    add_resolved(self, KEY_TMP_SIZE, spec->limits.tmp_bytes);
+    add_resolved(self, KEY_MAX_OUTPUT, spec->max_output_bytes);
+    add_resolved(self, KEY_MAX_RESULT_CHARS, spec->max_result_chars);
+}
+
+static void add_paths(const struct explainer *self, enum key_id key, struct strings paths,
+                      const char *also_from)
+{
+    if (paths.count)
+        facts_add_list(self->description, keys[key].name, paths,
+                       or_built_in(joined(self, self->resolver->sources[key], also_from)));
+}
+
+static void explain_confinement(const struct explainer *self)
+{
+    const struct confinement *box = &self->spec->confinement;
+
+    add_resolved(self, KEY_SANDBOX_MODE, box->mode);
+    add_resolved(self, KEY_NETWORK, box->network);
+    add_paths(self, KEY_WORKSPACE_ROOTS, box->workspace_roots, NULL);
+    add_paths(self, KEY_READ_ONLY_PATHS, box->read_only_paths,
+              self->resolver->sources[KEY_OFFLINE_PATHS]);
+    add_paths(self, KEY_WRITABLE_PATHS, box->writable_paths, NULL);
+    add_paths(self, KEY_HIDDEN_PATHS, box->hidden_paths,
+              self->resolver->call->hidden_paths.count ? FROM_CALL : NULL);
+    add_paths(self, KEY_DEVICES, box->devices, NULL);
+}
+
+static void explain_environment(const struct explainer *self, bool trusted)
+{
+    const struct resolver *resolver = self->resolver;
+
+    for (size_t i = 0; i < self->spec->env.count; i++) {
+        const char *source = resolver->env_sources[i];
+        bool fixed = source == resolver->profile->settings[KEY_ENV].source ||
+                     source == resolver->tool->settings[KEY_ENV].source;
+
+        facts_add_variable(self->description, self->spec->env.items[i],
+                           !trusted && fixed && strcmp(source, BUILT_IN) != 0, source);
+    }
+}
+
+int policy_explain(const struct policy *policy, const struct call_context *context,
+                   const struct call *call, bool trusted, struct description *description,
+                   struct error *error)
+{
+    struct resolver resolver = {.policy = policy, .context = context, .call = call, .error = error};
+
+    resolver.explaining = true;
+    int result = resolver_run(&resolver, true);
+
+    if (result < 0)
+        return result;
+    struct explainer self = {&resolver, resolver.spec, description};
+
+    /* The facts borrow from the spec, so the description takes over its memory. */
+    description->arena = resolver.spec->arena;
+    facts_open_table(description, NULL, NULL);
+    explain_command(&self);
+    explain_clocks(&self);
+    explain_limits(&self);
+    explain_confinement(&self);
+    explain_environment(&self, trusted);
+    return description->arena.failed ? error_set(error, ENOMEM, "out of memory") : 0;
+}

@@ -1,0 +1,231 @@
+/* sandglass policy: check, list, show, explain and reload. */
+#include <string.h>
+
+#include "lib/jsonwrite.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/params.h"
+#include "tools/cli/remote.h"
+#include "tools/cli/tomlview.h"
+#include "tools/cli/view.h"
+
+typedef void presenter(struct invocation *call, json_t *answer, struct buffer *out);
+
+/* `params` is an open object. */
+static int ask(struct invocation *call, enum remote_need need, const char *method,
+               struct buffer *params, presenter *present)
+{
+    CLEANUP_MESSAGE struct sandglass_message *message = NULL;
+    CLEANUP_BUFFER struct buffer out = {0};
+
+    json_end_object(params);
+    if (remote_connect(call, need) || remote_call(call, method, params, &message))
+        return EXIT_ERROR;
+    if (command_has(call, "json"))
+        return view_print_json(message, "result");
+    json_auto_t *answer = remote_parse(message, "result");
+
+    if (!answer)
+        return command_fail("the daemon's answer to %s makes no sense", method);
+    present(call, answer, &out);
+    return view_print(&out);
+}
+
+static int run_check(struct invocation *call)
+{
+    const char *file = call->operand_count ? call->operands[0] : command_value(call, "policy");
+    const char *const arguments[] = {"--check-policy", file ? file : "", NULL};
+
+    return remote_exec_daemon(call, arguments);
+}
+
+static const char *join(struct invocation *call, const json_t *list, const char *separator)
+{
+    CLEANUP_BUFFER struct buffer text = {0};
+    const json_t *item;
+    size_t index;
+
+    json_array_foreach (list, index, item)
+        buffer_printf(&text, "%s%s", index ? separator : "", json_string_value(item));
+    const char *copy = arena_string(&call->arena, buffer_string(&text));
+
+    return copy ? copy : "";
+}
+
+static void present_tools(const json_t *tools, struct buffer *out)
+{
+    struct table table = {0};
+    const json_t *tool;
+    size_t index;
+
+    table_add_titles(&table, (const char *const[]){"TOOL", "TIMEOUT", ">AT MOST", ">SLOTS",
+                                                   "APPROVAL", "DESCRIPTION", NULL});
+    json_array_foreach (tools, index, tool) {
+        bool approval = json_is_true(json_object_get(tool, "approval"));
+
+        table_add(&table, STYLE_ACCENT, "%s", view_string(tool, "name"));
+        table_add(&table, STYLE_PLAIN, "%s", view_string(tool, "timeout"));
+        table_add(&table, STYLE_PLAIN, "%s", view_string(tool, "max_timeout"));
+        if (view_int(tool, "slots"))
+            table_add(&table, STYLE_PLAIN, "%d", (int)view_int(tool, "slots"));
+        else
+            table_add(&table, STYLE_DIM, "-");
+        table_add(&table, approval ? STYLE_WARNING : STYLE_DIM, "%s", approval ? "needed" : "-");
+        table_add(&table, STYLE_PLAIN, "%s", view_string(tool, "description"));
+    }
+    table_finish(&table, true, out);
+}
+
+static void present_list(struct invocation *call, json_t *answer, struct buffer *out)
+{
+    const json_t *tools = json_object_get(answer, "tools"), *profile;
+    struct table table = {0};
+    size_t index;
+
+    present_tools(tools, out);
+    buffer_append_byte(out, '\n');
+    table_add_titles(&table, (const char *const[]){"PROFILE", "SANDBOX", "NETWORK", "TOOLS",
+                                                   "DESCRIPTION", NULL});
+    json_array_foreach (json_object_get(answer, "profiles"), index, profile) {
+        const json_t *offered = json_object_get(profile, "tools");
+        size_t count = json_array_size(offered);
+
+        table_add(&table, STYLE_ACCENT, "%s", view_string(profile, "name"));
+        table_add(&table, STYLE_PLAIN, "%s", view_string(profile, "sandbox_mode"));
+        table_add(&table, STYLE_PLAIN, "%s", view_string(profile, "network"));
+        if (count == 0 || count == json_array_size(tools))
+            table_add(&table, STYLE_PLAIN, "%s", count ? "all" : "none");
+        else
+            table_add(&table, STYLE_PLAIN, "%s", join(call, offered, ","));
+        table_add(&table, STYLE_PLAIN, "%s", view_string(profile, "description"));
+    }
+    table_finish(&table, true, out);
+}
+
+static const struct command_option focus_options[] = {
+    {"profile", OPTION_TEXT, "NAME", "profile", .help = "only this profile, and its tools"},
+    {"tool", OPTION_TEXT, "NAME", "tool", .help = "only this tool"},
+    {0},
+};
+
+static int ask_with_focus(struct invocation *call, const char *method, presenter *present)
+{
+    CLEANUP_BUFFER struct buffer params = {0};
+
+    json_put_object(&params, NULL);
+    if (params_put_options(call, focus_options, &params))
+        return EXIT_ERROR;
+    return ask(call, REMOTE_ANY, method, &params, present);
+}
+
+static int run_list(struct invocation *call)
+{
+    return ask_with_focus(call, "policy.list", present_list);
+}
+
+static void present_policy(struct invocation *call, json_t *answer, struct buffer *out)
+{
+    (void)call;
+    tomlview_append(out, json_object_get(answer, "policy"), json_object_get(answer, "sources"));
+}
+
+static int run_show(struct invocation *call)
+{
+    return ask_with_focus(call, "policy.get", present_policy);
+}
+
+static void present_job(struct invocation *call, json_t *answer, struct buffer *out)
+{
+    (void)call;
+    tomlview_append(out, json_object_get(answer, "job"), json_object_get(answer, "sources"));
+}
+
+static int run_explain(struct invocation *call)
+{
+    CLEANUP_BUFFER struct buffer params = {0};
+
+    json_put_object(&params, NULL);
+    if (params_put_job(call, NULL, &params))
+        return EXIT_ERROR;
+    return ask(call, REMOTE_ANY, "policy.explain", &params, present_job);
+}
+
+static void present_reload(struct invocation *call, json_t *answer, struct buffer *out)
+{
+    const char *files = join(call, json_object_get(answer, "files"), ", ");
+
+    buffer_append_string(out, "reloaded: ");
+    view_append(out, STYLE_PLAIN,
+                *files ? files : "there are no files, so only the built-in policy");
+    buffer_append_byte(out, '\n');
+}
+
+static int run_reload(struct invocation *call)
+{
+    CLEANUP_BUFFER struct buffer params = {0};
+
+    json_put_object(&params, NULL);
+    return ask(call, REMOTE_LASTING, "policy.reload", &params, present_reload);
+}
+
+static const struct command check_command = {
+    .name = "check",
+    .usage = "[FILE]",
+    .summary = "report every mistake in a policy, without root or a daemon",
+    .details = "FILE may be a folder that holds policy.toml and policy.d/; by default it is\n"
+               "/etc/sandglass. The exit status is 1 if there are mistakes.\n",
+    .examples = "sandglass policy check policy/examples/reviewer.toml\n",
+    .options = {policy_options},
+    .max_operands = 1,
+    .run = run_check,
+};
+
+static const struct command list_command = {
+    .name = "list",
+    .usage = "[OPTIONS]",
+    .summary = "list the tools and profiles that you can use",
+    .examples = "sandglass policy list\n",
+    .options = {focus_options, json_options, socket_options, policy_options},
+    .run = run_list,
+};
+
+static const struct command show_command = {
+    .name = "show",
+    .usage = "[OPTIONS]",
+    .summary = "print the policy in force, and where each value was set",
+    .examples = "sandglass policy show --profile online\n",
+    .options = {focus_options, json_options, socket_options, policy_options},
+    .run = run_show,
+};
+
+static const struct command explain_command = {
+    .name = "explain",
+    .usage = "[OPTIONS] [--] [PROGRAM [ARG...]]",
+    .summary = "show the job that `run` would start, and where each value came from",
+    .details = "Nothing is run. A call that policy refuses gets the reason, and exit status 125.\n",
+    .examples = "sandglass policy explain --profile online --timeout 2h -- make\n",
+    .options = {job_options, confinement_options, json_options, socket_options, policy_options},
+    .max_operands = OPERANDS_ANY,
+    .wraps_program = true,
+    .run = run_explain,
+};
+
+static const struct command reload_command = {
+    .name = "reload",
+    .usage = "[OPTIONS]",
+    .summary = "make the daemon read its policy again",
+    .details = "If there is any mistake, the old policy stays. Running jobs keep theirs.\n",
+    .examples = "sudo sandglass policy reload\n",
+    .options = {json_options, socket_options},
+    .run = run_reload,
+};
+
+const struct command policy_command = {
+    .name = "policy",
+    .usage = "COMMAND [OPTIONS]",
+    .summary = "check, show, explain or reload the policy",
+    .examples = "sandglass policy check /etc/sandglass/policy.toml\n"
+                "sandglass policy explain --profile read_only -- ls\n",
+    .options = {socket_options, policy_options},
+    .subcommands = (const struct command *const[]){&check_command, &list_command, &show_command,
+                                                   &explain_command, &reload_command, NULL},
+};
