@@ -1,7 +1,5 @@
 #include "tools/mcp/mcp.h"
 
-#include <string.h>
-
 #include "lib/jsonwrite.h"
 #include "lib/units.h"
 #include "tools/cli/params.h"
@@ -59,6 +57,7 @@ static int mcp_run(struct invocation *call)
     buffer_append(&job_text, sandbox_text.data, sandbox_text.length);
     if (params_put_options(call, mcp_options, &job_text) != 0)
         return EXIT_ERROR;
+    params_put_environment(&job_text);
     sandbox_pins = object_finish(&sandbox_text);
     job_pins = object_finish(&job_text);
     if (!sandbox_pins || !job_pins)

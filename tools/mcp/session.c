@@ -90,7 +90,6 @@ int mcp_session_start(struct mcp_session *session, json_t *params,
     if (result < 0)
         return result;
     if (json_object_update(params, session->options->job_pins) < 0 ||
-        json_object_set(params, "caller_env", session->environment) < 0 ||
         (*session->sandbox &&
          json_object_set_new(params, "sandbox", json_string(session->sandbox)) < 0))
         return error_set(error, ENOMEM, "out of memory");
@@ -102,17 +101,6 @@ int mcp_session_start(struct mcp_session *session, json_t *params,
         return result;
     session->renewed = true;
     return mcp_session_call(session, "job.start", json_incref(params), status, error);
-}
-
-static json_t *environment_collect(void)
-{
-    json_t *list = json_array();
-
-    /* json_string() refuses what is not UTF-8, and such a variable is left out. */
-    for (char **variable = environ; *variable; variable++)
-        if (**variable != '=' && strchr(*variable, '='))
-            json_array_append_new(list, json_string(*variable));
-    return list;
 }
 
 /* A setting of the profile, unless the command line narrowed it. */
@@ -181,7 +169,7 @@ int mcp_session_open(struct mcp_session *session, const struct mcp_options *opti
 {
     int result;
 
-    *session = (struct mcp_session){.options = options, .environment = environment_collect()};
+    *session = (struct mcp_session){.options = options};
     result = session_connect(session, error);
     if (result == 0)
         result = session_learn_profile(session, error);
@@ -198,6 +186,5 @@ void mcp_session_close(struct mcp_session *session)
         mcp_session_call(session, "sandbox.close", json_pack("{s:s}", "name", session->sandbox),
                          NULL, &ignored);
     mcp_session_disconnect(session);
-    json_decref(session->environment);
     buffer_free(&session->setting);
 }

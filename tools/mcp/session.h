@@ -16,7 +16,6 @@ struct mcp_options {
 struct mcp_session {
     const struct mcp_options *options;
     struct sandglass *client; /* NULL while there is no connection */
-    json_t *environment;      /* ours, of which the profile passes some on */
     struct buffer setting;    /* a few sentences on the sandbox, for the model */
     int64_t max_result_chars;
     bool online;
