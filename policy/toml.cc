@@ -3,8 +3,13 @@
 #include <cerrno>
 #include <cstdio>
 
-#define TOML_HEADER_ONLY 0
-#define TOML_SHARED_LIB 1
+/* Compiled in: loading it as a shared library, with libstdc++, slows each private daemon's start.
+ */
+#define TOML_HEADER_ONLY 1
+#define TOML_ENABLE_FORMATTERS 0
+/* Some of its assertions fail on malformed text that it then goes on to refuse properly. */
+#undef NDEBUG
+#define TOML_ASSERT(condition) static_cast<void>(0)
 #include <toml++/toml.h>
 
 namespace

@@ -1,0 +1,245 @@
+/*
+ * A call can only narrow its profile. For generated policies, each generated call is refused or
+ * gets no more than the bare call does, and no more than the generator itself meant to grant.
+ */
+#include <string.h>
+
+#include "tests/unit/policy_support.h"
+
+#define SEED 0x5a4d
+#define POLICIES 300
+#define CALLS 100
+#define PROFILES 4
+#define LIMITS 5
+
+static const char *const profile_names[PROFILES] = {"default", "p1", "p2", "p3"};
+static const char *const tool_names[] = {"shell", "node_exec", "http_request", "agent"};
+static const char *const paths[] = {"/data", "~/notes", "build", "/srv/cache"};
+static const struct {
+    const char *key;
+    int64_t unit, in_file, built_in;
+} limit_kinds[LIMITS] = {
+    {"memory", MIB, MIB, 0},
+    {"pids", 1, 1, 4096},
+    {"cpus", 1000, 1, 0},
+    {"cpu_time", SECOND_MS, 1, 0},
+    {"tmp_size", MIB, MIB, 4 * GIB},
+};
+
+/* The generator's own record of a profile, kept without the code under test. */
+struct intent {
+    int64_t mode, network, limits[LIMITS], max_stall_ms;
+    unsigned barred_tools;
+    bool path_locked;
+};
+
+static unsigned short random_state[3] = {SEED};
+
+static int64_t below(size_t bound)
+{
+    return nrand48(random_state) % (int64_t)bound;
+}
+
+static bool sometimes(void)
+{
+    return below(4) == 0;
+}
+
+static void generate_confinement(struct buffer *text, struct intent *intent)
+{
+    if (below(2)) {
+        intent->mode = below(3);
+        intent->network = intent->mode == MODE_NONE ? NETWORK_HOST : below(2);
+        buffer_printf(text, "sandbox_mode = '%s'\nnetwork = '%s'\n",
+                      sandbox_mode_names[intent->mode], network_names[intent->network]);
+    }
+    struct strings lists =
+        STRINGS("read_only_paths", "writable_paths", "hidden_paths", "offline_paths");
+
+    for (size_t i = 0; i < lists.count; i++)
+        if (sometimes())
+            buffer_printf(text, "%s = ['%s']\n", lists.items[i], paths[below(ARRAY_LENGTH(paths))]);
+}
+
+static void generate_profile(struct buffer *text, struct intent *intent)
+{
+    generate_confinement(text, intent);
+    for (size_t i = 0; i < LIMITS; i++) {
+        int64_t units = below(8);
+
+        if (!sometimes())
+            continue;
+        intent->limits[i] = units * limit_kinds[i].unit;
+        buffer_printf(text, "%s = %jd\n", limit_kinds[i].key,
+                      (intmax_t)(units * limit_kinds[i].in_file));
+    }
+    if (sometimes()) {
+        intent->max_stall_ms = (1 + below(600)) * SECOND_MS;
+        buffer_printf(text, "max_stall = '%jdms'\n", (intmax_t)intent->max_stall_ms);
+    }
+    if (sometimes()) {
+        int64_t tool = below(ARRAY_LENGTH(tool_names));
+
+        intent->barred_tools |= 1U << tool;
+        buffer_printf(text, "disallowed_tools = ['%.3s*']\n", tool_names[tool]);
+    }
+    if (sometimes()) {
+        intent->path_locked = true;
+        buffer_append_string(text, "env_locked = ['PATH']\n");
+    }
+}
+
+static struct policy *generate_policy(struct intent intents[PROFILES])
+{
+    CLEANUP_BUFFER struct buffer text = {0};
+
+    intents[0] = (struct intent){MODE_SANDBOXED, NETWORK_NONE, .max_stall_ms = 24 * HOUR_MS};
+    for (size_t i = 0; i < LIMITS; i++)
+        intents[0].limits[i] = limit_kinds[i].built_in;
+    for (size_t i = 0; i < PROFILES; i++) {
+        buffer_printf(&text, "[profiles.%s]\n", profile_names[i]);
+        if (i > 0) {
+            int64_t parent = below(i);
+
+            intents[i] = intents[parent];
+            buffer_printf(&text, "extends = '%s'\n", profile_names[parent]);
+        }
+        generate_profile(&text, &intents[i]);
+    }
+    return load_policy(text.data);
+}
+
+static int64_t generate_number(int64_t unit)
+{
+    if (!sometimes())
+        return CALL_UNSET;
+    return below(10) ? below(10) * unit : INT64_MAX - below(2);
+}
+
+static void generate_call(struct call *call)
+{
+    static const char *hidden[] = {"build", NULL}, *env[] = {"PATH=/work", NULL};
+
+    call->sandbox_mode = sometimes() ? below(3) : CALL_UNSET;
+    call->network = sometimes() ? below(2) : CALL_UNSET;
+    call->limits = (struct limits){generate_number(MIB), generate_number(1), generate_number(1000),
+                                   generate_number(SECOND_MS), generate_number(MIB)};
+    call->timeout_ms = generate_number(HOUR_MS / 4);
+    call->stall_ms = generate_number(MINUTE_MS);
+    call->max_result_chars = generate_number(4000);
+    call->max_output_bytes = generate_number(10 * MIB);
+    call->detach = sometimes();
+    if (sometimes())
+        call->hidden_paths = (struct strings){.items = hidden, .count = 1};
+    *(sometimes() ? &call->env : &call->caller_env) = (struct strings){.items = env, .count = 1};
+}
+
+static void assert_within_intent(const struct job_spec *spec, const struct intent *intent)
+{
+    const struct limits *got = &spec->limits;
+    const int64_t limits[LIMITS] = {got->memory_bytes, got->pids, got->cpu_millis, got->cpu_time_ms,
+                                    got->tmp_bytes};
+    /* Without a sandbox there is no temporary space to limit. */
+    size_t count = LIMITS - (spec->confinement.mode == MODE_NONE);
+
+    assert_in_range(spec->confinement.mode, 0, intent->mode);
+    assert_in_range(spec->confinement.network, 0, intent->network);
+    for (size_t i = 0; i < count; i++)
+        if (intent->limits[i])
+            assert_in_range(limits[i], 1, intent->limits[i]);
+    assert_in_range(spec->deadlines.stall_ms, SECOND_MS, intent->max_stall_ms);
+    assert_in_range(spec->max_output_bytes, 0, 64 * MIB);
+    assert_false(intent->path_locked && strings_contain(&spec->env, "PATH=/work"));
+}
+
+static void assert_subset(const struct strings *part, const struct strings *whole,
+                          const struct strings *or_else)
+{
+    for (size_t i = 0; i < part->count; i++)
+        assert_true(strings_contain(whole, part->items[i]) ||
+                    strings_contain(or_else, part->items[i]));
+}
+
+static void assert_no_wider(const struct job_spec *spec, const struct job_spec *bare)
+{
+    const struct confinement *box = &spec->confinement, *granted = &bare->confinement;
+
+    assert_in_range(spec->max_result_chars, 1, bare->max_result_chars);
+    assert_in_range(spec->deadlines.timeout_ms, !!bare->deadlines.timeout_ms,
+                    bare->deadlines.max_timeout_ms);
+    assert_int_equal(spec->deadlines.max_timeout_ms, bare->deadlines.max_timeout_ms);
+    assert_int_equal(spec->deadlines.cap_ms, bare->deadlines.cap_ms);
+    assert_int_equal(spec->tool_slots, bare->tool_slots);
+    if (granted->mode == MODE_NONE)
+        return;
+    assert_subset(&box->writable_paths, &granted->writable_paths, &granted->writable_paths);
+    assert_subset(&box->read_only_paths, &granted->read_only_paths, &granted->writable_paths);
+    assert_subset(&granted->hidden_paths, &box->hidden_paths, &box->hidden_paths);
+}
+
+/* What a call asked to narrow is narrowed, and not just ignored. */
+static void assert_obeyed(const struct job_spec *spec, const struct call *call)
+{
+    assert_true(call->sandbox_mode == CALL_UNSET || call->sandbox_mode == spec->confinement.mode);
+    assert_true(call->network == CALL_UNSET || call->network == spec->confinement.network);
+    assert_true(call->limits.memory_bytes == CALL_UNSET ||
+                call->limits.memory_bytes == spec->limits.memory_bytes);
+    assert_true(call->limits.tmp_bytes == CALL_UNSET ||
+                call->limits.tmp_bytes == spec->confinement.tmp_bytes);
+    assert_true(!call->hidden_paths.count ||
+                strings_contain(&spec->confinement.hidden_paths, "/work/build"));
+}
+
+/* Returns whether the call was accepted. */
+static bool try_one_call(const struct policy *policy, const struct intent intents[PROFILES])
+{
+    const struct call_context context = {&alice, &alice, 2 * MINUTE_MS};
+    int64_t profile = below(PROFILES), tool = below(ARRAY_LENGTH(tool_names));
+    struct job_spec *bare = NULL, *spec = NULL;
+    struct call call = plain_call();
+    struct error error;
+
+    call.profile = profile_names[profile];
+    call.tool = tool_names[tool];
+    int bare_result = policy_resolve(policy, &context, &call, &bare, &error);
+
+    assert_int_equal(bare_result, intents[profile].barred_tools & (1U << tool) ? -EACCES : 0);
+    generate_call(&call);
+    int result = policy_resolve(policy, &context, &call, &spec, &error);
+
+    if (result == 0) {
+        assert_int_equal(bare_result, 0);
+        assert_within_intent(spec, &intents[profile]);
+        assert_no_wider(spec, bare);
+        assert_obeyed(spec, &call);
+    }
+    job_spec_free(bare);
+    job_spec_free(spec);
+    return result == 0;
+}
+
+static void no_call_gets_more_than_its_profile_grants(void **state)
+{
+    int accepted = 0;
+
+    (void)state;
+    for (int i = 0; i < POLICIES; i++) {
+        struct intent intents[PROFILES];
+        struct policy *policy = generate_policy(intents);
+
+        for (int j = 0; j < CALLS; j++)
+            accepted += try_one_call(policy, intents);
+        policy_free(policy);
+    }
+    /* Refusing everything would pass the rest. */
+    assert_in_range(accepted, POLICIES * CALLS / 5, POLICIES * CALLS * 4 / 5);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(no_call_gets_more_than_its_profile_grants),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
