@@ -62,6 +62,32 @@ int privilege_bound(uint64_t kept)
     }
 }
 
+int privilege_check(struct error *error)
+{
+    const uint64_t essential = LAUNCHER_NEEDS & ~CAPABILITY(CAP_MKNOD);
+    uint64_t held;
+
+    if (geteuid() != 0)
+        return error_set(error, EPERM,
+                         "not running as root, which making sandboxes needs: use sudo, or start "
+                         "a daemon for other users with `sudo sandglassd`");
+    int result = privilege_get(&held);
+    if (result < 0)
+        return error_system(error, -result, "cannot read our capabilities");
+    for (cap_value_t value = 0; value <= CAP_LAST_CAP; value++) {
+        if (!(essential & ~held & CAPABILITY(value)))
+            continue;
+        char *name = cap_to_name(value);
+        error_set(error, EPERM,
+                  "running as root, but without %s: run Sandglass on the host, or in a container "
+                  "started with --privileged",
+                  name ? name : "a capability");
+        cap_free(name);
+        return -EPERM;
+    }
+    return 0;
+}
+
 int privilege_limit(enum privilege_role role, struct error *error)
 {
     static const uint64_t needs[] = {

@@ -14,6 +14,9 @@ enum privilege_role {
 /* Drops every other capability. The daemon's bounding set keeps what its helpers need. */
 int privilege_limit(enum privilege_role role, struct error *error);
 
+/* Whether this process has what making sandboxes takes; if not, says how to get it. */
+int privilege_check(struct error *error);
+
 #define CAPABILITY(value) (UINT64_C(1) << (value))
 
 #define LAUNCHER_NEEDS                                                                             \

@@ -8,6 +8,7 @@
 #include "executor/loop/helper.h"
 #include "executor/sandbox/cgroup_limits.h"
 #include "executor/sandbox/internal.h"
+#include "executor/sandbox/privilege.h"
 
 #ifndef MFD_EXEC
 #define MFD_EXEC 0x10U
@@ -121,14 +122,13 @@ static int raise_open_files(void)
 
 int sandboxes_open(struct loop *loop, struct sandboxes **opened, struct error *error)
 {
-    if (geteuid() != 0)
-        return error_set(error, EPERM,
-                         "not running as root, which making sandboxes needs: start the daemon "
-                         "with `sudo sandglassd`");
+    int result = privilege_check(error);
+    if (result < 0)
+        return result;
     struct sandboxes *sandboxes = calloc(1, sizeof(*sandboxes));
     if (!sandboxes)
         return error_system(error, ENOMEM, "cannot set sandboxes up");
-    int result = cgroup_tree_open(&sandboxes->tree, error);
+    result = cgroup_tree_open(&sandboxes->tree, error);
     if (result < 0) {
         free(sandboxes);
         return result;
