@@ -1,0 +1,154 @@
+/* Follows a job's waits from its main process, through children and pipes, to where they end. */
+#include "executor/liveness/diagnosis/family.h"
+
+#define DESCRIPTORS_MAX 256 /* searched in each process */
+
+static struct member *follow(struct family *family, struct member *member, struct member *waiter);
+
+static bool holds_opposite(const struct member *member, const struct wait *wait)
+{
+    DIR *list = proc_list(member->pid, "fd");
+    struct descriptor held;
+    bool found = false;
+
+    if (!list)
+        return false;
+    for (int i = 0, fd; i < DESCRIPTORS_MAX && !found && (fd = proc_next(list)) >= 0; i++) {
+        if (proc_descriptor(member->pid, fd, &held) < 0 || held.inode != wait->inode)
+            continue;
+        if (wait->kind == WAIT_LOCK)
+            found = held.locked;
+        else
+            found = wait->writing ? held.readable : held.writable;
+    }
+    closedir(list);
+    return found;
+}
+
+/* Children inherit what their parents hold, so the oldest holder is the one to name. */
+static struct member *find_opposite(struct family *family, struct member *member)
+{
+    if (member->wait.inode == 0)
+        return NULL;
+    for (size_t i = 0; i < family->count; i++)
+        if (&family->members[i] != member && holds_opposite(&family->members[i], &member->wait))
+            return &family->members[i];
+    return holds_opposite(member, &member->wait) ? member : NULL;
+}
+
+static const struct member *parent_of(const struct family *family, const struct member *member)
+{
+    for (const struct member *other = family->members; other < member; other++)
+        if (other->pid == member->parent_pid)
+            return other;
+    return NULL;
+}
+
+/* A daemon that merely inherited a pipe is not working for its reader. */
+static bool is_in_foreground(const struct family *family, const struct member *member)
+{
+    while (member && member != family->members && !member->background)
+        member = parent_of(family, member);
+    return member == family->members;
+}
+
+static bool writes_to_own_pipe(const struct member *child, const struct member *parent)
+{
+    struct descriptor own, inherited;
+
+    return proc_descriptor(child->pid, STDOUT_FILENO, &own) == 0 && own.type == DESCRIPTOR_PIPE &&
+           proc_descriptor(parent->pid, STDOUT_FILENO, &inherited) == 0 &&
+           own.inode != inherited.inode;
+}
+
+/*
+ * A shell waits for any child, but only the pipeline that it started last is holding it up. If
+ * that one is in the background too, the shell is in `wait`, for all of them.
+ */
+static bool is_awaited(const struct member *parent, const struct member *child,
+                       const struct member *youngest)
+{
+    if (parent->awaited != 0)
+        return child->shown_pid == parent->awaited;
+    if (parent->repeats && child->background && !parent->background)
+        return false;
+    if (!parent->has_waiter || (youngest->background && !parent->background))
+        return true;
+    return child == youngest || writes_to_own_pipe(child, parent);
+}
+
+static struct member *follow_children(struct family *family, struct member *parent)
+{
+    struct member *youngest = NULL, *cause = NULL;
+
+    for (size_t i = 0; i < family->count; i++)
+        if (family->members[i].parent_pid == parent->pid)
+            youngest = &family->members[i];
+    for (struct member *child = family->members; youngest && child <= youngest; child++) {
+        if (child->parent_pid != parent->pid || child->visited ||
+            !is_awaited(parent, child, youngest))
+            continue;
+        struct member *end = follow(family, child, parent);
+
+        if (!cause || end->wait.kind > cause->wait.kind)
+            cause = end;
+    }
+    return cause;
+}
+
+/* True for the short sleep or the brief command of one turn of a loop. */
+static bool is_passing(const struct family *family, const struct member *member)
+{
+    const struct patient *patient = family->patient;
+
+    if (member->born_ms <= patient->quiet_since_ms)
+        return false;
+    if (member->wait.kind == WAIT_SLEEP)
+        return member->wait.timer.length_ms <= 2 * patient->terms->window_ms;
+    return member->wait.kind == WAIT_RUNNING || member->wait.kind == WAIT_CHILD ||
+           clock_now_ms() - member->born_ms < patient->terms->interval_ms;
+}
+
+static struct member *follow_pipe(struct family *family, struct member *reader)
+{
+    struct member *writer = reader->opposite;
+
+    if (reader->wait.inode == 0)
+        return follow_children(family, reader);
+    if (!writer || writer->visited || !is_in_foreground(family, writer))
+        return NULL;
+    return follow(family, writer, reader);
+}
+
+static struct member *follow(struct family *family, struct member *member, struct member *waiter)
+{
+    enum wait_kind kind = member->wait.kind;
+    bool reads_pipe = kind == WAIT_PIPE && !member->wait.writing;
+    struct member *cause = NULL;
+
+    member->visited = true;
+    member->waiter = waiter;
+    if (kind == WAIT_PIPE || kind == WAIT_LOCK)
+        member->opposite = find_opposite(family, member);
+    if (reads_pipe)
+        cause = follow_pipe(family, member);
+    /* An event loop with a timeout, or a loop around waitpid(), waits for its children too. */
+    if (!cause && (member->has_waiter || kind <= WAIT_POLLING) &&
+        (kind != WAIT_SLEEP || member->has_waiter || member->wait.watches))
+        cause = follow_children(family, member);
+
+    bool passes_on = reads_pipe || kind <= WAIT_RUNNING;
+
+    if (member->repeats && passes_on && (cause ? is_passing(family, cause) : kind == WAIT_CHILD)) {
+        member->wait = (struct wait){0};
+        member->opposite = NULL;
+        wait_offer(&member->wait, WAIT_POLLING, "nothing: it loops without doing any work");
+        return member;
+    }
+    return cause && (passes_on || cause->wait.kind > kind) ? cause : member;
+}
+
+struct member *family_find_cause(struct family *family)
+{
+    return family->count > 0 ? follow(family, family->members, NULL) : NULL;
+}

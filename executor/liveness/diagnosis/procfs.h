@@ -1,0 +1,62 @@
+/*
+ * Reads a job's processes through /proc. Nothing here calls into the job's own file systems, which
+ * may hang. Any process can vanish at any time, so every failure is an ordinary one.
+ */
+#pragma once
+
+#include <dirent.h>
+#include <limits.h>
+
+#include "lib/io.h"
+
+#define PROC_STATUS_BYTES 4096
+#define SYSCALL_ARGUMENTS 6
+#define DESCRIPTOR_PATH_BYTES 256
+
+/* io_read_small() of /proc/PID/ followed by the formatted name. */
+PRINTF_LIKE(4) ssize_t proc_read(pid_t pid, char *data, size_t capacity, const char *format, ...);
+/* The target of the link /proc/PID/NAME, cut to fit. */
+int proc_link(pid_t pid, const char *name, char *target, size_t capacity);
+
+/* The text after "KEY:" and its blanks at the start of a line, or "". */
+const char *proc_field(const char *text, const char *key);
+
+/* Lists a folder of numbers, such as "fd" or "task". proc_next() returns -1 after the last. */
+DIR *proc_list(pid_t pid, const char *name);
+int proc_next(DIR *list);
+
+struct blocked_call {
+    long number; /* -1 if it is blocked outside any system call, as in a page fault */
+    uint64_t arguments[SYSCALL_ARGUMENTS];
+};
+
+/* -EBUSY if the thread is running. */
+int proc_blocked_call(pid_t tid, struct blocked_call *call);
+
+enum descriptor_type {
+    DESCRIPTOR_OTHER,
+    DESCRIPTOR_FILE, /* or a FIFO, which has a path too */
+    DESCRIPTOR_PIPE,
+    DESCRIPTOR_SOCKET,
+    DESCRIPTOR_TERMINAL,
+    DESCRIPTOR_EVENT,
+    DESCRIPTOR_TIMER,
+    DESCRIPTOR_EPOLL,
+};
+
+struct descriptor {
+    int fd;
+    enum descriptor_type type;
+    char path[DESCRIPTOR_PATH_BYTES];
+    uint64_t inode;
+    /* Of files and pipes only. */
+    int64_t position, mount_id;
+    bool readable, writable, locked;
+};
+
+int proc_descriptor(pid_t pid, int fd, struct descriptor *descriptor);
+
+/* Our own copy of a process's descriptor. Closing it flushes, so never copy a remote file. */
+int proc_copy_descriptor(pid_t pid, int fd);
+/* A socket's integer option at SOL_SOCKET, or -1. */
+int socket_option(int socket, int name);

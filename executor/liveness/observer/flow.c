@@ -1,0 +1,69 @@
+#include "executor/liveness/observer/flow.h"
+
+static bool is_steady(int64_t bytes, int64_t span_ms, int64_t bytes_per_second)
+{
+    return bytes > 0 && bytes >= span_ms * bytes_per_second / 1000;
+}
+
+/*
+ * An eventfd takes eight bytes and a self-pipe one. Where short writes to a file could hide among
+ * them, only an exact fit is dismissed.
+ */
+static bool only_wakes_itself(const struct process *process, bool writes_seen)
+{
+    int64_t bytes = process->own.written_bytes, calls = process->own.write_calls;
+
+    if (!process->holdings || !process->holdings->waker)
+        return false;
+    if (writes_seen)
+        return bytes <= calls * WAKEUP_MAX_BYTES;
+    return bytes == calls * WAKEUP_MAX_BYTES || bytes == calls;
+}
+
+struct flow {
+    int64_t written_bytes;  /* less wake-ups */
+    int64_t captured_bytes; /* written by a child and read by its parent, as in $(...) */
+    int64_t socket_bytes;   /* written by processes that hold a socket */
+    int64_t read_bytes;     /* by settled processes, less wake-ups and what they captured */
+    bool inlet_read, advanced;
+};
+
+static void add_process(const struct process *process, const struct flow_evidence *evidence,
+                        struct flow *flow)
+{
+    const struct holdings *holdings = process->holdings;
+    int64_t captured = MIN(process->own.read_bytes, process->reaped_written_bytes);
+    int64_t read_bytes = process->own.read_bytes - captured;
+
+    if (only_wakes_itself(process, evidence->writes_seen)) {
+        flow->written_bytes -= process->own.written_bytes;
+        read_bytes -= process->own.written_bytes;
+    } else if (holdings && holdings->socket) {
+        flow->socket_bytes += process->own.written_bytes;
+    }
+    flow->captured_bytes += captured;
+    if (process->settled)
+        flow->read_bytes += MAX(read_bytes, 0);
+    if (holdings) {
+        flow->inlet_read |= holdings->inlet && read_bytes > 0;
+        flow->advanced |= holdings->advanced && evidence->looked;
+    }
+}
+
+void flow_judge(const struct census *census, const struct flow_evidence *evidence,
+                struct activity *activity)
+{
+    struct flow flow = {.written_bytes = evidence->io.written_bytes};
+
+    for (size_t i = 0; i < census->process_count; i++)
+        add_process(&census->processes[i], evidence, &flow);
+
+    activity->moved |=
+        flow.advanced || (flow.inlet_read && flow.written_bytes > 0) ||
+        is_steady(flow.read_bytes, evidence->span_ms, STEADY_READ_BYTES_PER_SECOND) ||
+        is_steady(evidence->io.fetched_bytes, evidence->span_ms, STEADY_READ_BYTES_PER_SECOND) ||
+        is_steady(evidence->io.dirtied_bytes, evidence->clean_ms, STEADY_DIRTY_BYTES_PER_SECOND);
+    activity->unsure_bytes = evidence->writes_seen
+                                 ? flow.socket_bytes
+                                 : MAX(flow.written_bytes - flow.captured_bytes, 0);
+}

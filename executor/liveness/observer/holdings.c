@@ -1,0 +1,191 @@
+#include "executor/liveness/observer/holdings.h"
+
+#include <fcntl.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include "executor/liveness/diagnosis/procfs.h"
+
+#define HOLDINGS_MAX 256
+#define THREADS_ASKED_MAX 8
+
+void terrain_survey(struct terrain *terrain, pid_t pid)
+{
+    CLEANUP_BUFFER struct buffer table = {0};
+    struct mount_entry mount;
+
+    if (terrain->known || mounts_read(pid, &table) < 0)
+        return;
+    terrain->known = true;
+    for (const char *cursor = buffer_string(&table); mounts_next(&cursor, &mount);) {
+        if (mount.writable)
+            terrain->writable = MAX(terrain->writable, mount.class);
+        if (mount.class == FILESYSTEM_REMOTE && terrain->remote_count++ < REMOTE_MOUNTS_MAX)
+            terrain->remote_ids[terrain->remote_count - 1] = mount.id;
+    }
+}
+
+static bool is_local(struct terrain *terrain, pid_t pid, int64_t mount_id)
+{
+    terrain_survey(terrain, pid);
+    if (!terrain->known || terrain->remote_count > REMOTE_MOUNTS_MAX)
+        return false;
+    for (size_t i = 0; i < terrain->remote_count; i++)
+        if (terrain->remote_ids[i] == mount_id)
+            return false;
+    return true;
+}
+
+static void measure_pipe(pid_t pid, struct holding *item)
+{
+    CLEANUP_CLOSE int copy = proc_copy_descriptor(pid, item->fd);
+    int queued = 0;
+
+    if (copy < 0 || fcntl(copy, F_GETPIPE_SZ) < 0 || ioctl(copy, FIONREAD, &queued) < 0)
+        return;
+    item->type = DESCRIPTOR_PIPE;
+    item->level = queued;
+}
+
+static void measure_socket(pid_t pid, struct holding *item, struct holdings *holdings)
+{
+    CLEANUP_CLOSE int copy = proc_copy_descriptor(pid, item->fd);
+    struct timeval timeout = {0};
+    struct tcp_info tcp = {0};
+
+    if (copy < 0)
+        return;
+    if (socket_option(copy, SO_DOMAIN) == AF_UNIX) {
+        holdings->local_socket = true;
+    } else if (getsockopt(copy, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){sizeof tcp}) == 0) {
+        item->level =
+            (int64_t)(tcp.tcpi_bytes_received + tcp.tcpi_bytes_sent - tcp.tcpi_bytes_retrans);
+        return;
+    }
+    /* With a timeout, a receiver that woke may have received nothing. */
+    getsockopt(copy, SOL_SOCKET, SO_RCVTIMEO, &timeout, &(socklen_t){sizeof timeout});
+    item->uncounted = timeout.tv_sec == 0 && timeout.tv_usec == 0;
+}
+
+static void add(pid_t pid, int fd, struct terrain *terrain, struct holdings *holdings)
+{
+    struct descriptor descriptor;
+
+    if (proc_descriptor(pid, fd, &descriptor) < 0)
+        return;
+    holdings->waker |= descriptor.type == DESCRIPTOR_EVENT;
+    holdings->inlet |= descriptor.type == DESCRIPTOR_TERMINAL && strstr(descriptor.path, "ptmx");
+
+    struct holding item = {
+        .fd = fd,
+        .type = (uint8_t)descriptor.type,
+        .readable = descriptor.readable,
+        .writable = descriptor.writable,
+        .inode = descriptor.inode,
+        .level = descriptor.position,
+    };
+    if (item.inode == 0)
+        return;
+    if (item.type == DESCRIPTOR_SOCKET)
+        measure_socket(pid, &item, holdings);
+    else if (item.readable && (item.type == DESCRIPTOR_PIPE ||
+                               (item.level == 0 && is_local(terrain, pid, descriptor.mount_id))))
+        measure_pipe(pid, &item);
+    holdings->items[holdings->count++] = item;
+}
+
+static const struct holding *find(const struct holdings *holdings, int fd)
+{
+    for (size_t i = 0; holdings && i < holdings->count; i++)
+        if (holdings->items[i].fd == fd)
+            return &holdings->items[i];
+    return NULL;
+}
+
+static bool holds_write_end(const struct holdings *holdings, const struct holding *pipe)
+{
+    for (const struct holding *item = holdings->items; item < holdings->items + holdings->count;
+         item++)
+        if (item->inode == pipe->inode && item->type == DESCRIPTOR_PIPE && !item->readable)
+            return true;
+    return false;
+}
+
+static void compare(struct holdings *now, const struct holdings *before, uint64_t stdin_inode)
+{
+    for (struct holding *item = now->items; item < now->items + now->count; item++) {
+        const struct holding *old = find(before, item->fd);
+        bool is_inlet = item->type == DESCRIPTOR_PIPE && item->readable;
+        bool is_own = is_inlet && holds_write_end(now, item);
+
+        now->waker |= is_own;
+        item->lasting = old && old->inode == item->inode;
+        if (!item->lasting)
+            continue;
+        now->inlet |= is_inlet && item->inode != stdin_inode;
+        now->socket |= item->type == DESCRIPTOR_SOCKET;
+        if (item->type == DESCRIPTOR_SOCKET)
+            now->net_bytes += MAX(item->level - old->level, 0);
+        else
+            now->advanced |= llabs(item->level - old->level) > (is_own ? WAKEUP_MAX_BYTES : 0);
+    }
+}
+
+/* A thread that has run, and is again blocked on the same pipe or socket, got something there. */
+static bool was_served(const struct thread *thread, const struct holdings *holdings)
+{
+    struct blocked_call call;
+
+    if (proc_blocked_call(thread->history.tid, &call) < 0)
+        return false;
+    const struct holding *item = find(holdings, (int)call.arguments[0]);
+
+    if (!item || !item->lasting)
+        return false;
+    if (call.number == SYS_recvfrom || call.number == SYS_recvmsg)
+        return item->uncounted;
+    if (call.number != SYS_read && call.number != SYS_readv)
+        return false;
+    return thread->read_bytes > (holds_write_end(holdings, item) ? WAKEUP_MAX_BYTES : 0);
+}
+
+static bool any_was_served(const struct census *census, const struct process *process,
+                           const struct holdings *holdings)
+{
+    const struct thread *thread = &census->threads[process->first_thread];
+
+    for (size_t i = 0, asked = 0; i < process->thread_count && asked < THREADS_ASKED_MAX; i++) {
+        if (thread[i].history.ran_before_ms != census->taken_ms)
+            continue;
+        if (was_served(&thread[i], holdings))
+            return true;
+        asked++;
+    }
+    return false;
+}
+
+void holdings_look(const struct census *census, struct process *process, uint64_t stdin_inode,
+                   struct terrain *terrain)
+{
+    CLEANUP_FREE struct holdings *all = malloc(sizeof *all + HOLDINGS_MAX * sizeof all->items[0]);
+    DIR *list = all ? proc_list(process->pid, "fd") : NULL;
+
+    if (!list)
+        return;
+    *all = (struct holdings){0};
+    for (int i = 0, fd; i < HOLDINGS_MAX && (fd = proc_next(list)) >= 0; i++)
+        add(process->pid, fd, terrain, all);
+    closedir(list);
+    compare(all, process->holdings, stdin_inode);
+    if (process->holdings && !all->advanced)
+        all->advanced = any_was_served(census, process, all);
+
+    size_t bytes = sizeof *all + all->count * sizeof all->items[0];
+    struct holdings *kept = realloc(process->holdings, bytes);
+
+    if (kept)
+        process->holdings = memcpy(kept, all, bytes);
+}

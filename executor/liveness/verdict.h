@@ -1,0 +1,90 @@
+/*
+ * Decides whether a job has stalled, as a pure function of its samples, its output and the time.
+ * docs/liveness.md gives the reason for each threshold.
+ *
+ * A stall takes two steps. A sample shows that the window is about to run out, and the verdict asks
+ * for a diagnosis at that moment. The diagnosis then ends the job or buys it more time.
+ */
+#pragma once
+
+#include "executor/liveness/novelty.h"
+#include "policy/spec.h"
+
+#define BUSY_PERCENT 20
+#define DEMAND_SPAN_MAX_MS 5000
+#define NOTICE_MAX_MS 10000
+#define SUSPECT_MAX_MS 30000
+#define SETTLE_MS 300 /* for a job to show life after a sleep that was waited out */
+#define DEMAND_SAMPLES 16
+
+/* What a job did since its last sample, with the noise taken out. */
+struct activity {
+    int64_t span_us;
+    int64_t cpu_us;
+    int64_t held_us;      /* starved, throttled, or in disk I/O that moves */
+    int64_t latency_us;   /* the ordinary wait for a CPU after waking */
+    int64_t unsure_bytes; /* writes that are progress unless they were its output */
+    bool moved;           /* data in files, pipes or sockets */
+    bool did_io;          /* of any kind, noise too */
+    bool runnable;        /* at this moment */
+};
+
+/* The part of a diagnosis that bears on the verdict. */
+struct prospect {
+    int64_t taken_ms;
+    int64_t timer_ms; /* until the last timed sleep that ends within a window is over; else 0 */
+    bool running;
+};
+
+struct demand {
+    int32_t span_us, wanted_us, latency_us;
+};
+
+struct verdict {
+    enum liveness mode;
+    int64_t window_ms, interval_ms, demand_span_ms;
+
+    /* The present quiet spell. Only time that was observed is counted. */
+    int64_t counted_to_ms, quiet_ms;
+    int64_t deadline_ms, next_diagnosis_ms; /* values of quiet_ms */
+    int64_t unsampled_ms;                   /* how much of it came before the first sample */
+    uint32_t question; /* names the diagnosis last asked for; progress makes it void */
+    bool asking, sleep_allowed, stalled;
+
+    bool sampled, blocked;
+    bool stirring; /* the last sample may be the start of progress */
+    int64_t output_bytes, unexplained_bytes;
+    int64_t last_news_ms, last_io_ms, last_repeat_ms, last_busy_ms;
+    struct demand demand[DEMAND_SAMPLES];
+    uint32_t demand_count;
+};
+
+#define VERDICT_NO_QUESTION (-1)
+
+enum ruling {
+    RULING_VOID, /* the diagnosis is out of date */
+    RULING_QUIET,
+    RULING_STALLED, /* once for each quiet spell */
+};
+
+/* `interval_ms` is then how often the verdict needs a sample. See watch_config for `period_ms`. */
+void verdict_init(struct verdict *verdict, enum liveness mode, int64_t window_ms, int64_t period_ms,
+                  int64_t now_ms);
+
+void verdict_progress(struct verdict *verdict, int64_t now_ms);
+void verdict_output(struct verdict *verdict, enum novelty_grade grade, size_t length,
+                    int64_t now_ms);
+void verdict_set_blocked(struct verdict *verdict, bool blocked, int64_t now_ms);
+
+/* Returns the time at which the job is to be diagnosed, or VERDICT_NO_QUESTION. */
+int64_t verdict_sample(struct verdict *verdict, const struct activity *activity, int64_t now_ms);
+enum ruling verdict_diagnosed(struct verdict *verdict, uint32_t question,
+                              const struct prospect *prospect, int64_t now_ms);
+/* The observer died, and the question that it was asked will get no answer. */
+void verdict_drop_question(struct verdict *verdict);
+
+int64_t verdict_quiet_ms(const struct verdict *verdict, int64_t now_ms);
+/* True if the job has been quiet for long enough to say so. */
+bool verdict_is_quiet(const struct verdict *verdict);
+/* NULL, or why the job's progress may not be real. */
+const char *verdict_suspect(const struct verdict *verdict);
