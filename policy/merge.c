@@ -50,9 +50,9 @@ static void add_to_list(struct loader *loader, struct section *section,
                            "\"%s\" takes nothing away: the list has no such item", item);
         }
     }
-    if (list.count > MAX_LIST_ITEMS) {
+    if (list.count > POLICY_MAX_ITEMS) {
         report_mistake(loader, change->place, report_key(loader, section, keys[key].name),
-                       "with what it inherits, it has more than %d items", MAX_LIST_ITEMS);
+                       "with what it inherits, it has more than %d items", POLICY_MAX_ITEMS);
         return;
     }
     if (fresh)

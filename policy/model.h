@@ -7,7 +7,7 @@
 #define BUILT_IN "built-in"
 #define DEFAULT_PROFILE "default"
 #define DEFAULT_TOOL "shell"
-#define MAX_LIST_ITEMS 1024
+#define POLICY_MAX_ITEMS 1024
 
 struct place {
     const char *file;

@@ -186,8 +186,8 @@ static int check_list(const struct key *key, const struct toml_node *node, struc
                          key->type == TYPE_VARIABLE ? "a table such as { NAME = \"value\" }"
                                                     : "a list such as [\"a\", \"b\"]",
                          kind_names[node->kind]);
-    if (node->count > MAX_LIST_ITEMS)
-        return error_set(error, EINVAL, "it has more than %d items", MAX_LIST_ITEMS);
+    if (node->count > POLICY_MAX_ITEMS)
+        return error_set(error, EINVAL, "it has more than %d items", POLICY_MAX_ITEMS);
     return 0;
 }
 
