@@ -107,6 +107,7 @@ int resolver_run(struct resolver *resolver, bool for_job)
     spec->arena = arena;
     spec->pty = resolver->call->pty;
     spec->stdin_open = resolver->call->stdin_open;
+    spec->merge_output = resolver->call->merge_output;
     spec->deadlines.cap_ms = resolver->policy->daemon.cap_ms;
     spec->deadlines.grace_ms = resolver->policy->daemon.grace_ms;
     resolver->spec = spec;

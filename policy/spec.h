@@ -71,7 +71,7 @@ struct call {
     int64_t sandbox_mode, network, liveness, on_stall;
     int64_t timeout_ms, stall_ms, max_iterations, max_output_bytes, max_result_chars;
     struct limits limits;
-    bool pty, detach, stdin_open;
+    bool pty, detach, stdin_open, merge_output;
 };
 
 /* The part of a spec that shapes a sandbox. Paths are absolute, with `~` expanded. */
@@ -111,6 +111,7 @@ struct job_spec {
     int64_t tool_slots;  /* 0 for no limit of its own */
     int64_t approval_ms; /* how long to wait for approval; 0 if none is needed */
     bool pty, stdin_open;
+    bool merge_output; /* stderr goes where stdout does */
     struct strings clamped; /* a sentence for each value that was changed to fit its bounds */
 };
 
