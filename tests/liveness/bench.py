@@ -1,0 +1,156 @@
+"""Scores the stall detector on every case, beside a fixed timeout and a no-output timer.
+
+The two rivals need no run of their own: what each would have done follows from how long a job took
+and when it printed.
+"""
+
+import argparse
+import concurrent.futures
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
+
+import liveness_cases  # noqa: E402
+from harness import Daemon  # noqa: E402
+from liveness_cases import WINDOW  # noqa: E402
+
+PROMISED_DELAY = 2 * WINDOW + 1
+FIXED_TIMEOUT = PROMISED_DELAY
+RUNS = {"ebpf": ("ebpf", False), "loaded": ("ebpf", True), "proc": ("proc", False)}
+LONG_JOBS = {
+    "silent and busy": ("timeout 410 nice -n 19 sha256sum /dev/zero; true", "exited"),
+    "a line a minute": ("for i in $(seq 7); do echo $i; sleep 60; done", "exited"),
+    "hung": ("mkfifo queue; cat queue", "stalled"),
+}
+# Toolchains are often outside the system's folders.
+CALLER = {"caller_env": {"PATH": os.environ["PATH"]}}
+
+
+@contextlib.contextmanager
+def daemon_with(sampler):
+    with tempfile.TemporaryDirectory(prefix="sandglass-bench-") as folder:
+        daemon = Daemon(folder, args=["--sampler", sampler])
+        work = Path(tempfile.mkdtemp(prefix="sandglass-bench-"))
+        try:
+            yield daemon, work
+        finally:
+            daemon.stop()
+            subprocess.run(["rm", "-rf", "--one-file-system", work], check=True)
+
+
+@contextlib.contextmanager
+def load_on_every_core():
+    hogs = [subprocess.Popen(["sha256sum", "/dev/zero"]) for _ in range(2 * os.cpu_count())]
+    try:
+        yield
+    finally:
+        for hog in hogs:
+            hog.kill()
+            hog.wait()
+
+
+def run_cases(cases, sampler, loaded, options):
+    def prepare(case):
+        return liveness_cases.prepare(daemon.connect(), case, work, **CALLER)
+
+    def run(case, workspace):
+        outcome = liveness_cases.run(daemon.connect(), case, workspace, **CALLER)
+        if options.verbose or not outcome.right or is_late(outcome):
+            blind = "" if case.is_visible_to(sampler) else " (a known blind spot)"
+            print("ok   " if outcome.right else "WRONG", f"{outcome}{blind}", flush=True)
+        return outcome
+
+    with (daemon_with(sampler) as (daemon, work),
+          concurrent.futures.ThreadPoolExecutor(options.jobs) as pool):
+        workspaces = list(pool.map(prepare, cases))
+        with load_on_every_core() if loaded else contextlib.nullcontext():
+            return list(pool.map(run, cases, workspaces))
+
+
+def is_late(outcome):
+    return outcome.case.hung and outcome.delay > PROMISED_DELAY
+
+
+def print_row(name, outcomes, killed, delays, explained):
+    hung = sum(outcome.case.hung for outcome in outcomes)
+    times = f"{statistics.median(delays):.1f} s, {max(delays):.1f} s" if delays else "-"
+    print(f"| {name} | {killed} of {len(outcomes) - hung} | {len(delays)} of {hung} "
+          f"| {explained} | {times} |")
+
+
+def print_table(runs):
+    print("\n| Detector | Healthy jobs killed | Hangs caught | Causes named rightly "
+          "| Time to detect: median, worst |\n|---|---|---|---|---|")
+    titles = {"ebpf": "Sandglass", "loaded": "Sandglass, every core loaded",
+              "proc": "Sandglass, /proc sampler"}
+    for name, outcomes in runs.items():
+        print_row(titles[name], outcomes, sum(o.stalled and not o.case.hung for o in outcomes),
+                  [o.delay for o in outcomes if o.stalled and o.case.hung],
+                  sum(o.explained for o in outcomes))
+    outcomes = next(iter(runs.values()))
+    healthy = [o for o in outcomes if not o.case.hung]
+    hung = [o for o in outcomes if o.case.hung]
+    print_row(f"A fixed timeout of {FIXED_TIMEOUT} s", outcomes,
+              sum(o.seconds > FIXED_TIMEOUT for o in healthy),
+              [FIXED_TIMEOUT - o.case.onset for o in hung], 0)
+    # A job that still printed in the last half window would have gone on printing.
+    silent = [o for o in hung if o.seconds - o.last_output > WINDOW / 2]
+    print_row(f"No output for {WINDOW} s", outcomes,
+              sum(o.longest_silence > WINDOW for o in healthy),
+              [max(o.last_output - o.case.onset, 0) + WINDOW for o in silent], 0)
+
+
+def meets_targets(name, outcomes):
+    sampler, loaded = RUNS[name]
+    seen = [o for o in outcomes if o.case.is_visible_to(sampler)]
+    hung = [o for o in seen if o.case.hung]
+    return all(o.right for o in seen if not o.case.hung) and (loaded or (
+        all(o.stalled and not is_late(o) for o in hung)
+        and sum(o.explained for o in hung) >= 0.95 * len(hung)))
+
+
+def run_long():
+    """Three jobs under the default settings, which takes seven minutes."""
+    with daemon_with("auto") as (daemon, work):
+        daemon.client.sock.settimeout(None)
+        jobs = {name: daemon.client.start(script, workspace=work)
+                for name, (script, _) in LONG_JOBS.items()}
+        results = {name: daemon.client.result(job) for name, job in jobs.items()}
+    for name, result in results.items():
+        print(f"{name}: {result['reason']} after {result['usage']['wall_ms'] / 1000:.1f} s")
+    return all(results[name]["reason"] == reason for name, (_, reason) in LONG_JOBS.items())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="only the cases whose names hold one of these")
+    parser.add_argument("--run", action="append", choices=RUNS, help="only this run")
+    parser.add_argument("--jobs", type=int, default=4, help="cases at once (4)")
+    parser.add_argument("--long", action="store_true", help=run_long.__doc__)
+    parser.add_argument("--verbose", action="store_true", help="print every outcome")
+    options = parser.parse_args()
+    if options.long:
+        return run_long()
+    cases = []
+    for case in liveness_cases.load():
+        if missing := case.missing_programs(os.environ["PATH"]):
+            print(f"skipping {case.name}: no {', '.join(missing)}")
+        elif any(name in f"{'hung' if case.hung else 'healthy'}.{case.name}"
+                 for name in options.names or [""]):
+            cases.append(case)
+    runs = {}
+    for name in options.run or RUNS:
+        print(f"{name}: {len(cases)} cases", flush=True)
+        runs[name] = run_cases(cases, *RUNS[name], options)
+    print_table(runs)
+    return all(meets_targets(name, outcomes) for name, outcomes in runs.items())
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)
