@@ -18,6 +18,7 @@
 struct trust {
     uid_t owner;
     unsigned links_left;
+    struct arena *scratch;
 };
 
 /* Whoever ran sudo chose the file on its command line, so their own files are good enough. */
@@ -52,7 +53,6 @@ static int check_path(struct trust *trust, const char *path, struct error *error
 
 static int check_link(struct trust *trust, const char *link, struct error *error)
 {
-    CLEANUP_FREE char *path = NULL;
     char target[PATH_MAX];
     ssize_t length = readlink(link, target, sizeof target - 1);
 
@@ -60,11 +60,10 @@ static int check_link(struct trust *trust, const char *link, struct error *error
         return error_system(error, length < 0 ? errno : ELOOP, "cannot follow %s", link);
     target[length] = '\0';
     int folder_length = target[0] == '/' ? 0 : (int)(strrchr(link, '/') + 1 - link);
+    const char *path = arena_printf(trust->scratch, "%.*s%s", folder_length, link, target);
 
-    if (asprintf(&path, "%.*s%s", folder_length, link, target) < 0) {
-        path = NULL;
+    if (!path)
         return error_system(error, ENOMEM, "cannot follow %s", link);
-    }
     return check_path(trust, path, error);
 }
 
@@ -76,7 +75,7 @@ static int check_path(struct trust *trust, const char *path, struct error *error
     for (size_t end = 1; end <= length; end++) {
         if (end > 1 && end < length && path[end] != '/')
             continue;
-        CLEANUP_FREE char *part = strndup(path, end);
+        const char *part = arena_copy(trust->scratch, path, end);
         struct stat status;
 
         if (!part || lstat(part, &status) < 0)
@@ -93,12 +92,14 @@ static int check_path(struct trust *trust, const char *path, struct error *error
 
 static int check_trust(struct loader *loader, const char *file, bool named, struct error *error)
 {
-    struct trust trust = {trusted_owner(named), MAX_LINKS};
+    struct trust trust = {trusted_owner(named), MAX_LINKS, &loader->scratch};
 
     if (file[0] == '/')
         return check_path(&trust, file, error);
-    CLEANUP_FREE char *folder = getcwd(NULL, 0);
-    const char *path = folder ? arena_printf(&loader->scratch, "%s/%s", folder, file) : NULL;
+    char folder[PATH_MAX];
+    const char *path = getcwd(folder, sizeof folder)
+                           ? arena_printf(&loader->scratch, "%s/%s", folder, file)
+                           : NULL;
 
     if (!path)
         return error_system(error, errno, "cannot find the current folder");

@@ -45,8 +45,7 @@ static void add_to_list(struct loader *loader, struct section *section,
             remove_item(&list, key, item);
             strings_add(arena, &list, item);
         } else if (strcmp(item, "!*") != 0 && !remove_item(&list, key, item + 1)) {
-            report_mistake(loader, (struct place){change->place.file, assignment->lines[i]},
-                           report_key(loader, section, keys[key].name),
+            report_mistake(loader, change->place, report_key(loader, section, keys[key].name),
                            "\"%s\" takes nothing away: the list has no such item", item);
         }
     }

@@ -111,7 +111,7 @@ struct job_spec {
     int64_t tool_slots;  /* 0 for no limit of its own */
     int64_t approval_ms; /* how long to wait for approval; 0 if none is needed */
     bool pty, stdin_open;
-    bool merge_output; /* stderr goes where stdout does */
+    bool merge_output;      /* stderr goes where stdout does */
     struct strings clamped; /* a sentence for each value that was changed to fit its bounds */
 };
 

@@ -15,7 +15,8 @@
 namespace
 {
 
-struct converter {
+class converter
+{
     toml_allocator *allocate;
     void *pool;
 
@@ -58,6 +59,11 @@ struct converter {
         } else {
             out.kind = TOML_DATE;
         }
+    }
+
+  public:
+    converter(toml_allocator *allocator, void *memory) : allocate(allocator), pool(memory)
+    {
     }
 
     void convert(const toml::node &node, toml_node &out) const

@@ -13,7 +13,7 @@
 struct settings;
 
 /* Fails only for want of memory: the folder need not exist or be writable. */
-int settings_open(struct loop *loop, const char *state_dir, struct settings **settings,
+int settings_open(struct loop *loop, const char *state_dir, struct settings **opened,
                   struct error *error);
 /* Only once nothing is being saved, or the loop is gone. */
 void settings_free(struct settings *settings);
