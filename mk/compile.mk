@@ -49,8 +49,12 @@ DAEMON := $(BUILD)/obj/daemon.a
 DAEMON_DIRS := policy executor executor/loop executor/rpc executor/job executor/sandbox \
 	executor/liveness executor/liveness/observer executor/liveness/diagnosis
 DAEMON_MAIN := $(BUILD)/obj/executor/main.o
-DAEMON_LIBS := -luring -lseccomp -lcap -lbpf -ljansson -ltomlplusplus -lstdc++
+# Loading the C++ runtime as a shared library would add a millisecond to each private daemon.
+DAEMON_LIBS := -luring -lseccomp -lcap -lbpf -ljansson -lm \
+	$(if $(SANITIZE),-lstdc++,-l:libstdc++.a -static-libgcc)
 $(DAEMON): $(filter-out $(DAEMON_MAIN),$(call objects,$(DAEMON_DIRS)))
+
+$(BUILD)/obj/executor/rpc/schemas.o: $(wildcard executor/rpc/*.json)
 
 $(BUILD)/sandglassd: $(DAEMON_MAIN) $(DAEMON) $(COMMON)
 	$(call say,LD,$@) $(CC) -pie $(ALL_LDFLAGS) -o $@ $^ $(DAEMON_LIBS)

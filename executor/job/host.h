@@ -39,7 +39,7 @@ struct host {
     bool stopping;
 };
 
-/* On failure, `report` says why in one or more lines. */
+/* On failure, `report` says why in one or more lines, and *host is still to be stopped. */
 int host_open(struct loop *loop, const struct host_options *options, struct host **host,
               struct buffer *report);
 
@@ -55,5 +55,10 @@ const char *host_enforcer(const struct host *host);
 
 /* Refuses new jobs, cancels every job and closes every named sandbox. */
 void host_stop(struct host *host);
-int64_t host_unfinished_jobs(const struct host *host);
+/* True while a job or a named sandbox has not ended. */
+bool host_is_busy(const struct host *host);
+/* True while the audit log or the settings are being written. */
+bool host_is_saving(const struct host *host);
+/* Once it is no longer busy: lets the observer go. */
+void host_stop_watching(struct host *host);
 void host_free(struct host *host);

@@ -65,7 +65,8 @@ struct job_record {
 int64_t record_wall_ms(const struct job_record *record);
 int64_t record_queued_ms(const struct job_record *record);
 
-/* The members that a result and an audit line share: reason, exit_code and signal; usage. */
+/* The members that a result and an audit line share: how it ended, its confinement, its usage. */
 void record_put_outcome(struct buffer *out, const struct job_record *record);
+void record_put_confinement(struct buffer *out, const struct job_record *record);
 void record_put_usage(struct buffer *out, const struct job_record *record,
                       const struct cell_usage *usage);

@@ -9,6 +9,8 @@
 
 #define SUBMISSION_ENTRIES 256
 #define COMPLETION_ENTRIES 4096
+/* So that a long batch of completions does not make a deadline late. */
+#define COMPLETIONS_BETWEEN_TIMERS 16
 #define RETRY_PAUSE_US 1000
 /* Marks the user_data of a task. An operation's is its bare address, and 0 is nobody's. */
 #define TASK_TAG 1
@@ -26,9 +28,10 @@ struct operation {
 struct loop {
     struct io_uring ring;
     struct timers timers;
+    uint64_t round; /* of running timers */
+    int64_t round_ms;
     struct operation *free_operations, *made_operations;
     struct fd_watch *current; /* whose callback is running, until that stops it */
-    bool quit;
 };
 
 int loop_new(struct loop **out, struct error *error)
@@ -155,7 +158,8 @@ void timer_init(struct timer *timer, struct loop *loop, void (*expired)(struct t
 void timer_set(struct timer *timer, int64_t due_ms)
 {
     timer_stop(timer);
-    timer->due_ms = due_ms;
+    timer->due_ms = MAX(due_ms, timer->loop->round_ms);
+    timer->round = timer->loop->round;
     timer->armed = true;
     timers_insert(&timer->loop->timers, timer);
 }
@@ -225,16 +229,17 @@ static void complete(struct loop *loop, char *owner, int result)
     }
 }
 
-/* Bounded, so that timers which keep setting themselves in the past cannot starve descriptors. */
+/* One that is set while these run waits for the next turn, so that descriptors get theirs. */
 static void run_timers(struct loop *loop)
 {
-    int64_t now_ms = loop->timers.soonest ? clock_now_ms() : 0;
+    struct timer *timer;
 
-    for (int budget = SUBMISSION_ENTRIES; budget > 0 && !loop->quit; budget--) {
-        struct timer *timer = loop->timers.soonest;
-
-        if (!timer || timer->due_ms > now_ms)
-            break;
+    if (!loop->timers.soonest)
+        return;
+    loop->round++;
+    loop->round_ms = clock_now_ms();
+    while ((timer = loop->timers.soonest) && timer->due_ms <= loop->round_ms &&
+           timer->round != loop->round) {
         timer_stop(timer);
         timer->expired(timer);
     }
@@ -257,36 +262,26 @@ static int submit_and_wait(struct loop *loop)
     return io_uring_submit_and_wait_timeout(&loop->ring, &completion, 1, &wait, NULL);
 }
 
-int loop_run(struct loop *loop)
+int loop_turn(struct loop *loop)
 {
-    loop->quit = false;
-    while (!loop->quit) {
-        int result = submit_and_wait(loop);
-        struct io_uring_cqe *completion;
+    int result = submit_and_wait(loop);
+    struct io_uring_cqe *completion;
 
-        if (result < 0 && result != -ETIME && result != -EINTR && result != -EAGAIN &&
-            result != -EBUSY && result != -ENOMEM)
-            return result;
-        /* Timers get their turn between completions: a long batch must not make one late. */
-        for (unsigned left = io_uring_cq_ready(&loop->ring); left > 0 && !loop->quit; left--) {
-            void *owner;
+    if (result < 0 && result != -ETIME && result != -EINTR && result != -EAGAIN &&
+        result != -EBUSY && result != -ENOMEM)
+        return result;
+    for (unsigned left = io_uring_cq_ready(&loop->ring); left > 0; left--) {
+        void *owner;
 
-            if (io_uring_peek_cqe(&loop->ring, &completion) < 0)
-                break;
-            owner = io_uring_cqe_get_data(completion);
-            result = completion->res;
-            io_uring_cqe_seen(&loop->ring, completion);
-            complete(loop, owner, result);
-            if (left % 16 == 0)
-                run_timers(loop);
-        }
-        run_timers(loop);
+        if (io_uring_peek_cqe(&loop->ring, &completion) < 0)
+            break;
+        owner = io_uring_cqe_get_data(completion);
+        result = completion->res;
+        io_uring_cqe_seen(&loop->ring, completion);
+        complete(loop, owner, result);
+        if (left % COMPLETIONS_BETWEEN_TIMERS == 0)
+            run_timers(loop);
     }
-    io_uring_submit_and_get_events(&loop->ring);
+    run_timers(loop);
     return 0;
-}
-
-void loop_quit(struct loop *loop)
-{
-    loop->quit = true;
 }

@@ -17,9 +17,8 @@ struct loop;
 int loop_new(struct loop **loop, struct error *error);
 void loop_free(struct loop *loop);
 
-/* Runs until loop_quit(). Returns 0, or a negative errno if the ring broke. */
-int loop_run(struct loop *loop);
-void loop_quit(struct loop *loop);
+/* Waits for something to happen, and runs its callbacks. Fails only if the ring is broken. */
+int loop_turn(struct loop *loop);
 
 /* Level-triggered, as poll() is. Errors and hang-ups are reported with any non-zero `events`. */
 struct fd_watch {
@@ -43,6 +42,7 @@ struct timer {
     void (*expired)(struct timer *timer);
     int64_t due_ms;
     bool armed;
+    uint64_t round;
     struct timer *child, *next, *previous; /* its place in a pairing heap */
 };
 

@@ -1,5 +1,10 @@
 #include "executor/loop/timers.h"
 
+static bool is_sooner(const struct timer *a, const struct timer *b)
+{
+    return a->due_ms != b->due_ms ? a->due_ms < b->due_ms : a->round < b->round;
+}
+
 /* Joins two heaps. A first child's `previous` is its parent; any other's is its elder sibling. */
 static struct timer *meld(struct timer *a, struct timer *b)
 {
@@ -7,7 +12,7 @@ static struct timer *meld(struct timer *a, struct timer *b)
 
     if (!a || !b)
         return a ? a : b;
-    root = b->due_ms < a->due_ms ? b : a;
+    root = is_sooner(b, a) ? b : a;
     other = root == a ? b : a;
     other->previous = root;
     other->next = root->child;

@@ -16,8 +16,8 @@ struct connections {
     struct host *host;
     LIST_HEAD(, connection) open;
     int64_t count;
-    /* A whole line, less its newline; or NULL for one that was too long to keep. */
-    void (*on_line)(struct connection *connection, const char *line, size_t length);
+    /* A line, less its newline; or only the start of one that is too long to keep. */
+    void (*on_line)(struct connection *connection, const char *line, size_t length, bool whole);
 };
 
 /* Takes over the descriptors, which may be one and the same, and the arena behind `caller`. */
@@ -55,4 +55,5 @@ void connection_untie(struct tie *tie);
  * messages are made this way, so that a client that does not read cannot make them pile up.
  */
 void connection_when_writable(struct tie *tie);
-bool connection_is_writable(const struct connection *connection);
+/* The same, but always from the loop, and after those that asked before. */
+void connection_queue_writer(struct tie *tie);

@@ -6,7 +6,8 @@
 #include "lib/arena.h"
 #include "lib/error.h"
 
-/* A number that the request leaves out is CALL_UNSET (-1); anything else left out is zero. */
+/* A number that the request leaves out is CALL_UNSET (-1); anything else left out is zero.
+   The types that are numbers stand together, from FIELD_COUNT to FIELD_CHOICES. */
 enum field_type {
     FIELD_BOOL,     /* bool */
     FIELD_COUNT,    /* int64_t: a whole number from zero up */

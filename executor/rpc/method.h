@@ -30,6 +30,7 @@ struct request {
     const struct caller *caller; /* NULL once the connection has closed */
     const char *id;              /* as JSON; NULL for a notification */
     struct arena arena;          /* holds the request itself, and may hold a handler's state */
+    struct account *account;
     size_t charged_bytes;
     struct buffer discarded;
     void (*abandon)(struct request *request);

@@ -14,6 +14,7 @@ extern const char *const pipe_names[];
 struct job_params {
     struct call call;
     const char *user, *sandbox;
+    struct named *named; /* what `sandbox` names, once completed */
     struct bytes input;
     int64_t rows, cols;
 
@@ -36,7 +37,9 @@ void job_params_prepare(void *params);
 
 /*
  * Fills in what the caller left to its circumstances: the workspace, and `user`, whom the job is
- * to run as. Fails with -EACCES or -EINVAL.
+ * to run as. Fails with -EACCES, -EINVAL, or -ENOENT for a sandbox that is not open.
  */
 int job_params_complete(struct request *request, struct job_params *params, struct identity *user,
                         struct error *error);
+
+int terminal_size_check(int64_t rows, int64_t cols, struct error *error);

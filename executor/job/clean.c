@@ -1,0 +1,168 @@
+#include "executor/job/clean.h"
+
+#include <string.h>
+
+#include "lib/text.h"
+
+#define ESCAPE '\033'
+#define MAX_LINES_UP 1000
+
+struct screen {
+    struct buffer *out;
+    size_t floor;      /* where our part of `out` begins */
+    size_t line;       /* where the current line begins */
+    bool returned;     /* the cursor is at the start of the line, so text replaces it */
+    unsigned lines_up; /* how far the cursor has just moved up */
+};
+
+static void put_text(struct screen *screen, const char *data, size_t length)
+{
+    if (screen->returned)
+        buffer_truncate(screen->out, screen->line);
+    screen->returned = false;
+    screen->lines_up = 0;
+    buffer_append(screen->out, data, length);
+}
+
+static void put_newline(struct screen *screen)
+{
+    buffer_append_byte(screen->out, '\n');
+    screen->line = screen->out->length;
+    screen->returned = false;
+    screen->lines_up = 0;
+}
+
+static void erase_character(struct screen *screen)
+{
+    size_t end = screen->out->length;
+
+    if (screen->returned || end == screen->line)
+        return;
+    while (--end > screen->line && (screen->out->data[end] & 0xc0) == 0x80)
+        continue;
+    buffer_truncate(screen->out, end);
+}
+
+/* Erases the current line, and those that the cursor has moved up over. */
+static void erase_lines(struct screen *screen)
+{
+    for (; screen->lines_up > 0 && screen->line > screen->floor; screen->lines_up--) {
+        const char *start = screen->out->data + screen->floor;
+        const char *newline = memrchr(start, '\n', screen->line - 1 - screen->floor);
+
+        screen->line = screen->floor + (newline ? (size_t)(newline + 1 - start) : 0);
+    }
+    screen->lines_up = 0;
+    buffer_truncate(screen->out, screen->line);
+}
+
+/*
+ * Only what the program erased is dropped. When it goes up several lines to change one, the new
+ * state is added below, as dropping the lines between would lose text that is still on screen.
+ */
+static void apply_sequence(struct screen *screen, char final, unsigned count)
+{
+    bool at_start = screen->returned || screen->out->length == screen->line;
+
+    if (final == 'A' || final == 'F')
+        screen->lines_up = MIN(screen->lines_up + MAX(count, 1), MAX_LINES_UP);
+    if (final == 'F' || (final == 'G' && count <= 1))
+        screen->returned = true;
+    if ((final == 'B' || final == 'E' || final == 'H') && screen->out->length > screen->line)
+        put_newline(screen);
+    if (final == 'K' && screen->lines_up <= 1 && (at_start || count > 0))
+        erase_lines(screen);
+    if (final == 'J' && count == 0 && at_start)
+        erase_lines(screen);
+}
+
+/* Each of these takes the bytes after an introducer, and returns how many were its own. */
+static size_t take_control_sequence(struct screen *screen, const char *data, size_t length)
+{
+    unsigned count = 0;
+    size_t at = 0;
+
+    for (; at < length && data[at] >= '0' && data[at] <= '9'; at++)
+        count = MIN(count * 10 + (unsigned)(data[at] - '0'), MAX_LINES_UP);
+    while (at < length && data[at] >= ' ' && data[at] <= '?')
+        at++;
+    if (at == length || data[at] < '@' || data[at] > '~')
+        return at;
+    apply_sequence(screen, data[at], count);
+    return at + 1;
+}
+
+/* A title or a link. One that is never closed ends with its line, so as not to hide the rest. */
+static size_t take_control_string(const char *data, size_t length)
+{
+    size_t at = 0;
+
+    while (at < length && data[at] != '\a' && data[at] != ESCAPE && data[at] != '\n')
+        at++;
+    return at;
+}
+
+static size_t take_escape(struct screen *screen, const char *data, size_t length)
+{
+    size_t at = 0;
+
+    if (length && data[0] == '[')
+        return 1 + take_control_sequence(screen, data + 1, length - 1);
+    if (length && data[0] && strchr("]PX^_", data[0]))
+        return take_control_string(data, length);
+    while (at < length && data[at] >= ' ' && data[at] <= '/')
+        at++;
+    return at + (at < length && data[at] >= '0' && data[at] <= '~');
+}
+
+static size_t take_special(struct screen *screen, const char *data, size_t length)
+{
+    uint32_t code = 0;
+    size_t step = utf8_decode(data, length, &code);
+
+    if (step == 0)
+        put_text(screen, UTF8_REPLACEMENT, strlen(UTF8_REPLACEMENT));
+    else if (code == '\n')
+        put_newline(screen);
+    else if (code == '\r')
+        screen->returned = true;
+    else if (code == '\b')
+        erase_character(screen);
+    else if (code == ESCAPE)
+        step += take_escape(screen, data + 1, length - 1);
+    else if (code >= 0xa0)
+        put_text(screen, data, step);
+    return MAX(step, 1);
+}
+
+static bool is_plain(char byte)
+{
+    return (byte >= ' ' && byte <= '~') || byte == '\t';
+}
+
+/* Copies a run of plain ASCII lines, which is nearly all output, in one go. */
+static size_t take_plain(struct screen *screen, const char *data, size_t length)
+{
+    const char *newline;
+    size_t run = 0;
+
+    while (run < length && (is_plain(data[run]) || data[run] == '\n'))
+        run++;
+    put_text(screen, data, run);
+    newline = memrchr(data, '\n', run);
+    if (newline)
+        screen->line = screen->out->length - (size_t)(data + run - newline - 1);
+    return run;
+}
+
+void clean_append(struct buffer *out, const char *data, size_t length)
+{
+    struct screen screen = {.out = out, .floor = out->length, .line = out->length};
+
+    for (size_t at = 0; at < length && !out->failed;) {
+        if (is_plain(data[at]))
+            at += take_plain(&screen, data + at, length - at);
+        else
+            at += take_special(&screen, data + at, length - at);
+    }
+}

@@ -1,0 +1,206 @@
+/* A job's standard streams: where its output goes, and how input reaches it. */
+#include "executor/job/internal.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#include "executor/bounds.h"
+
+static void output_arrived(struct outlet *outlet, const char *data, size_t length)
+{
+    struct job_stream *stream = CONTAINER_OF(outlet, struct job_stream, outlet);
+    struct job *job = stream->job;
+
+    if (account_is_full(job->account))
+        capture_stop_growing(&stream->capture);
+    capture_append(&stream->capture, data, length);
+    job->host->counters.output_bytes += (int64_t)length;
+    job_recharge(job);
+    if (job->watch)
+        watch_output(job->watch, (int)(stream - job->streams), data, length);
+    job_notify(job, JOB_OUTPUT);
+}
+
+static bool is_relaying(const struct job *job)
+{
+    return outlet_is_relaying(&job->streams[STREAM_STDOUT].outlet) ||
+           outlet_is_relaying(&job->streams[STREAM_STDERR].outlet);
+}
+
+static void stop_draining(struct job *job)
+{
+    job->draining = false;
+    job->account->unfinished_jobs--;
+    job_release(job);
+}
+
+static void outlet_changed(struct outlet *outlet)
+{
+    struct job *job = CONTAINER_OF(outlet, struct job_stream, outlet)->job;
+
+    if (job->watch)
+        watch_set_blocked(job->watch, job->streams[STREAM_STDOUT].outlet.blocked ||
+                                          job->streams[STREAM_STDERR].outlet.blocked);
+    if (job->draining && !is_relaying(job))
+        stop_draining(job);
+}
+
+static void input_taken(struct inlet *inlet)
+{
+    struct job *job = CONTAINER_OF(inlet, struct job, inlet);
+
+    job_recharge(job);
+    if (job->watch)
+        watch_input(job->watch);
+    job_notify(job, JOB_INPUT_TAKEN);
+}
+
+void console_init(struct job *job)
+{
+    static const struct outlet_events events = {output_arrived, outlet_changed};
+    const struct job_spec *spec = job->spec;
+    int64_t limit = spec ? spec->max_output_bytes : 0;
+
+    if (job->setup.max_output_bytes > 0)
+        limit = MIN(limit, job->setup.max_output_bytes);
+    for (int i = 0; i < STREAM_COUNT; i++) {
+        job->streams[i].job = job;
+        outlet_init(&job->streams[i].outlet, job->host->loop, &events);
+        capture_init(&job->streams[i].capture, (size_t)limit);
+    }
+    inlet_init(&job->inlet, job->host->loop, spec && spec->pty, input_taken);
+    if (!spec || !(spec->stdin_open || spec->pty) || job->setup.pipe_stdin)
+        inlet_close(&job->inlet);
+}
+
+static int set_terminal_size(int terminal, const struct job_setup *setup)
+{
+    struct winsize size = {.ws_row = setup->rows, .ws_col = setup->cols};
+
+    return ioctl(terminal, TIOCSWINSZ, &size) < 0 ? -errno : 0;
+}
+
+static int start_terminal(struct job *job, int terminal)
+{
+    int keyboard = fcntl(terminal, F_DUPFD_CLOEXEC, 0);
+    int result = keyboard < 0 ? -errno : set_terminal_size(terminal, &job->setup);
+
+    outlet_start(&job->streams[STREAM_STDOUT].outlet, terminal, true);
+    if (keyboard >= 0)
+        inlet_start(&job->inlet, keyboard);
+    return result;
+}
+
+static void start_pipes(struct job *job, const struct cell_ports *ports, uint64_t *stdin_inode)
+{
+    struct stat input;
+
+    for (int i = 0; i < STREAM_COUNT; i++)
+        outlet_start(&job->streams[i].outlet, ports->output[i], false);
+    if (ports->input < 0)
+        return;
+    if (fstat(ports->input, &input) == 0)
+        *stdin_inode = input.st_ino;
+    if (job->setup.pipe_stdin)
+        job->pipes.fds[job->pipes.count++] = ports->input;
+    else
+        inlet_start(&job->inlet, ports->input);
+}
+
+int console_start(struct job *job, const struct cell_ports *ports, uint64_t *stdin_inode)
+{
+    int result = 0;
+
+    *stdin_inode = 0;
+    if (ports->terminal >= 0)
+        result = start_terminal(job, ports->terminal);
+    else
+        start_pipes(job, ports, stdin_inode);
+    for (int i = 0; i < STREAM_COUNT && result >= 0; i++) {
+        if (!job->setup.pipe_output[i])
+            continue;
+        result = outlet_open_relay(&job->streams[i].outlet);
+        if (result >= 0)
+            job->pipes.fds[job->pipes.count++] = result;
+    }
+    return MIN(result, 0);
+}
+
+void console_finish(struct job *job)
+{
+    io_close_fds(&job->pipes);
+    inlet_close(&job->inlet);
+    for (int i = 0; i < STREAM_COUNT; i++)
+        outlet_finish(&job->streams[i].outlet);
+    job_recharge(job);
+    /* It holds descriptors for as long as its client dawdles, so it still counts against it. */
+    if (is_relaying(job)) {
+        job->draining = true;
+        job->account->unfinished_jobs++;
+        job_hold(job);
+    }
+}
+
+void console_free(struct job *job)
+{
+    for (int i = 0; i < STREAM_COUNT; i++) {
+        outlet_free(&job->streams[i].outlet);
+        capture_free(&job->streams[i].capture);
+    }
+}
+
+const struct capture *job_output(const struct job *job, int stream)
+{
+    return &job->streams[stream].capture;
+}
+
+void job_take_pipes(struct job *job, struct passed_fds *fds)
+{
+    *fds = job->pipes;
+    job->pipes.count = 0;
+}
+
+int job_resize(struct job *job, unsigned short rows, unsigned short cols, struct error *error)
+{
+    int terminal = job->streams[STREAM_STDOUT].outlet.source.fd;
+    int result = 0;
+
+    if (!job->spec || !job->spec->pty)
+        return error_set(error, EALREADY, "job %s has no terminal: start it with `pty`",
+                         job->record.id);
+    job->setup.rows = rows;
+    job->setup.cols = cols;
+    if (terminal >= 0)
+        result = set_terminal_size(terminal, &job->setup);
+    return result < 0 ? error_system(error, result, "cannot resize the terminal") : 0;
+}
+
+int job_write(struct job *job, const char *data, size_t length, bool end, uint64_t *mark,
+              struct error *error)
+{
+    const char *id = job->record.id;
+    bool full = length > 0 && account_is_full(job->account);
+    int result = full ? -ENOBUFS : inlet_write(&job->inlet, data, length, end);
+
+    job_recharge(job);
+    *mark = job->inlet.accepted;
+    if (result == -EPIPE && job->record.state == STATE_DONE)
+        return error_set(error, EALREADY, "job %s has ended", id);
+    if (result == -EPIPE && !job->spec->stdin_open && !job->spec->pty)
+        return error_set(error, EALREADY,
+                         "job %s has no open stdin: start it with `stdin_open` or `pty`", id);
+    if (result == -EPIPE)
+        return error_set(error, EALREADY, "the stdin of job %s is closed", id);
+    if (result == -ENOBUFS)
+        return error_set(error, result, "job %s has too much unread input; the limit is %s", id,
+                         units_size(MAX_UNREAD_INPUT_BYTES).text);
+    return result < 0 ? error_system(error, result, "cannot write to job %s", id) : 0;
+}
+
+int job_input_reached(const struct job *job, uint64_t mark)
+{
+    if (job->inlet.taken >= mark)
+        return 1;
+    return job->inlet.closed ? -EPIPE : 0;
+}

@@ -1,0 +1,10 @@
+/* A result's `text`: both streams, cleaned and cut to fit. */
+#pragma once
+
+#include "executor/job/capture.h"
+
+/*
+ * Appends stdout and then stderr, in at most `max_chars` characters if that leaves room for the
+ * markers. Each stream keeps its own head and tail, so noise on one cannot hide the other.
+ */
+void digest_append(struct buffer *out, const struct kept streams[2], size_t max_chars);

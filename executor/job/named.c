@@ -1,0 +1,283 @@
+#include "executor/job/named.h"
+
+#include <string.h>
+
+#include "executor/bounds.h"
+#include "executor/job/internal.h"
+#include "executor/job/queue.h"
+
+#define NAME_MAX_BYTES 64
+#define BUILD_MAX_MS (30 * SECOND_MS)
+
+struct named {
+    TAILQ_ENTRY(named) link;
+    LIST_HEAD(, named_listener) listeners;
+    struct host *host;
+    struct account *account;
+    char name[NAME_MAX_BYTES + 1];
+    struct job_spec *spec;
+    struct arena arena;
+    struct strings hidden_paths; /* the call's own, which each of its jobs must repeat */
+    size_t charged_bytes;
+    struct box *box;
+    bool ready;
+    struct timer timer;
+    int64_t jobs, opened_ms, idle_since_ms, idle_timeout_ms;
+    struct error ending; /* empty until it closes */
+};
+
+static bool is_closing(const struct named *named)
+{
+    return named->ending.message[0] != '\0';
+}
+
+static int64_t cap_due_ms(const struct named *named)
+{
+    return named->opened_ms + named->spec->deadlines.cap_ms;
+}
+
+static void arm(struct named *named)
+{
+    int64_t due_ms = cap_due_ms(named);
+
+    if (is_closing(named))
+        due_ms = named->jobs ? INT64_MAX : 0;
+    else if (!named->ready)
+        due_ms = named->opened_ms + BUILD_MAX_MS;
+    else if (named->jobs == 0)
+        due_ms = MIN(due_ms, named->idle_since_ms + named->idle_timeout_ms);
+    timer_set(&named->timer, due_ms);
+}
+
+static void notify_all(struct named *named, bool ended)
+{
+    struct named_listener *listener = LIST_FIRST(&named->listeners);
+
+    while (listener) {
+        struct named_listener *next = LIST_NEXT(listener, link);
+
+        listener->notify(listener, ended);
+        listener = next;
+    }
+}
+
+static void named_free(struct named *named)
+{
+    job_spec_free(named->spec);
+    arena_free(&named->arena);
+    free(named);
+}
+
+static void end(struct named *named)
+{
+    box_release(named->box);
+    TAILQ_REMOVE(&named->host->named, named, link);
+    named->account->named_sandboxes--;
+    account_charge(named->account, &named->charged_bytes, 0);
+    notify_all(named, true);
+    named_free(named);
+}
+
+static void close_with(struct named *named, enum reason reason, const char *why)
+{
+    if (is_closing(named))
+        return;
+    error_set(&named->ending, 0, "%s", why);
+    for (struct job *job = NULL; named->jobs && (job = job_next(named->host, job));)
+        if (job->setup.named == named)
+            life_end(job, reason, why);
+    arm(named);
+}
+
+void named_close(struct named *named, const char *why)
+{
+    close_with(named, REASON_CANCELLED, why);
+}
+
+static void timer_expired(struct timer *timer)
+{
+    struct named *named = CONTAINER_OF(timer, struct named, timer);
+
+    if (is_closing(named))
+        end(named);
+    else if (!named->ready)
+        close_with(named, REASON_FAILED_TO_START,
+                   "the sandbox was not built in time; a file system that it needs may be hanging");
+    else
+        close_with(named, REASON_SANDBOX_CAP,
+                   "its named sandbox reached the cap on its lifetime; open a new one");
+}
+
+static void box_ready(void *owner)
+{
+    struct named *named = owner;
+
+    named->ready = true;
+    arm(named);
+    queue_wake(named->host->queue);
+    notify_all(named, false);
+}
+
+static void box_lost(void *owner, const char *message)
+{
+    struct named *named = owner;
+
+    close_with(named, named->ready ? REASON_CANCELLED : REASON_FAILED_TO_START, message);
+}
+
+static int check_opening(const struct host *host, const struct account *account, const char *name,
+                         struct error *error)
+{
+    static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                  "0123456789._-";
+
+    if (!*name || name[strspn(name, allowed)] || strlen(name) > NAME_MAX_BYTES)
+        return error_set(error, EINVAL,
+                         "name: \"%.100s\" is not 1 to %d letters, digits, dots, dashes and "
+                         "underscores",
+                         name, NAME_MAX_BYTES);
+    if (host->stopping)
+        return error_set(error, ESHUTDOWN, "the daemon is stopping");
+    if (account->named_sandboxes >= MAX_NAMED_SANDBOXES)
+        return error_set(error, ENOBUFS, "uid %u has %d named sandboxes, which is the limit",
+                         account->uid, MAX_NAMED_SANDBOXES);
+    return 0;
+}
+
+int named_open(struct host *host, const struct caller *caller, const char *name,
+               const struct call *call, struct job_spec *spec, int64_t idle_timeout_ms,
+               struct named **out, struct error *error)
+{
+    static const struct box_events events = {box_ready, box_lost};
+    int result = check_opening(host, caller->account, name, error);
+    struct named *named = result == 0 ? calloc(1, sizeof(*named)) : NULL;
+
+    if (!named) {
+        job_spec_free(spec);
+        return result < 0 ? result : error_system(error, ENOMEM, "cannot open the sandbox");
+    }
+    named->host = host;
+    named->account = caller->account;
+    named->spec = spec;
+    memcpy(named->name, name, strlen(name) + 1);
+    for (size_t i = 0; i < call->hidden_paths.count; i++)
+        strings_add(&named->arena, &named->hidden_paths,
+                    arena_string(&named->arena, call->hidden_paths.items[i]));
+    result = named->arena.failed
+                 ? error_system(error, ENOMEM, "cannot open the sandbox")
+                 : box_open(host->sandboxes, spec, &events, named, &named->box, error);
+    if (result < 0) {
+        named_free(named);
+        return result;
+    }
+    named->opened_ms = named->idle_since_ms = clock_now_ms();
+    named->idle_timeout_ms = idle_timeout_ms;
+    timer_init(&named->timer, host->loop, timer_expired);
+    arm(named);
+    TAILQ_INSERT_TAIL(&host->named, named, link);
+    named->account->named_sandboxes++;
+    account_charge(named->account, &named->charged_bytes, named->arena.bytes + spec->arena.bytes);
+    *out = named;
+    return 0;
+}
+
+struct named *named_next(struct host *host, struct named *named)
+{
+    do
+        named = named ? TAILQ_NEXT(named, link) : TAILQ_FIRST(&host->named);
+    while (named && is_closing(named));
+    return named;
+}
+
+struct named *named_find(struct host *host, uid_t uid, const char *name)
+{
+    struct named *named = NULL;
+
+    while ((named = named_next(host, named)))
+        if (named->account->uid == uid && strcmp(named->name, name) == 0)
+            break;
+    return named;
+}
+
+struct named_facts named_facts(const struct named *named)
+{
+    int64_t now_ms = clock_now_ms();
+
+    return (struct named_facts){
+        .name = named->name,
+        .spec = named->spec,
+        .uid = named->account->uid,
+        .jobs = named->jobs,
+        .age_ms = now_ms - named->opened_ms,
+        .idle_ms = named->jobs ? 0 : now_ms - named->idle_since_ms,
+        .idle_timeout_ms = named->idle_timeout_ms,
+        .ending = is_closing(named) ? named->ending.message : NULL,
+    };
+}
+
+struct box *named_box(const struct named *named)
+{
+    return named->ready ? named->box : NULL;
+}
+
+void named_complete_call(const struct named *named, struct call *call)
+{
+    const struct confinement *confinement = &named->spec->confinement;
+
+    if (!call->profile)
+        call->profile = named->spec->profile;
+    if (!call->workspace)
+        call->workspace = confinement->workspace;
+    if (!call->hidden_paths.items)
+        call->hidden_paths = named->hidden_paths;
+    if (call->sandbox_mode == CALL_UNSET)
+        call->sandbox_mode = confinement->mode;
+    if (call->network == CALL_UNSET)
+        call->network = confinement->network;
+    if (call->limits.tmp_bytes == CALL_UNSET && confinement->tmp_bytes)
+        call->limits.tmp_bytes = confinement->tmp_bytes;
+}
+
+int named_admit(const struct named *named, const struct job_spec *spec, struct error *error)
+{
+    const struct job_spec *own = named->spec;
+
+    if (!identity_equal(&spec->user, &own->user))
+        return error_set(error, EACCES,
+                         "the sandbox %s was opened for another user or other groups, those of %s",
+                         named->name, own->user.name);
+    if (strcmp(spec->profile, own->profile) != 0 ||
+        !confinement_equal(&spec->confinement, &own->confinement))
+        return error_set(error, EACCES,
+                         "the sandbox %s has the profile %s and the workspace %s, and this call "
+                         "or a reloaded policy asks for another confinement; close it and open "
+                         "it again",
+                         named->name, own->profile, own->confinement.workspace);
+    return 0;
+}
+
+void named_enter(struct named *named)
+{
+    named->jobs++;
+    arm(named);
+}
+
+void named_leave(struct named *named)
+{
+    named->jobs--;
+    named->idle_since_ms = clock_now_ms();
+    arm(named);
+}
+
+void named_listen(struct named *named, struct named_listener *listener,
+                  void (*notify)(struct named_listener *listener, bool ended))
+{
+    listener->notify = notify;
+    listener->named = named;
+    LIST_INSERT_HEAD(&named->listeners, listener, link);
+}
+
+void named_unlisten(struct named_listener *listener)
+{
+    LIST_REMOVE(listener, link);
+}

@@ -1,0 +1,149 @@
+#include "executor/job/queue.h"
+
+#include <string.h>
+
+#include "executor/job/internal.h"
+#include "executor/job/named.h"
+
+/* Launches in one turn of the loop, so that a reload which adds many slots delays no deadline. */
+#define LAUNCHES_PER_TURN 32
+
+/* Counted by name, so that the count carries across a reload. */
+struct tool_use {
+    struct tool_use *next;
+    int64_t running;
+    const char *name;
+};
+
+struct queue {
+    struct host *host;
+    struct timer wake;
+    struct arena arena;
+    struct tool_use *tools;
+    int64_t running;
+    uint64_t turns;
+};
+
+static struct tool_use *find_tool(struct queue *queue, const char *name)
+{
+    struct tool_use *tool;
+
+    for (tool = queue->tools; tool; tool = tool->next)
+        if (strcmp(tool->name, name) == 0)
+            return tool;
+    name = arena_string(&queue->arena, name);
+    tool = name ? arena_alloc(&queue->arena, 1, sizeof(*tool)) : NULL;
+    if (tool) {
+        *tool = (struct tool_use){.next = queue->tools, .name = name};
+        queue->tools = tool;
+    }
+    return tool;
+}
+
+static bool can_start(const struct job *job)
+{
+    if (job->setup.named && !named_box(job->setup.named))
+        return false;
+    return !job->spec->tool_slots || job->tool_use->running < job->spec->tool_slots;
+}
+
+static bool goes_before(const struct account *a, const struct account *b)
+{
+    return a->running != b->running ? a->running < b->running : a->last_turn < b->last_turn;
+}
+
+static struct job *choose(const struct queue *queue)
+{
+    int64_t caller_slots = policy_daemon(queue->host->policy)->caller_slots;
+    struct job *chosen = NULL, *job;
+    struct account *account;
+
+    if (queue->running >= queue->host->slots || queue->host->stopping)
+        return NULL;
+    LIST_FOREACH (account, &queue->host->accounts, link) {
+        if ((caller_slots && account->running >= caller_slots) ||
+            (chosen && !goes_before(account, chosen->account)))
+            continue;
+        TAILQ_FOREACH (job, &account->queued, line)
+            if (can_start(job))
+                break;
+        if (job)
+            chosen = job;
+    }
+    return chosen;
+}
+
+static void count_slot(struct queue *queue, struct job *job, int change)
+{
+    job->holds_slot = change > 0;
+    job->tool_use->running += change;
+    job->account->running += change;
+    queue->running += change;
+}
+
+static void dispatch(struct queue *queue)
+{
+    for (int launches = 0; launches < LAUNCHES_PER_TURN; launches++) {
+        struct job *job = choose(queue);
+
+        if (!job)
+            return;
+        TAILQ_REMOVE(&job->account->queued, job, line);
+        job->account->last_turn = ++queue->turns;
+        count_slot(queue, job, 1);
+        life_launch(job);
+    }
+    timer_set(&queue->wake, clock_now_ms() + 1);
+}
+
+static void woken(struct timer *timer)
+{
+    dispatch(CONTAINER_OF(timer, struct queue, wake));
+}
+
+void queue_wake(struct queue *queue)
+{
+    if (queue->host->counters.jobs_in_state[STATE_QUEUED] > 0)
+        timer_set(&queue->wake, 0);
+}
+
+int queue_join(struct queue *queue, struct job *job)
+{
+    job->tool_use = find_tool(queue, job->spec->tool);
+    if (!job->tool_use)
+        return -ENOMEM;
+    TAILQ_INSERT_TAIL(&job->account->queued, job, line);
+    dispatch(queue);
+    return 0;
+}
+
+void queue_leave(struct queue *queue, struct job *job)
+{
+    if (job->holds_slot) {
+        count_slot(queue, job, -1);
+        queue_wake(queue);
+    } else if (job->tool_use) {
+        TAILQ_REMOVE(&job->account->queued, job, line);
+    }
+    job->tool_use = NULL;
+}
+
+struct queue *queue_new(struct host *host)
+{
+    struct queue *queue = calloc(1, sizeof(*queue));
+
+    if (queue) {
+        queue->host = host;
+        timer_init(&queue->wake, host->loop, woken);
+    }
+    return queue;
+}
+
+void queue_free(struct queue *queue)
+{
+    if (!queue)
+        return;
+    timer_stop(&queue->wake);
+    arena_free(&queue->arena);
+    free(queue);
+}

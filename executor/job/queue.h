@@ -1,0 +1,20 @@
+/*
+ * Hands out slots. Each caller's jobs start in the order that they came, except that one held up
+ * by its tool's slots lets others pass. A free slot goes to the caller with the fewest running.
+ */
+#pragma once
+
+#include "executor/job/job.h"
+
+struct queue;
+
+/* NULL if out of memory. */
+struct queue *queue_new(struct host *host);
+void queue_free(struct queue *queue);
+
+/* Launches the job at once if it can. */
+int queue_join(struct queue *queue, struct job *job);
+/* Gives up the job's slot or its place, whichever it has. */
+void queue_leave(struct queue *queue, struct job *job);
+/* Looks again, on the loop's next turn, for jobs that can start. */
+void queue_wake(struct queue *queue);

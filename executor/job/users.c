@@ -1,0 +1,96 @@
+#include "executor/job/users.h"
+
+#include <grp.h>
+#include <limits.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "lib/io.h"
+#include "lib/units.h"
+
+/* The database can be a network service, so a caller that reconnects must not query it each time.
+ */
+#define CACHE_ENTRIES 16
+#define CACHE_MS (10 * SECOND_MS)
+#define HOME_BYTES 512
+#define USUAL_GROUPS 32
+
+struct entry {
+    uid_t uid;
+    int64_t expires_ms;
+    char name[LOGIN_NAME_MAX];
+    char home[HOME_BYTES];
+};
+
+static void entry_load(struct entry *entry, uid_t uid)
+{
+    const struct passwd *user = getpwuid(uid);
+
+    entry->uid = uid;
+    entry->expires_ms = clock_now_ms() + CACHE_MS;
+    if (user)
+        snprintf(entry->name, sizeof(entry->name), "%s", user->pw_name);
+    else
+        snprintf(entry->name, sizeof(entry->name), "%u", uid);
+    if (user && user->pw_dir[0] == '/' && user->pw_dir[1] && strlen(user->pw_dir) < HOME_BYTES)
+        snprintf(entry->home, sizeof(entry->home), "%s", user->pw_dir);
+    else
+        snprintf(entry->home, sizeof(entry->home), "/home/%u", uid);
+}
+
+int users_describe(struct arena *arena, struct identity *identity)
+{
+    static struct entry cache[CACHE_ENTRIES];
+    struct entry *entry = &cache[identity->uid % CACHE_ENTRIES];
+
+    if (entry->uid != identity->uid || entry->expires_ms <= clock_now_ms())
+        entry_load(entry, identity->uid);
+    identity->name = arena_string(arena, entry->name);
+    identity->home = arena_string(arena, entry->home);
+    return arena->failed ? -ENOMEM : 0;
+}
+
+static int find_groups(struct arena *arena, struct identity *identity)
+{
+    for (int capacity = USUAL_GROUPS, count = capacity;; capacity = count) {
+        gid_t *groups = arena_alloc(arena, (size_t)capacity, sizeof(*groups));
+
+        if (!groups)
+            return -ENOMEM;
+        if (getgrouplist(identity->name, identity->gid, groups, &count) >= 0) {
+            identity->groups = groups;
+            identity->group_count = (size_t)count;
+            return 0;
+        }
+        if (count <= capacity)
+            return -EIO;
+    }
+}
+
+/* (uid_t)-1 means "no change" to the kernel, so it must never pass for a user. */
+static bool parse_uid(const char *text, uid_t *uid)
+{
+    unsigned long long number = strtoull(text, NULL, 10);
+
+    *uid = (uid_t)number;
+    return *text && !text[strspn(text, "0123456789")] && number < (uid_t)-1;
+}
+
+int users_find(struct arena *arena, const char *user, struct identity *identity,
+               struct error *error)
+{
+    uid_t uid;
+    bool numeric = parse_uid(user, &uid);
+    const struct passwd *entry = numeric ? getpwuid(uid) : getpwnam(user);
+    int result;
+
+    if (!entry && !numeric)
+        return error_set(error, EINVAL, "user: there is no user \"%s\"", user);
+    *identity = entry ? (struct identity){.uid = entry->pw_uid, .gid = entry->pw_gid}
+                      : (struct identity){.uid = uid, .gid = uid};
+    result = users_describe(arena, identity);
+    if (result == 0)
+        result = find_groups(arena, identity);
+    return result < 0 ? error_system(error, result, "cannot look up the user \"%s\"", user) : 0;
+}

@@ -1,0 +1,151 @@
+#include "executor/options.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "lib/nearest.h"
+
+#define DEFAULT_STATE_DIR "/var/lib/sandglass"
+
+enum flag {
+    FLAG_SOCKET,
+    FLAG_SOCKET_GROUP,
+    FLAG_SOCKET_MODE,
+    FLAG_STDIO,
+    FLAG_POLICY,
+    FLAG_STATE_DIR,
+    FLAG_SAMPLER,
+    FLAG_CHECK_POLICY,
+    FLAG_DOCTOR,
+    FLAG_JSON,
+    FLAG_HELP,
+    FLAG_VERSION,
+    FLAG_COUNT,
+};
+
+static const struct {
+    const char *name, *value, *variable, *help;
+} flags[FLAG_COUNT] = {
+    [FLAG_SOCKET] = {"--socket", "PATH", NULL, "listen here; " DEFAULT_SOCKET},
+    [FLAG_SOCKET_GROUP] = {"--socket-group", "NAME", NULL, "who may connect; sandglass"},
+    [FLAG_SOCKET_MODE] = {"--socket-mode", "OCTAL", NULL, "660 with a group, else 600"},
+    [FLAG_STDIO] = {"--stdio", NULL, NULL, "serve one client on stdin and stdout, then exit"},
+    [FLAG_POLICY] = {"--policy", "FILE", NULL, "use this in place of /etc/sandglass"},
+    [FLAG_STATE_DIR] = {"--state-dir", "DIR", "SANDGLASS_STATE_DIR",
+                        "for settings and the audit log; " DEFAULT_STATE_DIR},
+    [FLAG_SAMPLER] = {"--sampler", "NAME", "SANDGLASS_SAMPLER", "auto, ebpf or proc; auto"},
+    [FLAG_CHECK_POLICY] = {"--check-policy", "FILE", NULL, "report a policy file's mistakes"},
+    [FLAG_DOCTOR] = {"--doctor", NULL, NULL, "check what Sandglass needs of this machine"},
+    [FLAG_JSON] = {"--json", NULL, NULL, "with --doctor: print JSON"},
+    [FLAG_HELP] = {"--help", NULL, NULL, "print this"},
+    [FLAG_VERSION] = {"--version", NULL, NULL, "print the version"},
+};
+
+void options_print_help(void)
+{
+    puts("Usage: sandglassd [OPTIONS]\n\n"
+         "The privileged half of Sandglass: runs jobs in sandboxes for JSON-RPC clients.\n");
+    for (int i = 0; i < FLAG_COUNT; i++)
+        printf("  %s %-*s %s\n", flags[i].name, 20 - (int)strlen(flags[i].name),
+               flags[i].value ? flags[i].value : "", flags[i].help);
+    puts("\nSIGHUP reloads the policy. SIGTERM cancels every job and exits.\n\n"
+         "Examples:\n"
+         "  sudo sandglassd --socket-group \"$(id -gn)\"\n"
+         "  ssh builder sudo sandglassd --stdio");
+}
+
+static int find_flag(const char *word, struct error *error)
+{
+    struct nearest nearest = {.wrong = word};
+    size_t length = strcspn(word, "=");
+
+    for (int i = 0; i < FLAG_COUNT; i++) {
+        if (strlen(flags[i].name) == length && strncmp(flags[i].name, word, length) == 0)
+            return i;
+        nearest_offer(&nearest, flags[i].name);
+    }
+    if (strcmp(word, "-h") == 0)
+        return FLAG_HELP;
+    if (nearest.best)
+        return error_set(error, EINVAL, "unknown option \"%s\"; did you mean %s?", word,
+                         nearest.best);
+    return error_set(error, EINVAL, "unknown option \"%s\"; see sandglassd --help", word);
+}
+
+/* given[i] becomes the value of flag i: "" for one that takes none, NULL if it is absent. */
+static int collect(int argc, char **argv, const char *given[FLAG_COUNT], struct error *error)
+{
+    for (int i = 0; i < FLAG_COUNT; i++) {
+        const char *value = flags[i].variable ? getenv(flags[i].variable) : NULL;
+
+        given[i] = value && *value ? value : NULL;
+    }
+    for (int at = 1; at < argc; at++) {
+        int flag = find_flag(argv[at], error);
+        const char *equals = strchr(argv[at], '=');
+
+        if (flag < 0)
+            return flag;
+        if (!flags[flag].value && equals)
+            return error_set(error, EINVAL, "%s takes no value", flags[flag].name);
+        if (flags[flag].value && !equals && at + 1 == argc)
+            return error_set(error, EINVAL, "%s needs a value: %s", flags[flag].name,
+                             flags[flag].value);
+        given[flag] = !flags[flag].value ? "" : equals ? equals + 1 : argv[++at];
+    }
+    return 0;
+}
+
+static int parse_sampler(const char *text, enum sampler_choice *choice, struct error *error)
+{
+    static const char *const names[] = {
+        [SAMPLER_AUTO] = "auto", [SAMPLER_EBPF] = "ebpf", [SAMPLER_PROC] = "proc"};
+
+    for (*choice = SAMPLER_AUTO; *choice < ARRAY_LENGTH(names); ++*choice)
+        if (!text || strcmp(text, names[*choice]) == 0)
+            return 0;
+    return error_set(error, EINVAL, "--sampler: \"%s\" is not one of auto, ebpf, proc", text);
+}
+
+static int parse_mode(const char *text, int *mode, struct error *error)
+{
+    long value = text ? strtol(text, NULL, 8) : -1;
+
+    if (text && (!*text || text[strspn(text, "01234567")] || value > 0777))
+        return error_set(error, EINVAL, "--socket-mode: \"%s\" is no mode, such as 660", text);
+    *mode = (int)value;
+    return 0;
+}
+
+static enum action choose_action(const char *const given[FLAG_COUNT])
+{
+    if (given[FLAG_HELP])
+        return ACTION_HELP;
+    if (given[FLAG_VERSION])
+        return ACTION_VERSION;
+    if (given[FLAG_DOCTOR])
+        return ACTION_DOCTOR;
+    return given[FLAG_CHECK_POLICY] ? ACTION_CHECK_POLICY : ACTION_SERVE;
+}
+
+int options_parse(int argc, char **argv, struct options *options, struct error *error)
+{
+    const char *given[FLAG_COUNT];
+    int result = collect(argc, argv, given, error);
+
+    if (result < 0)
+        return result;
+    if (given[FLAG_STDIO] && given[FLAG_SOCKET])
+        return error_set(error, EINVAL, "--stdio and --socket cannot go together");
+    *options = (struct options){
+        .action = choose_action(given),
+        .host.policy_file = given[given[FLAG_CHECK_POLICY] ? FLAG_CHECK_POLICY : FLAG_POLICY],
+        .host.state_dir = given[FLAG_STATE_DIR] ? given[FLAG_STATE_DIR] : DEFAULT_STATE_DIR,
+        .server.stdio = given[FLAG_STDIO] != NULL,
+        .server.path = given[FLAG_SOCKET] ? given[FLAG_SOCKET] : DEFAULT_SOCKET,
+        .server.group = given[FLAG_SOCKET_GROUP],
+        .json = given[FLAG_JSON] != NULL,
+    };
+    result = parse_sampler(given[FLAG_SAMPLER], &options->host.sampler, error);
+    return result < 0 ? result : parse_mode(given[FLAG_SOCKET_MODE], &options->server.mode, error);
+}

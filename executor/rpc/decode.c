@@ -1,0 +1,150 @@
+#include "executor/rpc/decode.h"
+
+#include <string.h>
+
+#include "executor/bounds.h"
+#include "lib/jsonscan.h"
+#include "lib/nearest.h"
+
+#define REFUSE(code, ...) (error_set(error, 0, __VA_ARGS__), (code))
+
+const struct method *const method_tables[] = {
+    run_methods, job_methods, follow_methods, sandbox_methods, policy_methods, daemon_methods, NULL,
+};
+
+/* The id is echoed as it came, and is found even in a request that is broken further on. */
+static bool take_id(struct json_span line, struct arena *arena, struct decoded *decoded)
+{
+    struct json_span id = json_scan_member(line, "id");
+
+    if (!id.data || id.length > MAX_REQUEST_ID_BYTES || strchr("{[tf", id.data[0]))
+        return false;
+    decoded->id = arena_copy(arena, id.data, id.length);
+    return true;
+}
+
+/* jansson spends a hundred bytes on a value that takes two, so they are counted before it runs. */
+static bool has_too_many_values(struct json_span line)
+{
+    size_t values = 0;
+    bool quoted = false;
+
+    if (line.length / 2 < MAX_REQUEST_VALUES)
+        return false;
+    for (size_t at = 0; at < line.length; at++) {
+        char byte = line.data[at];
+
+        at += byte == '\\';
+        quoted ^= byte == '"';
+        values += !quoted && (byte == ',' || byte == '[' || byte == '{');
+    }
+    return values > MAX_REQUEST_VALUES;
+}
+
+static int parse(struct json_span line, struct decoded *decoded, struct error *error)
+{
+    const size_t flags =
+        JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL;
+    json_error_t cause;
+
+    if (json_scan_check(line, MAX_REQUEST_DEPTH) == -E2BIG)
+        return REFUSE(RPC_LIMIT, "the request nests deeper than the limit of %d",
+                      MAX_REQUEST_DEPTH);
+    if (has_too_many_values(line))
+        return REFUSE(RPC_LIMIT, "the request has more than the limit of %d values",
+                      MAX_REQUEST_VALUES);
+    decoded->document = json_loadb(line.data, line.length, flags, &cause);
+    if (!decoded->document)
+        return REFUSE(RPC_PARSE_ERROR, "not valid JSON at byte %d: %s", cause.position, cause.text);
+    return 0;
+}
+
+static const char *plain_string(json_t *value)
+{
+    const char *text = json_string_value(value);
+
+    return text && strlen(text) == json_string_length(value) ? text : NULL;
+}
+
+static int check_envelope(json_t *request, bool has_id, struct error *error)
+{
+    const char *version = plain_string(json_object_get(request, "jsonrpc"));
+    const char *name;
+    json_t *value;
+
+    if (json_is_array(request))
+        return REFUSE(RPC_INVALID_REQUEST, "batches are not supported: send one request a line");
+    if (!json_is_object(request))
+        return REFUSE(RPC_INVALID_REQUEST, "a request must be an object");
+    json_object_foreach (request, name, value)
+        if (strcmp(name, "jsonrpc") != 0 && strcmp(name, "id") != 0 &&
+            strcmp(name, "method") != 0 && strcmp(name, "params") != 0)
+            return REFUSE(RPC_INVALID_REQUEST, "unknown field \"%.100s\"", name);
+    if (!version || strcmp(version, "2.0") != 0)
+        return REFUSE(RPC_INVALID_REQUEST, "jsonrpc: must be \"2.0\"");
+    if (!has_id && json_object_get(request, "id"))
+        return REFUSE(RPC_INVALID_REQUEST, "id: must be a number, or a string of up to %d bytes",
+                      MAX_REQUEST_ID_BYTES - 2);
+    if (!plain_string(json_object_get(request, "method")))
+        return REFUSE(RPC_INVALID_REQUEST, "method: must be a string");
+    return 0;
+}
+
+static int find_method(const char *name, struct decoded *decoded, struct error *error)
+{
+    struct nearest nearest = {.wrong = name};
+
+    for (const struct method *const *table = method_tables; *table; table++)
+        for (decoded->method = *table; decoded->method->name; decoded->method++)
+            if (strcmp(decoded->method->name, name) == 0)
+                return 0;
+    decoded->method = NULL;
+    for (const struct method *const *table = method_tables; *table; table++)
+        for (const struct method *method = *table; method->name; method++)
+            nearest_offer(&nearest, method->name);
+    if (!nearest.best)
+        return REFUSE(RPC_NO_METHOD, "unknown method \"%.100s\"; rpc.discover lists them", name);
+    return REFUSE(RPC_NO_METHOD, "unknown method \"%.100s\"; did you mean \"%s\"?", name,
+                  nearest.best);
+}
+
+static int decode_params(json_t *params, struct arena *arena, struct decoded *decoded,
+                         struct error *error)
+{
+    const struct method *method = decoded->method;
+    int result;
+
+    if (params && !json_is_object(params) && !json_is_null(params) &&
+        !(json_is_array(params) && json_array_size(params) == 0))
+        return REFUSE(RPC_INVALID_PARAMS, "params: must be an object, with parameters by name");
+    decoded->params = arena_alloc(arena, 1, method->params_size);
+    if (!decoded->params)
+        return REFUSE(RPC_INTERNAL_ERROR, "out of memory");
+    if (method->prepare)
+        method->prepare(decoded->params);
+    fields_reset(method->fields, decoded->params);
+    result = fields_decode(method->fields, params, decoded->params, arena, error);
+    return result == 0 ? 0 : result == -ENOMEM ? RPC_INTERNAL_ERROR : RPC_INVALID_PARAMS;
+}
+
+int decode_request(const char *line, size_t length, struct arena *arena, struct decoded *decoded,
+                   struct error *error)
+{
+    struct json_span text = {line, length};
+    json_t *request;
+    bool has_id;
+    int code;
+
+    *decoded = (struct decoded){.id = "null"};
+    has_id = take_id(text, arena, decoded);
+    code = parse(text, decoded, error);
+    request = decoded->document;
+    if (code == 0)
+        code = check_envelope(request, has_id, error);
+    if (code != 0)
+        return code;
+    if (!has_id)
+        decoded->id = NULL;
+    code = find_method(json_string_value(json_object_get(request, "method")), decoded, error);
+    return code ? code : decode_params(json_object_get(request, "params"), arena, decoded, error);
+}

@@ -1,0 +1,148 @@
+#include "executor/rpc/follow.h"
+
+#include "executor/rpc/encode.h"
+#include "executor/rpc/params.h"
+
+#define CHUNK_BYTES (64 * (size_t)KIB)
+
+/* A follower is a place in the job's kept output, so a slow one costs no memory and no waiting. */
+struct follower {
+    struct tie tie;
+    struct job_listener listener;
+    struct follow_options options;
+    bool state_is_news;
+};
+
+static void follower_free(struct follower *follower)
+{
+    connection_untie(&follower->tie);
+    job_unlisten(&follower->listener);
+    free(follower);
+}
+
+static void send_state(struct follower *follower)
+{
+    struct buffer *out = notification_begin(follower->tie.connection, "job.state");
+
+    follower->state_is_news = false;
+    json_put_object(out, NULL);
+    encode_status(out, follower->listener.job, true);
+    json_end_object(out);
+    notification_end(follower->tie.connection, NULL);
+}
+
+static void send_pipes(struct follower *follower)
+{
+    struct buffer *out = notification_begin(follower->tie.connection, "job.pipes");
+    struct passed_fds fds;
+
+    job_take_pipes(follower->listener.job, &fds);
+    json_put_object(out, NULL);
+    json_put_string(out, "id", job_record(follower->listener.job)->id);
+    json_put_array(out, "pipes");
+    for (int pipe = 0; pipe < PIPE_COUNT; pipe++)
+        if (follower->options.pipes >> pipe & 1)
+            json_put_string(out, NULL, pipe_names[pipe]);
+    json_end_array(out);
+    json_end_object(out);
+    notification_end(follower->tie.connection, &fds);
+}
+
+/* Returns false if there was nothing to send. */
+static bool send_chunk(struct follower *follower, int stream)
+{
+    struct connection *connection = follower->tie.connection;
+    uint64_t *offset = &follower->options.offsets[stream];
+    struct chunk chunk;
+    bool has_news;
+
+    chunk_read(&chunk, follower->listener.job, stream, *offset, CHUNK_BYTES);
+    has_news = chunk.bytes.length || chunk.dropped;
+    if (has_news) {
+        *offset = chunk.offset + chunk.bytes.length;
+        encode_chunk(notification_begin(connection, "job.output"), follower->listener.job, &chunk);
+        notification_end(connection, NULL);
+    }
+    buffer_free(&chunk.bytes);
+    return has_news;
+}
+
+static void send_end(struct follower *follower)
+{
+    struct request *request = follower->options.to_answer;
+
+    if (request) {
+        struct buffer *out = request_begin(request);
+
+        json_put_object(out, NULL);
+        encode_result(out, follower->listener.job);
+        json_end_object(out);
+        request_end(request);
+    } else if (follower->options.output) {
+        send_state(follower);
+    }
+    follower_free(follower);
+}
+
+static void catch_up(struct tie *tie)
+{
+    struct follower *follower = CONTAINER_OF(tie, struct follower, tie);
+    bool done = job_record(follower->listener.job)->state == STATE_DONE, sent = false;
+
+    if (follower->state_is_news && !done)
+        send_state(follower);
+    for (int stream = 0; follower->options.output && stream < STREAM_COUNT; stream++)
+        sent |= send_chunk(follower, stream);
+    if (sent)
+        connection_queue_writer(tie);
+    else if (done)
+        send_end(follower);
+}
+
+static void job_event(struct job_listener *listener, enum job_event event)
+{
+    struct follower *follower = CONTAINER_OF(listener, struct follower, listener);
+    const struct follow_options *options = &follower->options;
+
+    if (event == JOB_STARTED && options->pipes) {
+        send_pipes(follower);
+    } else if (event == JOB_OUTPUT && options->output) {
+        connection_queue_writer(&follower->tie);
+    } else if (event == JOB_DONE || (event == JOB_CHANGED && options->states)) {
+        follower->state_is_news = true;
+        connection_when_writable(&follower->tie);
+    }
+}
+
+static void connection_lost(struct tie *tie)
+{
+    struct follower *follower = CONTAINER_OF(tie, struct follower, tie);
+    struct job *job = follower->listener.job;
+    bool cancels = follower->options.owns && !job_record(job)->detached &&
+                   job_record(job)->state != STATE_DONE;
+
+    if (follower->options.to_answer)
+        request_fail(follower->options.to_answer, RPC_WRONG_STATE, "the connection has closed");
+    follower_free(follower);
+    if (cancels)
+        job_cancel(job, "cancelled because the connection that started it closed; use `detach` "
+                        "for a job that should outlive it");
+}
+
+int follow_start(struct connection *connection, struct job *job,
+                 const struct follow_options *options, struct error *error)
+{
+    struct follower *follower = malloc(sizeof(*follower));
+
+    if (!follower)
+        return error_system(error, ENOMEM, "cannot follow the job");
+    *follower = (struct follower){
+        .tie = {.cut = connection_lost, .write = catch_up, .owes_message = options->output},
+        .options = *options,
+    };
+    connection_tie(connection, &follower->tie);
+    job_listen(job, &follower->listener, job_event);
+    if (options->output)
+        connection_queue_writer(&follower->tie);
+    return 0;
+}

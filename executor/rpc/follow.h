@@ -1,0 +1,18 @@
+/* A connection's lasting interest in a job: what it is sent, and whether the job dies with it. */
+#pragma once
+
+#include "executor/job/job.h"
+#include "executor/rpc/method.h"
+
+struct follow_options {
+    bool owns;     /* cancel the job if the connection closes, unless it is detached */
+    bool states;   /* send job.state at each change before the end */
+    bool output;   /* send job.output from `offsets`, and job.state at the end too */
+    int64_t pipes; /* send job.pipes with these, a bit for each enum pipe_name */
+    uint64_t offsets[STREAM_COUNT];
+    struct request *to_answer; /* gets the result after the last output, in place of job.state */
+};
+
+/* Ends by itself with the job or the connection. Sends nothing from inside this call. */
+int follow_start(struct connection *connection, struct job *job,
+                 const struct follow_options *options, struct error *error);

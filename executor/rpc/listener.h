@@ -1,0 +1,14 @@
+/* The listening socket: one that systemd passes in, or a file that the daemon makes and removes. */
+#pragma once
+
+#include "executor/rpc/server.h"
+
+struct listener {
+    int socket;       /* starts as -1 */
+    const char *path; /* set if the file is ours to remove */
+};
+
+/* Replaces a socket that a dead daemon left, and refuses to displace a live one. */
+int listener_open(struct listener *listener, const struct server_options *options,
+                  struct error *error);
+void listener_close(struct listener *listener);

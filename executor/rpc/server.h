@@ -1,0 +1,23 @@
+/* Where clients come from: a listening unix socket, or the daemon's own stdin and stdout. */
+#pragma once
+
+#include "executor/job/host.h"
+
+#define DEFAULT_SOCKET "/run/sandglass/sandglass.sock"
+
+struct server;
+
+struct server_options {
+    bool stdio;
+    const char *path;  /* used unless systemd passes a socket in */
+    const char *group; /* NULL for `sandglass`, if there is such a group */
+    int mode;          /* -1 for 0660 with a group, and 0600 without */
+};
+
+int server_open(struct host *host, const struct server_options *options, struct server **server,
+                struct error *error);
+/* True once the client on stdio has gone. */
+bool server_is_deserted(const struct server *server);
+void server_stop_listening(struct server *server);
+bool server_is_flushed(const struct server *server);
+void server_free(struct server *server);
