@@ -106,7 +106,7 @@ struct trial {
     struct cell_ports ports;
     struct timer timer;
     struct error *detail;
-    bool passed;
+    bool passed, step_over;
 };
 
 static void on_trial_started(void *owner, const struct cell_ports *ports)
@@ -120,7 +120,7 @@ static void on_trial_failed(void *owner, int exit_code, const char *message)
 
     (void)exit_code;
     error_set(trial->detail, 0, "%s", message);
-    loop_quit(trial->loop);
+    trial->step_over = true;
 }
 
 static void on_trial_exited(void *owner, const struct cell_exit *exit)
@@ -136,13 +136,20 @@ static void on_trial_exited(void *owner, const struct cell_exit *exit)
 
 static void on_trial_emptied(void *owner)
 {
-    loop_quit(((struct trial *)owner)->loop);
+    ((struct trial *)owner)->step_over = true;
 }
 
 static void on_trial_timer(struct timer *timer)
 {
     on_trial_failed(CONTAINER_OF(timer, struct trial, timer), 0,
                     "a trial job did not end: look for a file system that hangs");
+}
+
+static void await_step(struct trial *trial)
+{
+    trial->step_over = false;
+    while (!trial->step_over && loop_turn(trial->loop) == 0)
+        continue;
 }
 
 static void run_trial(struct trial *trial, struct sandboxes *sandboxes)
@@ -165,13 +172,13 @@ static void run_trial(struct trial *trial, struct sandboxes *sandboxes)
         return;
     timer_init(&trial->timer, trial->loop, on_trial_timer);
     timer_set(&trial->timer, clock_now_ms() + TRIAL_WAIT_MS);
-    loop_run(trial->loop);
+    await_step(trial);
     timer_stop(&trial->timer);
     cell_release(cell);
     fd_close(&trial->ports.output[0]);
     fd_close(&trial->ports.output[1]);
     sandboxes_stop(sandboxes, on_trial_emptied, trial);
-    loop_run(trial->loop);
+    await_step(trial);
 }
 
 static enum verdict check_sandbox(struct doctor *doctor, struct error *detail)
