@@ -8,7 +8,7 @@ $(BUILD)/obj/seccomp-generate: $(call objects,executor/sandbox/seccomp)
 	$(call say,LD,$@) $(CC) -pie $(ALL_LDFLAGS) -o $@ $^ -lseccomp
 $(SECCOMP_FILTER): $(BUILD)/obj/seccomp-generate
 	$(call say,GEN,$@) $< >$@
-$(BUILD)/obj/executor/sandbox/launcher/seat.o: $(SECCOMP_FILTER)
+$(BUILD)/obj/executor/sandbox/launcher/seat.o $(BUILD)/obj/tests/unit/test_seccomp.o: $(SECCOMP_FILTER)
 
 LAUNCHER_MAIN := $(BUILD)/obj/executor/sandbox/launcher/main.o
 LAUNCHER := $(BUILD)/obj/launcher.a
