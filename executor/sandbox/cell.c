@@ -42,6 +42,7 @@ static int send_command(const struct seat *seat, const struct job_spec *spec, st
         .shell_line = spec->shell_line,
         .pty = spec->pty,
         .stdin_open = spec->stdin_open,
+        .merge_output = spec->merge_output,
     };
     CLEANUP_BUFFER struct buffer body = {0};
 

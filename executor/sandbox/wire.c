@@ -231,6 +231,7 @@ void command_encode(struct buffer *out, const struct command *command)
     put_number(out, command->shell_line);
     put_number(out, command->pty);
     put_number(out, command->stdin_open);
+    put_number(out, command->merge_output);
     put_string(out, command->cwd);
     put_strings(out, &command->argv);
     put_strings(out, &command->env);
@@ -243,6 +244,7 @@ int command_decode(const struct message *message, struct arena *arena, struct co
     command->shell_line = get_number(&reader);
     command->pty = get_number(&reader);
     command->stdin_open = get_number(&reader);
+    command->merge_output = get_number(&reader);
     command->cwd = get_string(&reader);
     command->argv = get_strings(&reader);
     command->env = get_strings(&reader);

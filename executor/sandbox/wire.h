@@ -77,7 +77,7 @@ struct plan {
 struct command {
     struct strings argv, env;
     const char *cwd;
-    bool shell_line, pty, stdin_open;
+    bool shell_line, pty, stdin_open, merge_output;
 };
 
 /* Equal plans encode to equal bytes. What is decoded points into `arena`. */

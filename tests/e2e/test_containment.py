@@ -54,14 +54,15 @@ def test_only_the_workspace_and_temporary_space_are_mounted_writable(caller, wor
     assert all("nosuid" in fields[5] for fields in table)
 
 
-def test_read_only_mode_leaves_only_temporary_space_writable(start_daemon, scratch):
+def test_read_only_mode_can_write_only_what_its_own_profile_lists(start_daemon, scratch):
     extra = folder_for(0, scratch / "extra")
-    client = start_daemon(profile(writable_paths=[extra])).client
+    client = start_daemon(profile(writable_paths=[extra]) +
+                          profile("read_only", writable_paths=[extra])).client
     for path in ("file", extra / "file"):
         assert "Read-only" in fails(client, f"touch {path}", sandbox_mode="read_only")
         succeeds(client, f"touch {path}")
-    succeeds(client, "touch /tmp/a ~/b", profile="read_only")
-    assert (extra / "file").exists()
+    succeeds(client, f"touch /tmp/a ~/b {extra}/own && ! touch file", profile="read_only")
+    assert (extra / "own").exists()
 
 
 def test_a_job_cannot_read_another_users_file(caller, workspace, uid):

@@ -24,7 +24,7 @@
 
 struct probe {
     long number;
-    long arguments[4];
+    long arguments[5];
     int filtered; /* the errno under the filter */
 };
 
@@ -41,7 +41,8 @@ static int outcome(const struct probe *probe, int filtered)
             (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
              prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) < 0))
             abort();
-        _exit(syscall(probe->number, with[0], with[1], with[2], with[3], 0L, 0L) < 0 ? errno : 0);
+        _exit(syscall(probe->number, with[0], with[1], with[2], with[3], with[4], 0L) < 0 ? errno
+                                                                                          : 0);
     }
     assert_int_equal(waitpid(child, &status, 0), child);
     if (WIFEXITED(status))
@@ -73,6 +74,8 @@ static void denied_calls_are_answered_by_the_filter(void **state)
         {SYS_ioctl, {-1, TIOCSTI | HIGH_BITS}, EPERM},
         {SYS_ioctl, {-1, TIOCLINUX | HIGH_BITS}, EPERM},
         {SYS_prlimit64, {1 | HIGH_BITS, RLIMIT_CPU, 1}, EPERM},
+        {SYS_sendfile, {-1, -1, 0, 1}, EINVAL},
+        {SYS_splice, {-1, 0, -1, 0, 1}, EINVAL},
         {SYS_socket, {AF_VSOCK, -1}, EAFNOSUPPORT},
         {SYS_socket, {AF_VSOCK | HIGH_BITS, -1}, EAFNOSUPPORT},
         {SYS_socket, {AF_ALG, -1}, ENOSYS},
@@ -103,6 +106,8 @@ static void needed_calls_reach_the_kernel(void **state)
         {.number = SYS_clone, {CLONE_THREAD}},
         {.number = SYS_ioctl, {-1, TIOCGWINSZ}},
         {.number = SYS_prlimit64, {0, RLIMIT_CPU}},
+        {.number = SYS_sendfile, {-1, -1, HIGH_BITS, 1}},
+        {.number = SYS_splice, {-1, HIGH_BITS, -1, 0, 1}},
         {.number = SYS_ptrace, {-1, -1}},
         {.number = SYS_personality, {-1}},
         {.number = SYS_rseq},

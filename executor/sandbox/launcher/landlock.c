@@ -29,10 +29,8 @@ static int add_file_rules(int ruleset, const struct layout *layout)
         return -1;
     for (size_t i = 0; i < layout->count; i++) {
         const struct entry *entry = &layout->entries[i];
-        bool revoked =
-            entry->kind == ENTRY_WRITABLE && layout->plan->confinement.mode == MODE_READ_ONLY;
 
-        if (entry->sockets && !entry->dropped && !revoked &&
+        if (entry->sockets && !entry->dropped &&
             allow(ruleset, entry->source, ACCESS_RESOLVE_UNIX) < 0)
             return -1;
     }

@@ -41,6 +41,7 @@ struct entry *layout_add_source(struct layout *layout, enum entry_kind kind, str
     entry->source = fd_take(&place->fd);
     entry->status = place->status;
     entry->symlinks = place->symlinks;
+    entry->frozen = layout->plan->confinement.mode == MODE_READ_ONLY;
     return entry;
 }
 
@@ -117,7 +118,9 @@ static int compare_entries(const void *left, const void *right)
     const struct entry *b = right;
     int order = strcmp(a->path, b->path);
 
-    return order ? order : (int)a->kind - (int)b->kind;
+    if (order == 0)
+        order = (int)a->kind - (int)b->kind;
+    return order ? order : b->frozen - a->frozen;
 }
 
 /* The mount that a sorted entry would land in, or NULL for the box's own root. */
@@ -130,12 +133,10 @@ static const struct entry *find_cover(const struct layout *layout, const struct 
     return NULL;
 }
 
-static bool has_effect(const struct layout *layout, const struct entry *entry,
-                       const struct entry *cover)
+static bool has_effect(const struct entry *entry, const struct entry *cover)
 {
     enum entry_kind under = cover ? cover->kind : ENTRY_FOLDER;
-    bool in_writable = (under == ENTRY_WRITABLE || under == ENTRY_PINNED) &&
-                       layout->plan->confinement.mode != MODE_READ_ONLY;
+    bool in_writable = (under == ENTRY_WRITABLE && !cover->frozen) || under == ENTRY_PINNED;
     bool repeats = cover && strcmp(cover->path, entry->path) == 0;
 
     if (under == ENTRY_HIDDEN)
@@ -189,7 +190,7 @@ int layout_finish(struct layout *layout, struct error *error)
         struct entry *entry = &layout->entries[i];
         const struct entry *cover = find_cover(layout, entry);
 
-        entry->dropped |= !has_effect(layout, entry, cover);
+        entry->dropped |= !has_effect(entry, cover);
         entry->own = !cover || cover->kind == ENTRY_SCRATCH;
     }
     return 0;

@@ -29,6 +29,7 @@ struct entry {
     int source;
     struct stat status; /* of what is at `path` on the host; a zero mode if that is not known */
     const struct symlink *symlinks;
+    bool frozen;  /* ENTRY_WRITABLE, but not for this job: the workspace in mode `read_only` */
     bool sockets; /* the policy named it, so socket files in it may be connected to */
     bool own;     /* it lands in our own tree, where its mount point has to be made */
     bool dropped;

@@ -154,7 +154,6 @@ static int check_unmoved(int target, const struct entry *entry)
 
 static int place_mount(int root, const struct layout *layout, const struct entry *entry)
 {
-    bool writable = layout->plan->confinement.mode != MODE_READ_ONLY;
     mode_t type = entry->kind == ENTRY_SCRATCH ? S_IFDIR : entry->status.st_mode;
     CLEANUP_CLOSE int target =
         entry->own ? make_inside(root, entry->path, type) : open_inside(root, entry->path);
@@ -174,7 +173,7 @@ static int place_mount(int root, const struct layout *layout, const struct entry
         result = write_new_file(AT_FDCWD, name, entry->text);
         return result < 0 ? result : bind(AT_FDCWD, name, target, READ_ONLY);
     case ENTRY_WRITABLE:
-        return bind(entry->source, "", target, writable ? WRITABLE : READ_ONLY);
+        return bind(entry->source, "", target, entry->frozen ? READ_ONLY : WRITABLE);
     case ENTRY_DEVICE:
         return bind(entry->source, "", target, DEVICE);
     case ENTRY_PINNED:

@@ -59,11 +59,11 @@ static bool is_stale(const struct init *init)
 }
 
 /* Made here, by the caller's uid, or the job could not reopen them as /dev/stdout. */
-static int open_pipes(bool stdin_open, struct passed_fds *far_ends)
+static int open_pipes(const struct command *command, struct passed_fds *far_ends)
 {
     static const int streams[] = {STDOUT_FILENO, STDERR_FILENO, STDIN_FILENO};
 
-    for (size_t i = 0; i < (stdin_open ? 3U : 2U); i++) {
+    for (size_t i = 0; i < (command->stdin_open ? 3U : 2U); i++) {
         int near = streams[i] == STDIN_FILENO ? 0 : 1;
         int ends[2];
 
@@ -71,7 +71,7 @@ static int open_pipes(bool stdin_open, struct passed_fds *far_ends)
             return -errno;
         far_ends->fds[far_ends->count++] = ends[1 - near];
     }
-    return 0;
+    return command->merge_output && dup2(STDOUT_FILENO, STDERR_FILENO) < 0 ? -errno : 0;
 }
 
 static int open_terminal(struct passed_fds *far_ends)
@@ -109,8 +109,7 @@ static int start(const struct init *init, const struct command *command, struct 
     process_keep_fds((const int[]){init->channel, socket}, 2);
     if (chdir(command->cwd) < 0)
         return error_system(error, errno, "cannot start in %s", command->cwd);
-    int result = command->pty ? open_terminal(&started->fds)
-                              : open_pipes(command->stdin_open, &started->fds);
+    int result = command->pty ? open_terminal(&started->fds) : open_pipes(command, &started->fds);
     if (result < 0)
         return error_system(error, -result, "cannot make the job's %s",
                             command->pty ? "terminal" : "pipes");

@@ -112,8 +112,9 @@ static int add_path(struct layout *layout, enum entry_kind kind, const char *pat
                          path);
     if (kind == ENTRY_DEVICE && !path_within(place.path, "/dev"))
         return error_set(error, EPERM, "the device %s is not inside /dev", path);
-    layout_add_source(layout, kind, &place)->sockets =
-        kind == ENTRY_WRITABLE || S_ISSOCK(place.status.st_mode);
+    struct entry *entry = layout_add_source(layout, kind, &place);
+    entry->sockets = kind == ENTRY_WRITABLE || S_ISSOCK(place.status.st_mode);
+    entry->frozen = false;
     return 0;
 }
 

@@ -73,6 +73,12 @@ static scmp_filter_ctx exceptions(void)
     /* These type into a terminal. */
     refuse_if(filter, EPERM, SCMP_SYS(ioctl), INT_IS(1, TIOCSTI));
     refuse_if(filter, EPERM, SCMP_SYS(ioctl), INT_IS(1, TIOCLINUX));
+    /*
+     * Waiting on a socket inside these holds the pipe's lock, and the daemon would block on that
+     * job's output. An offset proves that the source is a file; programs fall back on EINVAL.
+     */
+    refuse_if(filter, EINVAL, SCMP_SYS(splice), SCMP_A1(SCMP_CMP_EQ, 0));
+    refuse_if(filter, EINVAL, SCMP_SYS(sendfile), SCMP_A2(SCMP_CMP_EQ, 0));
     /* Lowering the init's limits would kill it before it had tidied up. */
     refuse_if(filter, EPERM, SCMP_SYS(prlimit64), INT_IS(0, 1));
     /* No network namespace holds vsock in. Other families get ENOSYS from the allow-list. */
