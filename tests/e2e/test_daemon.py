@@ -1,0 +1,123 @@
+"""The daemon as a process: its command line, its ways in, and how it stops."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from harness import (BUILD, NOBODY, PATIENCE, Client, as_user, cgroup_trees, environment, stdout,
+                     wait_until)
+
+
+def sandglassd(*args, program=BUILD / "sandglassd", env=None, **options):
+    return subprocess.run([program, *args], capture_output=True, text=True, timeout=PATIENCE,
+                          env=environment(**(env or {})), **options)
+
+
+def run_on_stdio(scratch, workspace, argv, env=None):
+    line = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "job.run", "params": {"argv": argv}})
+    done = sandglassd("--stdio", "--state-dir", scratch / "state", input=line + "\n", cwd=workspace,
+                      env=env)
+    assert (done.returncode, done.stderr) == (0, "")
+    return stdout(json.loads(done.stdout)["result"])
+
+
+def test_stdio_answers_a_piped_request_and_exits(scratch, workspace):
+    assert run_on_stdio(scratch, workspace, ["pwd"]) == f"{workspace}\n"
+
+
+@pytest.mark.parametrize("command, uid",
+                         [("/usr/sbin/sandglassd --stdio", NOBODY), ("/bin/bash", 0)])
+def test_stdio_caller_is_whoever_ran_the_daemon_with_sudo(scratch, workspace, command, uid):
+    sudo = {"SUDO_UID": str(NOBODY), "SUDO_COMMAND": command}
+    assert run_on_stdio(scratch, workspace, ["id", "-u"], sudo) == f"{uid}\n"
+
+
+@pytest.mark.parametrize("args, named", [
+    (["--sockt", "x"], "--socket"), (["--policy"], "--policy"), (["--sampler=magic"], "magic"),
+    (["--socket-mode", "9"], "--socket-mode"), (["--stdio", "--socket", "x"], "--stdio"),
+    (["--stdio", "--policy", "/no/such.toml"], "/no/such.toml"),
+    (["--socket", "/tmp/" + "x" * 200], "--socket"),
+])
+def test_wrong_command_line_gets_one_line_that_names_it(scratch, args, named):
+    done = sandglassd("--state-dir", scratch / "state", *args)
+    assert done.returncode == 125 and named in done.stderr and done.stderr.count("\n") == 1
+
+
+def test_plain_user_is_told_to_use_sudo(programs):
+    done = sandglassd("--stdio", program=programs / "sandglassd", cwd="/", **as_user(NOBODY))
+    assert done.returncode == 125 and "sudo" in done.stderr
+
+
+def test_live_socket_and_other_files_are_not_displaced(daemon, scratch):
+    (scratch / "file").write_text("kept")
+    for path, named in ((daemon.socket, "another daemon"), (scratch / "file", "no socket")):
+        done = sandglassd("--socket", path, "--state-dir", scratch / "state")
+        assert done.returncode == 125 and named in done.stderr
+    assert (scratch / "file").read_text() == "kept"
+    assert daemon.connect().call("job.list") == {"jobs": []}
+
+
+def test_sigterm_gives_every_job_a_result_and_an_audit_line(start_daemon):
+    daemon = start_daemon('slots = 1\n[tools.asks]\ncommand = ["true"]\napproval = true')
+    client = daemon.client
+    client.call("sandbox.open", name="dev", workspace=client.workspace)
+    running = client.start("trap 'echo bye; exit' TERM; echo up; sleep 99 & wait", sandbox="dev")
+    client.read_until(running, "up")
+    jobs = [running, client.start("true", detach=True), client.start(tool="asks")]
+    waits = [client.send("job.wait", id=job, until=[]) for job in jobs]
+    client.call("job.list")
+    os.kill(daemon.pid, signal.SIGTERM)
+    results = [client.answer(wait)["result"] for wait in waits]
+    assert [result["reason"] for result in results] == ["cancelled"] * 3
+    assert stdout(results[0]) == "up\nbye\n"
+    assert daemon.process.wait(PATIENCE) == 0
+    assert sorted(line["id"] for line in daemon.audit()) == sorted(jobs)
+    assert not daemon.socket.exists() and not cgroup_trees(daemon.pid)
+
+
+def test_jobs_die_with_the_daemon_and_the_next_start_sweeps_up(start_daemon, workspace):
+    first = start_daemon()
+    os.mkfifo(workspace / "held")
+    first.client.start("sleep 1000 >held")
+    with open(workspace / "held") as held:
+        first.process.kill()
+        assert held.read() == ""
+    first.process.wait()
+    assert start_daemon(folder=first.folder).client.run(["true"])["exit_code"] == 0
+    wait_until(lambda: not cgroup_trees(first.pid), "the dead daemon's cgroup to go")
+
+
+def test_socket_activation_and_readiness(scratch, workspace):
+    with socket.socket(socket.AF_UNIX) as listener, \
+            socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        listener.bind(str(scratch / "socket"))
+        listener.listen()
+        manager.bind(str(scratch / "notify"))
+        manager.settimeout(PATIENCE)
+        process = subprocess.Popen(
+            ["sh", "-c", 'LISTEN_PID=$$ exec "$@" 3<&0 </dev/null', "sh", BUILD / "sandglassd",
+             "--state-dir", scratch / "state"],
+            stdin=listener, env=environment(LISTEN_FDS="1", NOTIFY_SOCKET=str(scratch / "notify")))
+        try:
+            assert manager.recv(100) == b"READY=1"
+            with socket.socket(socket.AF_UNIX) as sock:
+                sock.connect(str(scratch / "socket"))
+                assert Client(sock, workspace).run(["true"])["exit_code"] == 0
+        finally:
+            process.terminate()
+        assert process.wait(PATIENCE) == 0 and (scratch / "socket").exists()
+
+
+def test_status_counts_jobs_by_reason(client):
+    client.run("echo four")
+    client.run(["true"], network="host")
+    client.read_until(client.start("echo up; sleep 99"), "up")
+    status = client.call("daemon.status")
+    counters = status["counters"]
+    assert {k: n for k, n in counters["jobs_finished"].items() if n} == {"exited": 1, "denied": 1}
+    assert (counters["jobs_accepted"], counters["output_bytes"]) == (3, 8)
+    assert status["gauges"]["jobs_running"] == 1
