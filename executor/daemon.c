@@ -216,11 +216,11 @@ static void stop(struct daemon *daemon)
         daemon->server = NULL;
         run_until(daemon, jobs_have_ended, NO_BOUND);
     }
-    host_stop_watching(daemon->host);
     if (daemon->host->sandboxes) {
         sandboxes_stop(daemon->host->sandboxes, note_sandboxes_stopped, daemon);
         run_until(daemon, sandboxes_are_gone, NO_BOUND);
     }
+    host_dismiss_helpers(daemon->host);
     reap(daemon);
     run_until(daemon, nothing_is_left, STOP_STEP_MS);
 }

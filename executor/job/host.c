@@ -148,11 +148,13 @@ bool host_is_saving(const struct host *host)
            (host->settings && settings_saving(host->settings));
 }
 
-void host_stop_watching(struct host *host)
+void host_dismiss_helpers(struct host *host)
 {
     if (host->monitor)
         monitor_free(host->monitor);
     host->monitor = NULL;
+    sandboxes_free(host->sandboxes);
+    host->sandboxes = NULL;
 }
 
 void host_free(struct host *host)
@@ -163,8 +165,6 @@ void host_free(struct host *host)
     queue_free(host->queue);
     audit_free(host->audit);
     account_free_all(host);
-    if (host->sandboxes)
-        sandboxes_free(host->sandboxes);
     if (host->settings)
         settings_free(host->settings);
     if (host->policy)

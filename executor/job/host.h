@@ -59,6 +59,6 @@ void host_stop(struct host *host);
 bool host_is_busy(const struct host *host);
 /* True while the audit log or the settings are being written. */
 bool host_is_saving(const struct host *host);
-/* Once it is no longer busy: lets the observer go. */
-void host_stop_watching(struct host *host);
+/* Once it is no longer busy, and before host_free(): lets the launcher and the observer go. */
+void host_dismiss_helpers(struct host *host);
 void host_free(struct host *host);
