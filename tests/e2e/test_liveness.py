@@ -1,0 +1,181 @@
+"""Stalls are caught and explained, and nothing else is taken for one."""
+
+import concurrent.futures
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+import liveness_cases
+from harness import IN_GUEST, PATIENCE, SLOWDOWN, stdout, wait_until
+
+WINDOW = 1 * SLOWDOWN ** 0.5
+both_samplers = pytest.mark.parametrize("sampler", ["ebpf", "proc"])
+
+
+def observer_of(daemon):
+    for pid in Path(f"/proc/{daemon.pid}/task/{daemon.pid}/children").read_text().split():
+        with contextlib.suppress(OSError):
+            if b"--observer" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                return int(pid)
+    return None
+
+
+def status_when(client, job, wanted, what):
+    def probe():
+        status = client.call("job.status", id=job)
+        return wanted(status) and status
+    return wait_until(probe, what)
+
+
+@both_samplers
+def test_the_quick_cases_get_their_verdicts(start_daemon, workspace, sampler):
+    daemon = start_daemon(args=["--sampler", sampler])
+    # Under emulation a loop that starts programs really does use a fair share of the CPU.
+    cases = [case for case in liveness_cases.load() if case.quick and case.is_visible_to(sampler)
+             and not (IN_GUEST and "polling" in case.kinds)]
+
+    def run(case, client):
+        folder = liveness_cases.prepare(client, case, workspace)
+        return liveness_cases.run(client, case, folder, give_up_after=2 * PATIENCE)
+
+    with concurrent.futures.ThreadPoolExecutor(len(cases)) as pool:
+        outcomes = list(pool.map(run, cases, [daemon.connect() for _ in cases]))
+    assert [str(outcome) for outcome in outcomes if not outcome.right] == []
+    assert {outcome.result["isolation"]["sampler"] for outcome in outcomes} == {sampler}
+
+
+def test_a_quiet_job_is_explained_early_and_can_resume(client):
+    job = client.start("printf 'Go on? '; read -r a; echo $a; read -r a", stall=4 * WINDOW,
+                       stdin_open=True, notify=True, on_stall="notify")
+    status = client.notification("job.state", lambda state: state["diagnosis"])
+    assert (status["state"], status["stalled"]) == ("running", False)
+    assert status["quiet_ms"] >= 2000 * WINDOW - 1
+    assert status["diagnosis"]["kind"] == "input"
+    assert '"Go on?"' in client.call("job.status", id=job)["diagnosis"]["summary"]
+    client.notifications.clear()
+    client.call("job.write", id=job, data="yes\n")
+    client.notification("job.state", lambda state: not state["diagnosis"])
+    client.call("job.write", id=job, data="\n")
+    assert stdout(client.result(job)) == "Go on? yes\n"
+
+
+def test_the_wait_chain_is_listed_with_the_job_s_own_pids(client):
+    result = client.run("mkfifo p; echo $$; timeout 900 sh -c 'echo $$; exec cat p'; true",
+                        stall=WINDOW)
+    shell, timeout, cat = result["diagnosis"]["processes"]
+    assert [shell["command"], timeout["command"], cat["command"]] == ["bash", "timeout", "cat"]
+    assert [shell["parent"], timeout["parent"], cat["parent"]] == [0, shell["pid"], timeout["pid"]]
+    assert stdout(result).split() == [str(shell["pid"]), str(cat["pid"])]
+
+
+def test_a_job_cannot_put_escapes_in_its_diagnosis(client):
+    result = client.run(r"mkfifo $'a\e[2J\nb\xff'; cat $'a\e[2J\nb\xff'",
+                        stall=WINDOW)
+    assert r"a\x1b[2J\nb\xff" in result["diagnosis"]["summary"]
+
+
+@pytest.mark.parametrize("script, note", [
+    ("while :; do :; done", "CPU"),
+    ("while :; do echo retrying in $SECONDS s; sleep 0.2; done", "repeats"),
+])
+def test_doubtful_progress_lives_on_as_suspect(client, script, note):
+    job = client.start(["nice", "bash", "-c", script], stall=WINDOW)
+    status = status_when(client, job, lambda s: note in (s["suspect"] or "") or s["result"], note)
+    assert status["state"] == "running"
+
+
+@pytest.mark.host
+@both_samplers
+def test_a_starved_job_is_not_stalled(start_daemon, sampler):
+    client = start_daemon(args=["--sampler", sampler]).client
+    cpu = str(min(os.sched_getaffinity(0)))
+    # The rival is a job too, since a scheduler may share the CPU out by session or cgroup first.
+    script = "taskset -c $0 chrt --idle 0 sh -c 'while :; do :; done'"
+    victim = client.start(["bash", "-c", script, cpu], stall=WINDOW, timeout=3 * WINDOW)
+    client.start(["taskset", "-c", cpu, "sha256sum", "/dev/zero"], timeout=3 * WINDOW)
+    result = client.result(victim)
+    assert result["reason"] == "timed_out", result["error"]
+
+
+def test_a_job_blocked_on_our_own_reader_is_not_stalled(cli, daemon):
+    with cli("run", "--stall", f"{WINDOW}s", "-c", "head -c 64M /dev/zero", daemon=daemon,
+             popen=True, text=False) as run:
+        run.stdout.peek(1)
+        # A hung neighbour shows that more than a window has been watched.
+        assert daemon.client.run("sleep 1000", stall=2.5 * WINDOW)["reason"] == "stalled"
+        assert len(run.stdout.read()) == 64 << 20
+        assert run.wait() == 0
+
+
+@pytest.mark.parametrize("victim", ["daemon", "observer"])
+def test_time_while_we_were_stopped_is_not_a_stall(daemon, client, workspace, victim):
+    os.mkfifo(workspace / "gate")
+    job = client.start("echo up; cat gate", stall=2 * WINDOW)
+    status_when(client, job, lambda status: status["activity"]["tasks"], "the first sample")
+    pid = daemon.pid if victim == "daemon" else observer_of(daemon)
+    os.kill(pid, signal.SIGSTOP)
+    time.sleep(5 * WINDOW)
+    os.kill(pid, signal.SIGCONT)
+    status = status_when(client, job, lambda s: s["diagnosis"], "the job to be called quiet")
+    assert (status["state"], status["stalled"]) == ("running", False)
+    assert client.result(job)["reason"] == "stalled"
+
+
+def test_an_observer_that_dies_is_replaced(daemon, client):
+    job = client.start("sleep 1000", stall=2 * WINDOW)
+    os.kill(wait_until(lambda: observer_of(daemon), "the observer"), signal.SIGKILL)
+    assert client.result(job)["diagnosis"]["kind"] == "sleep"
+    assert "lost the observer" in daemon.log.read_text()
+
+
+def test_short_jobs_start_no_observer(daemon, client):
+    if client.run(["true"])["usage"]["wall_ms"] < 200:
+        assert observer_of(daemon) is None
+    client.start(["sleep", "1000"])
+    assert wait_until(lambda: observer_of(daemon), "the observer")
+
+
+def test_a_host_that_refuses_bpf_gets_the_proc_sampler(start_daemon, programs):
+    refusing = ["setpriv", "--bounding-set", "-bpf"]
+    result = start_daemon(prefix=refusing).client.run("sleep 1000", stall=WINDOW)
+    assert (result["isolation"]["sampler"], result["diagnosis"]["kind"]) == ("proc", "sleep")
+    insisting = subprocess.run([*refusing, programs / "sandglassd", "--stdio", "--sampler", "ebpf"],
+                               input="", capture_output=True, text=True, timeout=PATIENCE)
+    assert insisting.returncode != 0 and "CAP_BPF" in insisting.stderr
+
+
+@both_samplers
+def test_input_fed_slowly_keeps_a_silent_reader_alive(cli, start_daemon, sampler):
+    with cli("run", "--stall", f"{WINDOW}s", "-c", "cat >/dev/null", popen=True,
+             daemon=start_daemon(args=["--sampler", sampler]), stdin=subprocess.PIPE) as run:
+        for _ in range(10):
+            print("more", file=run.stdin, flush=True)
+            time.sleep(WINDOW / 4)
+        assert run.communicate() == ("", "") and run.returncode == 0
+
+
+# The file system takes requests and never answers. Its mount is in a namespace of its own.
+HANGING_MOUNT = r"""
+import os, subprocess, sys
+device = os.open("/dev/fuse", os.O_RDWR)
+options = f"fd={device},rootmode=40755,user_id=0,group_id=0,allow_other"
+subprocess.run(["mount", "-ict", "fuse", "-o", options, "hanging", sys.argv[1]],
+               pass_fds=[device], check=True)
+os.set_inheritable(device, True)
+os.execv(sys.argv[2], sys.argv[2:])
+"""
+
+
+def test_a_hung_mount_is_named(start_daemon, workspace):
+    mount = workspace / "remote"
+    mount.mkdir()
+    daemon = start_daemon(prefix=["unshare", "--mount", "/usr/bin/python3", "-Ic", HANGING_MOUNT,
+                                  mount])
+    result = daemon.client.run("cat remote/file", stall=WINDOW, profile="unconfined")
+    assert result["diagnosis"]["kind"] == "disk"
+    assert f"remote/file, in the fuse mount at {mount}" in result["diagnosis"]["summary"]

@@ -1,0 +1,173 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "executor/liveness/observer/flow.h"
+
+#define SETTLE_MS 500
+#define MS_NS INT64_C(1000000)
+
+static struct census_change take(struct census *census, const struct task_record *records,
+                                 size_t count, int64_t now_ms)
+{
+    struct census_change change;
+
+    assert_int_equal(census_update(census, records, count, now_ms, SETTLE_MS, &change), 0);
+    return change;
+}
+
+static void a_reaped_child_s_writes_are_counted_once(void **state)
+{
+    struct task_record tasks[] = {
+        {.pid = 10, .tid = 10},
+        {.pid = 11, .tid = 11, .io.written_bytes = 100},
+    };
+    struct census census = {0};
+
+    (void)state;
+    assert_int_equal(take(&census, tasks, 2, 1000).io.written_bytes, 100);
+    tasks[0].gone.written_bytes = 130;
+    assert_int_equal(take(&census, tasks, 1, 2000).io.written_bytes, 30);
+    assert_false(take(&census, tasks, 1, 3000).ran);
+    census_free(&census);
+}
+
+static void a_reused_pid_is_a_new_process(void **state)
+{
+    struct task_record task = {.pid = 10, .tid = 10};
+    struct census census = {0};
+
+    (void)state;
+    take(&census, &task, 1, 1000);
+    take(&census, &task, 1, 2000);
+    assert_true(census.processes[0].settled);
+    task.start_ns = 2500 * MS_NS;
+    take(&census, &task, 1, 3000);
+    assert_false(census.processes[0].settled);
+    census_free(&census);
+}
+
+static void waiting_for_a_cpu_is_starvation_unless_it_follows_a_sleep(void **state)
+{
+    struct task_record task = {.pid = 10, .tid = 10, .run_ns = 1};
+    struct census census = {0};
+
+    (void)state;
+    take(&census, &task, 1, 1000);
+    task.wait_ns += 400 * MS_NS;
+    task.sleeps += 100;
+    assert_int_equal(take(&census, &task, 1, 2000).starved_us, 0);
+    task.wait_ns += 400 * MS_NS;
+    task.state = TASK_RUNNABLE;
+    assert_int_equal(take(&census, &task, 1, 3000).starved_us, 400000);
+    assert_true(take(&census, &task, 1, 4000).held);
+    census_free(&census);
+}
+
+static void disk_wait_counts_only_while_requests_complete(void **state)
+{
+    struct task_record task = {.pid = 10, .tid = 10, .state = TASK_IN_DISK_WAIT};
+    struct census census = {0};
+
+    (void)state;
+    take(&census, &task, 1, 1000);
+    assert_false(take(&census, &task, 1, 2000).held);
+    task.sleeps++;
+    assert_true(take(&census, &task, 1, 3000).held);
+    census_free(&census);
+}
+
+static void data_is_told_from_noise(void **state)
+{
+    static const struct {
+        const char *name;
+        struct io_counters own, others;
+        bool young, writes_seen, waker, inlet;
+        bool moved;
+        int64_t unsure_bytes;
+    } rows[] = {
+        {"a write to who knows where", .own = {.written_bytes = 2, .write_calls = 1},
+         .unsure_bytes = 2},
+        {"a write that changed no file", .own = {.written_bytes = 2, .write_calls = 1},
+         .writes_seen = true},
+        {"wake-ups", .own = {80, 80, 10, 10}, .waker = true},
+        {"a short write among wake-ups", .own = {80, 82, 10, 11}, .waker = true,
+         .unsure_bytes = 82},
+        {"$(cat status)", .own.read_bytes = 8, .others = {5000, 8}, .inlet = true,
+         .writes_seen = true},
+        {"$(ps aux)", .own.read_bytes = 9000, .others.written_bytes = 9000},
+        {"a pipeline", .own = {8, 8}, .inlet = true, .writes_seen = true, .moved = true},
+        {"a status file read again", .own.read_bytes = 80, .inlet = true},
+        {"steady reads", .own.read_bytes = 8192, .moved = true},
+        {"a new program's reads", .own.read_bytes = 8192, .young = true},
+        {"reads from storage", .others.fetched_bytes = 8192, .moved = true},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_LENGTH(rows); i++) {
+        struct holdings holdings = {.waker = rows[i].waker, .inlet = rows[i].inlet};
+        struct process process = {
+            .settled = !rows[i].young,
+            .own = rows[i].own,
+            .reaped_written_bytes = rows[i].others.written_bytes,
+            .holdings = &holdings,
+        };
+        struct census census = {.processes = &process, .process_count = 1};
+        struct flow_evidence evidence = {rows[i].own, 1000, 1000, true, rows[i].writes_seen};
+        struct activity activity = {0};
+
+        io_counters_add(&evidence.io, &rows[i].others, NULL);
+        flow_judge(&census, &evidence, &activity);
+        if (activity.moved != rows[i].moved || activity.unsure_bytes != rows[i].unsure_bytes)
+            fail_msg("%s: moved %d, unsure of %jd bytes", rows[i].name, activity.moved,
+                     (intmax_t)activity.unsure_bytes);
+    }
+}
+
+/* A hung JVM dirties its statistics again after each writeback, every 30 s. */
+static void pages_dirtied_once_a_writeback_are_noise(void **state)
+{
+    struct flow_evidence evidence = {
+        .io.dirtied_bytes = 32 * KIB, .span_ms = 1000, .clean_ms = 30000};
+    struct activity activity = {0};
+
+    (void)state;
+    flow_judge(&(struct census){0}, &evidence, &activity);
+    assert_false(activity.moved);
+    evidence.clean_ms = 5000;
+    flow_judge(&(struct census){0}, &evidence, &activity);
+    assert_true(activity.moved);
+}
+
+static void a_path_is_on_the_deepest_mount_above_it(void **state)
+{
+    CLEANUP_BUFFER struct buffer table = {0};
+    struct mount_entry mount;
+
+    (void)state;
+    buffer_append_string(&table, "20 1 8:1 / / ro,relatime shared:1 - xfs /dev/sda1 rw\n"
+                                 "21 20 0:40 / /mnt/my\\040files rw - fuse.sshfs host:/ rw\n");
+    assert_true(mounts_find_path(&table, "/mnt/my files/a", &mount));
+    assert_true(mount.id == 21 && mount.writable && mount.class == FILESYSTEM_REMOTE);
+    assert_true(mounts_find_path(&table, "/mnt/my files2", &mount));
+    assert_true(mount.id == 20 && !mount.writable && mount.class == FILESYSTEM_STAMPED);
+    assert_false(mounts_find_id(&table, 22, &mount));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_reaped_child_s_writes_are_counted_once),
+        cmocka_unit_test(a_reused_pid_is_a_new_process),
+        cmocka_unit_test(waiting_for_a_cpu_is_starvation_unless_it_follows_a_sleep),
+        cmocka_unit_test(disk_wait_counts_only_while_requests_complete),
+        cmocka_unit_test(data_is_told_from_noise),
+        cmocka_unit_test(pages_dirtied_once_a_writeback_are_noise),
+        cmocka_unit_test(a_path_is_on_the_deepest_mount_above_it),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

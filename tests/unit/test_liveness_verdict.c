@@ -1,0 +1,292 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <string.h>
+
+#include "executor/liveness/verdict.h"
+#include "lib/units.h"
+
+#define WINDOW_MS 3000
+#define LIVES (-1)
+#define SEED 20240607
+#define TRIALS 300
+
+/* A job that does the same in every interval. */
+struct habit {
+    int cpu_percent, held_percent, latency_percent;
+    bool moved, runnable;
+    int grade, output_bytes, written_bytes;
+    int64_t sleep_ms; /* it sleeps this long, over and over */
+};
+
+/* Plays the daemon and the observer. */
+struct rig {
+    struct verdict verdict;
+    int64_t now_ms, sampled_ms, question_ms;
+};
+
+static struct rig rig_new(enum liveness mode, int64_t window_ms)
+{
+    struct rig rig = {.question_ms = VERDICT_NO_QUESTION};
+
+    verdict_init(&rig.verdict, mode, window_ms, 0, 0);
+    return rig;
+}
+
+static int64_t sample(struct rig *rig, const struct habit *habit)
+{
+    int64_t span_us = (rig->now_ms - rig->sampled_ms) * 1000;
+    struct activity activity = {
+        .span_us = span_us,
+        .cpu_us = span_us * habit->cpu_percent / 100,
+        .held_us = span_us * habit->held_percent / 100,
+        .latency_us = span_us * habit->latency_percent / 100,
+        .unsure_bytes = habit->written_bytes,
+        .moved = habit->moved,
+        .runnable = habit->runnable,
+    };
+
+    rig->sampled_ms = rig->now_ms;
+    if (habit->output_bytes > 0)
+        verdict_output(&rig->verdict, habit->grade, (size_t)habit->output_bytes, rig->now_ms);
+    return verdict_sample(&rig->verdict, &activity, rig->now_ms);
+}
+
+/* Returns the time of the stall, or LIVES. */
+static int64_t play(struct rig *rig, const struct habit *habit, int64_t until_ms)
+{
+    while (rig->now_ms < until_ms) {
+        bool asked = rig->question_ms != VERDICT_NO_QUESTION;
+        uint32_t question = rig->verdict.question;
+
+        rig->now_ms = asked ? rig->question_ms : rig->now_ms + rig->verdict.interval_ms;
+        rig->question_ms = sample(rig, habit);
+
+        int64_t left_ms = habit->sleep_ms ? habit->sleep_ms - rig->now_ms % habit->sleep_ms : 0;
+        struct prospect prospect = {rig->now_ms, left_ms <= rig->verdict.window_ms ? left_ms : 0,
+                                    false};
+
+        if (asked &&
+            verdict_diagnosed(&rig->verdict, question, &prospect, rig->now_ms) == RULING_STALLED)
+            return rig->now_ms;
+    }
+    return LIVES;
+}
+
+static void each_habit_meets_its_fate(void **state)
+{
+    static const struct {
+        const char *name;
+        enum liveness mode;
+        struct habit habit;
+        int64_t from_ms, to_ms;
+    } rows[] = {
+        {"nothing", LIVENESS_ACTIVITY, {0}, 3000, 3250},
+        {"a fifth of a CPU", LIVENESS_ACTIVITY, {.cpu_percent = 20}, LIVES, LIVES},
+        {"a retry loop's CPU", LIVENESS_ACTIVITY, {.cpu_percent = 12}, 3000, 3250},
+        {"starved", LIVENESS_ACTIVITY, {.held_percent = 90}, LIVES, LIVES},
+        {"slow work under load",
+         LIVENESS_ACTIVITY,
+         {.cpu_percent = 8, .latency_percent = 70},
+         LIVES,
+         LIVES},
+        {"polling under load",
+         LIVENESS_ACTIVITY,
+         {.cpu_percent = 2, .latency_percent = 60},
+         3000,
+         3250},
+        {"always about to run", LIVENESS_ACTIVITY, {.runnable = true}, 6000, 6600},
+        {"data", LIVENESS_ACTIVITY, {.moved = true}, LIVES, LIVES},
+        {"a spinner", LIVENESS_ACTIVITY, {.output_bytes = 9, .written_bytes = 9}, 3000, 3250},
+        {"a spinner and a log",
+         LIVENESS_ACTIVITY,
+         {.output_bytes = 9, .written_bytes = 10},
+         LIVES,
+         LIVES},
+        {"a heartbeat",
+         LIVENESS_ACTIVITY,
+         {.grade = OUTPUT_REPEATED, .output_bytes = 9},
+         LIVES,
+         LIVES},
+        {"a heartbeat, strictly",
+         LIVENESS_STRICT,
+         {.grade = OUTPUT_REPEATED, .output_bytes = 9},
+         3000,
+         3250},
+        {"news, strictly", LIVENESS_STRICT, {.grade = OUTPUT_NEW, .output_bytes = 9}, LIVES, LIVES},
+        {"CPU, strictly", LIVENESS_STRICT, {.cpu_percent = 100}, LIVES, LIVES},
+        {"a spinner as output", LIVENESS_OUTPUT, {.output_bytes = 9}, LIVES, LIVES},
+        {"work as output", LIVENESS_OUTPUT, {.cpu_percent = 100, .moved = true}, 3000, 3000},
+        {"a sleep as output", LIVENESS_OUTPUT, {.sleep_ms = 5000}, 3000, 3000},
+        {"sleep 5", LIVENESS_ACTIVITY, {.sleep_ms = 5000}, 5200, 5500},
+        {"sleep 1000", LIVENESS_ACTIVITY, {.sleep_ms = 1000000}, 3000, 3250},
+        {"a loop of sleep 2", LIVENESS_ACTIVITY, {.sleep_ms = 2000}, 4000, 6000},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_LENGTH(rows); i++) {
+        struct rig rig = rig_new(rows[i].mode, WINDOW_MS);
+        int64_t stalled_ms = play(&rig, &rows[i].habit, MINUTE_MS);
+
+        if (stalled_ms < rows[i].from_ms || stalled_ms > rows[i].to_ms)
+            fail_msg("%s: stalled at %jd", rows[i].name, (intmax_t)stalled_ms);
+    }
+}
+
+static void a_day_of_work_does_not_delay_the_verdict(void **state)
+{
+    struct rig rig = rig_new(LIVENESS_ACTIVITY, 5 * MINUTE_MS);
+
+    (void)state;
+    assert_int_equal(play(&rig, &(struct habit){.cpu_percent = 200}, 24 * HOUR_MS), LIVES);
+    assert_int_equal(play(&rig, &(struct habit){0}, 25 * HOUR_MS), 24 * HOUR_MS + 5 * MINUTE_MS);
+}
+
+static void a_lone_burst_is_not_sustained(void **state)
+{
+    struct rig rig = rig_new(LIVENESS_ACTIVITY, WINDOW_MS);
+
+    (void)state;
+    play(&rig, &(struct habit){0}, 1000);
+    play(&rig, &(struct habit){.cpu_percent = 80}, 1250);
+    assert_in_range(play(&rig, &(struct habit){0}, MINUTE_MS), 3000, 3250);
+}
+
+static void time_that_was_not_observed_is_not_quiet(void **state)
+{
+    struct rig rig = rig_new(LIVENESS_ACTIVITY, WINDOW_MS);
+
+    (void)state;
+    play(&rig, &(struct habit){0}, 1000);
+    rig.now_ms += HOUR_MS;
+    assert_in_range(verdict_quiet_ms(&rig.verdict, rig.now_ms), 1000, 2000);
+    assert_in_range(play(&rig, &(struct habit){0}, 2 * HOUR_MS) - HOUR_MS, 2500, 3250);
+}
+
+static void a_diagnosis_is_void_after_progress_or_a_long_delay(void **state)
+{
+    (void)state;
+    for (int trial = 0; trial < 3; trial++) {
+        struct rig rig = rig_new(LIVENESS_ACTIVITY, WINDOW_MS);
+
+        play(&rig, &(struct habit){0}, WINDOW_MS);
+        uint32_t question = rig.verdict.question;
+        struct prospect prospect = {.taken_ms = rig.question_ms};
+
+        if (trial == 1)
+            verdict_progress(&rig.verdict, rig.now_ms);
+        assert_int_equal(verdict_diagnosed(&rig.verdict, question, &prospect,
+                                           rig.question_ms + (trial == 2 ? MINUTE_MS : 0)),
+                         trial == 0 ? RULING_STALLED : RULING_VOID);
+    }
+}
+
+static void the_window_starts_when_our_reader_catches_up(void **state)
+{
+    struct rig rig = rig_new(LIVENESS_OUTPUT, WINDOW_MS);
+
+    (void)state;
+    verdict_set_blocked(&rig.verdict, true, 0);
+    assert_int_equal(play(&rig, &(struct habit){0}, MINUTE_MS), LIVES);
+    verdict_set_blocked(&rig.verdict, false, MINUTE_MS);
+    assert_int_equal(play(&rig, &(struct habit){0}, HOUR_MS), MINUTE_MS + WINDOW_MS);
+}
+
+static void each_quiet_spell_stalls_once_and_goes_on_counting(void **state)
+{
+    struct rig rig = rig_new(LIVENESS_ACTIVITY, WINDOW_MS);
+
+    (void)state;
+    assert_int_not_equal(play(&rig, &(struct habit){0}, MINUTE_MS), LIVES);
+    assert_int_equal(play(&rig, &(struct habit){0}, MINUTE_MS), LIVES);
+    assert_int_equal(verdict_quiet_ms(&rig.verdict, MINUTE_MS), MINUTE_MS);
+    verdict_progress(&rig.verdict, MINUTE_MS);
+    assert_int_equal(play(&rig, &(struct habit){0}, HOUR_MS), MINUTE_MS + WINDOW_MS);
+}
+
+static const char *suspect_after(const struct habit *habit)
+{
+    struct rig rig = rig_new(LIVENESS_ACTIVITY, WINDOW_MS);
+
+    play(&rig, habit, MINUTE_MS);
+    return verdict_suspect(&rig.verdict);
+}
+
+static void spinning_and_repeating_are_suspect(void **state)
+{
+    (void)state;
+    assert_non_null(strstr(suspect_after(&(struct habit){.cpu_percent = 100}), "CPU"));
+    assert_non_null(strstr(
+        suspect_after(&(struct habit){.grade = OUTPUT_REPEATED, .output_bytes = 9}), "repeats"));
+    assert_null(suspect_after(&(struct habit){.cpu_percent = 100, .moved = true}));
+    assert_null(suspect_after(&(struct habit){.grade = OUTPUT_NEW, .output_bytes = 9}));
+}
+
+static int64_t below(unsigned short random[3], int64_t bound)
+{
+    return nrand48(random) % bound;
+}
+
+static struct habit random_noise(unsigned short random[3], int64_t window_ms)
+{
+    int bytes = (int)below(random, 3);
+
+    return (struct habit){
+        .cpu_percent = (int)below(random, 10),
+        .latency_percent = (int)below(random, 50),
+        .runnable = below(random, 4) == 0,
+        .output_bytes = bytes,
+        .written_bytes = bytes,
+        .sleep_ms = below(random, 3 * window_ms),
+    };
+}
+
+/* Whatever the noise: no stall within a window of progress, and always one within two and a second.
+ */
+static void noise_neither_hastens_a_stall_nor_prevents_one(void **state)
+{
+    unsigned short random[3] = {SEED >> 16, SEED & 0xffff, 0};
+
+    (void)state;
+    for (int trial = 0; trial < TRIALS; trial++) {
+        int64_t window_ms = SECOND_MS + below(random, trial % 2 ? 5 * SECOND_MS : 10 * MINUTE_MS);
+        struct rig rig = rig_new(trial % 3 ? LIVENESS_ACTIVITY : LIVENESS_STRICT, window_ms);
+        int64_t stalled_ms = LIVES;
+
+        for (int64_t spells = below(random, 8); spells >= 0; spells--) {
+            struct habit noise = random_noise(random, window_ms);
+            int64_t gap_ms = below(random, window_ms - 2 * rig.verdict.interval_ms);
+
+            assert_int_equal(play(&rig, &noise, rig.now_ms + gap_ms), LIVES);
+            assert_int_equal(play(&rig, &(struct habit){.moved = true}, rig.now_ms + 1), LIVES);
+        }
+        int64_t progress_ms = rig.now_ms;
+
+        while (stalled_ms == LIVES && rig.now_ms < progress_ms + 3 * window_ms) {
+            struct habit noise = random_noise(random, window_ms);
+
+            stalled_ms = play(&rig, &noise, rig.now_ms + 1);
+        }
+        assert_in_range(stalled_ms - progress_ms, window_ms, 2 * window_ms + SECOND_MS);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_habit_meets_its_fate),
+        cmocka_unit_test(a_day_of_work_does_not_delay_the_verdict),
+        cmocka_unit_test(a_lone_burst_is_not_sustained),
+        cmocka_unit_test(time_that_was_not_observed_is_not_quiet),
+        cmocka_unit_test(a_diagnosis_is_void_after_progress_or_a_long_delay),
+        cmocka_unit_test(the_window_starts_when_our_reader_catches_up),
+        cmocka_unit_test(each_quiet_spell_stalls_once_and_goes_on_counting),
+        cmocka_unit_test(spinning_and_repeating_are_suspect),
+        cmocka_unit_test(noise_neither_hastens_a_stall_nor_prevents_one),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
