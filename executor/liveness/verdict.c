@@ -197,7 +197,7 @@ int64_t verdict_sample(struct verdict *verdict, const struct activity *activity,
 
     int64_t due_ms = verdict->next_diagnosis_ms;
 
-    if (!verdict->stalled && verdict->deadline_ms < due_ms + verdict->interval_ms)
+    if (!verdict->stalled && verdict->deadline_ms <= due_ms + 2 * verdict->interval_ms)
         due_ms = verdict->deadline_ms;
     if (due_ms > verdict->quiet_ms + verdict->interval_ms)
         return VERDICT_NO_QUESTION;
@@ -210,14 +210,14 @@ int64_t verdict_sample(struct verdict *verdict, const struct activity *activity,
 /* Moves a deadline that has come, if the job may be about to go on. Never past a second window. */
 static void reprieve(struct verdict *verdict, const struct prospect *prospect)
 {
-    int64_t last_ms = 2 * verdict->window_ms + verdict->unsampled_ms + SETTLE_MS;
+    int64_t last_ms = 2 * verdict->window_ms + verdict->unsampled_ms + AFTER_SLEEP_MS;
     int64_t wait_ms = 0;
 
     if (verdict->sleep_allowed && prospect->timer_ms > 0) {
         verdict->sleep_allowed = false;
-        wait_ms = prospect->timer_ms + SETTLE_MS;
+        wait_ms = prospect->timer_ms + AFTER_SLEEP_MS;
     } else if (verdict->mode != LIVENESS_OUTPUT && (verdict->stirring || prospect->running)) {
-        wait_ms = verdict->interval_ms;
+        wait_ms = verdict->quiet_ms + verdict->interval_ms <= last_ms ? verdict->interval_ms : 0;
     }
     verdict->deadline_ms = MIN(verdict->quiet_ms + wait_ms, last_ms);
 }

@@ -14,7 +14,7 @@
 #define DEMAND_SPAN_MAX_MS 5000
 #define NOTICE_MAX_MS 10000
 #define SUSPECT_MAX_MS 30000
-#define SETTLE_MS 300 /* for a job to show life after a sleep that was waited out */
+#define AFTER_SLEEP_MS 300 /* for a job to show life after a sleep that was waited out */
 #define DEMAND_SAMPLES 16
 
 /* What a job did since its last sample, with the noise taken out. */
