@@ -75,10 +75,9 @@ static void add_setting(const struct view *view, const struct section *section, 
     if (!setting->source)
         return;
     if (keys[key].type == TYPE_VARIABLE) {
-        bool secret = !view->viewpoint->trusted && strcmp(setting->source, BUILT_IN) != 0;
-
         for (size_t i = 0; i < setting->list.count; i++)
-            facts_add_variable(description, setting->list.items[i], secret, setting->source);
+            facts_add_variable(description, setting->list.items[i], !view->viewpoint->trusted,
+                               setting->item_sources.items[i]);
     } else if (keys[key].flags & KEY_LIST) {
         facts_add_list(description, name, setting->list, setting->source);
     } else if (keys[key].type >= TYPE_TEXT) {

@@ -74,7 +74,7 @@ static void add_inherited(const struct resolver *resolver, struct variables *var
 static void add_fixed(const struct setting *setting, struct variables *variables)
 {
     for (size_t i = 0; i < setting->list.count; i++)
-        add(variables, setting->list.items[i], setting->source);
+        add(variables, setting->list.items[i], setting->item_sources.items[i]);
 }
 
 static int add_requested(struct resolver *resolver, struct variables *variables)

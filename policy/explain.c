@@ -134,11 +134,10 @@ static void explain_environment(const struct explainer *self, bool trusted)
 
     for (size_t i = 0; i < self->spec->env.count; i++) {
         const char *source = resolver->env_sources[i];
-        bool fixed = source == resolver->profile->settings[KEY_ENV].source ||
-                     source == resolver->tool->settings[KEY_ENV].source;
+        bool fixed = strings_contain(&resolver->profile->settings[KEY_ENV].item_sources, source) ||
+                     strings_contain(&resolver->tool->settings[KEY_ENV].item_sources, source);
 
-        facts_add_variable(self->description, self->spec->env.items[i],
-                           !trusted && fixed && strcmp(source, BUILT_IN) != 0, source);
+        facts_add_variable(self->description, self->spec->env.items[i], fixed && !trusted, source);
     }
 }
 

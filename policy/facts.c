@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "policy/model.h"
 #include "policy/quantity.h"
 
 void facts_open_table(struct description *description, const char *table, const char *name)
@@ -57,7 +58,7 @@ void facts_add_number(struct description *description, const char *key, enum key
 void facts_add_variable(struct description *description, const char *variable, bool secret,
                         const char *source)
 {
-    if (secret)
+    if (secret && strcmp(source, BUILT_IN) != 0)
         variable = arena_printf(&description->arena, "%.*s=(hidden)", (int)strcspn(variable, "="),
                                 variable);
     add(description,

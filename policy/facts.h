@@ -14,5 +14,6 @@ void facts_add_list(struct description *description, const char *key, struct str
 /* `like` is the key whose type the number has. */
 void facts_add_number(struct description *description, const char *key, enum key_id like,
                       int64_t number, const char *source);
+/* A `secret` value is left out, unless it is built in and so known to all. */
 void facts_add_variable(struct description *description, const char *variable, bool secret,
                         const char *source);

@@ -14,62 +14,69 @@ static bool same_item(enum key_id key, const char *a, const char *b)
     return length == strcspn(b, "=") && strncmp(a, b, length) == 0;
 }
 
-static bool remove_item(struct strings *list, enum key_id key, const char *item)
+static void remove_at(struct strings *list, size_t index)
 {
-    for (size_t i = 0; i < list->count; i++) {
-        if (!same_item(key, list->items[i], item))
+    if (index < list->count)
+        memmove(&list->items[index], &list->items[index + 1],
+                (list->count-- - index) * sizeof(char *));
+}
+
+static bool remove_item(struct setting *setting, enum key_id key, const char *item)
+{
+    for (size_t i = 0; i < setting->list.count; i++) {
+        if (!same_item(key, setting->list.items[i], item))
             continue;
-        memmove(&list->items[i], &list->items[i + 1], (list->count-- - i) * sizeof(char *));
+        remove_at(&setting->list, i);
+        remove_at(&setting->item_sources, i);
         return true;
     }
     return false;
 }
 
-static void add_to_list(struct loader *loader, struct section *section,
-                        const struct assignment *assignment)
+static void add_item(struct arena *arena, struct setting *setting, const char *item,
+                     const char *source)
+{
+    strings_add(arena, &setting->list, item);
+    strings_add(arena, &setting->item_sources, source);
+}
+
+static void add_to_list(struct loader *loader, struct section *section, enum key_id key,
+                        const struct setting *change)
 {
     struct arena *arena = &loader->policy->arena;
-    enum key_id key = assignment->key;
-    struct setting *setting = &section->settings[key];
-    const struct setting *change = &assignment->setting;
+    const struct setting *old = &section->settings[key];
     /* A copy, because the old list may be the parent's too. */
-    struct strings list = {0};
-    bool fresh = strings_contain(&change->list, "!*") || setting->list.count == 0;
+    struct setting sum = {.source = change->source, .place = change->place};
+    bool fresh = strings_contain(&change->list, "!*") || old->list.count == 0;
 
-    for (size_t i = 0; !fresh && i < setting->list.count; i++)
-        strings_add(arena, &list, setting->list.items[i]);
+    for (size_t i = 0; !fresh && i < old->list.count; i++)
+        add_item(arena, &sum, old->list.items[i], old->item_sources.items[i]);
     for (size_t i = 0; i < change->list.count; i++) {
         const char *item = change->list.items[i];
 
         if (item[0] != '!') {
-            remove_item(&list, key, item);
-            strings_add(arena, &list, item);
-        } else if (strcmp(item, "!*") != 0 && !remove_item(&list, key, item + 1)) {
+            remove_item(&sum, key, item);
+            add_item(arena, &sum, item, change->source);
+        } else if (strcmp(item, "!*") != 0 && !remove_item(&sum, key, item + 1)) {
             report_mistake(loader, change->place, report_key(loader, section, keys[key].name),
                            "\"%s\" takes nothing away: the list has no such item", item);
         }
     }
-    if (list.count > POLICY_MAX_ITEMS) {
+    if (!fresh && old->source != change->source)
+        sum.source = arena_printf(arena, "%s + %s", old->source, change->source);
+    if (sum.list.count > POLICY_MAX_ITEMS)
         report_mistake(loader, change->place, report_key(loader, section, keys[key].name),
                        "with what it inherits, it has more than %d items", POLICY_MAX_ITEMS);
-        return;
-    }
-    if (fresh)
-        setting->source = change->source;
-    else if (setting->source != change->source)
-        setting->source = arena_printf(arena, "%s + %s", setting->source, change->source);
-    setting->place = change->place;
-    setting->list = list;
+    else if (!arena->failed)
+        section->settings[key] = sum;
 }
 
 /* A read-only profile must not stay writable through what it extends. */
 static void make_read_only(struct loader *loader, struct section *section, struct setting cause)
 {
-    struct assignment moved = {.key = KEY_READ_ONLY_PATHS, .setting = cause};
-
-    moved.setting.list = section->settings[KEY_WRITABLE_PATHS].list;
-    if (moved.setting.list.count > 0)
-        add_to_list(loader, section, &moved);
+    cause.list = section->settings[KEY_WRITABLE_PATHS].list;
+    if (cause.list.count > 0)
+        add_to_list(loader, section, KEY_READ_ONLY_PATHS, &cause);
     section->settings[KEY_WRITABLE_PATHS] = (struct setting){0};
 }
 
@@ -151,7 +158,7 @@ static void merge_section(struct loader *loader, struct section *section)
     for (const struct assignment *each = section->assignments; each; each = each->next) {
         undo_dependents(loader, section, each);
         if (keys[each->key].flags & KEY_ADDS)
-            add_to_list(loader, section, each);
+            add_to_list(loader, section, each->key, &each->setting);
         else
             section->settings[each->key] = each->setting;
     }

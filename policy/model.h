@@ -20,6 +20,7 @@ struct setting {
     int64_t number;
     const char *text;
     struct strings list;
+    struct strings item_sources; /* of each item, in a list that adds up */
 };
 
 /* One `key = value` of one file. */

@@ -17,8 +17,8 @@ static int ask(struct invocation *call, enum remote_need need, const char *metho
     if (remote_connect(call, need) || remote_call(call, method, params, &message))
         return EXIT_ERROR;
     if (command_has(call, "json"))
-        return view_print_json(message, "result");
-    json_auto_t *answer = remote_parse(message, "result");
+        return view_print_json(message, "");
+    json_auto_t *answer = remote_parse(message, "");
 
     buffer_printf(&out, SETTING " = %g s, from ",
                   json_number_value(json_object_get(answer, "effective_timeout_secs")));

@@ -1,0 +1,95 @@
+"""The audit log."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from harness import NOBODY, ROOT, stdout, wait_until
+
+pytestmark = pytest.mark.host
+
+
+def lines_of(daemon, count):
+    wait_until(lambda: len(daemon.audit()) >= count, f"{count} lines in the audit log")
+    return daemon.audit()
+
+
+def test_each_job_gets_one_line_whatever_its_end(start_daemon, workspace):
+    daemon = start_daemon("""
+        callers.guests = { users = ["nobody"], profiles = ["default"] }
+        tools.deploy = { command = ["true"], approval = true }
+        """)
+    user = daemon.connect(NOBODY)
+    results = [user.run("echo 12345; exit 3"), user.run(["true"], profile="online"),
+               user.run(["/no/such/program"])]
+    for method in ("job.approve", "job.reject", "job.cancel"):
+        job = user.start(tool="deploy")
+        daemon.client.call(method, id=job)
+        results.append(user.result(job))
+    lines = lines_of(daemon, len(results))
+    assert [(line["id"], line["reason"]) for line in lines] == [
+        (result["id"], result["reason"]) for result in results]
+
+    ran, denied, _, approved = lines[:4]
+    assert ran == ran | {
+        "version": 1, "uid": NOBODY, "user": "nobody", "tool": "shell", "profile": "default",
+        "command": "echo 12345; exit 3", "workspace": str(workspace), "rule": "callers.guests",
+        "approver": None, "exit_code": 3, "output_bytes": 6, "usage": results[0]["usage"]}
+    assert "no [callers] rule" in denied["rule"]
+    assert approved["approver"] == 0
+    assert all(line.keys() == ran.keys() for line in lines)
+    assert (daemon.state / "audit.jsonl").stat().st_mode & 0o777 == 0o600
+
+
+def test_the_manual_shows_every_key(daemon):
+    daemon.client.run(["true"])
+    shown = re.search(r"```json\n(.*?)```", (ROOT / "docs/policy.md").read_text(), re.S)[1]
+    assert json.loads(shown).keys() == lines_of(daemon, 1)[0].keys()
+
+
+def test_no_output_input_or_variable_is_logged(start_daemon):
+    daemon = start_daemon("tools.shell = { env = { C = 'hunter3' }, env_locked = ['D'] }")
+    client = daemon.client
+    printed = client.run("echo $A $TZ $C; cat", env={"A": "hunter1"}, caller_env={"TZ": "hunter2"},
+                         stdin="hunter4")
+    assert stdout(printed) == "hunter1 hunter2 hunter3\nhunter4"
+    assert client.run(["true"], env={"D": "hunter5"})["reason"] == "denied"
+    stalled = client.run('read -rp "$A: "', env={"A": "hunter6"}, pty=True, stall=1)
+    assert "hunter6" in stalled["error"]["message"]
+    assert "hunter" not in json.dumps(lines_of(daemon, 3))
+
+
+def test_a_command_cannot_forge_a_line(daemon):
+    daemon.client.run(["true", '"}\n{"version": 1, "id": "forged"}\n'])
+    last = daemon.client.run(["true"])["id"]
+    assert [line["id"] for line in lines_of(daemon, 2)][1:] == [last]
+
+
+def test_a_renamed_or_emptied_log_is_started_afresh(daemon):
+    log = daemon.state / "audit.jsonl"
+    for rotate in (lambda: None, lambda: log.rename(f"{log}.1"), lambda: os.truncate(log, 0)):
+        rotate()
+        job = daemon.client.run(["true"])["id"]
+        assert [line["id"] for line in lines_of(daemon, 1)] == [job]
+    assert len(Path(f"{log}.1").read_text().splitlines()) == 1
+
+
+def test_jobs_carry_on_through_a_full_disk_and_their_lines_follow(start_daemon, scratch):
+    disk = scratch / "disk"
+    disk.mkdir()
+    # The small disk is mounted for this daemon alone.
+    fill = f'mount -t tmpfs -o size=64k disk {disk} && ! cat /dev/zero >{disk}/filler && exec "$@"'
+    daemon = start_daemon(f"audit_log = '{disk}/audit.jsonl'",
+                          prefix=["unshare", "--mount", "sh", "-c", fill, "sh"])
+    results = [daemon.client.run(["true"]) for _ in range(3)]
+    wait_until(lambda: "cannot write the audit log" in daemon.log.read_text(), "the warning")
+    daemon.state = Path(f"/proc/{daemon.pid}/root{disk}")
+    assert daemon.audit() == []
+
+    (daemon.state / "filler").unlink()
+    results.append(daemon.client.run(["true"]))
+    assert [result["exit_code"] for result in results] == [0] * 4
+    assert [line["id"] for line in lines_of(daemon, 4)] == [result["id"] for result in results]
