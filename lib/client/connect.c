@@ -9,6 +9,9 @@
 #include "lib/client/client.h"
 #include "lib/client/locate.h"
 
+/* Without this, a daemon that a plain user starts with sudo would not let that user in. */
+#define FOR_OUR_GROUP "--socket-group \"$(id -gn)\""
+
 static int check_unconnected(struct sandglass *client)
 {
     client->error_code = 0;
@@ -44,10 +47,12 @@ static bool nobody_listens(int code)
 static int explain_dial(struct sandglass *client, const char *path, int code)
 {
     char daemon[PATH_MAX];
+    bool is_root = geteuid() == 0;
 
     if (nobody_listens(code))
-        return error_set(&client->error, code, "no daemon at %s; start one with: %s%s --socket %s",
-                         path, geteuid() == 0 ? "" : "sudo ", locate_daemon(daemon), path);
+        return error_set(
+            &client->error, code, "no daemon at %s; start one with: %s%s --socket %s%s", path,
+            is_root ? "" : "sudo ", locate_daemon(daemon), path, is_root ? "" : " " FOR_OUR_GROUP);
     if (code == EACCES)
         return error_set(&client->error, code,
                          "no permission to connect to %s; join the group that owns it", path);
@@ -156,7 +161,7 @@ int sandglass_connect_private(struct sandglass *client, const char *policy)
     if (geteuid() != 0)
         return error_set(&client->error, EPERM,
                          "a private daemon needs root; start a shared one with: "
-                         "sudo %s --socket %s%s%s",
+                         "sudo %s --socket %s " FOR_OUR_GROUP "%s%s",
                          argv[0], SANDGLASS_DEFAULT_SOCKET, policy ? " --policy " : "",
                          policy ? policy : "");
 

@@ -5,6 +5,7 @@
 #include "lib/client/argument.h"
 #include "lib/client/client.h"
 #include "lib/jsonwrite.h"
+#include "lib/signals.h"
 
 #define EXIT_STALLED 123
 #define EXIT_OUT_OF_TIME 124
@@ -56,25 +57,12 @@ int sandglass_run_shell(struct sandglass *client, const char *line, const char *
     return run(client, NULL, line, params, result);
 }
 
-/* The number of "SIGKILL", "SIGRTMIN+2" or "SIG40"; SIGTERM if there is none. */
+/* A job that was cancelled before it ran has no signal. */
 static int signal_number(const char *name)
 {
-    if (!name || strncmp(name, "SIG", strlen("SIG")) != 0)
-        return SIGTERM;
-    name += strlen("SIG");
-    for (int number = 1; number < NSIG; number++) {
-        const char *known = sigabbrev_np(number);
+    int number = name ? signal_parse(name) : -EINVAL;
 
-        if (known && strcmp(name, known) == 0)
-            return number;
-    }
-
-    bool real_time = strncmp(name, "RTMIN", strlen("RTMIN")) == 0;
-    long number = strtol(name + (real_time ? strlen("RTMIN") : 0), NULL, 10);
-    if (number < 0 || number >= NSIG)
-        return SIGTERM;
-    number += real_time ? SIGRTMIN : 0;
-    return number > 0 ? (int)number : SIGTERM;
+    return number > 0 ? number : SIGTERM;
 }
 
 int sandglass_exit_status(struct sandglass_message *message)
