@@ -12,7 +12,7 @@ stress-sanitize:
 	$(call provide,build e2e stress,$(SANITIZED) run-stress-short)
 
 # One scenario at a time, so that whatever is left over has one possible owner.
-STRESS_PYTEST := tests/stress -o pythonpath=tests/e2e -n0
+STRESS_PYTEST := tests/stress -n0
 
 run-stress-full: STRESS_PYTEST += --timeout=3600
 run-stress-full run-stress-short: run-stress-%: all

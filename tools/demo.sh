@@ -18,7 +18,7 @@ fi
 step() {
     local status=0
     printf '\n%s# %s%s\n$ %s\n' "$bold" "$1" "$plain" "$3"
-    bash -o pipefail -c "$3" </dev/null 2>&1 || status=$?
+    bash -o pipefail -c "$3" <>"$scratch/silence" 2>&1 || status=$?
     echo "(exit $status)"
     if [ "$status" -ne "$2" ]; then
         echo "demo: expected exit $2; \`sandglass doctor\` checks what this host lacks" >&2
@@ -28,6 +28,8 @@ step() {
 
 scratch=$(mktemp -d -t sandglass-demo.XXXXXX)
 trap 'rm -rf "$scratch"' EXIT
+# Input that stays open and never comes, as an agent host leaves it.
+mkfifo "$scratch/silence"
 mkdir "$scratch/project"
 cd "$scratch/project"
 cat >hello.c <<'EOF'

@@ -16,7 +16,6 @@ PR_SET_CHILD_SUBREAPER = 36
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "guest: an unbounded hog, for the QEMU guest alone")
     libc = ctypes.CDLL(None, use_errno=True)
     if libc.unshare(CLONE_NEWNS) or libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise pytest.UsageError(f"the stress tests need root: {os.strerror(ctypes.get_errno())}")
