@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from rig import FULL, SEED, Rig
+pytest.register_assert_rewrite("rig")
+from rig import FULL, SEED, Rig  # noqa: E402
 
 CLONE_NEWNS = 0x20000
 PR_SET_CHILD_SUBREAPER = 36

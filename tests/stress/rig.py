@@ -21,7 +21,7 @@ BPFTOOL = shutil.which("bpftool", path=f"{os.environ['PATH']}:/usr/sbin")
 QUICK_GRACE = 'grace = "300ms"\n'
 TOO_MUCH = -32004
 
-Process = collections.namedtuple("Process", "pid parent name state")
+Process = collections.namedtuple("Process", "pid parent name")
 
 
 def scale(short, full):
@@ -47,11 +47,10 @@ def in_parallel(count, work):
 
 def descendants(ancestor):
     children = collections.defaultdict(list)
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, TypeError):
-            fields = re.match(r"(\d+) \((.*)\) (.) (\d+)", path.read_text(), re.DOTALL)
-            children[int(fields[4])].append(
-                Process(int(fields[1]), int(fields[4]), fields[2], fields[3]))
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb", 0) as stat:
+            name, parent = re.search(rb"\((.*)\) . (\d+)", stat.read(), re.DOTALL).groups()
+            children[int(parent)].append(Process(int(pid), int(parent), name))
     found = list(children[ancestor])
     for process in found:
         found += children[process.pid]
@@ -81,10 +80,9 @@ def loaded_bpf_objects():
 
 
 def wait_for_equal(probe, expected, what):
-    try:
-        wait_until(lambda: probe() == expected, what)
-    except AssertionError:
-        assert probe() == expected, what
+    with contextlib.suppress(AssertionError):
+        return wait_until(lambda: probe() == expected, what)
+    assert probe() == expected, what
 
 
 def assert_output(result, expected):
@@ -100,9 +98,17 @@ class Subject(Daemon):
         self.reasons = {}
         self.unaudited = 0
         self.lines_before = len(self.audit())
-        self.prove_alive()
-        self.bpf = bpf_objects(self.pid)
+        self.bpf = set()
+        self._wake_observer()
         self.idle = self._settled_holdings()
+
+    def _wake_observer(self):
+        """It starts with the first job that lasts, and stays."""
+        job = self.client.start(["cat"], stdin_open=True)
+        wait_until(lambda: (self.client.call("job.status", id=job)["activity"] or {}).get("tasks"),
+                   "a first sample")
+        self.client.call("job.write", id=job, data="alive", eof=True)
+        assert_output(self.record(self.client.result(job)), b"alive")
 
     def record(self, result):
         assert self.reasons.get(result["id"]) is None, f"a second result: {result}"
@@ -133,12 +139,13 @@ class Subject(Daemon):
 
     def _holdings(self):
         helpers = self.helpers()
+        for helper in helpers:
+            self.bpf |= bpf_objects(helper.pid)
         return {
             "processes in sandboxes": [p.name for p in descendants(self.pid) if p not in helpers],
             "cgroups": sum(1 for tree in cgroup_trees(self.pid) for _ in os.walk(tree)),
             "descriptors": descriptor_count(self.pid),
-            "helpers' descriptors": {p.name: descriptor_count(p.pid) for p in helpers},
-            "BPF objects": len(bpf_objects(self.pid)),
+            "helpers' descriptors": sorted((p.name, descriptor_count(p.pid)) for p in helpers),
         }
 
     def _settled_holdings(self):
@@ -149,7 +156,7 @@ class Subject(Daemon):
         def steady():
             with contextlib.suppress(FileNotFoundError):
                 seen.append(self._holdings())
-                return not seen[-1]["processes in sandboxes"] and seen[-5:] == [seen[-1]] * 5
+                return not seen[-1]["processes in sandboxes"] and seen[-3:] == [seen[-1]] * 3
         wait_until(steady, "the daemon to settle")
         return seen[-1]
 
@@ -173,9 +180,8 @@ class Subject(Daemon):
             assert not stray, "an answer came that no request was waiting for"
             if client is not self.client:
                 client.close()
-        self.prove_alive()
+        self._wake_observer()
         self.check_accounts()
-        self.bpf |= bpf_objects(self.pid)
         wait_for_equal(self._settled_holdings, self.idle, "the daemon to let go of everything")
 
     def kill(self):

@@ -1,6 +1,7 @@
 """What it costs to watch jobs: the daemon's CPU and memory, other programs' time, and lateness."""
 
 import contextlib
+import os
 import re
 import shutil
 import statistics
@@ -31,9 +32,9 @@ def field(path: Path, name: str) -> list[int]:
 def our_processes(daemon_pid: int) -> tuple[list[int], list[int]]:
     """The daemon with its helpers, and our processes inside sandboxes: the inits."""
     children = defaultdict(list)
-    for status in Path("/proc").glob("[0-9]*/status"):
+    for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
-            children[field(status, "PPid")[0]].append(int(status.parent.name))
+            children[field(Path(f"/proc/{name}/status"), "PPid")[0]].append(int(name))
     family = [daemon_pid]
     for pid in family:
         family += children[pid]
