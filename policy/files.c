@@ -158,7 +158,7 @@ static int is_policy_name(const struct dirent *entry)
     size_t length = strlen(entry->d_name);
 
     return entry->d_name[0] != '.' && length > strlen(SUFFIX) &&
-           strcmp(entry->d_name + length - strlen(SUFFIX), SUFFIX) == 0;
+           strcasecmp(entry->d_name + length - strlen(SUFFIX), SUFFIX) == 0;
 }
 
 static int compare_names(const struct dirent **a, const struct dirent **b)

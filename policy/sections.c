@@ -131,8 +131,10 @@ static void assign(struct loader *loader, struct section *section, enum key_id k
     assignment->key = key;
     assignment->setting.place = (struct place){file, node->line};
     assignment->setting.source = source;
-    if (!value_read(loader, section, node, assignment))
+    if (!value_read(loader, section, node, assignment)) {
+        section->refused[key] = true;
         return;
+    }
     *section->last_assignment = assignment;
     section->last_assignment = &assignment->next;
 }

@@ -149,6 +149,11 @@ static bool skip_line(struct loader *loader, struct place place, char *text, con
     size_t key_length = strspn(key, BARE_KEY);
     const char *value = key + key_length + strspn(key + key_length, " \t");
 
+    if (starts_with(key, "```")) {
+        report_mistake(loader, place, NULL, "a Markdown code fence is not TOML: remove this line");
+        memset(line, ' ', (size_t)(end - line));
+        return true;
+    }
     if (key_length == 0 || (*value != '=' && *value != ':')) {
         report_mistake(loader, place, NULL, "%s", message);
         return false;

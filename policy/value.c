@@ -32,7 +32,7 @@ static int read_choice(const struct key *key, const char *text, int64_t *number,
     struct buffer advice CLEANUP_BUFFER = {0};
 
     for (*number = 0; key->choices[*number]; ++*number)
-        if (strcmp(key->choices[*number], text) == 0)
+        if (strcasecmp(key->choices[*number], text) == 0)
             return 0;
     for (size_t i = 0; key->choices[i]; i++) {
         nearest_offer(&suggestion, key->choices[i]);

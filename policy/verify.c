@@ -79,7 +79,8 @@ static void check_tool(struct loader *loader, const struct section *tool)
     const struct setting *settings = tool->settings;
     const struct strings *command = &settings[KEY_COMMAND].list;
 
-    check_timeouts(loader, tool);
+    if (!tool->refused[KEY_TIMEOUT] && !tool->refused[KEY_MAX_TIMEOUT])
+        check_timeouts(loader, tool);
     /* An empty command would turn a fixed tool into one that runs anything. */
     if (settings[KEY_COMMAND].source && (command->count == 0 || !*command->items[0]))
         complain(loader, tool, KEY_COMMAND, "it names no program");
@@ -146,11 +147,16 @@ static void find_members(struct loader *loader, struct section *section)
     members->gids = find_ids(loader, section, KEY_GROUPS, &members->gid_count);
 }
 
+static bool is_given(const struct section *section, enum key_id key)
+{
+    return section->settings[key].source || section->refused[key];
+}
+
 static void check_callers(struct loader *loader, const struct section *rule)
 {
-    if (!rule->settings[KEY_USERS].source && !rule->settings[KEY_GROUPS].source)
+    if (!is_given(rule, KEY_USERS) && !is_given(rule, KEY_GROUPS))
         report_mistake(loader, rule->place, rule->path, "it needs users or groups");
-    if (!rule->settings[KEY_PROFILES].source)
+    if (!is_given(rule, KEY_PROFILES))
         report_mistake(loader, rule->place, rule->path, "it needs profiles");
 }
 

@@ -82,6 +82,7 @@ def test_a_saved_timeout_applies_from_the_next_job_and_outlasts_a_crash(start_da
 
     daemon.process.kill()
     daemon.process.wait()
+    daemon.socket.unlink()  # The kernel closes it a little later, as it frees the dead ring.
     assert timeout_ms(start_daemon(INHERITING, folder=daemon.folder).client) == 45_000
 
 

@@ -86,8 +86,11 @@ def test_callers_take_turns_and_each_keeps_its_order(start_daemon, workspace):
 def test_time_awaiting_approval_or_a_slot_is_on_no_clock(start_daemon):
     client = start_daemon(APPROVING).client
     parked = client.start(["a"], tool="deploy", timeout=2, stall=2)
-    blocker = client.start(["sleep", "2.2"])
-    queued = client.run(["true"], timeout=2, stall=2)
+    blocker = hold(client)
+    queued = client.start(["true"], timeout=2, stall=2)
+    assert client.call("job.wait", id=queued, timeout=2.1, until=[])["state"] == "queued"
+    release(client, blocker)
+    queued = client.result(queued)
     assert queued["reason"] == "exited" and queued["usage"]["queued_ms"] >= 2000
     assert states(client, blocker, parked) == ["done", "pending_approval"]
     client.call("job.approve", id=parked)

@@ -37,10 +37,17 @@ static void every_mistake_is_reported_in_the_order_of_lines(void **state)
                                "  'shell',\n"
                                "  'shel',\n"
                                "]\n"
-                               "memory = 'lots'\n";
-    static const char *const starts[] = {
-        "p.toml:1: slots: ", "p.toml:2: grace: ", "p.toml:4: profiles.z.netwrok: ",
-        "p.toml:8: profiles.a.tools: ", "p.toml:10: profiles.a.memory: "};
+                               "memory = 'lots'\n"
+                               "sandbox_mode = 'READ_ONLY'\n"
+                               "[tools.x]\n"
+                               "base_timeout = 5\n"
+                               "timeout = 'extend.'\n";
+    static const char *const starts[] = {"p.toml:1: slots: ",
+                                         "p.toml:2: grace: ",
+                                         "p.toml:4: profiles.z.netwrok: ",
+                                         "p.toml:8: profiles.a.tools: ",
+                                         "p.toml:10: profiles.a.memory: ",
+                                         "p.toml:14: tools.x.timeout: "};
     CLEANUP_BUFFER struct buffer report = {0};
 
     (void)state;
@@ -168,6 +175,7 @@ static void a_file_that_cannot_be_read_safely_is_told_why(void **state)
         {"grace = 5s", "go in double quotes"},
         {"grace = 1\ngrace = 2", "p.toml:2: grace: "},
         {"[tools.é]", "U+00E9"},
+        {"```toml\nslots = 1\n```", "p.toml:3: a Markdown code fence"},
         {"[=", "p.toml:1: "},
         {"\"\\u001b[2J\" = 1", "\\x1b[2J: unknown key"},
         {0},

@@ -6,6 +6,7 @@
 #include "tools/cli/view.h"
 
 #define LINE_COLUMNS 100
+#define LONGEST_UNWRAPPED 72
 #define COMMENT_COLUMN 44
 #define INDENT "    "
 #define BARE_KEY "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
@@ -74,7 +75,7 @@ static void append_assignment(struct buffer *out, struct buffer *line, const jso
         buffer_append_string(line, index ? ", " : "");
         append_scalar(line, item);
     }
-    bool wrapped = json_is_array(value) && line->length + strlen(source) > LINE_COLUMNS;
+    bool wrapped = json_is_array(value) && line->length > LONGEST_UNWRAPPED;
 
     if (wrapped)
         buffer_truncate(line, opened);
