@@ -102,6 +102,17 @@ def test_a_flood_is_cut_to_its_head_and_tail_and_spares_stderr(host, workspace, 
     assert len(output) < 30200
 
 
+def test_a_cut_falls_between_characters(host, workspace):
+    block, release = gate(workspace)
+    started = host.call("run", background=True,
+                        command=f"echo ready; {block}; printf '€%.0s' {{1..20000}}; echo")
+    host.read_until(started, "ready")
+    release()
+    head, marker, tail = host.call("wait", id=started["id"])["output"].splitlines()
+    assert set(head + tail) == {"€"}
+    assert marker == f"[... {3 * (20000 - len(head + tail))} bytes omitted ...]"
+
+
 def test_output_holds_no_escapes_or_invalid_bytes(host):
     report = host.call("run", command=r"printf '\033[31mred\033[0m \377\n'; sleep 1000",
                        background=True)
@@ -228,10 +239,16 @@ def test_a_job_that_needs_approval_waits_for_a_person(serve, start_daemon):
     assert host.call("wait", id=report["id"])["output"] == "deployed v1\n"
 
 
-def test_a_refusal_and_a_timeout_reach_the_model(host):
-    denied = host.call("run", tool="nonesuch")
-    assert denied["failed"] and denied["reason"] == "denied" and "shell" in denied["text"]
-    assert host.call("run", command="sleep 1000", timeout=1)["reason"] == "timed_out"
+def test_a_refusal_names_its_rule(serve, start_daemon):
+    host = serve(daemon=start_daemon('[profiles.default]\ndisallowed_tools = ["npm_*"]\n'))
+    denied = host.call("run", tool="npm_exec")
+    assert denied["failed"] and denied["reason"] == "denied" and "disallowed" in denied["text"]
+
+
+def test_a_call_sets_its_own_clocks(serve, daemon):
+    host = serve("--stall", "1m", daemon=daemon)
+    calls = [host.begin("run", command="sleep 1000", **{key: 1}) for key in ("timeout", "stall")]
+    assert [host.finish(call)["reason"] for call in calls] == ["timed_out", "stalled"]
 
 
 def test_calls_share_a_sandbox_that_no_other_server_sees(serve, daemon, workspace):

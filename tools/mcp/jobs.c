@@ -92,19 +92,44 @@ static void note_leftovers(struct mcp_job *job, struct sandglass_message *status
                                            buffer_string(&names)));
 }
 
+/* NULL if the daemon cannot answer. */
+static struct sandglass_message *chunk_read(struct mcp_jobs *jobs, const struct mcp_job *job,
+                                            size_t stream, int64_t offset, int64_t bytes)
+{
+    json_t *params = json_pack("{s:s, s:s, s:I, s:I}", "id", job->id, "stream", streams[stream],
+                               "offset", (json_int_t)offset, "max_bytes",
+                               (json_int_t)MIN(MAX(bytes, UTF8_MAX_BYTES), CHUNK_BYTES));
+    struct sandglass_message *chunk = NULL;
+    struct error ignored;
+
+    mcp_session_call(jobs->session, "job.read", params, &chunk, &ignored);
+    return chunk;
+}
+
+/* The first offset from `offset` on that is not inside a character. */
+static int64_t character_start(struct mcp_jobs *jobs, const struct mcp_job *job, size_t stream,
+                               int64_t offset)
+{
+    CLEANUP_MESSAGE struct sandglass_message *chunk =
+        chunk_read(jobs, job, stream, offset, UTF8_MAX_BYTES);
+    size_t length = 0, skipped = 0;
+    const uint8_t *bytes = chunk ? sandglass_get_bytes(chunk, "", &length) : NULL;
+
+    while (bytes && skipped < length && (bytes[skipped] & 0xc0) == 0x80)
+        skipped++;
+    return offset + (int64_t)skipped;
+}
+
 /* Appends the text of bytes `from` to `to` of a stream, and returns where it got to. */
 static int64_t fetch_range(struct mcp_jobs *jobs, struct mcp_job *job, size_t stream, int64_t from,
                            int64_t to)
 {
     while (from < to) {
-        CLEANUP_MESSAGE struct sandglass_message *chunk = NULL;
-        json_t *params = json_pack("{s:s, s:s, s:I, s:I}", "id", job->id, "stream", streams[stream],
-                                   "offset", (json_int_t)from, "max_bytes",
-                                   (json_int_t)MIN(MAX(to - from, UTF8_MAX_BYTES), CHUNK_BYTES));
-        struct error error;
+        CLEANUP_MESSAGE struct sandglass_message *chunk =
+            chunk_read(jobs, job, stream, from, to - from);
         int64_t next, dropped;
 
-        if (mcp_session_call(jobs->session, "job.read", params, &chunk, &error) < 0)
+        if (!chunk)
             break;
         next = sandglass_get_int(chunk, "next_offset", from);
         dropped = sandglass_get_int(chunk, "dropped", 0);
@@ -141,7 +166,7 @@ void mcp_job_fetch(struct mcp_jobs *jobs, struct mcp_job *job)
         if (pending[stream] > share) {
             int64_t head_end = fetch_range(jobs, job, stream, from, from + share / 2);
 
-            from = MAX(head_end, to - share / 2);
+            from = character_start(jobs, job, stream, MAX(head_end, to - share / 2));
             end_line(&job->unread);
             buffer_printf(&job->unread, "[... %" PRId64 " bytes omitted ...]\n", from - head_end);
         }

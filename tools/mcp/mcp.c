@@ -12,8 +12,8 @@
 static const struct command_option mcp_options[] = {
     {"wait", OPTION_DURATION, "DURATION", NULL,
      "return a job id from a call that lasts longer (30s)", 0},
-    {"stall", OPTION_DURATION, "DURATION", "stall",
-     "stop a job that makes no progress for this long", 0},
+    {"stall", OPTION_DURATION, "DURATION", "stall", "the stall window, unless a call gives its own",
+     0},
     {"memory", OPTION_SIZE, "SIZE", "memory", "limit each job's memory", 0},
     {"pids", OPTION_COUNT, "N", "pids", "limit each job's processes and threads", 0},
     {"cpus", OPTION_CPUS, "N", "cpus", "limit each job's share of the CPUs", 0},
@@ -75,7 +75,7 @@ const struct command mcp_command = {
     .summary = "serve a model over MCP, on stdin and stdout",
     .details =
         "The model gets the tools run, wait, write, kill and list. Its jobs share one sandbox,\n"
-        "which ends with the server. It cannot change these options or approve a job.\n",
+        "which ends with the server. It cannot loosen the sandbox or approve a job.\n",
     .examples = "sandglass mcp --workspace ~/src/app\n"
                 "sandglass mcp --profile online --stall 2m --memory 4G\n",
     .options = {mcp_options, confinement_options, socket_options, policy_options},

@@ -85,11 +85,14 @@ static int sandbox_open(struct mcp_session *session, struct error *error)
 int mcp_session_start(struct mcp_session *session, json_t *params,
                       struct sandglass_message **status, struct error *error)
 {
+    CLEANUP_JSON json_t *stall = json_incref(json_object_get(params, "stall"));
     int result = session->client ? 0 : session_connect(session, error);
 
     if (result < 0)
         return result;
+    /* Of the command line, only --stall is a default. The policy bounds the model's choice. */
     if (json_object_update(params, session->options->job_pins) < 0 ||
+        (stall && json_object_set(params, "stall", stall) < 0) ||
         (*session->sandbox &&
          json_object_set_new(params, "sandbox", json_string(session->sandbox)) < 0))
         return error_set(error, ENOMEM, "out of memory");

@@ -27,6 +27,9 @@ static const struct mcp_parameter run_parameters[] = {
      "idle."},
     {"timeout", TYPE_SECONDS, ROLE_FORWARDED,
      "Stop the job after this many seconds, even if it is busy. Seldom needed: hangs are caught."},
+    {"stall", TYPE_SECONDS, ROLE_FORWARDED,
+     "Stop the job after this many seconds without output, CPU use or I/O, instead of the "
+     "default."},
     {"wait", TYPE_SECONDS, ROLE_LOCAL,
      "Return after at most this many seconds. The job carries on."},
     {0},
