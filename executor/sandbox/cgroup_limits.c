@@ -7,11 +7,9 @@
 
 /* The kernel's own bounds. */
 #define PIDS_MAX (4 * MIB)
-#define CPU_QUOTA_MIN_US 1000
 #define CPU_MILLIS_MAX 100000000
 
 #define CPU_PERIOD_US 100000
-#define CPU_LONG_PERIOD_US 1000000
 
 void cgroup_name_for_seat(uint64_t seat, char name[CELL_CGROUP_NAME_BYTES])
 {
@@ -62,12 +60,11 @@ static int write_memory(int dir, int64_t bytes, struct error *error)
 
 static int write_cpu(int dir, int64_t millis, struct error *error)
 {
-    int64_t period_us =
-        millis * CPU_PERIOD_US / 1000 < CPU_QUOTA_MIN_US ? CPU_LONG_PERIOD_US : CPU_PERIOD_US;
     char text[48] = "max";
 
     if (millis > 0)
-        snprintf(text, sizeof(text), "%" PRId64 " %" PRId64, millis * period_us / 1000, period_us);
+        snprintf(text, sizeof(text), "%" PRId64 " %d", millis * CPU_PERIOD_US / 1000,
+                 CPU_PERIOD_US);
     return write_limit(dir, "cpu.max", text, error);
 }
 

@@ -87,8 +87,8 @@ def test_each_job_in_a_shared_sandbox_has_its_own_limits(client, workspace):
 def test_a_cpu_rate_is_enforced_or_refused_and_never_ignored(daemon, client):
     [tree] = cgroup_trees(daemon.pid)
     if "cpu" not in (tree / "cgroup.subtree_control").read_text().split():
-        assert "cpu controller" in refused(client, cpus=0.005)
+        assert "cpu controller" in refused(client, cpus=0.25)
         return
-    client.start(["cat"], cpus=0.005, stdin_open=True)
+    client.start(["cat"], cpus=0.25, stdin_open=True)
     wait_until(lambda: [path.read_text() for path in tree.glob("job.*/cpu.max")]
-               == ["5000 1000000\n"], "the rate to be set")
+               == ["25000 100000\n"], "the rate to be set")

@@ -98,7 +98,8 @@ def test_a_delegated_cgroup_is_where_the_tree_goes(start_daemon):
     service.mkdir()
     try:
         os.setxattr(service, "trusted.delegate", b"1")
-        daemon = start_daemon(prefix=["sh", "-ec", f'echo 0 >{service}/cgroup.procs; exec "$@"', "-"])
+        join = f'echo 0 >{service}/cgroup.procs; exec "$@"'
+        daemon = start_daemon(prefix=["sh", "-ec", join, "sh"])
         try:
             assert f"0::/{service.name}/sandglass.{daemon.pid}." in succeeds(
                 daemon.client, "cat /proc/self/cgroup")

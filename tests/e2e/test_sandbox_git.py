@@ -6,7 +6,7 @@ import pytest
 
 from sandboxing import fails, folder_for, on_host, profile, succeeds, with_home
 
-COMMIT = "date +%N >file && git add file && git commit -qm change && git log -1 --format='%an <%ae>'"
+COMMIT = "echo >>file && git add file && git commit -qm change && git log -1 --format='%an <%ae>'"
 AUTHOR = "A # Tester <tester@example.com>\n"
 GITCONFIG = """[http]
     extraHeader = "Authorization: token"
@@ -76,6 +76,12 @@ def test_a_linked_worktree_can_commit_and_cannot_be_redirected(project):
         assert "Read-only" in fails(project.client, f"touch {path}", workspace=linked)
     fails(project.client, f"test -e {project.repo}/top", workspace=linked)
     assert "Read-only" in fails(project.client, f"touch {private}/commondir")
+
+
+def test_a_worktree_inside_the_workspace_cannot_be_redirected(roots_project):
+    roots_project.host("git -C repo worktree add -q trees/inner")
+    assert succeeds(roots_project.client, f"cd trees/inner && {COMMIT}") == AUTHOR
+    assert "Read-only" in fails(roots_project.client, "echo gitdir: planted >trees/inner/.git")
 
 
 def test_a_git_file_that_a_job_writes_opens_no_other_folder(project):

@@ -10,6 +10,7 @@
 
 /* Past this many worktrees, or folders of submodules, their whole folder is made read-only. */
 #define MAX_FOLDERS 256
+#define MAX_CONFIG_BYTES (64 * KIB)
 #define POINTER_PREFIX "gitdir: "
 
 static const char *const repository_controls[] = {"hooks", "config", "config.worktree", "commondir",
@@ -27,6 +28,26 @@ static void guard_controls(struct layout *layout, const char *folder, const char
     }
 }
 
+/*
+ * Guards the .git file that leads to `folder`, which is named after `marker` in one of the folder's
+ * own files. A forged name can only make something more read-only.
+ */
+static void guard_pointer(struct layout *layout, const char *folder, const char *file,
+                          const char *marker, const char *suffix)
+{
+    struct arena *arena = layout->arena;
+    char *text = host_read(layout->host, path_join(arena, folder, file), MAX_CONFIG_BYTES);
+    char *name = text ? strstr(text, marker) : NULL;
+
+    if (!name)
+        return;
+    name += strlen(marker);
+    name[strcspn(name, "\r\n")] = '\0';
+    const char *path = arena_printf(arena, "%s%s", path_from(arena, folder, name), suffix);
+    if (path && strlen(path) < PATH_MAX && strcmp(path_name(path), ".git") == 0)
+        layout_guard(layout, ENTRY_PROTECTED, path);
+}
+
 static void guard_worktrees(struct layout *layout, const char *common)
 {
     const char *folder = path_join(layout->arena, common, "worktrees");
@@ -35,8 +56,10 @@ static void guard_worktrees(struct layout *layout, const char *common)
     int result = host_list_folders(layout->host, folder, MAX_FOLDERS, &worktrees);
     if (result < 0 && result != -ENOENT)
         layout_guard(layout, ENTRY_PROTECTED, folder);
-    for (size_t i = 0; result == 0 && i < worktrees.count; i++)
+    for (size_t i = 0; result == 0 && i < worktrees.count; i++) {
         guard_controls(layout, worktrees.items[i], worktree_controls);
+        guard_pointer(layout, worktrees.items[i], "gitdir", "", "");
+    }
 }
 
 static bool holds_repository_data(const char *name)
@@ -72,8 +95,10 @@ static void guard_submodules(struct layout *layout, const char *common)
         bool is_repository =
             host_lstat(layout->host, path_join(layout->arena, folder, "config"), &status) == 0 &&
             !S_ISDIR(status.st_mode);
-        if (is_repository)
+        if (is_repository) {
             guard_controls(layout, folder, repository_controls);
+            guard_pointer(layout, folder, "config", "\tworktree = ", "/.git");
+        }
         for (size_t i = 0; i < inside.count; i++)
             if (!is_repository || !holds_repository_data(path_name(inside.items[i])))
                 strings_add(layout->arena, &queue, inside.items[i]);
