@@ -65,7 +65,9 @@ static __always_inline __s64 memory_pages(struct mm_struct *mm)
 {
     struct mm_struct___atomic *old = (void *)mm;
 
-    if (bpf_core_type_exists(struct mm_rss_stat))
+    /* For a missing type, as against a field, libbpf searches the modules: that needs
+     * CAP_SYS_ADMIN. */
+    if (bpf_core_field_exists(old->rss_stat.count))
         return BPF_CORE_READ(old, rss_stat.count[MM_ANONPAGES].counter) +
                BPF_CORE_READ(old, rss_stat.count[MM_SWAPENTS].counter) +
                BPF_CORE_READ(old, rss_stat.count[MM_SHMEMPAGES].counter);

@@ -216,6 +216,9 @@ int monitor_new(struct loop *loop, int cgroup_dir, enum sampler_choice choice,
     static const struct link_events events = {on_observer_started, on_report};
     int refusal = choice == SAMPLER_PROC ? 0 : bpf_sampler_probe(error);
 
+    /* Whoever insists on eBPF would rather wait for a real load than run jobs unwatched. */
+    if (refusal == 0 && choice == SAMPLER_EBPF)
+        refusal = bpf_sampler_check(error);
     if (refusal < 0 && choice == SAMPLER_EBPF)
         return refusal;
     struct monitor *monitor = calloc(1, sizeof *monitor);

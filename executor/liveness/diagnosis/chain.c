@@ -1,6 +1,7 @@
 /* Follows a job's waits from its main process, through children and pipes, to where they end. */
 #include "executor/liveness/diagnosis/family.h"
 
+#define SEARCHES_MAX 32     /* each of which reads the descriptors of every process */
 #define DESCRIPTORS_MAX 256 /* searched in each process */
 
 static struct member *follow(struct family *family, struct member *member, struct member *waiter);
@@ -28,8 +29,9 @@ static bool holds_opposite(const struct member *member, const struct wait *wait)
 /* Children inherit what their parents hold, so the oldest holder is the one to name. */
 static struct member *find_opposite(struct family *family, struct member *member)
 {
-    if (member->wait.inode == 0)
+    if (member->wait.inode == 0 || family->searches++ >= SEARCHES_MAX)
         return NULL;
+    member->searched = true;
     for (size_t i = 0; i < family->count; i++)
         if (&family->members[i] != member && holds_opposite(&family->members[i], &member->wait))
             return &family->members[i];
@@ -142,6 +144,7 @@ static struct member *follow(struct family *family, struct member *member, struc
     if (member->repeats && passes_on && (cause ? is_passing(family, cause) : kind == WAIT_CHILD)) {
         member->wait = (struct wait){0};
         member->opposite = NULL;
+        member->searched = false;
         wait_offer(&member->wait, WAIT_POLLING, "nothing: it loops without doing any work");
         return member;
     }
@@ -150,5 +153,15 @@ static struct member *follow(struct family *family, struct member *member, struc
 
 struct member *family_find_cause(struct family *family)
 {
-    return family->count > 0 ? follow(family, family->members, NULL) : NULL;
+    if (family->count == 0)
+        return NULL;
+    struct member *cause = follow(family, family->members, NULL);
+
+    /* The rest is linked up only to be shown. */
+    if (cause->opposite && !cause->opposite->visited)
+        follow(family, cause->opposite, cause);
+    for (size_t i = 0; i < MIN(family->count, DIAGNOSIS_MAX_PROCESSES); i++)
+        if (!family->members[i].visited)
+            follow(family, &family->members[i], NULL);
+    return cause;
 }

@@ -73,8 +73,7 @@ static void put_wait(struct buffer *out, const struct member *member)
     const struct wait *wait = &member->wait;
 
     buffer_append_string(out, wait->text);
-    if (wait->inode == 0 || !member->visited ||
-        (wait->kind != WAIT_LOCK && wait->kind != WAIT_PIPE))
+    if (!member->searched)
         return;
     buffer_append_string(out, wait->kind == WAIT_LOCK ? ", held "
                               : wait->writing         ? ", whose read end is held "

@@ -16,6 +16,7 @@ struct member {
 
     /* Set by family_find_cause(). */
     bool visited;
+    bool searched;           /* for its `opposite` */
     struct member *waiter;   /* the member that waits for this one */
     struct member *opposite; /* holds the lock, or the other end of the pipe */
 };
@@ -24,6 +25,7 @@ struct family {
     const struct patient *patient;
     struct member *members; /* oldest first, so the job's main process leads */
     size_t count;
+    unsigned searches;
 };
 
 int family_read(const struct patient *patient, struct family *family, struct prospect *prospect);
