@@ -8,6 +8,10 @@
 
 #define READ_STEP_BYTES 4096
 
+#ifndef SO_PASSRIGHTS
+#define SO_PASSRIGHTS 83
+#endif
+
 union fd_control {
     struct cmsghdr header;
     char room[CMSG_SPACE(sizeof(int) * IO_MAX_FDS)];
@@ -68,6 +72,11 @@ void io_close_fds(struct passed_fds *fds)
 {
     while (fds->count)
         fd_close(&fds->fds[--fds->count]);
+}
+
+void io_refuse_fds(int socket)
+{
+    setsockopt(socket, SOL_SOCKET, SO_PASSRIGHTS, &(int){0}, sizeof(int));
 }
 
 int io_write_all(int fd, const void *data, size_t length)

@@ -18,6 +18,9 @@ ssize_t io_send(int socket, const void *data, size_t length, const struct passed
                 int flags);
 ssize_t io_receive(int socket, void *data, size_t capacity, struct passed_fds *fds, int flags);
 void io_close_fds(struct passed_fds *fds);
+/* Discarding a descriptor that a peer sent can block. From Linux 6.16, this stops it sending any.
+ */
+void io_refuse_fds(int socket);
 
 /* Writes every byte, waiting if it must. */
 int io_write_all(int fd, const void *data, size_t length);

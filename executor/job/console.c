@@ -40,8 +40,8 @@ static void outlet_changed(struct outlet *outlet)
     struct job *job = CONTAINER_OF(outlet, struct job_stream, outlet)->job;
 
     if (job->watch)
-        watch_set_blocked(job->watch, job->streams[STREAM_STDOUT].outlet.blocked ||
-                                          job->streams[STREAM_STDERR].outlet.blocked);
+        watch_set_blocked(job->watch, outlet_is_blocked(&job->streams[STREAM_STDOUT].outlet) ||
+                                          outlet_is_blocked(&job->streams[STREAM_STDERR].outlet));
     if (job->draining && !is_relaying(job))
         stop_draining(job);
 }

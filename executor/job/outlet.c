@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 
 #include "lib/io.h"
 
@@ -25,7 +26,7 @@ static void enlarge(struct outlet *outlet)
     enlarged_count++;
     fcntl(outlet->source.fd, F_SETPIPE_SZ, LARGE_PIPE_BYTES);
     if (outlet_is_relaying(outlet))
-        fcntl(outlet->relay.fd, F_SETPIPE_SZ, LARGE_PIPE_BYTES);
+        setsockopt(outlet->relay.fd, SOL_SOCKET, SO_SNDBUF, &(int){LARGE_PIPE_BYTES}, sizeof(int));
 }
 
 static void close_source(struct outlet *outlet)
@@ -39,7 +40,6 @@ static void close_relay(struct outlet *outlet)
 {
     fd_watch_close(&outlet->relay);
     buffer_free(&outlet->backlog);
-    outlet->blocked = false;
 }
 
 static void lose_reader(struct outlet *outlet)
@@ -49,7 +49,15 @@ static void lose_reader(struct outlet *outlet)
         close_source(outlet);
 }
 
-static ssize_t take(struct outlet *outlet, size_t wanted, bool into_backlog)
+/* Returns how much the client took. If it has gone, the next advance() finds that out. */
+static size_t send_some(const struct outlet *outlet, const char *data, size_t length)
+{
+    ssize_t sent = io_send(outlet->relay.fd, data, length, NULL, MSG_DONTWAIT);
+
+    return (size_t)MAX(sent, 0);
+}
+
+static ssize_t take(struct outlet *outlet, size_t wanted)
 {
     ssize_t got = read(outlet->source.fd, scratch, MIN(wanted, READ_BYTES));
 
@@ -57,8 +65,11 @@ static ssize_t take(struct outlet *outlet, size_t wanted, bool into_backlog)
         return got < 0 ? -errno : 0;
     if (got >= FLOOD_BYTES)
         enlarge(outlet);
-    if (into_backlog)
-        buffer_append(&outlet->backlog, scratch, (size_t)got);
+    if (outlet_is_relaying(outlet)) {
+        size_t sent = outlet->backlog.length ? 0 : send_some(outlet, scratch, (size_t)got);
+
+        buffer_append(&outlet->backlog, scratch + sent, (size_t)got - sent);
+    }
     outlet->events->data(outlet, scratch, (size_t)got);
     return got;
 }
@@ -66,42 +77,33 @@ static ssize_t take(struct outlet *outlet, size_t wanted, bool into_backlog)
 /* Sends what it can of the backlog, then waits on whichever side is to move next. */
 static void advance(struct outlet *outlet)
 {
-    if (outlet->backlog.length) {
-        ssize_t sent = write(outlet->relay.fd, outlet->backlog.data, outlet->backlog.length);
+    struct buffer *backlog = &outlet->backlog;
 
-        if (sent < 0 && errno != EAGAIN)
+    if (backlog->length || backlog->failed) {
+        ssize_t sent =
+            io_send(outlet->relay.fd, backlog->data, backlog->length, NULL, MSG_DONTWAIT);
+
+        if (backlog->failed || (sent < 0 && sent != -EAGAIN))
             lose_reader(outlet);
-        buffer_drop_front(&outlet->backlog, (size_t)MAX(sent, 0));
-        outlet->blocked = outlet->backlog.length > 0;
+        buffer_drop_front(backlog, (size_t)MAX(sent, 0));
     }
-    if (outlet->source.fd < 0 && outlet->backlog.length == 0)
+    if (outlet->source.fd < 0 && !outlet_is_blocked(outlet))
         close_relay(outlet);
-    fd_watch_set(&outlet->relay, outlet->blocked ? POLLOUT : 0);
-    fd_watch_set(&outlet->source, outlet->source.fd >= 0 && !outlet->blocked ? POLLIN : 0);
+    fd_watch_set(&outlet->relay, outlet_is_blocked(outlet) ? POLLOUT : 0);
+    fd_watch_set(&outlet->source,
+                 outlet->source.fd >= 0 && !outlet_is_blocked(outlet) ? POLLIN : 0);
 }
 
 static void source_ready(struct fd_watch *watch, unsigned revents)
 {
     struct outlet *outlet = CONTAINER_OF(watch, struct outlet, source);
-    bool copies = outlet_is_relaying(outlet) && outlet->terminal;
-    ssize_t available = READ_BYTES;
+    ssize_t got = take(outlet, READ_BYTES);
 
     (void)revents;
-    /* tee() shares the pages with the relay, so the one copy made is our own. */
-    if (outlet_is_relaying(outlet) && !outlet->terminal)
-        available = tee(watch->fd, outlet->relay.fd, READ_BYTES, SPLICE_F_NONBLOCK);
-    if (available < 0 && errno == EAGAIN) {
-        outlet->blocked = true;
-    } else if (available < 0) {
-        lose_reader(outlet);
-    } else {
-        ssize_t got = take(outlet, (size_t)available, copies);
-
-        if (got <= 0 && got != -EAGAIN)
-            close_source(outlet);
-    }
+    if (got <= 0 && got != -EAGAIN)
+        close_source(outlet);
     advance(outlet);
-    if (outlet->blocked)
+    if (outlet_is_blocked(outlet))
         outlet->events->changed(outlet);
 }
 
@@ -109,8 +111,9 @@ static void relay_ready(struct fd_watch *watch, unsigned revents)
 {
     struct outlet *outlet = CONTAINER_OF(watch, struct outlet, relay);
 
-    (void)revents;
-    outlet->blocked = false;
+    /* io_uring also reports a client that shuts its own sending side, and would do so for ever. */
+    if (!(revents & POLLOUT))
+        lose_reader(outlet);
     advance(outlet);
     outlet->events->changed(outlet);
 }
@@ -134,9 +137,9 @@ int outlet_open_relay(struct outlet *outlet)
 {
     int ends[2];
 
-    if (pipe2(ends, O_CLOEXEC) < 0)
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return -errno;
-    fcntl(ends[1], F_SETFL, O_NONBLOCK);
+    io_refuse_fds(ends[1]);
     outlet->relay.fd = ends[1];
     return ends[0];
 }
@@ -149,7 +152,7 @@ void outlet_finish(struct outlet *outlet)
     if (outlet->source.fd < 0 || (!outlet->terminal && ioctl(outlet->source.fd, FIONREAD, &left)))
         left = 0;
     while (left > 0) {
-        ssize_t got = take(outlet, (size_t)left, outlet_is_relaying(outlet));
+        ssize_t got = take(outlet, (size_t)left);
 
         left = got > 0 ? left - (int)got : 0;
     }
@@ -160,6 +163,11 @@ void outlet_finish(struct outlet *outlet)
 bool outlet_is_relaying(const struct outlet *outlet)
 {
     return outlet->relay.fd >= 0;
+}
+
+bool outlet_is_blocked(const struct outlet *outlet)
+{
+    return outlet->backlog.length > 0;
 }
 
 void outlet_free(struct outlet *outlet)

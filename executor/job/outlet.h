@@ -1,6 +1,7 @@
 /*
- * Reads one of a job's output streams. With a relay, every byte also goes into a pipe that the
- * client holds, and the job is read no faster than the client reads.
+ * Reads one of a job's output streams. With a relay, every byte also goes into a socket that the
+ * client holds, and the job is read no faster than the client reads. A pipe would not do: its
+ * reader can sleep in splice() with the pipe's lock held, and so stop the daemon in its next write.
  */
 #pragma once
 
@@ -11,7 +12,8 @@ struct outlet;
 
 struct outlet_events {
     void (*data)(struct outlet *outlet, const char *data, size_t length);
-    /* `blocked` has changed, or the last relayed byte has gone. Always the outlet's last act. */
+    /* It has become blocked or free, or the last relayed byte has gone. Always the outlet's last
+     * act. */
     void (*changed)(struct outlet *outlet);
 };
 
@@ -20,7 +22,6 @@ struct outlet {
     struct fd_watch source, relay;
     struct buffer backlog; /* read from the job, and not yet in the relay */
     bool terminal;
-    bool blocked;        /* on the client */
     bool outlives_relay; /* else the job gets SIGPIPE when the client closes its end */
     bool enlarged;
 };
@@ -33,4 +34,6 @@ int outlet_open_relay(struct outlet *outlet);
 /* Takes in what the job has written so far, and closes the source. The relay drains by itself. */
 void outlet_finish(struct outlet *outlet);
 bool outlet_is_relaying(const struct outlet *outlet);
+/* True while the client is behind. */
+bool outlet_is_blocked(const struct outlet *outlet);
 void outlet_free(struct outlet *outlet);

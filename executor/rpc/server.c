@@ -10,10 +10,6 @@
 #define ACCEPTS_PER_TURN 8
 #define ACCEPT_PAUSE_MS 100
 
-#ifndef SO_PASSRIGHTS
-#define SO_PASSRIGHTS 83 /* Linux 6.16 */
-#endif
-
 struct server {
     struct connections connections;
     struct listener listener;
@@ -100,8 +96,7 @@ static int open_socket(struct server *server, const struct server_options *optio
 
     if (result < 0)
         return result;
-    /* Discarding a descriptor that a client sent could block us, so refuse them where we can. */
-    setsockopt(server->listener.socket, SOL_SOCKET, SO_PASSRIGHTS, &(int){0}, sizeof(int));
+    io_refuse_fds(server->listener.socket);
     server->accepting.fd = server->listener.socket;
     server->reserve = fcntl(server->accepting.fd, F_DUPFD_CLOEXEC, 0);
     fd_watch_set(&server->accepting, POLLIN);

@@ -1,0 +1,78 @@
+#include "tests/unit/unit.h"
+
+#include "executor/job/clean.h"
+#include "lib/text.h"
+
+struct example {
+    const char *written, *text;
+};
+
+static void assert_cleans(const struct example *examples)
+{
+    for (; examples->written; examples++) {
+        CLEANUP_BUFFER struct buffer out = {0};
+
+        buffer_append_string(&out, "kept");
+        clean_append(&out, examples->written, strlen(examples->written));
+        assert_memory_equal(buffer_string(&out), "kept", 4);
+        assert_string_equal(buffer_string(&out) + 4, examples->text);
+    }
+}
+
+static void escapes_and_controls_are_dropped(void **state)
+{
+    (void)state;
+    assert_cleans((const struct example[]){
+        {"\033[1;31mred\033[m\tok\a\n", "red\tok\n"},
+        {"\033[?25lhidden\033[?25h", "hidden"},
+        {"\033]0;title\atext", "text"},
+        {"\033]8;;file:///a\033\\link\033]8;;\033\\", "link"},
+        {"\033]never closed\nnext", "\nnext"},
+        {"\033(Bx\033=y", "xy"},
+        {"cut\033[3", "cut"},
+        {"a\302\233b\177", "ab"},
+        {"\377é\355\240\200",
+         UTF8_REPLACEMENT "é" UTF8_REPLACEMENT UTF8_REPLACEMENT UTF8_REPLACEMENT},
+        {0},
+    });
+}
+
+static void redrawn_lines_keep_their_last_state(void **state)
+{
+    (void)state;
+    assert_cleans((const struct example[]){
+        {"one\r\ntwo\r\r\n", "one\ntwo\n"},
+        {"a\n 10% of many\r100%\nb", "a\n100%\nb"},
+        {"50%\r", "50%"},
+        {"working\r\033[K", ""},
+        {"error\033[K\n", "error\n"},
+        {"old\033[2K\033[1Gnew", "new"},
+        {"é\b-\b\\\bdone", "done"},
+        {"a\n\b\bb", "a\nb"},
+        {"top\n1\n2\n\033[2A\033[J3\n4\n", "top\n3\n4\n"},
+        {"top\n1\n2\n\033[1A\033[2K\033[1A\033[2K3\n", "top\n3\n"},
+        {"x\n\033[9A\033[Jy", "y"},
+        {0},
+    });
+}
+
+static void lines_that_are_still_on_screen_are_not_lost(void **state)
+{
+    (void)state;
+    assert_cleans((const struct example[]){
+        {"a: 1%\nb: 1%\n\033[2A\033[2K\ra: 9%\r\033[2B", "a: 1%\nb: 1%\na: 9%\n"},
+        {"result\033[H\033[2Jnext", "result\nnext"},
+        {0},
+    });
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(escapes_and_controls_are_dropped),
+        cmocka_unit_test(redrawn_lines_keep_their_last_state),
+        cmocka_unit_test(lines_that_are_still_on_screen_are_not_lost),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

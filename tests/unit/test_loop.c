@@ -1,0 +1,157 @@
+#include "tests/unit/unit.h"
+
+#include <fcntl.h>
+
+#include "executor/loop/timers.h"
+#include "lib/io.h"
+
+#define TIMER_COUNT 200
+
+static int make_loop(void **state)
+{
+    struct error error;
+
+    return loop_new((struct loop **)state, &error);
+}
+
+static int free_loop(void **state)
+{
+    loop_free(*state);
+    return 0;
+}
+
+static void heap_always_gives_the_soonest_timer(void **state)
+{
+    static struct timer timers[TIMER_COUNT];
+    struct timers heap = {0};
+
+    (void)state;
+    for (int step = 0; step < 20000; step++) {
+        struct timer *timer =
+            heap.soonest && step % 4 == 0 ? heap.soonest : &timers[chance_below(TIMER_COUNT)];
+        int64_t soonest_ms = INT64_MAX;
+
+        if (timer->armed) {
+            timers_remove(&heap, timer);
+        } else {
+            timer->due_ms = (int64_t)chance_below(1000);
+            timers_insert(&heap, timer);
+        }
+        timer->armed = !timer->armed;
+        for (int i = 0; i < TIMER_COUNT; i++)
+            if (timers[i].armed)
+                soonest_ms = MIN(soonest_ms, timers[i].due_ms);
+        assert_int_equal(heap.soonest ? heap.soonest->due_ms : INT64_MAX, soonest_ms);
+    }
+}
+
+struct reader {
+    struct fd_watch watch;
+    struct reader *rival;
+    int *calls;
+};
+
+static struct reader *reader_new(struct loop *loop, int *calls,
+                                 void (*ready)(struct fd_watch *watch, unsigned revents))
+{
+    struct reader *reader = test_calloc(1, sizeof(*reader));
+    int ends[2];
+
+    assert_int_equal(pipe(ends), 0);
+    assert_int_equal(io_write_all(ends[1], "abc", 3), 0);
+    close(ends[1]);
+    reader->calls = calls;
+    fd_watch_init(&reader->watch, loop, ends[0], ready);
+    fd_watch_set(&reader->watch, POLLIN);
+    return reader;
+}
+
+static void reader_free(struct reader *reader)
+{
+    fd_watch_close(&reader->watch);
+    test_free(reader);
+}
+
+static void read_one_byte(struct fd_watch *watch, unsigned revents)
+{
+    char byte;
+
+    (void)revents;
+    *CONTAINER_OF(watch, struct reader, watch)->calls += (int)read(watch->fd, &byte, 1);
+}
+
+static void set_again(struct timer *timer)
+{
+    timer_set(timer, 0);
+}
+
+static void timer_that_is_always_due_does_not_starve_a_descriptor(void **state)
+{
+    int bytes = 0;
+    struct reader *reader = reader_new(*state, &bytes, read_one_byte);
+    struct timer timer;
+
+    timer_init(&timer, *state, set_again);
+    timer_set(&timer, 0);
+    for (int turn = 0; turn < 10; turn++)
+        assert_int_equal(loop_turn(*state), 0);
+    assert_int_equal(bytes, 3);
+    timer_stop(&timer);
+    reader_free(reader);
+}
+
+static void free_both(struct fd_watch *watch, unsigned revents)
+{
+    struct reader *reader = CONTAINER_OF(watch, struct reader, watch);
+
+    (void)revents;
+    ++*reader->calls;
+    reader_free(reader->rival);
+    reader_free(reader);
+}
+
+static void watch_freed_with_its_event_pending_is_not_called(void **state)
+{
+    int calls = 0;
+    struct reader *first = reader_new(*state, &calls, free_both);
+
+    first->rival = reader_new(*state, &calls, free_both);
+    first->rival->rival = first;
+    assert_int_equal(loop_turn(*state), 0);
+    assert_int_equal(loop_turn(*state), 0);
+    assert_int_equal(calls, 1);
+}
+
+struct outcome {
+    struct task task;
+    int result;
+};
+
+static void keep_result(struct task *task, int result)
+{
+    CONTAINER_OF(task, struct outcome, task)->result = result;
+}
+
+static void task_reports_the_error_of_its_system_call(void **state)
+{
+    struct outcome outcome = {{keep_result}, 1};
+
+    loop_rmdir(*state, &outcome.task, AT_FDCWD, "/no/such/folder");
+    while (outcome.result == 1)
+        assert_int_equal(loop_turn(*state), 0);
+    assert_int_equal(outcome.result, -ENOENT);
+}
+
+#define WITH_LOOP(test) cmocka_unit_test_setup_teardown(test, make_loop, free_loop)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(heap_always_gives_the_soonest_timer),
+        WITH_LOOP(timer_that_is_always_due_does_not_starve_a_descriptor),
+        WITH_LOOP(watch_freed_with_its_event_pending_is_not_called),
+        WITH_LOOP(task_reports_the_error_of_its_system_call),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
