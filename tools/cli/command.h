@@ -25,6 +25,7 @@ enum option_kind {
 };
 
 /* Tables of options end with a zeroed entry. */
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that tables read best
 struct command_option {
     const char *name; /* without its dashes */
     enum option_kind kind;

@@ -321,18 +321,26 @@ static void follow(struct foreground *job)
     terminal_restore();
 }
 
-/* Data that was lost on our side makes the job's own status a lie. */
+/* Data that was lost on the way makes the job's own status a lie. */
 static bool report_lost_data(const struct foreground *job)
 {
+    static const char *const totals[STREAM_COUNT] = {NULL, "raw.stdout.bytes", "raw.stderr.bytes"};
     bool lost = false;
 
     for (int fd = 0; fd < STREAM_COUNT; fd++) {
-        int error = job->relays[fd].error;
+        const struct relay *relay = &job->relays[fd];
+        bool ran_to_end = fd != STDIN_FILENO && relay->error == 0 && !job->json && !job->urgency;
+        int64_t written = ran_to_end ? sandglass_get_int(job->answer, totals[fd], 0) : 0;
+        int64_t missing = written - (int64_t)relay->moved_bytes;
 
-        if (error < 0 && error != -EPIPE) {
-            log_line("cannot pass on %s: %s", stream_names[fd], strerror(-error));
-            lost = true;
-        }
+        if (relay->error < 0 && relay->error != -EPIPE)
+            log_line("cannot pass on %s: %s", stream_names[fd], strerror(-relay->error));
+        else if (missing > 0)
+            log_line("the daemon stopped before the last %s of %s were read",
+                     units_size(missing).text, stream_names[fd]);
+        else
+            continue;
+        lost = true;
     }
     return lost;
 }
@@ -371,6 +379,15 @@ static bool stdin_may_hold_data(void)
            !S_ISDIR(about.st_mode) && (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) != O_WRONLY;
 }
 
+static bool outputs_are_one_file(void)
+{
+    struct stat out;
+    struct stat err;
+
+    return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 &&
+           out.st_dev == err.st_dev && out.st_ino == err.st_ino;
+}
+
 static void plan_streams(struct foreground *job, struct buffer *params)
 {
     bool wanted = !command_has(job->call, "no-stdin");
@@ -383,6 +400,11 @@ static void plan_streams(struct foreground *job, struct buffer *params)
         wanted && !job->pty && stdin_may_hold_data() && !isatty(STDIN_FILENO);
     job->piped[STDOUT_FILENO] = !job->json;
     job->piped[STDERR_FILENO] = !job->json && !job->pty;
+    /* Two relays into one terminal or file would shuffle the order in which the job wrote. */
+    if (job->piped[STDERR_FILENO] && outputs_are_one_file()) {
+        job->piped[STDERR_FILENO] = false;
+        json_put_bool(params, "merge_output", true);
+    }
     if (job->piped[STDIN_FILENO] || job->piped[STDOUT_FILENO]) {
         json_put_array(params, "pipes");
         for (int fd = 0; fd < STREAM_COUNT; fd++) {

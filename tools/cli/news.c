@@ -63,7 +63,7 @@ void news_tell_ending(struct sandglass_message *message)
     /* As in a shell, a reader that has had enough is no news. */
     if (!reason || (strcmp(reason, "signaled") == 0 && signal && strcmp(signal, "SIGPIPE") == 0))
         return;
-    if (text && strcmp(reason, "exited") == 0)
+    if (text && (strcmp(reason, "exited") == 0 || strncmp(text, reason, strlen(reason)) == 0))
         log_line("%s", text);
     else if (text)
         log_line("%s: %s", reason, text);

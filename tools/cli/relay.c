@@ -89,7 +89,7 @@ static int write_block(struct relay *relay, const char *data, size_t length)
 
 static int copy_by_blocks(struct relay *relay)
 {
-    CLEANUP_FREE char *block = malloc(COPY_BYTES);
+    char *block = malloc(COPY_BYTES);
     int status = block ? 0 : -ENOMEM;
 
     while (status == 0 && !relay->stopping) {
@@ -99,6 +99,7 @@ static int copy_by_blocks(struct relay *relay)
             break;
         status = length < 0 ? recover(relay->from, POLLIN) : write_block(relay, block, length);
     }
+    free(block);
     return status;
 }
 

@@ -74,7 +74,7 @@ static void record(const struct top *top, const json_t *job, int64_t now_ms, str
     int64_t elapsed_ms = view_int(usage, "wall_ms");
 
     snprintf(entry->id, sizeof(entry->id), "%s", view_string(job, "id"));
-    for (size_t i = 0; i < json_array_size(top->jobs); i++) {
+    for (size_t i = 0; top->histories && i < json_array_size(top->jobs); i++) {
         if (strcmp(top->histories[i].id, entry->id) == 0) {
             *entry = top->histories[i];
             elapsed_ms = now_ms - top->updated_ms;

@@ -48,7 +48,7 @@ static void append_process(struct tree *tree, size_t index, bool is_root)
     }
     view_append(tree->out, STYLE_BOLD, view_string(process, "command"));
     buffer_printf(tree->out, " (pid %" PRId64 ")%s", view_int(process, "pid"),
-                  *waits_for ? ": " : "");
+                  *waits_for ? " waits for " : "");
     view_append(tree->out, STYLE_ACCENT, waits_for);
     buffer_append_byte(tree->out, '\n');
 

@@ -1,0 +1,100 @@
+"""libsandglass as a host meets it, and the examples."""
+
+import ctypes
+import errno
+import os
+import re
+import subprocess
+
+import pytest
+
+from harness import BUILD, PATIENCE, ROOT, environment
+
+pytestmark = pytest.mark.host
+HEADER = (ROOT / "include/sandglass.h").read_text()
+DECLARED = set(re.findall(r"SANDGLASS_API [^;(]*?(sandglass_\w+)\(", HEADER))
+RUNNERS = {
+    "c": [BUILD / "examples/run", "bash", "-c"],
+    "python": ["/usr/bin/python3", ROOT / "examples/run.py"],
+    "node": ["node", ROOT / "examples/run.mjs"],
+}
+
+
+def output_of(*command, **options):
+    return subprocess.run(command, check=True, text=True, capture_output=True, **options).stdout
+
+
+def run_example(command, socket, workspace):
+    variables = environment(SANDGLASS_SOCKET=str(socket), PATH=os.environ["PATH"])
+    return subprocess.run(command, cwd=workspace, env=variables, text=True, capture_output=True,
+                          stdin=subprocess.DEVNULL, timeout=PATIENCE)
+
+
+@pytest.mark.parametrize("library, flag", [("libsandglass.so", "-D"), ("libsandglass.a", "-g")])
+def test_library_exports_what_the_header_declares_and_nothing_else(library, flag):
+    names = set(output_of("nm", flag, "--defined-only", "-j", BUILD / library).split())
+    assert "sandglass_run" in DECLARED
+    assert {name for name in names if not name.startswith("__")} == DECLARED
+
+
+def test_library_has_a_soname():
+    assert re.search(r"SONAME +libsandglass\.so\.0\n",
+                     output_of("objdump", "-p", BUILD / "libsandglass.so"))
+
+
+@pytest.mark.parametrize("compiler", [["cc", "-xc", "-std=c99"], ["c++", "-xc++"]])
+def test_header_stands_alone(compiler):
+    flags = output_of("pkg-config", "--cflags", BUILD / "sandglass.pc").split()
+    output_of(*compiler, *flags, "-Wall", "-Wextra", "-pedantic", "-Werror", "-fsyntax-only", "-",
+              input="#include <sandglass.h>\nint main(void) { return !sandglass_new(); }\n")
+
+
+def test_manuals_name_every_function():
+    for page in ("man/libsandglass.3", "docs/library.md"):
+        assert DECLARED <= set(re.findall(r"sandglass_\w+", (ROOT / page).read_text())), page
+
+
+@pytest.mark.parametrize("language", RUNNERS)
+def test_example_runs_a_job_in_the_current_folder(daemon, workspace, language):
+    done = run_example([*RUNNERS[language], 'echo "é" | tee made; exit 3'], daemon.socket,
+                       workspace)
+    assert (done.returncode, done.stdout, done.stderr) == (3, "é\n", "")
+    assert (workspace / "made").exists()
+
+
+@pytest.mark.parametrize("language", RUNNERS)
+def test_example_says_why_a_job_ended_or_never_began(daemon, workspace, language):
+    killed = run_example([*RUNNERS[language], "kill -KILL $$"], daemon.socket, workspace)
+    assert killed.returncode != 0 and killed.stderr.startswith("signaled: ")
+    alone = run_example([*RUNNERS[language], "touch ran"], workspace / "gone", workspace)
+    assert alone.returncode != 0 and alone.stderr and not (workspace / "ran").exists()
+
+
+def test_event_loop_example_follows_three_jobs_at_once(daemon, workspace):
+    done = run_example([BUILD / "examples/event_loop"], daemon.socket, workspace)
+    lines = [line.split(" ", 1)[-1] for line in done.stdout.splitlines()]
+    assert done.returncode == 0
+    assert {"| first", "| failing", "exited, status 0", "exited, status 3"} <= set(lines)
+    assert lines.index("| hanging") < lines.index("stalled, status 123")
+
+
+@pytest.mark.skipif((BUILD / "libsandglass.so").exists() and
+                    b"__asan_" in (BUILD / "libsandglass.so").read_bytes(),
+                    reason="Python cannot load a sanitized library; the plain build runs this")
+def test_library_speaks_over_a_commands_stdio(scratch, workspace):
+    library = ctypes.CDLL(str(BUILD / "libsandglass.so"))
+    library.sandglass_new.restype = ctypes.c_void_p
+    library.sandglass_get_string.restype = ctypes.c_char_p
+    client, result = ctypes.c_void_p(library.sandglass_new()), ctypes.c_void_p()
+    # Plain pipes stand between, as with ssh.
+    words = ["sh", "-c", 'cat | "$0" --stdio --state-dir "$1" | cat', BUILD / "sandglassd", scratch]
+    argv = (ctypes.c_char_p * (len(words) + 1))(*map(os.fsencode, words), None)
+    params = b'{"workspace": "%s"}' % os.fsencode(workspace)
+
+    assert library.sandglass_connect_command(client, argv) == 0
+    assert library.sandglass_run_shell(client, b"echo far", params, ctypes.byref(result)) == 0
+    assert library.sandglass_get_string(result, b"text") == b"far\n"
+    assert library.sandglass_call(client, b"job.nonesuch", None, None) == -errno.EREMOTE
+    assert library.sandglass_error_code(client) == -32601
+    library.sandglass_message_free(result)
+    library.sandglass_free(client)
