@@ -4,6 +4,7 @@
 #include <grp.h>
 #include <libgen.h>
 #include <string.h>
+#include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -45,9 +46,25 @@ static int find_group(const char *name, gid_t *gid, struct error *error)
     return 0;
 }
 
-static int clear_path(const struct sockaddr_un *address, struct error *error)
+/* A killed daemon's ring keeps its socket listening a moment longer, so connecting is no proof. */
+static bool is_served(const struct sockaddr_un *address)
 {
     CLEANUP_CLOSE int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    CLEANUP_CLOSE int owner = -1;
+    struct ucred peer = {0};
+    socklen_t bytes = sizeof(peer);
+
+    if (connect(probe, (const struct sockaddr *)address, sizeof(*address)) < 0)
+        return errno != ECONNREFUSED;
+    getsockopt(probe, SOL_SOCKET, SO_PEERCRED, &peer, &bytes);
+    owner = pidfd_open(peer.pid, 0);
+    if (owner < 0)
+        return errno != ESRCH;
+    return poll(&(struct pollfd){.fd = owner, .events = POLLIN}, 1, 0) == 0;
+}
+
+static int clear_path(const struct sockaddr_un *address, struct error *error)
+{
     const char *path = address->sun_path;
     struct stat found;
 
@@ -55,8 +72,7 @@ static int clear_path(const struct sockaddr_un *address, struct error *error)
         return 0;
     if (!S_ISSOCK(found.st_mode))
         return error_set(error, EEXIST, "cannot listen on %s: it exists, and is no socket", path);
-    if (connect(probe, (const struct sockaddr *)address, sizeof(*address)) == 0 ||
-        errno != ECONNREFUSED)
+    if (is_served(address))
         return error_set(error, EADDRINUSE, "cannot listen on %s: another daemon is there", path);
     return unlink(path) < 0 ? error_system(error, errno, "cannot replace %s", path) : 0;
 }

@@ -201,13 +201,13 @@ class Daemon:
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log,
                                             stderr=log, env=environment(**(env or {})))
-        self.client = wait_until(self._try_connect, "the daemon's socket")
-        self.pid = self.client.call("daemon.status")["pid"]
+        self.pid = wait_until(self._try_connect, "the daemon's socket")
 
     def _try_connect(self):
         assert self.process.poll() is None, f"the daemon did not start: {self.log.read_text()}"
-        with contextlib.suppress(FileNotFoundError, ConnectionRefusedError):
-            return self.connect()
+        with contextlib.suppress(FileNotFoundError, ConnectionError):
+            self.client = self.connect()
+            return self.client.call("daemon.status")["pid"]
 
     def connect(self, uid=0, groups=(), workspace=None):
         """A new client. The daemon sees it as `uid`, with the gid of the same number."""
