@@ -59,7 +59,7 @@ def start_daemon(machine):
 
 
 @pytest.mark.timeout(900)
-def test_a_clone_installs_into_a_prefix_and_works_once_the_clone_is_gone(machine, scratch):
+def test_a_clone_installs_and_works_once_the_clone_is_gone(machine, scratch):
     if not (ROOT / ".git").exists():
         pytest.skip("this tree is not a git checkout")
     # The checkout may belong to the user who ran sudo, and git reads this only from a file.
@@ -67,7 +67,11 @@ def test_a_clone_installs_into_a_prefix_and_works_once_the_clone_is_gone(machine
     subprocess.run(["git", "clone", "--quiet", ROOT.as_uri(), scratch / "clone"], check=True,
                    env=environment(GIT_CONFIG_GLOBAL=str(scratch / "gitconfig")))
     make("install", f"PREFIX={scratch}/prefix", folder=scratch / "clone")
+    machine.run("make -C clone install; getent group sandglass")
     shutil.rmtree(scratch / "clone")
+    check_the_library(machine)
+    machine.run("rm /usr/local/bin/sandglass /usr/local/sbin/sandglassd /usr/local/lib/libsandg*")
+
     setup = ("export PATH=$PWD/prefix/bin:$PATH LD_LIBRARY_PATH=$PWD/prefix/lib "
              "PKG_CONFIG_PATH=$PWD/prefix/lib/pkgconfig")
     check_the_main_job(machine, setup)
