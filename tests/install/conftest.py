@@ -27,6 +27,7 @@ mount -t tmpfs -o mode=755 tmpfs /run
 for folder; do [ ! -d "$folder" ] || mount -t tmpfs tmpfs "$folder"; done
 [ "$(realpath /lib)" = /usr/lib ]
 rm -rf /etc/sandglass /var/lib/sandglass
+rm -f /var/lib/man-db/auto-update  # or each install would index every man page
 ip link set lo up
 echo ready
 exec cat

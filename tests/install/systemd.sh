@@ -25,7 +25,7 @@ boot() {
     done
     printf '[Manager]\nDefaultStandardOutput=append:/run/services.log\n' >/etc/systemd/system.conf
     printf 'DefaultTimeoutStartSec=300\n' >>/etc/systemd/system.conf
-    rm -f /usr/sbin/policy-rc.d
+    rm -f /usr/sbin/policy-rc.d /var/lib/man-db/auto-update
     container=other unshare --pid --fork --mount-proc --propagation unchanged \
         /lib/systemd/systemd --log-target=null --show-status=no &
     await test -S /run/systemd/private
@@ -48,7 +48,7 @@ job_count_is() {
 trap 'echo "failed at line $LINENO"; cat /run/services.log' ERR
 
 step "the package starts the socket, and the first client starts the daemon"
-dpkg --install "$package" >/dev/null
+dpkg --no-triggers --install "$package" >/dev/null
 [ "$(stat -c %G:%a /run/sandglass/sandglass.sock)" = sandglass:660 ]
 [ "$(systemctl is-active sandglass.service)" = inactive ]
 useradd --user-group --groups sandglass member
@@ -72,7 +72,7 @@ rm /etc/sandglass/policy.d/bad.toml
 job_count_is 1
 
 step "an upgrade restarts the daemon, and the job gets its result"
-dpkg --install "$package" >/dev/null
+dpkg --no-triggers --install "$package" >/dev/null
 wait $! || true
 grep -q '"reason":"cancelled"' /tmp/result
 as_member sandglass run true
@@ -85,7 +85,7 @@ await job_count_is 0
 as_member sandglass run true
 
 step "removal stops everything"
-dpkg --purge sandglass >/dev/null
+dpkg --no-triggers --purge sandglass >/dev/null
 [ ! -e /run/sandglass/sandglass.sock ]
 [ ! -e /sys/fs/cgroup/system.slice/sandglass.service ]
 step "passed"
