@@ -23,8 +23,9 @@ boot() {
     for target in default sysinit basic sockets; do
         printf '[Unit]\nDefaultDependencies=no\n' >"/lib/systemd/system/$target.target"
     done
-    printf '[Manager]\nDefaultStandardOutput=append:/run/services.log\n' >/etc/systemd/system.conf
-    printf 'DefaultTimeoutStartSec=300\n' >>/etc/systemd/system.conf
+    mkdir /etc/systemd/system/service.d
+    printf '[Service]\nStandardOutput=append:/run/services.log\n' \
+        >/etc/systemd/system/service.d/log.conf
     rm -f /usr/sbin/policy-rc.d /var/lib/man-db/auto-update
     container=other unshare --pid --fork --mount-proc --propagation unchanged \
         /lib/systemd/systemd --log-target=null --show-status=no &
