@@ -9,6 +9,7 @@ import re
 import shutil
 import signal
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -94,12 +95,13 @@ class Subject(Daemon):
     """A daemon that remembers what it held when idle, and the jobs that its clients heard of."""
 
     def __init__(self, *args, **options):
+        self._connecting = threading.Lock()
         super().__init__(*args, **options)
         self.reasons = {}
-        self.unaudited = 0
         self.lines_before = len(self.audit())
         self.bpf = set()
         self._wake_observer()
+        self.sampler = self.client.call("daemon.status")["sampler"]
         self.idle = self._settled_holdings()
 
     def _wake_observer(self):
@@ -109,6 +111,10 @@ class Subject(Daemon):
                    "a first sample")
         self.client.call("job.write", id=job, data="alive", eof=True)
         assert_output(self.record(self.client.result(job)), b"alive")
+
+    def connect(self, *args, **options):
+        with self._connecting:
+            return super().connect(*args, **options)
 
     def record(self, result):
         assert self.reasons.get(result["id"]) is None, f"a second result: {result}"
@@ -164,14 +170,13 @@ class Subject(Daemon):
         """Each accepted job has one result and one audit line, and they agree."""
         wait_for_equal(lambda: self.client.call("job.list")["jobs"], [], "every job to end")
         finished = sum(self.client.call("daemon.status")["counters"]["jobs_finished"].values())
-        wait_for_equal(lambda: len(self.audit()) - self.lines_before, finished - self.unaudited,
+        wait_for_equal(lambda: len(self.audit()) - self.lines_before, finished,
                        "an audit line for each job")
         lines = self.audit()[self.lines_before:]
         audited = {line["id"]: line["reason"] for line in lines}
         assert len(audited) == len(lines), "a job has two audit lines"
-        assert len(self.reasons.keys() - audited.keys()) <= self.unaudited
-        for job_id in self.reasons.keys() & audited.keys():
-            assert self.reasons[job_id] in (None, audited[job_id])
+        for job_id, reason in self.reasons.items():
+            assert reason in (None, audited[job_id])
 
     def check_idle(self):
         """With its clients gone, the daemon still works and holds no more than it began with."""
@@ -224,6 +229,7 @@ class Rig:
         assert [tree for daemon in self.daemons for tree in cgroup_trees(daemon.pid)] == []
         assert Path("/proc/self/mountinfo").read_text() == self._mounts
         held = set().union(*(daemon.bpf for daemon in self.daemons))
+        assert held or not any(daemon.sampler == "ebpf" for daemon in self.daemons)
         wait_for_equal(lambda: held & loaded_bpf_objects(), set(), "BPF objects to be freed")
 
     def abandon(self):

@@ -30,14 +30,14 @@ INFALLIBLE = {"exit", "exit_group", "close", "brk", "munmap", "umask", "getpid",
 
 @contextlib.contextmanager
 def traced(daemon, log, *options):
-    """Follows the helpers, and what they start until it becomes the job's program."""
-    pids = [helper.pid for helper in daemon.helpers()]
-    command = ["strace", "-qq", "-f", "-b", "execve", "-o", log, *options]
-    with subprocess.Popen(command + [f"-p{pid}" for pid in pids]) as strace:
+    """Follows the launcher, and what it starts until it becomes the job's program."""
+    [pid] = [helper.pid for helper in daemon.helpers()
+             if b"launcher" in Path(f"/proc/{helper.pid}/cmdline").read_bytes()]
+    command = ["strace", "-qq", "-f", "-b", "execve", "-o", log, "-p", str(pid), *options]
+    status = Path(f"/proc/{pid}/status")
+    with subprocess.Popen(command) as strace:
         try:
-            wait_until(lambda: all(f"TracerPid:\t{strace.pid}\n" in
-                                   Path(f"/proc/{pid}/status").read_text() for pid in pids),
-                       "strace to attach")
+            wait_until(lambda: f"TracerPid:\t{strace.pid}\n" in status.read_text(), "strace")
             yield
         finally:
             strace.terminate()
