@@ -1,7 +1,6 @@
 #include "executor/liveness/verdict.h"
 
 #define SAMPLES_PER_WINDOW 8
-#define INTERVAL_MAX_MS 1000
 #define INTERVAL_MIN_MS 125
 #define LATE_SAMPLE_MS 250      /* beyond two intervals: a longer gap was not observed */
 #define STALE_DIAGNOSIS_MS 2000 /* the daemon was not running when this one arrived */

@@ -10,6 +10,7 @@
 #include "executor/liveness/novelty.h"
 #include "policy/spec.h"
 
+#define INTERVAL_MAX_MS 1000 /* between samples */
 #define BUSY_PERCENT 20
 #define DEMAND_SPAN_MAX_MS 5000
 #define NOTICE_MAX_MS 10000

@@ -64,8 +64,8 @@ def test_a_quiet_job_is_explained_early_and_can_resume(client):
     assert stdout(client.result(job)) == "Go on? yes\n"
 
 
-def test_the_wait_chain_is_listed_with_the_job_s_own_pids(client):
-    result = client.run("mkfifo p; echo $$; timeout 900 sh -c 'echo $$; exec cat p'; true",
+def test_the_wait_chain_is_listed_with_the_job_s_own_pids(caller):
+    result = caller.run("mkfifo p; echo $$; timeout 900 sh -c 'echo $$; exec cat p'; true",
                         stall=WINDOW)
     shell, timeout, cat = result["diagnosis"]["processes"]
     assert [shell["command"], timeout["command"], cat["command"]] == ["bash", "timeout", "cat"]

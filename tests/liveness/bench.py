@@ -41,6 +41,7 @@ def daemon_with(sampler):
             yield daemon, work
         finally:
             daemon.stop()
+            print(daemon.log.read_text(), end="")
             subprocess.run(["rm", "-rf", "--one-file-system", work], check=True)
 
 

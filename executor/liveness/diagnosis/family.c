@@ -74,6 +74,9 @@ static size_t find_lead(struct waiter waiter, const struct thread_history *threa
 static void note_prospect(const struct waiter *waiter, const struct wait *wait,
                           struct prospect *prospect)
 {
+    /* A runtime's periodic helper has woken before, and nothing came of it. */
+    if (wait->kind == WAIT_NOTHING && wait_repeats(waiter->patient, waiter->thread))
+        return;
     if (wait->kind == WAIT_RUNNING)
         prospect->running = true;
     if (wait->timer.set && wait->timer.least_ms <= waiter->patient->terms->window_ms)

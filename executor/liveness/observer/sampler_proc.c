@@ -69,10 +69,12 @@ static int64_t start_ns_of(pid_t pid)
         return -1;
     clock_gettime(CLOCK_BOOTTIME, &since_boot);
 
-    int64_t age_ms = since_boot.tv_sec * 1000 + since_boot.tv_nsec / 1000000 -
-                     strtoll(field, NULL, 10) * 1000 / sysconf(_SC_CLK_TCK);
+    /* In whole ticks, so that processes born in the same tick come out the same. */
+    int64_t tick_ms = MAX(1000 / sysconf(_SC_CLK_TCK), 1);
+    int64_t suspended_ms = since_boot.tv_sec * 1000 + since_boot.tv_nsec / 1000000 - clock_now_ms();
+    int64_t ticks = strtoll(field, NULL, 10) - MAX(suspended_ms + tick_ms / 2, 0) / tick_ms;
 
-    return MAX(clock_now_ms() - age_ms, 0) * 1000000;
+    return MAX(ticks, 0) * tick_ms * 1000000;
 }
 
 static bool read_thread(struct task_record *record)

@@ -68,10 +68,10 @@ static bool count_events(struct observer *observer, struct subject *subject,
     return subject->events.faint_changes != before.faint_changes;
 }
 
-static bool is_old_enough(const struct subject *subject, const struct process *process)
+/* The age by which a program has read its libraries and opened what it means to keep. */
+static int64_t settle_ms(const struct subject *subject)
 {
-    return subject->sampled_ms - process->born_ms >=
-           MIN(subject->job.terms.interval_ms, SETTLE_MAX_MS) / 2;
+    return MIN(2 * subject->job.terms.interval_ms, SETTLE_MAX_MS);
 }
 
 static bool has_strangers(const struct subject *subject)
@@ -100,7 +100,8 @@ static void look(struct observer *observer, struct subject *subject, struct acti
     for (size_t i = 0; i < MIN(census->process_count, LOOK_MAX_PROCESSES); i++) {
         struct process *process = &census->processes[i];
 
-        if (!is_old_enough(subject, process))
+        /* The first look is only for the second to compare with, so it comes early. */
+        if (subject->sampled_ms - process->born_ms < settle_ms(subject) / 4)
             continue;
         holdings_look(census, process, subject->job.terms.stdin_inode, &subject->terrain);
         if (!process->holdings)
@@ -118,7 +119,10 @@ static void look(struct observer *observer, struct subject *subject, struct acti
 
 static bool needs_look(const struct subject *subject, const struct activity *activity, bool asked)
 {
-    int64_t every_ms = MIN(subject->job.terms.window_ms / LOOKS_PER_WINDOW, LOOK_EVERY_MAX_MS);
+    const struct watch_terms *terms = &subject->job.terms;
+    int64_t every_ms = terms->interval_ms < INTERVAL_MAX_MS
+                           ? 0
+                           : MIN(terms->window_ms / LOOKS_PER_WINDOW, LOOK_EVERY_MAX_MS);
 
     /* It is plainly alive. */
     if (activity->moved || activity->cpu_us * 2 > activity->span_us)
@@ -188,7 +192,7 @@ static int measure(struct observer *observer, struct subject *subject, bool aske
 
     if (status == 0)
         status = census_update(&subject->census, tasks.records, tasks.count, subject->sampled_ms,
-                               MIN(subject->job.terms.window_ms / 6, SETTLE_MAX_MS), &change);
+                               settle_ms(subject), &change);
     if (status < 0)
         return status;
     subject->listed_ms = subject->sampled_ms;
