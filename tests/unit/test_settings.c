@@ -90,7 +90,6 @@ static void on_done(struct settings_change *change, int result, const struct err
     outcome->result = result;
     if (result < 0)
         outcome->error = *error;
-    loop_quit(loop);
 }
 
 static struct outcome save(int64_t seconds)
@@ -100,7 +99,7 @@ static struct outcome save(int64_t seconds)
 
     settings_save(settings, &outcome.change);
     while (settings_saving(settings))
-        assert_int_equal(loop_run(loop), 0);
+        assert_int_equal(loop_turn(loop), 0);
     settings_free(settings);
     return outcome;
 }
