@@ -69,7 +69,7 @@ def test_the_wait_chain_is_listed_with_the_job_s_own_pids(caller):
                         stall=WINDOW)
     shell, timeout, cat = result["diagnosis"]["processes"]
     assert [shell["command"], timeout["command"], cat["command"]] == ["bash", "timeout", "cat"]
-    assert [shell["parent"], timeout["parent"], cat["parent"]] == [0, shell["pid"], timeout["pid"]]
+    assert [p["parent"] for p in (shell, timeout, cat)] == [None, shell["pid"], timeout["pid"]]
     assert stdout(result).split() == [str(shell["pid"]), str(cat["pid"])]
 
 
@@ -94,12 +94,13 @@ def test_doubtful_progress_lives_on_as_suspect(client, script, note):
 def test_a_starved_job_is_not_stalled(start_daemon, sampler):
     client = start_daemon(args=["--sampler", sampler]).client
     cpu = str(min(os.sched_getaffinity(0)))
-    # The rival is a job too, since a scheduler may share the CPU out by session or cgroup first.
-    script = "taskset -c $0 chrt --idle 0 sh -c 'while :; do :; done'"
-    victim = client.start(["bash", "-c", script, cpu], stall=WINDOW, timeout=3 * WINDOW)
-    client.start(["taskset", "-c", cpu, "sha256sum", "/dev/zero"], timeout=3 * WINDOW)
-    result = client.result(victim)
+    # A scheduler that shares the CPU out by session first must be told to starve this one too.
+    script = "echo 19 >/proc/self/autogroup; chrt --idle 0 sh -c 'while :; do :; done'"
+    client.start(["taskset", "-c", cpu, "sha256sum", "/dev/zero"])
+    result = client.run(["taskset", "-c", cpu, "bash", "-c", script], stall=WINDOW,
+                        timeout=3 * WINDOW, profile="unconfined")
     assert result["reason"] == "timed_out", result["error"]
+    assert result["usage"]["cpu_ms"] < result["usage"]["wall_ms"] / 10
 
 
 def test_a_job_blocked_on_our_own_reader_is_not_stalled(cli, daemon):
