@@ -61,7 +61,13 @@ int wire_receive(int socket, struct inbox *inbox, struct arena *arena, struct me
     /* A peer that left without reading everything causes one reset, ahead of its last words. */
     do
         length = io_receive(socket, inbox->bytes, sizeof(inbox->bytes) - 1, &message->fds, flags);
-    while (length == -ECONNRESET || length == -EINTR);
+    while (length == -ECONNRESET);
+    /* The message is whole but for its descriptors, and only its own job should suffer for that. */
+    if (length == -EMFILE) {
+        memcpy(&header, inbox->bytes, sizeof(header));
+        length =
+            (ssize_t)(sizeof(header) + (header.length > WIRE_INLINE_BYTES ? 0 : header.length));
+    }
     if (length <= 0)
         return (int)length;
 

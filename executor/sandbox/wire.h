@@ -53,7 +53,10 @@ struct inbox {
 
 /* `flags` are sendmsg()'s. The descriptors stay the caller's. */
 int wire_send(int socket, const struct message *message, int flags);
-/* 1 for a message, 0 at the end, or a negative errno. Without `arena` long bodies are refused. */
+/*
+ * 1 for a message, 0 at the end, or a negative errno. Without `arena` long bodies are refused. If
+ * there is no room for its descriptors, a message arrives with none.
+ */
 int wire_receive(int socket, struct inbox *inbox, struct arena *arena, struct message *message,
                  int flags);
 

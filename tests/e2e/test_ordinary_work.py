@@ -105,8 +105,8 @@ def test_a_user_and_a_host_that_the_files_do_not_list_have_names(start_daemon, s
 
 def test_a_server_and_its_client_meet_on_loopback_and_on_a_socket_file(caller):
     assert succeeds(caller, ["perl", "-MIO::Socket", "-e", """
-        $s = IO::Socket::INET->new(Listen => 1, LocalAddr => "127.0.0.1:8080") or die $!;
-        IO::Socket::INET->new("localhost:8080")->print("tcp "); print $s->accept->getline;
+        $s = IO::Socket::INET->new(Listen => 1, LocalAddr => "127.0.0.1:80") or die $!;
+        IO::Socket::INET->new("localhost:80")->print("tcp "); print $s->accept->getline;
         $s = IO::Socket::UNIX->new(Listen => 1, Local => "socket") or die $!;
         IO::Socket::UNIX->new("socket")->print("unix"); print $s->accept->getline;
         """]) == "tcp unix"

@@ -102,6 +102,15 @@ def test_a_change_on_the_host_is_never_served_stale(daemon, scratch, before, cha
     assert (counter(daemon, "spare_stale"), counter(daemon, "spare_hits")) == (1, 0)
 
 
+def test_a_spare_undoes_nothing_that_the_user_did(daemon, client, workspace):
+    on_host("git init -q --template= .", workspace)
+    build_ahead(daemon)
+    (workspace / ".git/hooks").mkdir()
+    succeeds(client, "test -d .git/hooks")
+    daemon.stop()
+    assert (workspace / ".git/hooks").exists()
+
+
 def test_ordinary_edits_leave_a_spare_good(daemon, client, workspace):
     on_host("git init -q .", workspace)
     build_ahead(daemon)

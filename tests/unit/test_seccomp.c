@@ -8,6 +8,9 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
+#include <seccomp.h>
+#include <stdbool.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -15,6 +18,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "executor/sandbox/seccomp/rules.h"
 #include "lib/util.h"
 
 #include <seccomp_filter.h>
@@ -78,8 +82,8 @@ static void denied_calls_are_answered_by_the_filter(void **state)
         {SYS_splice, {-1, 0, -1, 0, 1}, EINVAL},
         {SYS_socket, {AF_VSOCK, -1}, EAFNOSUPPORT},
         {SYS_socket, {AF_VSOCK | HIGH_BITS, -1}, EAFNOSUPPORT},
-        {SYS_socket, {AF_ALG, -1}, ENOSYS},
-        {SYS_socket, {AF_PACKET, -1}, ENOSYS},
+        {SYS_socket, {AF_ALG, -1}, EAFNOSUPPORT},
+        {SYS_socket, {AF_PACKET, -1}, EAFNOSUPPORT},
 #ifdef __x86_64__
         {SYS_getpid | __X32_SYSCALL_BIT, {0}, KILLED},
 #endif
@@ -121,11 +125,62 @@ static void needed_calls_reach_the_kernel(void **state)
             fail_msg("probe %zu is answered differently under the filter", i);
 }
 
+/* Follows the filter for a native call whose arguments are all `argument`. */
+static uint32_t verdict(int number, uint32_t argument)
+{
+    uint32_t loaded = 0;
+
+    for (const struct sock_filter *at = seccomp_filter;; at++) {
+        if (at->code == (BPF_RET | BPF_K))
+            return at->k;
+        if (at->code == (BPF_LD | BPF_W | BPF_ABS))
+            loaded = at->k == offsetof(struct seccomp_data, nr)     ? (uint32_t)number
+                     : at->k == offsetof(struct seccomp_data, arch) ? seccomp_arch_native()
+                                                                    : argument;
+        else if (at->code == (BPF_ALU | BPF_AND | BPF_K))
+            loaded &= at->k;
+        else if (at->code == (BPF_JMP | BPF_JA))
+            at += at->k;
+        else if (at->code == (BPF_JMP | BPF_JEQ | BPF_K))
+            at += loaded == at->k ? at->jt : at->jf;
+        else if (at->code == (BPF_JMP | BPF_JGE | BPF_K))
+            at += loaded >= at->k ? at->jt : at->jf;
+        else
+            fail_msg("unexpected instruction %#x", at->code);
+    }
+}
+
+static bool is_listed(const char *list, const char *name)
+{
+    for (const char *at = list; name && *at; at = strchr(at, ' ') + 1)
+        if (strncmp(at, name, strlen(name)) == 0 && at[strlen(name)] == ' ')
+            return true;
+    return false;
+}
+
+static void every_call_number_gets_what_the_lists_say(void **state)
+{
+    (void)state;
+    for (int number = 0; number < 5000; number++) {
+        CLEANUP_FREE char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
+        uint32_t expected = SCMP_ACT_ERRNO(is_listed(refused_calls, name) ? EPERM : ENOSYS);
+
+        if (is_listed(allowed_calls, name) || number == SYS_socket)
+            expected = SCMP_ACT_ALLOW;
+        for (size_t i = 0; i < allowed_number_count; i++)
+            if (allowed_numbers[i] == number)
+                expected = SCMP_ACT_ALLOW;
+        if (verdict(number, AF_INET) != expected)
+            fail_msg("call %d gets %#x, not %#x", number, verdict(number, AF_INET), expected);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(denied_calls_are_answered_by_the_filter),
         cmocka_unit_test(needed_calls_reach_the_kernel),
+        cmocka_unit_test(every_call_number_gets_what_the_lists_say),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -115,19 +115,15 @@ static void guard_repository(struct layout *layout, const char *common)
 /* Shows a folder beyond the workspace, if it is the caller's own and the profile allows it. */
 static bool show(struct layout *layout, enum entry_kind kind, const char *path)
 {
+    struct entry *entry;
     struct place place;
 
     if (path_within(path, layout->workspace))
         return true;
-    if (host_resolve(layout->host, path, &place) < 0)
-        return false;
-    if (place.symlinks || !S_ISDIR(place.status.st_mode) ||
-        place.status.st_uid != layout->plan->user.uid || !layout_within_roots(layout, path)) {
-        fd_close(&place.fd);
-        return false;
-    }
-    layout_add_source(layout, kind, &place);
-    return true;
+    return host_resolve(layout->host, path, &place) == 0 && !place.symlinks &&
+           S_ISDIR(place.status.st_mode) && place.status.st_uid == layout->plan->user.uid &&
+           layout_within_roots(layout, path) &&
+           layout_add_source(layout, kind, &place, &entry) == 0;
 }
 
 /* Follows the one-line file at `path`, which names another path after `prefix`. */
@@ -140,10 +136,8 @@ static bool follow_pointer(struct layout *layout, const char *path, const char *
         return false;
     text[strcspn(text, "\r\n")] = '\0';
     const char *folder = path_parent(layout->arena, path);
-    if (host_resolve(layout->host, path_from(layout->arena, folder, text + strlen(prefix)), place))
-        return false;
-    fd_close(&place->fd);
-    return true;
+    path = path_from(layout->arena, folder, text + strlen(prefix));
+    return host_resolve(layout->host, path, place) == 0;
 }
 
 /*
@@ -186,7 +180,6 @@ static const char *adopt(struct layout *layout, const char *top, const char *dot
         if (host_resolve(layout->host, dot_git, &private) == 0 &&
             path_within(private.path, layout->workspace))
             common = private.path;
-        fd_close(&private.fd);
     }
     if (!common || !show(layout, ENTRY_WRITABLE, common))
         return NULL;

@@ -11,15 +11,17 @@
 
 #define MAX_SYMLINKS 40
 
-struct lookup {
-    struct lookup *next;
-    const char *path;
-    uint64_t flags, resolve;
+/* One name that was looked up. Its parents are nodes too, and all of them are folders. */
+struct node {
+    struct node *parent, *children, *sibling;
+    const char *path, *name;
     int result;
     struct stat status;
+    const char *target; /* of a symlink */
+    bool was_read;
 };
 
-int host_open(int dir, const char *path, uint64_t flags, uint64_t resolve)
+int host_openat(int dir, const char *path, uint64_t flags, uint64_t resolve)
 {
     struct open_how how = {.flags = flags | O_CLOEXEC, .resolve = resolve};
     long fd = syscall(SYS_openat2, dir, path, &how, sizeof(how));
@@ -27,28 +29,36 @@ int host_open(int dir, const char *path, uint64_t flags, uint64_t resolve)
     return fd < 0 ? -errno : (int)fd;
 }
 
-static int open_and_stat(int dir, const char *path, uint64_t flags, uint64_t resolve,
-                         struct stat *status)
+static int ask(int dir, const char *path, struct stat *status, char target[PATH_MAX])
 {
-    CLEANUP_CLOSE int fd = host_open(dir, path, flags, resolve | RESOLVE_NO_MAGICLINKS);
-
-    *status = (struct stat){0};
-    if (fd >= 0 && fstat(fd, status) < 0)
+    if (fstatat(dir, path, status, AT_SYMLINK_NOFOLLOW) < 0)
         return -errno;
-    return fd_take(&fd);
+    ssize_t length = S_ISLNK(status->st_mode) ? readlinkat(dir, path, target, PATH_MAX - 1) : 0;
+    if (length < 0)
+        return -errno;
+    target[length] = '\0';
+    return 0;
 }
 
-static int look(struct host *host, const char *path, uint64_t flags, uint64_t resolve,
-                struct stat *status)
+static struct node *look(struct arena *arena, struct node *parent, const char *name, size_t length)
 {
-    struct lookup *lookup = arena_alloc(host->arena, 1, sizeof(*lookup));
-    int fd = open_and_stat(AT_FDCWD, path, flags, resolve, status);
+    char target[PATH_MAX];
+    struct node *node;
 
-    if (lookup) {
-        *lookup = (struct lookup){host->lookups, path, flags, resolve, MIN(fd, 0), *status};
-        host->lookups = lookup;
-    }
-    return fd;
+    for (node = parent->children; node; node = node->sibling)
+        if (strncmp(node->name, name, length) == 0 && node->name[length] == '\0')
+            return node;
+    node = arena_alloc(arena, 1, sizeof(*node));
+    name = arena_copy(arena, name, length);
+    if (!node || !name)
+        return NULL;
+    *node = (struct node){.parent = parent, .sibling = parent->children, .name = name};
+    parent->children = node;
+    node->path = path_join(arena, parent->path, name);
+    node->result = ask(AT_FDCWD, node->path, &node->status, target);
+    if (node->result == 0 && S_ISLNK(node->status.st_mode))
+        node->target = arena_string(arena, target);
+    return node;
 }
 
 static bool same_file(const struct stat *a, const struct stat *b)
@@ -56,128 +66,167 @@ static bool same_file(const struct stat *a, const struct stat *b)
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-static bool still_holds(const struct lookup *lookup, int root)
+static bool still_holds(const struct node *node, int root)
 {
-    const struct stat *then = &lookup->status;
+    const struct stat *then = &node->status;
+    char target[PATH_MAX];
     struct stat now;
-    CLEANUP_CLOSE int fd =
-        open_and_stat(root, lookup->path, lookup->flags, lookup->resolve | RESOLVE_IN_ROOT, &now);
 
-    if (MIN(fd, 0) != lookup->result || !same_file(&now, then) || now.st_mode != then->st_mode ||
-        now.st_uid != then->st_uid)
+    int result = ask(root, node->path + 1, &now, target);
+    if (result < 0 || node->result < 0)
+        return result == node->result;
+    if (!same_file(&now, then) || now.st_mode != then->st_mode || now.st_uid != then->st_uid)
         return false;
+    if (node->target)
+        return strcmp(node->target, target) == 0;
     /* What was only found may change inside. What was read may not. */
-    return (lookup->flags & O_PATH) ||
-           (now.st_size == then->st_size && now.st_nlink == then->st_nlink &&
-            now.st_ctim.tv_sec == then->st_ctim.tv_sec &&
-            now.st_ctim.tv_nsec == then->st_ctim.tv_nsec);
+    return !node->was_read || (now.st_size == then->st_size && now.st_nlink == then->st_nlink &&
+                               now.st_ctim.tv_sec == then->st_ctim.tv_sec &&
+                               now.st_ctim.tv_nsec == then->st_ctim.tv_nsec);
 }
 
-bool host_unchanged(const struct host *host, int root)
+/* Parents first, so no path that is asked about has a symlink in it. */
+static bool children_hold(const struct node *parent, int root)
 {
-    for (const struct lookup *lookup = host->lookups; lookup; lookup = lookup->next)
-        if (!still_holds(lookup, root))
+    for (const struct node *node = parent->children; node; node = node->sibling)
+        if (!still_holds(node, root) || !children_hold(node, root))
             return false;
     return true;
 }
 
-int host_lstat(struct host *host, const char *path, struct stat *status)
+bool host_unchanged(const struct host *host, int root)
 {
-    CLEANUP_CLOSE int fd = look(host, path, O_PATH | O_NOFOLLOW, 0, status);
-
-    return MIN(fd, 0);
+    return !host->top || children_hold(host->top, root);
 }
 
-/* Notes the symlink at `path`, and returns what is left to walk once it is followed. */
-static const char *follow(struct arena *arena, const char *path, const char *target,
-                          const char *rest, struct place *place)
+static struct node *top_of(struct host *host)
+{
+    if (!host->top && (host->top = arena_alloc(host->arena, 1, sizeof(*host->top))))
+        *host->top = (struct node){.parent = host->top, .path = "/", .status.st_mode = S_IFDIR};
+    return host->top;
+}
+
+/* Notes the symlink, and returns what is left to walk once it is followed. */
+static const char *follow(struct arena *arena, const struct node *node, const char *rest,
+                          struct place *place)
 {
     struct symlink *link = arena_alloc(arena, 1, sizeof(*link));
-    const char *copy = arena_string(arena, target);
 
-    if (!link || !copy)
+    if (!link)
         return "";
-    *link = (struct symlink){path, copy, place->symlinks};
+    *link = (struct symlink){node->path, node->target, place->symlinks};
     place->symlinks = link;
-    if (target[0] == '/')
-        place->path = "/";
-    return path_join(arena, target, rest);
+    return *rest ? path_join(arena, node->target, rest) : node->target;
 }
 
-/* Finds the names along the way. It grants nothing: what gets mounted is what the kernel opened. */
-static int walk(struct arena *arena, const char *rest, struct place *place)
+/* Leaves place->node at the last thing that it reached. */
+static int walk(struct host *host, const char *rest, bool follow_last, struct place *place)
 {
-    char target[PATH_MAX];
-
-    place->path = "/";
     for (int followed = 0; *(rest += strspn(rest, "/"));) {
-        size_t length = strcspn(rest, "/");
-        const char *name = arena_copy(arena, rest, length);
+        const char *name = rest;
+        size_t length = strcspn(name, "/");
 
         rest += length;
-        if (!name)
-            return -ENOMEM;
-        if (strcmp(name, "..") == 0) {
-            strings_add(arena, &place->detours, place->path);
-            place->path = path_parent(arena, place->path);
-        } else if (strcmp(name, ".") != 0) {
-            const char *next = path_join(arena, place->path, name);
-            ssize_t got = readlink(next, target, sizeof(target) - 1);
-
-            if (got < 0 && errno != EINVAL)
-                return -errno;
-            if (got < 0) {
-                place->path = next;
-                continue;
-            }
-            if (++followed > MAX_SYMLINKS)
-                return -ELOOP;
-            target[got] = '\0';
-            rest = follow(arena, next, target, rest, place);
+        if (!S_ISDIR(place->node->status.st_mode))
+            return -ENOTDIR;
+        if (length == 2 && strncmp(name, "..", length) == 0) {
+            strings_add(host->arena, &place->detours, place->node->path);
+            place->node = place->node->parent;
         }
+        if (length <= 2 && strspn(name, ".") == length)
+            continue;
+        struct node *node = look(host->arena, place->node, name, length);
+        if (!node || node->result < 0)
+            return node ? node->result : -ENOMEM;
+        if (!node->target || (!*rest && !follow_last)) {
+            place->node = node;
+            continue;
+        }
+        if (++followed > MAX_SYMLINKS)
+            return -ELOOP;
+        rest = follow(host->arena, node, rest, place);
+        if (node->target[0] == '/')
+            place->node = host->top;
     }
     return 0;
+}
+
+static int find(struct host *host, const char *path, bool follow_last, struct place *place)
+{
+    *place = (struct place){.spelled = path, .path = "/", .node = top_of(host)};
+    if (!place->node || path[0] != '/')
+        return place->node ? -ENOENT : -ENOMEM;
+    int result = walk(host, path, follow_last, place);
+    place->path = place->node->path;
+    place->status = place->node->status;
+    return result;
 }
 
 int host_resolve(struct host *host, const char *path, struct place *place)
 {
-    struct stat named;
+    return find(host, path, true, place);
+}
 
-    *place = (struct place){.path = path, .fd = -1};
-    if (path_is_normal(path)) {
-        int fd = look(host, path, O_PATH, RESOLVE_NO_SYMLINKS, &place->status);
+int host_lstat(struct host *host, const char *path, struct stat *status)
+{
+    struct place place;
+    int result = find(host, path, false, &place);
 
-        place->fd = MAX(fd, -1);
-        if (fd != -ELOOP && fd != -EACCES)
-            return MIN(fd, 0);
+    *status = place.status;
+    return result;
+}
+
+static int open_same(const struct place *place, const char *path, uint64_t flags, uint64_t resolve)
+{
+    CLEANUP_CLOSE int fd = host_openat(AT_FDCWD, path, flags, resolve);
+    struct stat status;
+
+    if (fd < 0)
+        return fd;
+    if (fstat(fd, &status) < 0)
+        return -errno;
+    return same_file(&status, &place->status) ? fd_take(&fd) : -ESTALE;
+}
+
+int host_open(const struct place *place, uint64_t flags)
+{
+    /* The kernel has its say on the links too: it distrusts some, such as a stranger's in /tmp. */
+    if (place->symlinks) {
+        CLEANUP_CLOSE int allowed = open_same(place, place->spelled, O_PATH, RESOLVE_NO_MAGICLINKS);
+
+        if (allowed < 0)
+            return allowed;
     }
-    CLEANUP_CLOSE int fd = look(host, path, O_PATH, 0, &place->status);
-    int walked = walk(host->arena, path, place);
-    if (fd < 0 || walked < 0)
-        return fd < 0 ? fd : walked;
-    /* The name must lead to what was opened, or a part was swapped between the two. */
-    CLEANUP_CLOSE int check = look(host, place->path, O_PATH, RESOLVE_NO_SYMLINKS, &named);
-    if (check < 0 || !same_file(&named, &place->status))
-        return -ESTALE;
-    place->fd = fd_take(&fd);
-    return 0;
+    return open_same(place, place->path, flags, RESOLVE_NO_SYMLINKS);
+}
+
+static int open_to_read(struct host *host, const char *path, mode_t type, struct place *place)
+{
+    int result = host_resolve(host, path, place);
+
+    if (result < 0)
+        return result;
+    if ((place->status.st_mode & S_IFMT) != type)
+        return -ENOTDIR;
+    place->node->was_read = true;
+    return host_open(place, O_RDONLY | O_NONBLOCK | O_NOCTTY);
 }
 
 char *host_read(struct host *host, const char *path, size_t max_bytes)
 {
-    struct stat status;
-    CLEANUP_CLOSE int fd = look(host, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0, &status);
+    struct place place;
+    CLEANUP_CLOSE int fd = open_to_read(host, path, S_IFREG, &place);
 
-    if (fd < 0 || !S_ISREG(status.st_mode) || (size_t)status.st_size > max_bytes)
+    if (fd < 0 || (size_t)place.status.st_size > max_bytes)
         return NULL;
-    char *text = arena_alloc(host->arena, status.st_size + 1, 1);
-    return text && read(fd, text, status.st_size) >= 0 ? text : NULL;
+    char *text = arena_alloc(host->arena, place.status.st_size + 1, 1);
+    return text && read(fd, text, place.status.st_size) >= 0 ? text : NULL;
 }
 
 int host_list_folders(struct host *host, const char *path, size_t max_count, struct strings *paths)
 {
-    struct stat status;
-    int fd = look(host, path, O_RDONLY | O_DIRECTORY, 0, &status);
+    struct place place;
+    int fd = open_to_read(host, path, S_IFDIR, &place);
     int result = 0;
 
     if (fd < 0)

@@ -10,7 +10,7 @@
 
 struct host {
     struct arena *arena;
-    struct lookup *lookups;
+    struct node *top;
 };
 
 struct symlink {
@@ -20,15 +20,20 @@ struct symlink {
 
 /* Where a path leads. */
 struct place {
+    const char *spelled;
     const char *path; /* with no symlink in it; after a failure, as far as it could be followed */
-    int fd;           /* O_PATH, and the caller's to close; -1 after a failure */
+    struct node *node;
     struct stat status;
     struct symlink *symlinks; /* those on the way */
     struct strings detours;   /* folders that the way entered and left again by ".." */
 };
 
-/* Follows symlinks, but not the magic ones in /proc. */
 int host_resolve(struct host *host, const char *path, struct place *place);
+/*
+ * Opens what was resolved, at its real path and with no magic link on the way. -ESTALE if any part
+ * has been swapped since.
+ */
+int host_open(const struct place *place, uint64_t flags);
 /* The status of a last part that is not followed. */
 int host_lstat(struct host *host, const char *path, struct stat *status);
 /* A regular file's text, or NULL if there is none of at most `max_bytes`. */
@@ -40,4 +45,4 @@ int host_list_folders(struct host *host, const char *path, size_t max_count, str
 bool host_unchanged(const struct host *host, int root);
 
 /* openat2(), close-on-exec. */
-int host_open(int dir, const char *path, uint64_t flags, uint64_t resolve);
+int host_openat(int dir, const char *path, uint64_t flags, uint64_t resolve);

@@ -47,6 +47,8 @@ static int raise_loopback(struct error *error)
 
     if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &request) < 0)
         return error_system(error, errno, "cannot bring loopback up (CAP_NET_ADMIN needed)");
+    /* Nobody else is on this network. Where /proc/sys is read-only, low ports just stay closed. */
+    io_write_small(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
     return 0;
 }
 

@@ -1,5 +1,6 @@
 #include "executor/sandbox/launcher/layout.h"
 
+#include <fcntl.h>
 #include <string.h>
 
 #include "executor/sandbox/launcher/path.h"
@@ -33,16 +34,21 @@ void layout_add_way(struct layout *layout, const struct place *place)
         layout_add(layout, ENTRY_FOLDER, place->detours.items[i]);
 }
 
-struct entry *layout_add_source(struct layout *layout, enum entry_kind kind, struct place *place)
+int layout_add_source(struct layout *layout, enum entry_kind kind, const struct place *place,
+                      struct entry **added)
 {
+    int source = host_open(place, O_PATH);
+
+    if (source < 0)
+        return source;
     layout_add_way(layout, place);
     struct entry *entry = layout_add(layout, kind, place->path);
-
-    entry->source = fd_take(&place->fd);
+    entry->source = source;
     entry->status = place->status;
     entry->symlinks = place->symlinks;
     entry->frozen = layout->plan->confinement.mode == MODE_READ_ONLY;
-    return entry;
+    *added = entry;
+    return 0;
 }
 
 int layout_guard(struct layout *layout, enum entry_kind kind, const char *path)
@@ -50,11 +56,10 @@ int layout_guard(struct layout *layout, enum entry_kind kind, const char *path)
     struct place place;
 
     int result = host_resolve(layout->host, path, &place);
-    fd_close(&place.fd);
     for (const struct symlink *link = place.symlinks; link; link = link->next)
         layout_add(layout, ENTRY_PINNED, link->path);
     /* One job could lock a folder, for the next to unlock and find unguarded: guard the folder. */
-    if (result == -EACCES && host_lstat(layout->host, place.path, &place.status) == 0) {
+    if (result == -EACCES) {
         if (place.status.st_uid != layout->plan->user.uid)
             return result;
         result = 0;

@@ -53,8 +53,9 @@ struct layout {
 struct entry *layout_add(struct layout *layout, enum entry_kind kind, const char *path);
 /* Makes the way to `place` exist in the box. */
 void layout_add_way(struct layout *layout, const struct place *place);
-/* Shows a host path, taking the place's descriptor. */
-struct entry *layout_add_source(struct layout *layout, enum entry_kind kind, struct place *place);
+/* Opens a host path and shows it. */
+int layout_add_source(struct layout *layout, enum entry_kind kind, const struct place *place,
+                      struct entry **entry);
 /* Protects or hides whatever is at `path`. Returns -ENOENT if nothing is. */
 int layout_guard(struct layout *layout, enum entry_kind kind, const char *path);
 bool layout_within_roots(const struct layout *layout, const char *path);

@@ -86,9 +86,7 @@ int main(void)
         return EXIT_FAILURE;
     }
     signal(SIGCHLD, SIG_IGN);
-    for (int result; (result = wire_receive(HELPER_CHANNEL_FD, &inbox, NULL, &message, 0));) {
-        if (result < 0 && result != -EMFILE)
-            break;
+    while (wire_receive(HELPER_CHANNEL_FD, &inbox, NULL, &message, 0) > 0) {
         if (message.type == MESSAGE_SETUP && message.fds.count == 1) {
             setup.cgroup_tree = fd_take(&message.fds.fds[0]);
             setup.job_open_files = message.value;

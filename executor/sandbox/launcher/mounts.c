@@ -19,6 +19,8 @@
 #define STAGE "/proc"
 #define ROOT "root"
 #define SCRATCH "scratch"
+#define PROC_VIEW "proc"
+#define STAND_INS "stand-ins" /* the stage again, read-only */
 #define BLANK_FILE "blank-file"
 #define BLANK_FOLDER "blank-folder"
 
@@ -47,16 +49,14 @@ static const struct {
     {ROOT "/dev/ptmx", "pts/ptmx"},
 };
 
-/* Parts of /proc that uid 0 can write or read without any capability. */
+/* Parts of /proc that uid 0 can write, or read, without any capability. */
 static const char *const proc_read_only[] = {
-    "/proc/sys",  "/proc/sysrq-trigger", "/proc/irq",    "/proc/bus",      "/proc/fs",
-    "/proc/acpi", "/proc/scsi",          "/proc/asound", "/proc/driver",   "/proc/dynamic_debug",
-    "/proc/mtrr", "/proc/latency_stats", "/proc/spl",    "/proc/pressure",
+    "sys",    "sysrq-trigger", "irq",           "bus",           "fs",  "acpi", "scsi",
+    "asound", "driver",        "dynamic_debug", "latency_stats", "spl",
 };
 static const char *const proc_hidden[] = {
-    "/proc/kcore",      "/proc/kmsg",       "/proc/keys",        "/proc/timer_list",
-    "/proc/kpageflags", "/proc/kpagecount", "/proc/kpagecgroup", "/proc/vmallocinfo",
-    "/proc/slabinfo",   "/proc/vmcore",
+    "keys",        "timer_list",  "kpageflags", "kpagecount",
+    "kpagecgroup", "vmallocinfo", "slabinfo",   "vmcore",
 };
 
 static int checked(int result)
@@ -67,7 +67,7 @@ static int checked(int result)
 /* No symlink is ever followed in the new tree: an absolute one would lead back to the host's. */
 static int open_inside(int root, const char *path)
 {
-    return host_open(root, path, O_PATH | O_NOFOLLOW, RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
+    return host_openat(root, path, O_PATH | O_NOFOLLOW, RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
 }
 
 static int make_inside(int root, const char *path, mode_t type);
@@ -121,7 +121,8 @@ static int bind(int from, const char *name, int target, uint64_t attributes)
 
 static int hide(int target, mode_t type)
 {
-    return bind(AT_FDCWD, S_ISDIR(type) ? BLANK_FOLDER : BLANK_FILE, target, READ_ONLY);
+    return bind(AT_FDCWD, S_ISDIR(type) ? STAND_INS "/" BLANK_FOLDER : STAND_INS "/" BLANK_FILE,
+                target, 0);
 }
 
 static int place_plain(int root, const struct entry *entry)
@@ -199,6 +200,16 @@ static int mount_scratch(int64_t bytes)
     return checked(mount("tmpfs", SCRATCH, "tmpfs", MS_NOSUID | MS_NODEV, options));
 }
 
+/* A read-only view of `source` in the stage, for covers to inherit that from. */
+static int stage_read_only(const char *source, const char *name)
+{
+    struct mount_attr read_only = {.attr_set = READ_ONLY};
+
+    if (mkdir(name, 0700) < 0 || mount(source, name, NULL, MS_BIND, NULL) < 0)
+        return -errno;
+    return checked(mount_setattr(AT_FDCWD, name, 0, &read_only, sizeof(read_only)));
+}
+
 /* Leaves us in the stage, and returns the new root. */
 static int set_stage(int64_t scratch_bytes)
 {
@@ -206,7 +217,9 @@ static int set_stage(int64_t scratch_bytes)
         mknod(BLANK_FILE, S_IFREG, 0) < 0 || mkdir(BLANK_FOLDER, 0555) < 0 ||
         mkdir(ROOT, 0755) < 0 || mount(ROOT, ROOT, NULL, MS_BIND, NULL) < 0)
         return -errno;
-    int result = mount_scratch(scratch_bytes);
+    int result = stage_read_only(".", STAND_INS);
+    if (result == 0)
+        result = mount_scratch(scratch_bytes);
     return result < 0 ? result : checked(open(ROOT, O_PATH | O_DIRECTORY | O_CLOEXEC));
 }
 
@@ -238,21 +251,19 @@ static int add_dev(int root)
                                       "newinstance,ptmxmode=0666,mode=0600,max=256"));
 }
 
-static int cover_proc(int root, const char *const *paths, size_t count, bool hidden)
+/* By path, which is several times quicker: nobody else can alter these. */
+static int cover_proc(const char *name, bool hidden)
 {
-    for (size_t i = 0; i < count; i++) {
-        CLEANUP_CLOSE int target = open_inside(root, paths[i]);
-        int result = target;
+    char source[64] = STAND_INS "/" BLANK_FILE;
+    char target[64];
 
-        if (target >= 0)
-            result = hidden ? hide(target, S_IFREG) : bind(target, "", target, READ_ONLY);
-        if (result < 0 && target != -ENOENT)
-            return result;
-    }
-    return 0;
+    if (!hidden)
+        snprintf(source, sizeof(source), PROC_VIEW "/%s", name);
+    snprintf(target, sizeof(target), ROOT "/proc/%s", name);
+    return mount(source, target, NULL, MS_BIND, NULL) < 0 && errno != ENOENT ? -errno : 0;
 }
 
-static int add_proc(int root, uid_t uid)
+static int add_proc(uid_t uid)
 {
     if (mkdir(ROOT "/proc", 0555) < 0 ||
         mount("proc", ROOT "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
@@ -260,8 +271,12 @@ static int add_proc(int root, uid_t uid)
     /* Anyone else is kept out by the files' own modes. */
     if (uid != 0)
         return 0;
-    int result = cover_proc(root, proc_read_only, ARRAY_LENGTH(proc_read_only), false);
-    return result < 0 ? result : cover_proc(root, proc_hidden, ARRAY_LENGTH(proc_hidden), true);
+    int result = stage_read_only(ROOT "/proc", PROC_VIEW);
+    for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(proc_read_only); i++)
+        result = cover_proc(proc_read_only[i], false);
+    for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(proc_hidden); i++)
+        result = cover_proc(proc_hidden[i], true);
+    return result;
 }
 
 /* pivot_root(".", ".") leaves the old root on top of the new, to be taken off. */
@@ -284,7 +299,7 @@ int mounts_build(const struct layout *layout, struct error *error)
     int result = add_dev(root);
     if (result < 0)
         return error_system(error, -result, "cannot make the sandbox's /dev");
-    result = add_proc(root, layout->plan->user.uid);
+    result = add_proc(layout->plan->user.uid);
     if (result < 0)
         return error_system(error, -result, "cannot mount the sandbox's /proc");
     for (size_t i = 0; i < layout->count; i++) {

@@ -40,7 +40,6 @@ static void add_line(struct layout *layout, const char *path, const char *text, 
 
     if (!line || host_resolve(layout->host, path, &place) < 0)
         return;
-    fd_close(&place.fd);
     layout_add(layout, ENTRY_REPLACED, place.path)->text =
         arena_printf(layout->arena, "%s%s%s\n", text, gap, line);
 }

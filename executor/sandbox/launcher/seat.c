@@ -4,6 +4,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <signal.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -30,13 +31,14 @@ static int load_filter(struct error *error)
 }
 
 /* All that can be done before the command is known. */
-static int prepare(const struct init *init, int socket, struct error *error)
+static int prepare(const struct init *init, const struct seat_setup *seat, struct error *error)
 {
     const int *witnesses = init->witnesses;
-    const int kept[] = {init->channel, socket, witnesses[0], witnesses[1], witnesses[2]};
+    const int kept[] = {init->channel, seat->socket, seat->used,
+                        witnesses[0],  witnesses[1], witnesses[2]};
     sigset_t none;
 
-    _Static_assert(ARRAY_LENGTH(kept) == 2 + WITNESSES, "every witness is kept");
+    _Static_assert(ARRAY_LENGTH(kept) == 3 + WITNESSES, "every witness is kept");
     process_keep_fds(kept, ARRAY_LENGTH(kept));
     prctl(PR_SET_NAME, "sandglass-seat");
     /* With a session of its own and no terminal, /dev/tty cannot lead to the daemon's. */
@@ -100,26 +102,34 @@ static bool is_closed(int socket, int wait_ms)
     return poll(&(struct pollfd){.fd = socket}, 1, wait_ms) > 0;
 }
 
-static int start(const struct init *init, const struct command *command, struct message *started,
-                 int socket, struct error *error)
+static int start(const struct init *init, const struct seat_setup *seat,
+                 const struct command *command, struct error *error)
 {
+    struct message started = {
+        .type = MESSAGE_STARTED,
+        .seat = seat->id,
+        .body = &seat->cgroup_id,
+        .length = sizeof(seat->cgroup_id),
+    };
     struct rlimit files;
 
+    if (seat->used >= 0 && eventfd_write(seat->used, 1) < 0)
+        return error_system(error, errno, "cannot tell the sandbox's init of the job");
     /* Before any path of the caller's is used: /proc/self/fd/N could lead to the host's root. */
-    process_keep_fds((const int[]){init->channel, socket}, 2);
+    process_keep_fds((const int[]){init->channel, seat->socket}, 2);
     if (chdir(command->cwd) < 0)
         return error_system(error, errno, "cannot start in %s", command->cwd);
-    int result = command->pty ? open_terminal(&started->fds) : open_pipes(command, &started->fds);
+    int result = command->pty ? open_terminal(&started.fds) : open_pipes(command, &started.fds);
     if (result < 0)
         return error_system(error, -result, "cannot make the job's %s",
                             command->pty ? "terminal" : "pipes");
-    if (is_closed(socket, 0))
+    if (is_closed(seat->socket, 0))
         return error_set(error, ECANCELED, "the job was called off");
-    result = wire_send(init->channel, started, 0);
+    result = wire_send(init->channel, &started, 0);
     if (result < 0)
         return error_system(error, -result, "cannot hand the job's output to the daemon");
     if (command->pty)
-        is_closed(socket, -1); /* the daemon sets the terminal's size, then hangs up */
+        is_closed(seat->socket, -1); /* the daemon sets the terminal's size, then hangs up */
 
     /* Last, because it also bounds how many descriptors this user may have in flight. */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
@@ -130,14 +140,14 @@ static int start(const struct init *init, const struct command *command, struct 
 }
 
 /* Returns only on failure, with the value for MESSAGE_FAILED. */
-static int serve(struct init *init, struct message *started, int socket, struct error *error)
+static int serve(struct init *init, const struct seat_setup *seat, struct error *error)
 {
     struct message message;
     struct command command;
 
-    if (prepare(init, socket, error) < 0)
+    if (prepare(init, seat, error) < 0)
         return 0;
-    int result = wire_receive(socket, init->inbox, &init->arena, &message, 0);
+    int result = wire_receive(seat->socket, init->inbox, &init->arena, &message, 0);
     if (result == 0)
         _exit(EXIT_SUCCESS);
     if (result > 0)
@@ -150,22 +160,16 @@ static int serve(struct init *init, struct message *started, int socket, struct 
         error_set(error, ESTALE, "the host changed after the sandbox was built");
         return FAILED_STALE;
     }
-    if (start(init, &command, started, socket, error) < 0)
+    if (start(init, seat, &command, error) < 0)
         return 0;
     return program_execute(&command, &init->arena, error);
 }
 
-void seat_main(struct init *init, uint64_t seat, int socket, uint64_t cgroup_id)
+void seat_main(struct init *init, const struct seat_setup *seat)
 {
-    struct message started = {
-        .type = MESSAGE_STARTED,
-        .seat = seat,
-        .body = &cgroup_id,
-        .length = sizeof(cgroup_id),
-    };
     struct error error;
-    int value = serve(init, &started, socket, &error);
+    int value = serve(init, seat, &error);
 
-    process_report(init->channel, MESSAGE_FAILED, seat, value, &error);
+    process_report(init->channel, MESSAGE_FAILED, seat->id, value, &error);
     _exit(EXIT_FAILURE);
 }

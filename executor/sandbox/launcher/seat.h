@@ -3,4 +3,10 @@
 
 #include "executor/sandbox/launcher/init.h"
 
-_Noreturn void seat_main(struct init *init, uint64_t seat, int socket, uint64_t cgroup_id);
+struct seat_setup {
+    uint64_t id, cgroup_id;
+    int socket;
+    int used; /* an eventfd, to be raised before the program can run; or -1 */
+};
+
+_Noreturn void seat_main(struct init *init, const struct seat_setup *seat);

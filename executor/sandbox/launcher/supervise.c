@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/queue.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -23,6 +24,7 @@ struct tenant {
     LIST_ENTRY(tenant) link;
     uint64_t seat;
     int cgroup;
+    int used;  /* see struct seat_setup; only where there is something to undo */
     pid_t pid; /* of its main process; 0 once that is reaped */
     int wait_status;
     int64_t largest_rss_bytes;
@@ -40,6 +42,15 @@ struct supervisor {
 static void send_word(const struct init *init, enum message_type type, uint64_t seat)
 {
     wire_send(init->channel, &(struct message){.type = type, .seat = seat}, 0);
+}
+
+static void free_tenant(struct tenant *tenant)
+{
+    if (!tenant)
+        return;
+    fd_close(&tenant->cgroup);
+    fd_close(&tenant->used);
+    free(tenant);
 }
 
 static int open_cgroup(const struct init *init, const struct message *request, struct error *error)
@@ -71,13 +82,15 @@ static int clone_seat(struct init *init, struct tenant *tenant, const struct mes
         return tenant->cgroup;
     if (fstat(tenant->cgroup, &status) < 0)
         return error_system(error, errno, "cannot identify the job's cgroup");
+    if (init->forbidden.count > 0 && (tenant->used = eventfd(0, EFD_CLOEXEC)) < 0)
+        return error_system(error, errno, "cannot make an eventfd");
     tenant->pid =
         process_clone(&(struct clone_args){.flags = CLONE_INTO_CGROUP, .cgroup = tenant->cgroup});
     if (tenant->pid == 0)
-        seat_main(init, request->seat, request->fds.fds[0], status.st_ino);
+        seat_main(init, &(struct seat_setup){request->seat, status.st_ino, request->fds.fds[0],
+                                             tenant->used});
     if (tenant->pid > 0)
         return 0;
-    fd_close(&tenant->cgroup);
     return error_system(error, -tenant->pid, "cannot start the job's first process%s",
                         tenant->pid == -EAGAIN ? " (the limit on processes is reached)" : "");
 }
@@ -99,10 +112,12 @@ static void retire(struct init *init)
 static void add_tenant(struct supervisor *supervisor, const struct message *request)
 {
     struct init *init = supervisor->init;
-    struct tenant *tenant = calloc(1, sizeof(*tenant));
+    struct tenant *tenant = malloc(sizeof(*tenant));
     struct error error;
     int result = -ENOMEM;
 
+    if (tenant)
+        *tenant = (struct tenant){.seat = request->seat, .cgroup = -1, .used = -1};
     if (tenant && request->fds.count == 1 && request->length == sizeof(struct limits)) {
         credentials_act_as(0);
         result = clone_seat(init, tenant, request, &error);
@@ -115,10 +130,9 @@ static void add_tenant(struct supervisor *supervisor, const struct message *requ
     if (result < 0) {
         process_report(init->channel, MESSAGE_FAILED, request->seat, 0, &error);
         send_word(init, MESSAGE_EMPTY, request->seat);
-        free(tenant);
+        free_tenant(tenant);
         return;
     }
-    tenant->seat = request->seat;
     LIST_INSERT_HEAD(&supervisor->tenants, tenant, link);
     supervisor->childless = false;
 }
@@ -206,6 +220,12 @@ static void report_exit(const struct init *init, const struct tenant *tenant, bo
     wire_send(init->channel, &message, 0);
 }
 
+/* What appears while a seat only waits is the user's own doing, and is not to be undone. */
+static bool was_used(const struct tenant *tenant)
+{
+    return tenant->used >= 0 && poll(&(struct pollfd){tenant->used, POLLIN, 0}, 1, 0) != 0;
+}
+
 /* Reports on a tenant whose main process is gone. Returns true once all of it is. */
 static bool settle(const struct supervisor *supervisor, struct tenant *tenant)
 {
@@ -214,7 +234,7 @@ static bool settle(const struct supervisor *supervisor, struct tenant *tenant)
     CLEANUP_BUFFER struct buffer note = {0};
 
     /* At the exit, so that it can be reported; and at the end, when nothing can redo it. */
-    if (empty || !tenant->exit_reported)
+    if ((empty || !tenant->exit_reported) && was_used(tenant))
         git_undo(&init->forbidden, &note);
     if (!tenant->exit_reported)
         report_exit(init, tenant, empty, buffer_string(&note));
@@ -240,8 +260,7 @@ static int settle_all(struct supervisor *supervisor)
             continue;
         }
         LIST_REMOVE(tenant, link);
-        close(tenant->cgroup);
-        free(tenant);
+        free_tenant(tenant);
     }
     return wait_ms;
 }

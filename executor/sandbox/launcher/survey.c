@@ -49,16 +49,18 @@ static bool in_kernel_folder(const char *path)
 }
 
 /* Showing one of these would undo the box's own, or bring in the host's processes and sockets. */
-static bool is_reserved(const struct place *place, enum entry_kind kind)
+static bool is_reserved(const char *path, enum entry_kind kind)
 {
-    const char *path = place->path;
-    struct statfs system;
-
     if (strcmp(path, "/") == 0 || strcmp(path, "/dev") == 0 || path_within(path, "/proc"))
         return true;
-    if (kind != ENTRY_WRITABLE)
-        return false;
-    if (in_kernel_folder(path) || strcmp(path, "/run") == 0 || fstatfs(place->fd, &system) < 0)
+    return kind == ENTRY_WRITABLE && (in_kernel_folder(path) || strcmp(path, "/run") == 0);
+}
+
+static bool is_kernel_control(const struct entry *entry)
+{
+    struct statfs system;
+
+    if (fstatfs(entry->source, &system) < 0)
         return true;
     for (size_t i = 0; i < ARRAY_LENGTH(kernel_types); i++)
         if ((unsigned long)system.f_type == kernel_types[i].magic)
@@ -66,33 +68,44 @@ static bool is_reserved(const struct place *place, enum entry_kind kind)
     return false;
 }
 
+/* -EPERM for what must not be shown. */
+static int add_source(struct layout *layout, enum entry_kind kind, const struct place *place,
+                      struct entry **entry)
+{
+    if (is_reserved(place->path, kind))
+        return -EPERM;
+    int result = layout_add_source(layout, kind, place, entry);
+    return result == 0 && kind == ENTRY_WRITABLE && is_kernel_control(*entry) ? -EPERM : result;
+}
+
 int survey_workspace(struct layout *layout, struct error *error)
 {
     const struct confinement *confinement = &layout->plan->confinement;
     const char *spelled = confinement->workspace;
+    struct entry *entry = NULL;
     struct place place;
 
-    for (size_t i = 0; i < confinement->workspace_roots.count; i++) {
+    for (size_t i = 0; i < confinement->workspace_roots.count; i++)
         if (host_resolve(layout->host, confinement->workspace_roots.items[i], &place) == 0)
             strings_add(layout->arena, &layout->roots, place.path);
-        fd_close(&place.fd);
-    }
     int result = host_resolve(layout->host, spelled, &place);
     if (result == 0 && !S_ISDIR(place.status.st_mode))
         result = -ENOTDIR;
-    if (result < 0)
-        return error_system(error, -result, "cannot open the workspace %s as user %s", spelled,
-                            layout->plan->user.name);
-    if (confinement->mode != MODE_NONE && is_reserved(&place, ENTRY_WRITABLE))
+    if (result == 0 && confinement->mode != MODE_NONE)
+        result = add_source(layout, ENTRY_WRITABLE, &place, &entry);
+    if (result == -EPERM)
         return error_set(error, EPERM,
                          "%s cannot be a workspace: choose a project's folder with --workspace",
                          spelled);
+    if (result < 0)
+        return error_system(error, -result, "cannot open the workspace %s as user %s", spelled,
+                            layout->plan->user.name);
     if (!layout_within_roots(layout, place.path))
         return error_set(error, EPERM, "the workspace %s is outside the profile's workspace_roots",
                          place.path);
     layout->workspace = place.path;
-    /* The caller chose this path, whatever symlinks are in it. */
-    layout_add_source(layout, ENTRY_WRITABLE, &place)->symlinks = NULL;
+    if (entry)
+        entry->symlinks = NULL; /* the caller chose this path, whatever links are in it */
     return 0;
 }
 
@@ -100,19 +113,21 @@ int survey_workspace(struct layout *layout, struct error *error)
 static int add_path(struct layout *layout, enum entry_kind kind, const char *path,
                     struct error *error)
 {
+    struct entry *entry;
     struct place place;
 
     int result = host_resolve(layout->host, path, &place);
+    if (result == 0)
+        result = add_source(layout, kind, &place, &entry);
     if (result == -ENOENT || result == -ENOTDIR || result == -EACCES || result == -ELOOP)
         return 0;
-    if (result < 0)
-        return error_system(error, -result, "cannot open %s", path);
-    if (is_reserved(&place, kind))
+    if (result == -EPERM)
         return error_set(error, EPERM, "%s cannot be shown in a sandbox: list the paths inside it",
                          path);
+    if (result < 0)
+        return error_system(error, -result, "cannot open %s", path);
     if (kind == ENTRY_DEVICE && !path_within(place.path, "/dev"))
         return error_set(error, EPERM, "the device %s is not inside /dev", path);
-    struct entry *entry = layout_add_source(layout, kind, &place);
     entry->sockets = kind == ENTRY_WRITABLE || S_ISSOCK(place.status.st_mode);
     entry->frozen = false;
     return 0;
@@ -135,7 +150,6 @@ static const char *add_scratch(struct layout *layout, const char *path, bool onl
     struct place place;
     bool found = host_resolve(layout->host, path, &place) == 0 && S_ISDIR(place.status.st_mode);
 
-    fd_close(&place.fd);
     if (!found)
         place = (struct place){.path = path};
     if (!path_is_normal(place.path) || strcmp(place.path, "/") == 0 || in_kernel_folder(place.path))

@@ -2,11 +2,14 @@
  * Runs at build time, and prints the jobs' seccomp filter as a C array: compiling it takes
  * libseccomp longer than a whole launch may.
  *
- * libseccomp cannot say "this call, except with that argument" in an allow-list. So there are two
- * programs, the exceptions and then the allow-list, and where the first would allow, it jumps to
- * the second.
+ * libseccomp gives the calls' numbers, and compiles the first part: the check of the ABI and the
+ * rules about arguments. Where that part would allow, it jumps to the allow-list. That is a search
+ * over runs of numbers, a quarter the size of libseccomp's one test for each call, because the
+ * kernel compiles the filter again for every job.
  */
+#include <endian.h>
 #include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <stdio.h>
@@ -20,8 +23,21 @@
 
 /* The kernel ignores the top half of an int argument, so a comparison must too. */
 #define INT_IS(index, value) SCMP_CMP64(index, SCMP_CMP_MASKED_EQ, UINT32_MAX, value)
-#define BINARY_TREE 2
+#define FIRST_INT_OFFSET (offsetof(struct seccomp_data, args) + (BYTE_ORDER == BIG_ENDIAN ? 4 : 0))
+#define CALL_NUMBERS 1024
 
+/* The calls from `first` up to the next run's. */
+struct run {
+    uint32_t first;
+    uint32_t action;
+};
+
+struct program {
+    struct sock_filter code[BPF_MAXINSNS];
+    size_t length;
+};
+
+/* Not vsock, which no network namespace holds in, nor the many that are rarely audited. */
 static const int allowed_families[] = {AF_UNIX, AF_INET, AF_INET6, AF_NETLINK};
 
 static void check(int result, const char *what)
@@ -29,27 +45,6 @@ static void check(int result, const char *what)
     if (result < 0) {
         fprintf(stderr, "seccomp filter: %s: %s\n", what, strerror(-result));
         exit(EXIT_FAILURE);
-    }
-}
-
-static scmp_filter_ctx new_filter(uint32_t otherwise)
-{
-    scmp_filter_ctx filter = seccomp_init(otherwise);
-
-    check(filter ? 0 : -ENOMEM, "seccomp_init");
-    check(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS), "foreign ABI");
-    return filter;
-}
-
-static void add_names(scmp_filter_ctx filter, uint32_t action, const char *names)
-{
-    for (char name[64]; *names; names += strlen(name) + 1) {
-        snprintf(name, sizeof(name), "%.*s", (int)strcspn(names, " "), names);
-        int number = seccomp_syscall_resolve_name(name);
-
-        check(number == __NR_SCMP_ERROR ? -ENOENT : 0, name);
-        if (number >= 0)
-            check(seccomp_rule_add(filter, action, number, 0), name);
     }
 }
 
@@ -62,8 +57,10 @@ static scmp_filter_ctx exceptions(void)
 {
     static const uint64_t namespaces[] = {CLONE_NEWNS,  CLONE_NEWUSER, CLONE_NEWPID,   CLONE_NEWNET,
                                           CLONE_NEWIPC, CLONE_NEWUTS,  CLONE_NEWCGROUP};
-    scmp_filter_ctx filter = new_filter(SCMP_ACT_ALLOW);
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
 
+    check(filter ? 0 : -ENOMEM, "seccomp_init");
+    check(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS), "foreign ABI");
     for (size_t i = 0; i < ARRAY_LENGTH(namespaces); i++) {
         struct scmp_arg_cmp asks = SCMP_A0(SCMP_CMP_MASKED_EQ, namespaces[i], namespaces[i]);
 
@@ -81,52 +78,104 @@ static scmp_filter_ctx exceptions(void)
     refuse_if(filter, EINVAL, SCMP_SYS(sendfile), SCMP_A2(SCMP_CMP_EQ, 0));
     /* Lowering the init's limits would kill it before it had tidied up. */
     refuse_if(filter, EPERM, SCMP_SYS(prlimit64), INT_IS(0, 1));
-    /* No network namespace holds vsock in. Other families get ENOSYS from the allow-list. */
-    refuse_if(filter, EAFNOSUPPORT, SCMP_SYS(socket), INT_IS(0, AF_VSOCK));
     return filter;
 }
 
-static scmp_filter_ctx allow_list(void)
+static void emit_exceptions(struct program *program)
 {
-    scmp_filter_ctx filter = new_filter(SCMP_ACT_ERRNO(ENOSYS));
-
-    check(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, BINARY_TREE), "binary tree");
-    add_names(filter, SCMP_ACT_ALLOW, allowed_calls);
-    add_names(filter, SCMP_ACT_ERRNO(EPERM), refused_calls);
-    for (size_t i = 0; i < allowed_number_count; i++)
-        check(seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed_numbers[i], 0), "a new call");
-    for (size_t i = 0; i < ARRAY_LENGTH(allowed_families); i++)
-        check(seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1,
-                               INT_IS(0, allowed_families[i])),
-              "socket");
-    return filter;
-}
-
-/* Frees the filter, and returns the number of instructions. */
-static size_t compile(scmp_filter_ctx filter, struct sock_filter *program, size_t capacity)
-{
+    scmp_filter_ctx filter = exceptions();
     CLEANUP_CLOSE int file = memfd_create("filter", MFD_CLOEXEC);
 
     check(file < 0 ? -errno : seccomp_export_bpf(filter, file), "export");
     seccomp_release(filter);
-    ssize_t bytes = pread(file, program, capacity * sizeof(*program), 0);
-    check(bytes <= 0 || (size_t)bytes == capacity * sizeof(*program) ? -E2BIG : 0, "read back");
-    return bytes / sizeof(*program);
+    ssize_t bytes = pread(file, program->code, sizeof(program->code), 0);
+    check(bytes > 0 ? 0 : -EIO, "read back");
+    program->length = bytes / sizeof(program->code[0]);
+    for (size_t i = 0; i < program->length; i++)
+        if (program->code[i].code == (BPF_RET | BPF_K) && program->code[i].k == SCMP_ACT_ALLOW)
+            program->code[i] =
+                (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, (uint32_t)(program->length - i - 1));
+}
+
+static void emit(struct program *program, uint16_t code, size_t value, size_t if_true,
+                 size_t if_false)
+{
+    check(program->length < BPF_MAXINSNS && if_true <= UINT8_MAX && if_false <= UINT8_MAX ? 0
+                                                                                          : -E2BIG,
+          "emit");
+    program->code[program->length++] =
+        (struct sock_filter)BPF_JUMP(code, (uint32_t)value, (uint8_t)if_true, (uint8_t)if_false);
+}
+
+/* Answers socket(), and falls through with any other call's number loaded. */
+static void emit_socket_rule(struct program *program)
+{
+    const size_t count = ARRAY_LENGTH(allowed_families);
+
+    emit(program, BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr), 0, 0);
+    emit(program, BPF_JMP | BPF_JEQ | BPF_K, SCMP_SYS(socket), 0, count + 3);
+    emit(program, BPF_LD | BPF_W | BPF_ABS, FIRST_INT_OFFSET, 0, 0);
+    for (size_t i = 0; i < count; i++)
+        emit(program, BPF_JMP | BPF_JEQ | BPF_K, allowed_families[i], count - i, 0);
+    emit(program, BPF_RET | BPF_K, SCMP_ACT_ERRNO(EAFNOSUPPORT), 0, 0);
+    emit(program, BPF_RET | BPF_K, SCMP_ACT_ALLOW, 0, 0);
+}
+
+/* A search of n runs takes 2n - 1 instructions, which is how far the upper half is. */
+static void emit_search(struct program *program, const struct run *runs, size_t count)
+{
+    size_t lower = count / 2;
+
+    if (count == 1) {
+        emit(program, BPF_RET | BPF_K, runs->action, 0, 0);
+        return;
+    }
+    emit(program, BPF_JMP | BPF_JGE | BPF_K, runs[lower].first, 2 * lower - 1, 0);
+    emit_search(program, runs, lower);
+    emit_search(program, runs + lower, count - lower);
+}
+
+static void set_actions(uint32_t *actions, uint32_t action, const char *names)
+{
+    for (char name[64]; *names; names += strlen(name) + 1) {
+        snprintf(name, sizeof(name), "%.*s", (int)strcspn(names, " "), names);
+        int number = seccomp_syscall_resolve_name(name);
+
+        /* The last number stays unlisted, and stands for all that are higher. */
+        check(number == __NR_SCMP_ERROR || number >= CALL_NUMBERS - 1 ? -ENOENT : 0, name);
+        if (number >= 0)
+            actions[number] = action;
+    }
+}
+
+static void emit_allow_list(struct program *program)
+{
+    uint32_t actions[CALL_NUMBERS];
+    struct run runs[CALL_NUMBERS];
+    size_t count = 0;
+
+    for (size_t number = 0; number < CALL_NUMBERS; number++)
+        actions[number] = SCMP_ACT_ERRNO(ENOSYS);
+    set_actions(actions, SCMP_ACT_ALLOW, allowed_calls);
+    set_actions(actions, SCMP_ACT_ERRNO(EPERM), refused_calls);
+    for (size_t i = 0; i < allowed_number_count; i++)
+        actions[allowed_numbers[i]] = SCMP_ACT_ALLOW;
+    for (uint32_t number = 0; number < CALL_NUMBERS; number++)
+        if (number == 0 || actions[number] != actions[number - 1])
+            runs[count++] = (struct run){number, actions[number]};
+    emit_search(program, runs, count);
 }
 
 int main(void)
 {
-    static struct sock_filter program[BPF_MAXINSNS];
-    size_t first = compile(exceptions(), program, BPF_MAXINSNS);
-    size_t length = first + compile(allow_list(), program + first, BPF_MAXINSNS - first);
+    static struct program program;
 
-    for (size_t i = 0; i < first; i++)
-        if (program[i].code == (BPF_RET | BPF_K) && program[i].k == SCMP_ACT_ALLOW)
-            program[i] = (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, (uint32_t)(first - i - 1));
+    emit_exceptions(&program);
+    emit_socket_rule(&program);
+    emit_allow_list(&program);
     puts("static const struct sock_filter seccomp_filter[] = {");
-    for (size_t i = 0; i < length; i++)
-        printf("    {%#x, %u, %u, %#x},\n", program[i].code, program[i].jt, program[i].jf,
-               program[i].k);
+    for (const struct sock_filter *at = program.code; at < program.code + program.length; at++)
+        printf("    {%#x, %u, %u, %#x},\n", at->code, at->jt, at->jf, at->k);
     puts("};");
     return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
