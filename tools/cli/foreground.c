@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include "lib/io.h"
 #include "lib/jsonwrite.h"
@@ -16,6 +17,7 @@
 #include "tools/cli/view.h"
 
 #define STREAM_COUNT 3
+#define DEV_NULL makedev(1, 3)
 #define KEYS_BYTES (16 * KIB)
 /* A queue or a stuck reader that clears sooner than this is not worth acting on. */
 #define PATIENCE_MS 500
@@ -375,8 +377,9 @@ static bool stdin_may_hold_data(void)
 {
     struct stat about;
 
-    return !fd_is_dev_null(STDIN_FILENO) && fstat(STDIN_FILENO, &about) == 0 &&
-           !S_ISDIR(about.st_mode) && (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) != O_WRONLY;
+    return fstat(STDIN_FILENO, &about) == 0 && !S_ISDIR(about.st_mode) &&
+           !(S_ISCHR(about.st_mode) && about.st_rdev == DEV_NULL) &&
+           (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) != O_WRONLY;
 }
 
 static bool outputs_are_one_file(void)

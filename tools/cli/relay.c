@@ -4,40 +4,35 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <time.h>
 
 #include "lib/util.h"
 
 #define SPLICE_BYTES MIB
+#define FLOOD_BYTES (16 * MIB)
 #define COPY_BYTES (256 * KIB)
 #define STACK_BYTES (256 * KIB)
 #define INTERRUPT_SIGNAL SIGURG
 #define INTERRUPT_PAUSE_NS 100000
-#define DEV_NULL makedev(1, 3)
 
 bool fd_has_room(int fd)
 {
     return poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, 0) != 0;
 }
 
-bool fd_is_dev_null(int fd)
-{
-    struct stat about;
-
-    return fstat(fd, &about) == 0 && S_ISCHR(about.st_mode) && about.st_rdev == DEV_NULL;
-}
-
 /*
- * With any other kind of file, splice() sleeps while it holds the lock of the job's pipe, which the
- * daemon needs too. It also races with other writers for a file's offset, and loses their data.
+ * Only these can be spliced without waiting. With others, splice() sleeps while it holds a pipe's
+ * lock, which the daemon or our reader needs, and races with other writers for a file's offset.
  */
-static bool suits_splice(int fd)
+static bool suits_splice(const struct relay *relay)
 {
-    struct stat about;
+    struct stat from;
+    struct stat to;
 
-    return (fstat(fd, &about) == 0 && S_ISFIFO(about.st_mode)) || fd_is_dev_null(fd);
+    return fstat(relay->to, &to) == 0 && S_ISFIFO(to.st_mode) && fstat(relay->from, &from) == 0 &&
+           (S_ISFIFO(from.st_mode) || S_ISSOCK(from.st_mode));
 }
 
 /* After a failed call: 0 to try again, or the negative errno that ends the relay. */
@@ -50,17 +45,29 @@ static int recover(int fd, short events)
     return 0;
 }
 
+/* A flood moves in fewer wake-ups through a larger pipe. If the quota refuses, it is just slower.
+ */
+static void count_spliced(struct relay *relay, size_t bytes)
+{
+    bool was_flood = relay->moved_bytes > FLOOD_BYTES;
+
+    relay->moved_bytes += bytes;
+    if (!was_flood && relay->moved_bytes > FLOOD_BYTES &&
+        fcntl(relay->to, F_GETPIPE_SZ) < SPLICE_BYTES)
+        fcntl(relay->to, F_SETPIPE_SZ, (int)SPLICE_BYTES);
+}
+
 static int copy_by_splice(struct relay *relay)
 {
     int status = 0;
 
     while (status == 0 && !relay->stopping) {
-        ssize_t moved = splice(relay->from, NULL, relay->to, NULL, SPLICE_BYTES, 0);
+        ssize_t moved = splice(relay->from, NULL, relay->to, NULL, SPLICE_BYTES, SPLICE_F_NONBLOCK);
 
         if (moved == 0)
             break;
         if (moved > 0)
-            relay->moved_bytes += moved;
+            count_spliced(relay, moved);
         else if (errno != EAGAIN || fd_has_room(relay->to))
             status = recover(relay->from, POLLIN);
         else
@@ -112,9 +119,9 @@ static void *copy(void *argument)
     sigaddset(&interrupt, INTERRUPT_SIGNAL);
     pthread_sigmask(SIG_UNBLOCK, &interrupt, NULL);
 
-    /* splice() refuses some files outright, such as one opened for appending. */
+    /* splice() refuses some sockets outright. */
     relay->error = -EINVAL;
-    if (suits_splice(relay->from) && suits_splice(relay->to))
+    if (suits_splice(relay))
         relay->error = copy_by_splice(relay);
     if (relay->error == -EINVAL)
         relay->error = copy_by_blocks(relay);
@@ -153,12 +160,20 @@ static int start_thread(struct relay *relay)
     return -code;
 }
 
+/* A stream that ended empty needs no thread, but a socket calls that readable too. */
+static bool has_data(int fd, short events)
+{
+    int bytes = 0;
+
+    return (events & POLLIN) && (!(events & POLLHUP) || ioctl(fd, FIONREAD, &bytes) < 0 || bytes);
+}
+
 void relay_wake(struct relay *relay, short events)
 {
     if (!relay->waiting || !events)
         return;
     relay->waiting = false;
-    if (events & POLLIN) {
+    if (has_data(relay->from, events)) {
         relay->copying = true;
 
         int status = start_thread(relay);

@@ -44,4 +44,3 @@ void relay_stop(struct relay *relay);
 
 /* True if `fd` can take a line without blocking. */
 bool fd_has_room(int fd);
-bool fd_is_dev_null(int fd);
