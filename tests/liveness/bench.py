@@ -57,11 +57,11 @@ def load_on_every_core():
 
 
 def run_cases(cases, sampler, loaded, options):
-    def prepare(case):
-        return liveness_cases.prepare(daemon.connect(), case, work, **CALLER)
+    def prepare(client, case):
+        return liveness_cases.prepare(client, case, work, **CALLER)
 
-    def run(case, workspace):
-        outcome = liveness_cases.run(daemon.connect(), case, workspace, **CALLER)
+    def run(client, case, workspace):
+        outcome = liveness_cases.run(client, case, workspace, **CALLER)
         if options.verbose or not outcome.right or is_late(outcome):
             blind = "" if case.is_visible_to(sampler) else " (a known blind spot)"
             print("ok   " if outcome.right else "WRONG", f"{outcome}{blind}", flush=True)
@@ -69,9 +69,10 @@ def run_cases(cases, sampler, loaded, options):
 
     with (daemon_with(sampler) as (daemon, work),
           concurrent.futures.ThreadPoolExecutor(options.jobs) as pool):
-        workspaces = list(pool.map(prepare, cases))
+        clients = [daemon.connect() for _ in cases]
+        workspaces = list(pool.map(prepare, clients, cases))
         with load_on_every_core() if loaded else contextlib.nullcontext():
-            return list(pool.map(run, cases, workspaces))
+            return list(pool.map(run, clients, cases, workspaces))
 
 
 def is_late(outcome):
