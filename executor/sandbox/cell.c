@@ -92,9 +92,16 @@ static int take_seat(struct cell *cell, struct seat *seat, struct error *error)
     return 0;
 }
 
+static void set_state(struct cell *cell, enum cell_state state)
+{
+    if (cell->state == CELL_STARTING)
+        cell->sandboxes->cells_starting--;
+    cell->state = state;
+}
+
 static void fail(struct cell *cell, int exit_code, const char *why)
 {
-    cell->state = CELL_OVER;
+    set_state(cell, CELL_OVER);
     cell->events->failed(cell->owner, exit_code, why);
 }
 
@@ -141,7 +148,7 @@ static void on_started(struct cell *cell, struct message *message)
     memcpy(ports.cgroup_name, cell->seat->cgroup_name, sizeof(ports.cgroup_name));
     if (cell->seat_was_waiting && !cell->shared_box)
         cell->sandboxes->counters.spare_hits++;
-    cell->state = CELL_RUNNING;
+    set_state(cell, CELL_RUNNING);
     /* A seat with a terminal waits for this to close, so the owner can set the size first. */
     CLEANUP_CLOSE int socket = fd_take(&cell->seat->socket);
     cell->events->started(cell->owner, &ports);
@@ -166,7 +173,7 @@ static void on_exited(struct cell *cell, const struct message *message)
         exit.note = "the sandbox sends SIGSYS to a program that makes system calls of a foreign "
                     "ABI, such as a 32-bit one: use a native build";
     cell->largest_rss_bytes = report.largest_rss_bytes;
-    cell->state = CELL_EXITED;
+    set_state(cell, CELL_EXITED);
     cell->events->exited(cell->owner, &exit);
 }
 
@@ -184,11 +191,11 @@ static void on_report(void *owner, struct message *message)
     } else if (cell->state == CELL_RUNNING && message->type == MESSAGE_EXITED) {
         on_exited(cell, message);
     } else if (cell->state == CELL_RUNNING && message->type == MESSAGE_BROKEN) {
-        cell->state = CELL_EXITED;
+        set_state(cell, CELL_EXITED);
         cell->events->exited(cell->owner,
                              &(struct cell_exit){.wait_status = SIGKILL, .note = message->body});
     } else if (cell->state == CELL_EXITED && message->type == MESSAGE_EMPTY) {
-        cell->state = CELL_OVER;
+        set_state(cell, CELL_OVER);
         cell->events->emptied(cell->owner);
     }
 }
@@ -220,6 +227,7 @@ int cell_start(struct sandboxes *sandboxes, struct box *box, const struct job_sp
         free(cell);
         return result;
     }
+    sandboxes->cells_starting++;
     *started = cell;
     return 0;
 }
@@ -249,6 +257,7 @@ void cell_release(struct cell *cell)
 {
     if (!cell)
         return;
+    set_state(cell, CELL_OVER);
     seat_abandon(cell->seat);
     if (!cell->shared_box)
         spares_refill_now(cell->sandboxes->spares);

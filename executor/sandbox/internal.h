@@ -16,6 +16,7 @@ struct sandboxes {
     struct channel launcher;
     int job_open_files;
     uint64_t last_seat;
+    size_t cells_starting;
     LIST_HEAD(, box) boxes;
     struct spares *spares;
     struct sandbox_counters counters;

@@ -4,6 +4,7 @@
  * changed under a spare is for its seat to check, at the last moment.
  */
 #include <fcntl.h>
+#include <sched.h>
 #include <string.h>
 
 #include "executor/sandbox/internal.h"
@@ -29,6 +30,7 @@ struct kind {
 
 struct spares {
     struct sandboxes *sandboxes;
+    size_t cpus;
     struct kind kinds[MAX_KINDS];
     struct timer refill_timer, expiry_timer;
     struct fd_watch mount_table;
@@ -109,6 +111,10 @@ static void on_refill_timer(struct timer *timer)
 {
     struct spares *spares = CONTAINER_OF(timer, struct spares, refill_timer);
 
+    /* With every CPU building for a job that waits, a spare would only add the cost of its check.
+     */
+    if (spares->sandboxes->cells_starting >= spares->cpus)
+        return;
     if (spares->mount_table.fd < 0) {
         fd_watch_init(&spares->mount_table, spares->sandboxes->loop,
                       open(MOUNTINFO_PATH, O_RDONLY | O_CLOEXEC), on_mounts_changed);
@@ -125,8 +131,9 @@ static void on_refill_timer(struct timer *timer)
 
 void spares_refill_now(struct spares *spares)
 {
-    if (spares->refill_timer.armed)
-        timer_set(&spares->refill_timer, 0);
+    for (const struct kind *kind = spares->kinds; kind < spares->kinds + MAX_KINDS; kind++)
+        if (kind->refill)
+            timer_set(&spares->refill_timer, 0);
 }
 
 /* The one that was asked for first is the furthest along. */
@@ -193,10 +200,12 @@ int64_t spares_count(const struct spares *spares)
 struct spares *spares_new(struct sandboxes *sandboxes)
 {
     struct spares *spares = calloc(1, sizeof(*spares));
+    cpu_set_t cpus;
 
     if (!spares)
         return NULL;
     spares->sandboxes = sandboxes;
+    spares->cpus = sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
     timer_init(&spares->refill_timer, sandboxes->loop, on_refill_timer);
     timer_init(&spares->expiry_timer, sandboxes->loop, on_expiry_timer);
     fd_watch_init(&spares->mount_table, sandboxes->loop, -1, on_mounts_changed);

@@ -144,6 +144,16 @@ def test_a_workspace_works_under_the_home_behind_links_and_with_spaces(start_dae
     assert sorted(os.listdir(real)) == ["0", "1", "2"]
 
 
+def test_a_home_that_does_not_exist_works_behind_a_link(start_daemon, scratch):
+    real = folder_for(0, scratch / "real")
+    home, prefix = with_home(scratch, NOBODY)
+    home.rmdir()
+    home.symlink_to(real / "absent")
+    client = start_daemon(prefix=prefix).connect(NOBODY)
+    assert succeeds(client, "cd && touch a && pwd -P") == f"{real}/absent\n"
+    assert os.listdir(real) == []
+
+
 def test_mounts_inside_the_workspace_are_there(start_daemon, workspace):
     inner = folder_for(0, workspace / "inner")
     daemon = start_daemon(prefix=after_mounting(f"mount -t tmpfs none {inner}; touch {inner}/a"))

@@ -126,6 +126,7 @@ static int walk(struct host *host, const char *rest, bool follow_last, struct pl
         const char *name = rest;
         size_t length = strcspn(name, "/");
 
+        place->rest = name;
         rest += length;
         if (!S_ISDIR(place->node->status.st_mode))
             return -ENOTDIR;

@@ -22,6 +22,7 @@ struct symlink {
 struct place {
     const char *spelled;
     const char *path; /* with no symlink in it; after a failure, as far as it could be followed */
+    const char *rest; /* after a failure, what lay beyond `path` */
     struct node *node;
     struct stat status;
     struct symlink *symlinks; /* those on the way */

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
@@ -64,38 +63,40 @@ static int checked(int result)
     return result < 0 ? -errno : result;
 }
 
-/* No symlink is ever followed in the new tree: an absolute one would lead back to the host's. */
-static int open_inside(int root, const char *path)
+/* Where a mount goes: `name` inside `dir`, or `dir` itself if that is empty. */
+struct spot {
+    int dir;
+    const char *name;
+};
+
+static int make_node(int root, const char *name, mode_t type)
 {
-    return host_openat(root, path, O_PATH | O_NOFOLLOW, RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
+    int result = S_ISDIR(type) ? mkdirat(root, name, 0755) : mknodat(root, name, S_IFREG, 0);
+
+    return result < 0 && errno != EEXIST ? -errno : 0;
 }
 
 static int make_inside(int root, const char *path, mode_t type);
 
-/* Opens the folder that holds `path`, making it if need be. */
 static int make_parent(int root, const char *path)
 {
-    size_t length = path_name(path) - path;
-    CLEANUP_FREE char *parent = strndup(path, length > 1 ? length - 1 : length);
+    CLEANUP_FREE char *parent = strndup(path, MAX(path_name(path) - path - 1, 1));
 
-    if (!parent)
-        return -ENOMEM;
-    int fd = open_inside(root, parent);
-    return fd == -ENOENT ? make_inside(root, parent, S_IFDIR) : fd;
+    return parent ? make_inside(root, parent, S_IFDIR) : -ENOMEM;
 }
 
-/* Opens `path`, first making it as an empty folder or file if it is missing. */
+/*
+ * Makes an empty folder or file in the part of the tree that is our own. Nobody else can alter that
+ * part, and the survey saw each name only once, so no folder on a real path is also a symlink here.
+ */
 static int make_inside(int root, const char *path, mode_t type)
 {
-    CLEANUP_CLOSE int parent = make_parent(root, path);
-    const char *name = path_name(path);
+    int result = path[1] ? make_node(root, path + 1, type) : 0;
 
-    if (parent < 0)
-        return parent;
-    if ((S_ISDIR(type) ? mkdirat(parent, name, 0755) : mknodat(parent, name, S_IFREG, 0)) < 0 &&
-        errno != EEXIST)
-        return -errno;
-    return open_inside(parent, name);
+    if (result != -ENOENT)
+        return result;
+    result = make_parent(root, path);
+    return result < 0 ? result : make_node(root, path + 1, type);
 }
 
 static int write_new_file(int dir, const char *name, const char *text)
@@ -105,62 +106,63 @@ static int write_new_file(int dir, const char *name, const char *text)
     return fd < 0 ? -errno : io_write_all(fd, text, strlen(text));
 }
 
-/* Mounts a copy of what is at `from` and `name` on `target`. With no attributes it keeps its own.
- */
-static int bind(int from, const char *name, int target, uint64_t attributes)
+/* Mounts a copy of what is at `from`. With no attributes it keeps its own. */
+static int bind(struct spot from, struct spot to, uint64_t attributes)
 {
     const unsigned whole = AT_EMPTY_PATH | AT_RECURSIVE;
     struct mount_attr change = {.attr_set = attributes};
-    CLEANUP_CLOSE int tree = open_tree(from, name, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | whole);
+    CLEANUP_CLOSE int tree =
+        open_tree(from.dir, from.name, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | whole);
 
     if (tree < 0 || (attributes && mount_setattr(tree, "", whole, &change, sizeof(change)) < 0))
         return -errno;
     return checked(
-        move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH));
+        move_mount(tree, "", to.dir, to.name, MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH));
 }
 
-static int hide(int target, mode_t type)
+static struct spot by_path(const char *path)
 {
-    return bind(AT_FDCWD, S_ISDIR(type) ? STAND_INS "/" BLANK_FOLDER : STAND_INS "/" BLANK_FILE,
-                target, 0);
+    return (struct spot){AT_FDCWD, path};
 }
 
 static int place_plain(int root, const struct entry *entry)
 {
-    CLEANUP_CLOSE int parent = make_parent(root, entry->path);
-    const char *name = path_name(entry->path);
-    int result = parent;
+    const char *name = entry->path + 1;
+    int result = entry->kind == ENTRY_FOLDER ? make_inside(root, entry->path, S_IFDIR)
+                                             : make_parent(root, entry->path);
 
-    if (parent >= 0 && entry->kind == ENTRY_FOLDER)
-        result = *name ? checked(mkdirat(parent, name, 0755)) : 0;
-    else if (parent >= 0 && entry->kind == ENTRY_SYMLINK)
-        result = checked(symlinkat(entry->text, parent, name));
-    else if (parent >= 0)
-        result = write_new_file(parent, name, entry->text);
+    if (result == 0 && entry->kind == ENTRY_SYMLINK)
+        result = checked(symlinkat(entry->text, root, name));
+    else if (result == 0 && entry->kind == ENTRY_FILE)
+        result = write_new_file(root, name, entry->text);
     /* These are conveniences: not worth failing for where space is tight or the name is taken. */
     return result == -EEXIST || result == -ENOSPC ? 0 : result;
 }
 
-/* A guard must not land on a symlink that has taken the place of what was surveyed. */
-static int check_unmoved(int target, const struct entry *entry)
+/* The host's part of the tree can change under us. No symlink may take a mount elsewhere. */
+static int open_in_host_part(int root, const struct entry *entry)
 {
+    CLEANUP_CLOSE int target =
+        host_openat(root, entry->path + 1, O_PATH | O_NOFOLLOW, RESOLVE_NO_SYMLINKS);
+    mode_t expected = entry->status.st_mode & S_IFMT;
     struct stat status;
 
-    if (entry->kind < ENTRY_PROTECTED)
-        return 0;
+    if (target < 0)
+        return target;
     if (fstat(target, &status) < 0)
         return -errno;
-    return (status.st_mode & S_IFMT) == (entry->status.st_mode & S_IFMT) ? 0 : -ESTALE;
+    return !expected || (status.st_mode & S_IFMT) == expected ? fd_take(&target) : -ESTALE;
 }
 
 static int place_mount(int root, const struct layout *layout, const struct entry *entry)
 {
     mode_t type = entry->kind == ENTRY_SCRATCH ? S_IFDIR : entry->status.st_mode;
-    CLEANUP_CLOSE int target =
-        entry->own ? make_inside(root, entry->path, type) : open_inside(root, entry->path);
+    CLEANUP_CLOSE int opened = entry->own ? -1 : open_in_host_part(root, entry);
+    const struct spot target = {entry->own ? root : opened, entry->own ? entry->path + 1 : ""};
+    const struct spot source = {entry->source, ""};
     char name[32];
 
-    int result = target < 0 ? target : check_unmoved(target, entry);
+    int result = entry->own ? make_inside(root, entry->path, type) : opened;
     if (result < 0)
         return result;
     switch (entry->kind) {
@@ -168,23 +170,24 @@ static int place_mount(int root, const struct layout *layout, const struct entry
         snprintf(name, sizeof(name), SCRATCH "/%td", entry - layout->entries);
         if (mkdir(name, layout->home == entry->path ? 0700 : 01777) < 0)
             return -errno;
-        return bind(AT_FDCWD, name, target, 0);
+        return bind(by_path(name), target, 0);
     case ENTRY_REPLACED:
         snprintf(name, sizeof(name), "%td", entry - layout->entries);
         result = write_new_file(AT_FDCWD, name, entry->text);
-        return result < 0 ? result : bind(AT_FDCWD, name, target, READ_ONLY);
+        return result < 0 ? result : bind(by_path(name), target, READ_ONLY);
     case ENTRY_WRITABLE:
-        return bind(entry->source, "", target, entry->frozen ? READ_ONLY : WRITABLE);
+        return bind(source, target, entry->frozen ? READ_ONLY : WRITABLE);
     case ENTRY_DEVICE:
-        return bind(entry->source, "", target, DEVICE);
+        return bind(source, target, DEVICE);
     case ENTRY_PINNED:
-        return bind(target, "", target, 0);
+        return bind(target, target, 0);
     case ENTRY_PROTECTED:
-        return bind(target, "", target, READ_ONLY);
+        return bind(target, target, READ_ONLY);
     case ENTRY_HIDDEN:
-        return hide(target, type);
+        return bind(by_path(S_ISDIR(type) ? STAND_INS "/" BLANK_FOLDER : STAND_INS "/" BLANK_FILE),
+                    target, 0);
     default:
-        return bind(entry->source, "", target, READ_ONLY);
+        return bind(source, target, READ_ONLY);
     }
 }
 
@@ -230,8 +233,8 @@ static int add_device_node(int root, const char *path, dev_t number)
     if (errno != EPERM)
         return -errno;
     /* A container may not let us make nodes, but it has these. */
-    CLEANUP_CLOSE int target = make_inside(root, path, S_IFREG);
-    return target < 0 ? target : bind(AT_FDCWD, path, target, DEVICE);
+    int result = make_inside(root, path, S_IFREG);
+    return result < 0 ? result : bind(by_path(path), (struct spot){root, path + 1}, DEVICE);
 }
 
 static int add_dev(int root)

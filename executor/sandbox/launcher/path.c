@@ -4,10 +4,11 @@
 
 bool path_within(const char *path, const char *folder)
 {
-    size_t length = strlen(folder);
+    size_t length = 0;
 
-    return length > 0 && strncmp(path, folder, length) == 0 &&
-           (path[length] == '\0' || path[length] == '/' || length == 1);
+    while (folder[length] && folder[length] == path[length])
+        length++;
+    return length > 0 && !folder[length] && (!path[length] || path[length] == '/' || length == 1);
 }
 
 bool path_is_normal(const char *path)

@@ -148,10 +148,14 @@ static int add_paths(struct layout *layout, enum entry_kind kind, const char *co
 static const char *add_scratch(struct layout *layout, const char *path, bool only_over_own)
 {
     struct place place;
-    bool found = host_resolve(layout->host, path, &place) == 0 && S_ISDIR(place.status.st_mode);
+    int result = host_resolve(layout->host, path, &place);
 
-    if (!found)
-        place = (struct place){.path = path};
+    if (result == -ENOENT || result == -EACCES) {
+        place.path = place.rest ? path_join(layout->arena, place.path, place.rest) : "";
+        place.status = (struct stat){0};
+    } else if (result < 0 || !S_ISDIR(place.status.st_mode)) {
+        return NULL;
+    }
     if (!path_is_normal(place.path) || strcmp(place.path, "/") == 0 || in_kernel_folder(place.path))
         return NULL;
     layout_add_way(layout, &place);
