@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <time.h>
 
 #define READ_STEP_BYTES 4096
@@ -155,6 +156,19 @@ int io_write_small(int dir, const char *path, const char *text)
     if (written < 0)
         return -errno;
     return (size_t)written == length ? 0 : -EIO;
+}
+
+void io_make_folders(const char *path, mode_t mode)
+{
+    CLEANUP_FREE char *copy = NULL;
+
+    if (mkdir(path, mode) == 0 || errno != ENOENT || !*path || !(copy = strdup(path)))
+        return;
+    for (char *slash = copy; (slash = strchr(slash + 1, '/')) && slash[1]; *slash = '/') {
+        *slash = '\0';
+        mkdir(copy, 0755);
+    }
+    mkdir(path, mode);
 }
 
 int64_t io_keyed_number(const char *text, const char *key)

@@ -33,6 +33,9 @@ int io_read_file(int dir, const char *path, size_t max_bytes, struct buffer *out
 /* Writes `text` to a file that exists, in one write. */
 int io_write_small(int dir, const char *path, const char *text);
 
+/* Makes a folder, and any that are missing above it. What then fails to use it will say why. */
+void io_make_folders(const char *path, mode_t mode);
+
 /* The number after `key` at the start of a line, as in cpu.stat or /proc/PID/io; else -1. */
 int64_t io_keyed_number(const char *text, const char *key);
 

@@ -1,7 +1,5 @@
 #include "executor/job/host.h"
 
-#include <sys/stat.h>
-
 #include "executor/job/audit.h"
 #include "executor/job/named.h"
 #include "executor/job/queue.h"
@@ -50,7 +48,7 @@ static int open_parts(struct host *host, struct error *error)
     if (!host->audit || !host->queue || !host->registry)
         return error_system(error, ENOMEM, "cannot start");
     /* Jobs run without a state folder; what needs one says so when it fails. */
-    mkdir(host->options.state_dir, 0700);
+    io_make_folders(host->options.state_dir, 0700);
     result = settings_open(host->loop, host->options.state_dir, &host->settings, error);
     if (result == 0)
         result = sandboxes_open(host->loop, &host->sandboxes, error);

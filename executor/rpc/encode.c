@@ -90,14 +90,18 @@ static void put_parsed(struct buffer *out, const struct kept *kept)
     json_scan_compact(out, text);
 }
 
-static void put_output(struct buffer *out, const struct job *job)
+static void put_output(struct buffer *out, const struct job *job, unsigned delivered)
 {
     const struct job_spec *spec = job_record(job)->spec;
     CLEANUP_BUFFER struct buffer text = {0};
     struct kept streams[STREAM_COUNT];
 
-    for (int i = 0; i < STREAM_COUNT; i++)
-        capture_copy(job_output(job, i), &streams[i]);
+    for (int i = 0; i < STREAM_COUNT; i++) {
+        if (delivered >> i & 1)
+            streams[i] = (struct kept){.dropped = job_output(job, i)->total};
+        else
+            capture_copy(job_output(job, i), &streams[i]);
+    }
     digest_append(&text, streams, spec ? (size_t)spec->max_result_chars : 0);
     json_put_text(out, "text", text.data, text.length);
     out->failed |= text.failed;
@@ -138,13 +142,13 @@ static void put_leftovers(struct buffer *out, const struct job_record *record)
     json_end_array(out);
 }
 
-void encode_result(struct buffer *out, struct job *job)
+void encode_result(struct buffer *out, struct job *job, unsigned delivered)
 {
     const struct job_record *record = job_record(job);
 
     put_names(out, record);
     record_put_outcome(out, record);
-    put_output(out, job);
+    put_output(out, job, delivered);
     put_error(out, record);
     put_diagnosis(out, record->diagnosis);
     put_leftovers(out, record);
@@ -200,7 +204,7 @@ void encode_status(struct buffer *out, struct job *job, bool with_result)
         return;
     }
     json_put_object(out, "result");
-    encode_result(out, job);
+    encode_result(out, job, 0);
     json_end_object(out);
 }
 

@@ -5,8 +5,11 @@
 
 extern const char *const stream_names[];
 
-/* These put members into an object that the caller has opened, and may add to. */
-void encode_result(struct buffer *out, struct job *job);
+/*
+ * These put members into an object that the caller has opened, and may add to. `delivered` has a
+ * bit for each stream that the client has had whole by other means, and that is left out.
+ */
+void encode_result(struct buffer *out, struct job *job, unsigned delivered);
 void encode_status(struct buffer *out, struct job *job, bool with_result);
 
 /* A stream's bytes from some offset on. */

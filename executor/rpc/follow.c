@@ -75,7 +75,8 @@ static void send_end(struct follower *follower)
         struct buffer *out = request_begin(request);
 
         json_put_object(out, NULL);
-        encode_result(out, follower->listener.job);
+        encode_result(out, follower->listener.job,
+                      (unsigned)follower->options.pipes >> PIPE_STDOUT);
         json_end_object(out);
         request_end(request);
     } else if (follower->options.output) {

@@ -101,7 +101,7 @@ static int make(struct listener *listener, const struct server_options *options,
                          path, sizeof(address.sun_path) - 1);
     memcpy(address.sun_path, path, strlen(path));
     memcpy(folder, address.sun_path, sizeof(folder));
-    mkdir(dirname(folder), 0755);
+    io_make_folders(dirname(folder), 0755);
     result = clear_path(&address, error);
     if (result < 0)
         return result;

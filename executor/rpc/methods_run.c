@@ -157,7 +157,7 @@ static void batch_write(struct tie *tie)
     for (size_t i = 0; i < batch->count; i++) {
         json_put_object(out, NULL);
         json_put_int(out, "paired_item", (int64_t)i);
-        encode_result(out, batch->items[i].listener.job);
+        encode_result(out, batch->items[i].listener.job, 0);
         json_end_object(out);
     }
     json_end_array(out);

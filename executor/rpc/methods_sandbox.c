@@ -123,7 +123,7 @@ static int open_new(struct request *request, struct job_params *params, struct n
     if (result < 0)
         return result;
     if (params->idle_timeout_ms > 0)
-        idle_ms = MIN(params->idle_timeout_ms, spec->deadlines.cap_ms);
+        idle_ms = MIN(params->idle_timeout_ms, idle_ms);
     result =
         named_open(host, request->caller, params->name, &params->call, spec, idle_ms, named, error);
     if (result == 0 && params->ephemeral)
@@ -154,7 +154,11 @@ static void open_sandbox(struct request *request, void *decoded)
 static void close_sandbox(struct request *request, void *decoded)
 {
     const struct job_params *params = decoded;
-    struct named *named = named_find(request->host, request->caller->identity.uid, params->name);
+    uid_t own = request->caller->identity.uid;
+    int64_t uid = params->uid == CALL_UNSET ? own : params->uid;
+    struct named *named = uid == own || (own == 0 && uid == (uid_t)uid)
+                              ? named_find(request->host, (uid_t)uid, params->name)
+                              : NULL;
 
     if (!named) {
         request_fail(request, RPC_NOT_FOUND, "there is no sandbox \"%.100s\" of yours",
@@ -167,13 +171,14 @@ static void close_sandbox(struct request *request, void *decoded)
 
 static void list_sandboxes(struct request *request, void *params)
 {
+    uid_t own = request->caller->identity.uid;
     struct buffer *out = request_begin(request);
 
     (void)params;
     json_put_object(out, NULL);
     json_put_array(out, "sandboxes");
     for (struct named *named = NULL; (named = named_next(request->host, named));)
-        if (named_facts(named).uid == request->caller->identity.uid)
+        if (own == 0 || named_facts(named).uid == own)
             put_sandbox(out, named);
     json_end_array(out);
     json_end_object(out);
@@ -187,10 +192,15 @@ static const struct field name_fields[] = {
 
 static const struct field open_fields[] = {
     FIELD("idle_timeout", FIELD_DURATION, struct job_params, idle_timeout_ms,
-          "Close it after this long without a job."),
+          "Close it after this long without a job, if that is sooner than the policy does."),
     FIELD("reuse", FIELD_BOOL, struct job_params, reuse, "Accept one that is open already."),
     FIELD("ephemeral", FIELD_BOOL, struct job_params, ephemeral,
           "Close it when this connection closes."),
+    {0},
+};
+
+static const struct field close_fields[] = {
+    FIELD("uid", FIELD_COUNT, struct job_params, uid, "For root callers: whose it is."),
     {0},
 };
 
@@ -199,7 +209,8 @@ const struct method sandbox_methods[] = {
      .fields = {name_fields, confinement_fields, open_fields},
      .params_size = sizeof(struct job_params), .prepare = job_params_prepare},
     {"sandbox.close", "Cancels a named sandbox's jobs, and ends it.", close_sandbox, "Sandbox",
-     .fields = {name_fields}, .params_size = sizeof(struct job_params)},
-    {"sandbox.list", "The caller's named sandboxes.", list_sandboxes, .result = "Sandboxes"},
+     .fields = {name_fields, close_fields}, .params_size = sizeof(struct job_params)},
+    {"sandbox.list", "The caller's named sandboxes; for root, all.", list_sandboxes,
+     .result = "Sandboxes"},
     {0},
 };

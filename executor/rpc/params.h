@@ -24,7 +24,7 @@ struct job_params {
     json_t *items;
 
     const char *name;
-    int64_t idle_timeout_ms;
+    int64_t idle_timeout_ms, uid;
     bool reuse, ephemeral;
 };
 

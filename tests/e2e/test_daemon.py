@@ -19,8 +19,8 @@ def sandglassd(*args, program=BUILD / "sandglassd", env=None, **options):
 
 def run_on_stdio(scratch, workspace, argv, env=None):
     line = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "job.run", "params": {"argv": argv}})
-    done = sandglassd("--stdio", "--state-dir", scratch / "state", input=line + "\n", cwd=workspace,
-                      env=env)
+    done = sandglassd("--stdio", "--state-dir", scratch / "new/dir", input=line + "\n",
+                      cwd=workspace, env=env)
     assert (done.returncode, done.stderr) == (0, "")
     return stdout(json.loads(done.stdout)["result"])
 

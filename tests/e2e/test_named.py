@@ -89,6 +89,11 @@ def test_names_belong_to_their_caller(daemon, client):
         with pytest.raises(RpcError, match="no sandbox"):
             user.call(method, **params)
     assert open_sandbox(user)["uid"] == NOBODY
+    with pytest.raises(RpcError, match="no sandbox"):
+        user.call("sandbox.close", name="dev", uid=0)
+    assert names(client) == ["dev", "dev"]
+    client.call("sandbox.close", name="dev", uid=NOBODY)
+    assert (names(client), names(user)) == (["dev"], [])
 
 
 def test_open_says_why_it_cannot(client, scratch):

@@ -114,7 +114,9 @@ def test_pipes_carry_every_byte_past_the_cap(client):
     os.write(source, b"300000\n")
     assert read_to_end(out) == "".join(f"{n}\n" for n in range(1, 300_001)).encode()
     assert read_to_end(err) == b"end\n"
-    assert client.answer(request)["exit_code"] == 0
+    result = client.answer(request)
+    assert result["raw"]["stderr"] == {"data": "", "encoding": "utf-8", "bytes": 4, "dropped": 4}
+    assert stderr(client.result(result["id"])) == "end\n"
 
 
 def test_deadline_fires_while_the_client_is_not_reading_and_nothing_is_lost(client):
