@@ -29,7 +29,7 @@ SANDGLASS_API struct sandglass *sandglass_new(void);
 
 /*
  * Closes the connection, which cancels its jobs unless they are detached. If the client started a
- * process, waits for it to exit. NULL is allowed.
+ * process, waits for it to exit; a command gets SIGTERM after a second. NULL is allowed.
  */
 SANDGLASS_API void sandglass_free(struct sandglass *client);
 

@@ -1,4 +1,5 @@
 /* The ways to reach a daemon: its socket, a private one, or another command's stdio. */
+#include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <string.h>
@@ -8,6 +9,9 @@
 
 #include "lib/client/client.h"
 #include "lib/client/locate.h"
+
+#define COMMAND_EXIT_MS 1000
+#define COMMAND_CHECK_MS 2
 
 /* Without this, a daemon that a plain user starts with sudo would not let that user in. */
 #define FOR_OUR_GROUP "--socket-group \"$(id -gn)\""
@@ -197,6 +201,22 @@ int sandglass_connect_fd(struct sandglass *client, int fd)
     return 0;
 }
 
+/*
+ * ssh passes on the end of our input but not that we have gone, so the daemon behind it would
+ * finish its jobs first. Returns what waitpid() does: 0 if the command is still there.
+ */
+static pid_t dismiss_command(pid_t child, int *status)
+{
+    int64_t deadline_ms = clock_now_ms() + COMMAND_EXIT_MS;
+    pid_t reaped;
+
+    while ((reaped = waitpid(child, status, WNOHANG)) == 0 && clock_now_ms() < deadline_ms)
+        poll(NULL, 0, COMMAND_CHECK_MS);
+    if (reaped == 0)
+        kill(child, SIGTERM);
+    return reaped;
+}
+
 int client_reap(struct sandglass *client)
 {
     int status = -1;
@@ -205,8 +225,10 @@ int client_reap(struct sandglass *client)
         return -1;
     /* Unlike close(), this reaches the child even if a fork of the host holds the socket too. */
     shutdown(client->socket, SHUT_RDWR);
-    if (TEMP_FAILURE_RETRY(waitpid(client->child, &status, 0)) < 0)
-        status = -1;
+
+    pid_t reaped = client->child_is_daemon ? 0 : dismiss_command(client->child, &status);
+    if (reaped == 0)
+        reaped = (pid_t)TEMP_FAILURE_RETRY(waitpid(client->child, &status, 0));
     client->child = 0;
-    return status;
+    return reaped < 0 ? -1 : status;
 }

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 #include <cmocka.h>
 
@@ -274,6 +275,17 @@ static void failures_to_connect_name_their_cause(void **state)
     sandglass_free(other);
 }
 
+static void command_that_outstays_the_client_is_ended(void **state)
+{
+    struct sandglass *other = sandglass_new();
+
+    (void)state;
+    assert_int_equal(sandglass_connect_command(other, (const char *[]){"sleep", "1000", NULL}), 0);
+    assert_int_equal(waitpid(-1, NULL, WNOHANG), 0);
+    sandglass_free(other);
+    assert_int_equal(waitpid(-1, NULL, WNOHANG), -1);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, connect_pair, disconnect)
 
 int main(void)
@@ -290,6 +302,7 @@ int main(void)
         TEST(exit_status_follows_the_reason),
         TEST(pipes_go_to_their_own_notification_and_untaken_ones_are_closed),
         TEST(failures_to_connect_name_their_cause),
+        TEST(command_that_outstays_the_client_is_ended),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
