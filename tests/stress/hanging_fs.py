@@ -9,7 +9,7 @@ import struct
 import subprocess
 import threading
 
-LOOKUP, FORGET, GETATTR, INIT, INTERRUPT, BATCH_FORGET = 1, 2, 3, 26, 36, 42
+LOOKUP, FORGET, GETATTR, STATFS, INIT, INTERRUPT, BATCH_FORGET = 1, 2, 3, 17, 26, 36, 42
 REQUEST_HEADER = struct.Struct("IIQQIIII")
 REQUEST_BYTES = 1 << 17
 
@@ -57,6 +57,8 @@ class HangingFs:
             self.hung.set()
         elif opcode == GETATTR:
             self._answer(unique, struct.pack("16xQ52xII20x", 1, stat.S_IFDIR | 0o755, 2))
+        elif opcode == STATFS:
+            self._answer(unique, bytes(80))
         else:
             self._answer(unique, error=errno.ENOENT if opcode == LOOKUP else errno.ENOSYS)
 

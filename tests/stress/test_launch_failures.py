@@ -34,10 +34,16 @@ def traced(daemon, log, *options):
     [pid] = [helper.pid for helper in daemon.helpers()
              if b"launcher" in Path(f"/proc/{helper.pid}/cmdline").read_bytes()]
     command = ["strace", "-qq", "-f", "-b", "execve", "-o", log, "-p", str(pid), *options]
-    status = Path(f"/proc/{pid}/status")
+
+    def attached():
+        # The failure may end the launcher at once, in the call in which it was waiting.
+        with contextlib.suppress(OSError):
+            return f"TracerPid:\t{strace.pid}\n" in Path(f"/proc/{pid}/status").read_text()
+        return True
+
     with subprocess.Popen(command) as strace:
         try:
-            wait_until(lambda: f"TracerPid:\t{strace.pid}\n" in status.read_text(), "strace")
+            wait_until(attached, "strace to attach")
             yield
         finally:
             strace.terminate()
