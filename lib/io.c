@@ -160,10 +160,11 @@ int io_write_small(int dir, const char *path, const char *text)
 
 void io_make_folders(const char *path, mode_t mode)
 {
-    CLEANUP_FREE char *copy = NULL;
+    char copy[PATH_MAX];
 
-    if (mkdir(path, mode) == 0 || errno != ENOENT || !*path || !(copy = strdup(path)))
+    if (mkdir(path, mode) == 0 || errno != ENOENT || !*path)
         return;
+    *stpncpy(copy, path, sizeof(copy) - 1) = '\0';
     for (char *slash = copy; (slash = strchr(slash + 1, '/')) && slash[1]; *slash = '/') {
         *slash = '\0';
         mkdir(copy, 0755);

@@ -39,8 +39,8 @@ struct host {
     bool stopping;
 };
 
-/* On failure, `report` says why in one or more lines, and *host is still to be stopped. */
-int host_open(struct loop *loop, const struct host_options *options, struct host **host,
+/* On failure, `report` says why in one or more lines, and *out is still to be stopped. */
+int host_open(struct loop *loop, const struct host_options *options, struct host **out,
               struct buffer *report);
 
 /* Loads the policy again, all or nothing. On failure, `report` lists the mistakes. */

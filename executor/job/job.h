@@ -35,7 +35,7 @@ struct job_setup {
  * -ENOBUFS at one of the caller's bounds, and -ESHUTDOWN if the daemon is stopping.
  */
 int job_new(struct host *host, const struct caller *caller, struct job_spec *spec,
-            const struct job_setup *setup, struct job **job, struct error *error);
+            const struct job_setup *setup, struct job **out, struct error *error);
 /* Makes a job that job_begin() will end at once, for a call that cannot run. NULL without memory.
  */
 struct job *job_new_refused(struct host *host, const struct caller *caller, const struct call *call,

@@ -11,7 +11,7 @@ struct named;
 /* Takes over the spec, even on failure. `call` is what the spec was resolved from. */
 int named_open(struct host *host, const struct caller *caller, const char *name,
                const struct call *call, struct job_spec *spec, int64_t idle_timeout_ms,
-               struct named **named, struct error *error);
+               struct named **out, struct error *error);
 /* Cancels its jobs with `why`. It ends, from the loop, once they are gone. */
 void named_close(struct named *named, const char *why);
 

@@ -14,7 +14,7 @@
 
 struct loop;
 
-int loop_new(struct loop **loop, struct error *error);
+int loop_new(struct loop **out, struct error *error);
 void loop_free(struct loop *loop);
 
 /* Waits for something to happen, and runs its callbacks. Fails only if the ring is broken. */

@@ -33,9 +33,9 @@ struct bytes {
 struct field {
     const char *name;
     enum field_type type;
+    bool required;
     size_t offset;
     const char *help;
-    bool required;
     const char *const *choices; /* ends with NULL */
 };
 

@@ -14,7 +14,7 @@ struct server_options {
     int mode;          /* -1 for 0660 with a group, and 0600 without */
 };
 
-int server_open(struct host *host, const struct server_options *options, struct server **server,
+int server_open(struct host *host, const struct server_options *options, struct server **out,
                 struct error *error);
 /* True once the client on stdio has gone. */
 bool server_is_deserted(const struct server *server);

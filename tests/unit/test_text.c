@@ -85,12 +85,12 @@ static void scanner_slices_a_member_of_the_outer_object_alone(void **state)
 
 static void printable_text_cannot_drive_a_terminal(void **state)
 {
-    static const char hostile[] = "é\033[2J\n\0\377\302\233\342\200\256";
+    static const char hostile[] = "é\033[2J\n\0\377\302\233\342\200\217";
     CLEANUP_BUFFER struct buffer out = {0};
 
     (void)state;
     text_append_printable(&out, hostile, sizeof(hostile) - 1);
-    assert_string_equal(buffer_string(&out), "é\\x1b[2J\\n\\x00\\xff\\u009b\\u202e");
+    assert_string_equal(buffer_string(&out), "é\\x1b[2J\\n\\x00\\xff\\u009b\\u200f");
 }
 
 static void long_error_keeps_its_cause(void **state)
