@@ -209,6 +209,21 @@ def test_sandbox_open_fixes_the_profile_for_later_runs(sandglass):
     assert json.loads(done.stdout)["profile"] == "read_only"
 
 
+def test_root_closes_another_users_sandbox_by_uid(sandglass):
+    assert sandglass("sandbox", "open", "theirs", uid=NOBODY).returncode == 0
+    assert row_of(sandglass("sandbox", "list").stdout, "theirs")[2] == str(NOBODY)
+    assert sandglass("sandbox", "close", "theirs").returncode == 125
+    assert sandglass("sandbox", "close", "--uid", str(NOBODY), "theirs").returncode == 0
+    assert "theirs" not in sandglass("sandbox", "list", uid=NOBODY).stdout
+
+
+def test_under_sudo_a_named_sandbox_is_found_again(sandglass):
+    sudo = {"SUDO_UID": str(NOBODY)}
+    for _ in range(2):
+        assert sandglass("run", "--in", "dev", "id", "-u", env=sudo).stdout == f"{NOBODY}\n"
+    assert sandglass("sandbox", "close", "dev", env=sudo).returncode == 0
+
+
 def test_status_for_people_scripts_and_prometheus(sandglass, daemon):
     daemon.client.run("true")
     assert f"pid {daemon.pid}" in sandglass("status").stdout

@@ -14,6 +14,11 @@ static const struct command_option open_options[] = {
     {0},
 };
 
+static const struct command_option close_options[] = {
+    {"uid", OPTION_COUNT, "N", "uid", .help = "close this user's sandbox (root only)"},
+    {0},
+};
+
 static int call_by_name(struct invocation *call, const char *method, struct buffer *params)
 {
     CLEANUP_MESSAGE struct sandglass_message *answer = NULL;
@@ -41,6 +46,8 @@ static int close_sandbox(struct invocation *call)
     CLEANUP_BUFFER struct buffer params = {0};
 
     json_put_object(&params, NULL);
+    if (params_put_options(call, close_options, &params) != 0)
+        return EXIT_ERROR;
     return call_by_name(call, "sandbox.close", &params);
 }
 
@@ -95,7 +102,7 @@ static const struct command close_command = {
     .usage = "[OPTIONS] NAME",
     .summary = "cancel a named sandbox's jobs, and remove it",
     .examples = "sandglass sandbox close dev\n",
-    .options = {json_options, socket_options},
+    .options = {close_options, json_options, socket_options},
     .min_operands = 1,
     .max_operands = 1,
     .run = close_sandbox,
