@@ -64,11 +64,13 @@ static void on_park_timer(struct timer *timer)
 {
     struct box *box = CONTAINER_OF(timer, struct box, park_timer);
     struct error ignored; /* the next cell will meet it again, and has someone to tell */
+    struct seat *seat;
 
-    if (box->parked || seat_open(box, &box->parked_limits, &box->parked, &ignored) < 0)
+    if (box->parked || seat_open(box, &box->parked_limits, &seat, &ignored) < 0)
         return;
-    box->parked->report = on_parked_report;
-    box->parked->owner = box;
+    seat->report = on_parked_report;
+    seat->owner = box;
+    box->parked = seat;
 }
 
 struct seat *box_take_parked(struct box *box, const struct limits *limits)
@@ -148,10 +150,9 @@ int box_launch(struct sandboxes *sandboxes, const struct buffer *plan, enum sand
         .body = plan->data,
         .length = plan->length,
     };
-    CLEANUP_FREE struct box *box = calloc(1, sizeof(*box));
     int pair[2];
 
-    if (!box || plan->failed)
+    if (plan->failed)
         return error_system(error, ENOMEM, "cannot make a sandbox");
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return error_system(error, errno, "cannot make a sandbox's channel");
@@ -164,6 +165,9 @@ int box_launch(struct sandboxes *sandboxes, const struct buffer *plan, enum sand
     if (result < 0)
         return result;
 
+    struct box *box = calloc(1, sizeof(*box));
+    if (!box)
+        return error_system(error, ENOMEM, "cannot make a sandbox");
     box->sandboxes = sandboxes;
     box->pidfd = -1;
     box->channel.received = on_message;
@@ -173,7 +177,6 @@ int box_launch(struct sandboxes *sandboxes, const struct buffer *plan, enum sand
     timer_init(&box->park_timer, sandboxes->loop, on_park_timer);
     LIST_INSERT_HEAD(&sandboxes->boxes, box, link);
     *launched = box;
-    box = NULL;
     return 0;
 }
 

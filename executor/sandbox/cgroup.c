@@ -24,7 +24,7 @@ static size_t tree_name_length(const char *text)
 {
     size_t at = strlen(TREE_PREFIX);
 
-    if (strncmp(text, TREE_PREFIX, at) != 0)
+    if (strncmp(text, TREE_PREFIX, strlen(TREE_PREFIX)) != 0)
         return 0;
     size_t digits = strspn(text + at, "0123456789");
     if (digits == 0 || text[at + digits] != '.')

@@ -51,7 +51,7 @@ struct box {
 
 /* `plan` is encoded. A box that is not shared releases itself when its one seat is abandoned. */
 int box_launch(struct sandboxes *sandboxes, const struct buffer *plan, enum sandbox_mode mode,
-               struct box **box, struct error *error);
+               struct box **launched, struct error *error);
 /* A shared box's parked seat, if it has these limits. Another is parked soon either way. */
 struct seat *box_take_parked(struct box *box, const struct limits *limits);
 void box_seat_freed(struct box *box);
@@ -77,7 +77,7 @@ struct seat {
 };
 
 /* `limits` are those that the cgroup is to enforce. The caller sets `report` and `owner`. */
-int seat_open(struct box *box, const struct limits *limits, struct seat **seat,
+int seat_open(struct box *box, const struct limits *limits, struct seat **opened,
               struct error *error);
 /* The same, in a box of its own. */
 int seat_open_alone(struct sandboxes *sandboxes, const struct buffer *plan, enum sandbox_mode mode,

@@ -96,7 +96,8 @@ int privilege_limit(enum privilege_role role, struct error *error)
         [ROLE_OBSERVER] = OBSERVER_NEEDS,
     };
     /* A helper gets the daemon's bounding set when it is executed, and passes nothing on. */
-    uint64_t bounding = role == ROLE_DAEMON ? DAEMON_NEEDS | LAUNCHER_NEEDS | OBSERVER_NEEDS : 0;
+    uint64_t bounding =
+        role == ROLE_DAEMON ? needs[role] | needs[ROLE_LAUNCHER] | needs[ROLE_OBSERVER] : 0;
     uint64_t permitted = needs[role];
     uint64_t held;
 

@@ -26,7 +26,7 @@ struct controllers {
  * Makes this daemon's cgroup, sweeps up after dead daemons, and starts the launcher. It raises the
  * process's soft limit on open files; jobs get the one that it found.
  */
-int sandboxes_open(struct loop *loop, struct sandboxes **sandboxes, struct error *error);
+int sandboxes_open(struct loop *loop, struct sandboxes **opened, struct error *error);
 /* Once every cell and box is released: removes what is left, in bounded time, and calls `done`. */
 void sandboxes_stop(struct sandboxes *sandboxes, void (*done)(void *owner), void *owner);
 void sandboxes_free(struct sandboxes *sandboxes);
@@ -107,7 +107,7 @@ struct cell_events {
  * outlive the cell. Refuses a limit that neither a controller nor sampling can enforce.
  */
 int cell_start(struct sandboxes *sandboxes, struct box *box, const struct job_spec *spec,
-               const struct cell_events *events, void *owner, struct cell **cell,
+               const struct cell_events *events, void *owner, struct cell **started,
                struct error *error);
 /* Signals every process of a started cell. */
 void cell_signal(struct cell *cell, int signal);

@@ -48,6 +48,7 @@ def test_a_job_cannot_write_outside_its_workspace(start_daemon, scratch, workspa
     assert not (scratch / "beside").exists()
 
 
+@pytest.mark.host
 def test_only_the_workspace_and_temporary_space_are_mounted_writable(caller, workspace):
     table = [line.split() for line in succeeds(caller, "cat /proc/self/mountinfo").splitlines()]
     home = succeeds(caller, "echo $HOME").strip()
@@ -56,6 +57,7 @@ def test_only_the_workspace_and_temporary_space_are_mounted_writable(caller, wor
     assert all("nosuid" in fields[5] for fields in table)
 
 
+@pytest.mark.host
 def test_read_only_mode_can_write_only_what_its_own_profile_lists(start_daemon, scratch):
     extra = folder_for(0, scratch / "extra")
     client = start_daemon(profile(writable_paths=[extra]) +
@@ -67,6 +69,7 @@ def test_read_only_mode_can_write_only_what_its_own_profile_lists(start_daemon, 
     assert (extra / "own").exists()
 
 
+@pytest.mark.host
 def test_a_job_cannot_read_another_users_file(caller, workspace, uid):
     secret = workspace / "secret"
     secret.write_text("text")
@@ -92,6 +95,7 @@ def test_hidden_paths_stay_hidden_inside_the_workspace(caller, workspace, uid):
     succeeds(caller, "mv a c && rm link")
 
 
+@pytest.mark.host
 def test_locking_a_folder_does_not_unhide_what_is_in_it(caller, workspace, uid):
     on_host("mkdir a; echo secret >a/env", workspace, uid)
     hidden = [workspace / "a/env"]
@@ -100,10 +104,12 @@ def test_locking_a_folder_does_not_unhide_what_is_in_it(caller, workspace, uid):
     assert succeeds(caller, "chmod 700 a; cat a/env") == "secret\n"
 
 
+@pytest.mark.host
 def test_a_workspace_inside_a_hidden_path_is_refused(client, scratch):
     assert "hidden" in refused(client, hidden_paths=[scratch])
 
 
+@pytest.mark.host
 def test_the_shadow_file_is_hidden_from_root(start_daemon, scratch):
     (scratch / "shadow").write_text("stand-in\n")
     prefix = after_mounting(f"mount --bind {scratch}/shadow /etc/shadow")
@@ -111,6 +117,7 @@ def test_the_shadow_file_is_hidden_from_root(start_daemon, scratch):
     assert "Permission denied" in only_unconfined_can(client, "grep stand-in /etc/shadow")
 
 
+@pytest.mark.host
 def test_credentials_stay_hidden_when_the_home_is_the_workspace(start_daemon, scratch, uid):
     home, prefix = with_home(scratch, uid)
     on_host("mkdir .ssh; echo secret >.ssh/id; echo text >notes", home, uid)
@@ -119,6 +126,7 @@ def test_credentials_stay_hidden_when_the_home_is_the_workspace(start_daemon, sc
     only_unconfined_can(client, "cat ~/.ssh/id")
 
 
+@pytest.mark.host
 def test_a_job_sees_neither_the_callers_nor_the_daemons_variables(start_daemon, workspace, uid):
     client = start_daemon(env={"OF_THE_DAEMON": "private"}).connect(uid)
     text = client.run("env; cat /proc/*/environ",
@@ -156,6 +164,7 @@ def test_socket_files_are_closed_unless_the_policy_names_them(start_daemon, scra
         succeeds(client, connect)
 
 
+@pytest.mark.host
 def test_a_job_cannot_see_or_signal_a_host_process(caller, uid):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, **as_user(uid)) as bystander:
         only_unconfined_can(caller, f"kill -0 {bystander.pid}")
@@ -163,6 +172,7 @@ def test_a_job_cannot_see_or_signal_a_host_process(caller, uid):
     assert succeeds(caller, "echo /proc/[0-9]*") == "/proc/1 /proc/2\n"
 
 
+@pytest.mark.host
 def test_a_job_has_namespaces_of_its_own(caller):
     links = ["readlink", *(f"/proc/self/ns/{name}" for name in "mnt pid net ipc uts".split())]
     of_host = set(succeeds(caller, links, profile="unconfined").split())
@@ -191,6 +201,7 @@ def test_a_job_has_the_callers_identity_and_no_privilege(daemon, workspace):
             assert name == "unconfined" or status["Seccomp"] == ["2"]
 
 
+@pytest.mark.host
 def test_a_setuid_program_gains_nothing(daemon, workspace):
     on_host(f"cp /usr/bin/id .; chown {STRANGER} id; chmod 4755 id", workspace)
     if on_host("./id -u", workspace, NOBODY) != f"{STRANGER}\n":
@@ -216,6 +227,7 @@ def test_a_host_proc_inside_the_workspace_is_hidden(start_daemon, workspace):
     only_unconfined_can(daemon.client, "test -e 'a chroot/uptime'")
 
 
+@pytest.mark.host
 def test_a_job_holds_only_its_stdio_and_cannot_open_the_inits(caller):
     assert succeeds(caller, "ls /proc/$$/fd; :").split() == ["0", "1", "2"]
     for link in ("exe", "root", "fd/0"):
@@ -224,12 +236,14 @@ def test_a_job_holds_only_its_stdio_and_cannot_open_the_inits(caller):
     assert succeeds(caller, "kill -KILL 1; kill -STOP 1; kill 1; echo alive") == "alive\n"
 
 
+@pytest.mark.host
 def test_a_job_cannot_start_in_a_descriptor_of_the_launchers(client, workspace):
     for fd in range(3, 12):
         (workspace / f"fd{fd}").symlink_to(f"/proc/self/fd/{fd}")
         assert "cannot start in" in refused(client, cwd=f"fd{fd}")
 
 
+@pytest.mark.host
 def test_a_job_cannot_use_the_daemon(daemon, caller, cli, programs):
     fails(caller, f"test -e {daemon.socket}")
     ask = [programs / "sandglass", "status", "--socket", daemon.socket]
@@ -254,6 +268,7 @@ def test_temporary_space_is_private_and_bounded(caller):
         succeeds(caller, fill, tmp_size="16M")
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("path", ["/", "/proc", "/proc/1", "/sys/fs", "/dev", "/run", "/usr/.."])
 def test_the_root_and_the_kernels_folders_are_refused_as_workspace(client, workspace, path):
     (workspace / "link").symlink_to(path)
@@ -279,6 +294,7 @@ def test_a_magic_link_is_no_way_to_a_workspace(client, workspace):
     refused(client, workspace=f"/proc/self/root{workspace}")
 
 
+@pytest.mark.host
 def test_swapping_the_workspace_mid_launch_mounts_nothing_forbidden(daemon, scratch):
     for name, text in (("locked/inner", "secret"), ("own", "own")):
         (folder_for(NOBODY, scratch / name) / "file").write_text(text)
@@ -305,6 +321,7 @@ def test_swapping_the_workspace_mid_launch_mounts_nothing_forbidden(daemon, scra
     assert set(seen) == {"own", ""}
 
 
+@pytest.mark.host
 def test_a_link_that_a_job_plants_at_a_listed_path_opens_nothing(start_daemon, scratch, workspace):
     (folder_for(0, scratch / "private") / "file").write_text("secret")
     (scratch / "cache").symlink_to("private")
@@ -315,6 +332,7 @@ def test_a_link_that_a_job_plants_at_a_listed_path_opens_nothing(start_daemon, s
     assert succeeds(client, "cat ../cache/file", profile="control") == "secret"
 
 
+@pytest.mark.host
 def test_the_real_workspace_must_be_inside_the_profiles_roots(start_daemon, scratch, workspace):
     (workspace / "out").symlink_to(folder_for(0, scratch / "elsewhere"))
     client = start_daemon(profile(workspace_roots=[workspace])).client

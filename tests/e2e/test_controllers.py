@@ -66,7 +66,7 @@ def test_a_throttled_job_keeps_to_its_rate_and_is_not_stalled(client):
 @pytest.mark.guest
 def test_the_totals_bind_jobs_that_have_no_limit_of_their_own(start_daemon):
     daemon = start_daemon('[totals]\nmemory = "48M"\npids = 12\ncpus = 0.5\n')
-    forks = ["perl", "-e", "$n++ while $n < 20 and (fork // last) || sleep; print $n"]
+    forks = ["perl", "-e", "for (1..20) { (fork // last) or sleep; $n++ } print $n"]
     result = daemon.client.run(hog(96).split())
     assert result["reason"] == "oom_killed" and "all jobs" in result["error"]["message"]
     assert int(succeeds(daemon.client, forks)) < 12

@@ -46,6 +46,7 @@ def test_the_doctor_agrees_with_the_daemon_and_leaves_nothing(cli, client):
     assert "Jobs can run here" in cli("doctor").stdout
 
 
+@pytest.mark.host
 def test_a_plain_user_is_told_to_use_sudo(run):
     doctor = run([], "doctor", "--json", uid=NOBODY)
     failed = [check for check in findings(doctor).values() if check["status"] == "failed"]
@@ -66,6 +67,7 @@ LACKS = {
 }
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("lack", LACKS)
 def test_a_lack_is_named_and_no_job_runs_with_less(run, workspace, lack):
     prefix, check, words = LACKS[lack]
@@ -78,6 +80,7 @@ def test_a_lack_is_named_and_no_job_runs_with_less(run, workspace, lack):
     assert not (workspace / "ran").exists()
 
 
+@pytest.mark.host
 def test_without_btf_jobs_run_and_both_say_which_sampler_is_used(run):
     prefix = after_mounting("mount -t tmpfs none /sys/kernel/btf")
     doctor = run(prefix, "doctor", "--json")
@@ -87,6 +90,7 @@ def test_without_btf_jobs_run_and_both_say_which_sampler_is_used(run):
     assert json.loads(job.stdout)["isolation"]["sampler"] == "proc"
 
 
+@pytest.mark.host
 def test_a_daemon_that_cannot_make_device_nodes_borrows_the_hosts(start_daemon):
     client = start_daemon(prefix=["setpriv", "--bounding-set=-mknod"]).client
     assert succeeds(client, "echo >/dev/null && head -c3 /dev/zero && ! chmod 666 /dev/null") == (

@@ -66,6 +66,7 @@ def test_cargo_builds_and_runs(start_daemon, scratch, workspace, uid):
                                caller_env={"PATH": f"{home}/.cargo/bin:{SYSTEM_PATH}"})
 
 
+@pytest.mark.host
 def test_the_home_shows_toolchains_and_is_otherwise_private(start_daemon, scratch, uid):
     home, prefix = with_home(scratch, uid)
     on_host("""mkdir -p .pyenv/shims .nvm/bin .cargo/bin .ssh
@@ -96,6 +97,7 @@ def test_the_small_things_work(caller, uid):
                                        link("a/f", "b/g") and rename("a/f", "b/f") or die $!"""])
 
 
+@pytest.mark.host
 def test_a_user_and_a_host_that_the_files_do_not_list_have_names(start_daemon, scratch):
     (scratch / "hosts").write_text("127.0.0.1 localhost")
     daemon = start_daemon(prefix=after_mounting(f"mount --bind {scratch}/hosts /etc/hosts"))
@@ -112,6 +114,7 @@ def test_a_server_and_its_client_meet_on_loopback_and_on_a_socket_file(caller):
         """]) == "tcp unix"
 
 
+@pytest.mark.host
 def test_a_resolv_conf_linked_into_run_resolves_and_the_rest_stays_hidden(start_daemon, scratch):
     on_host("""mkdir -p etc run/resolve; cp /etc/passwd /etc/group etc
                ln -s ../run/resolve/stub.conf etc/resolv.conf
@@ -123,6 +126,7 @@ def test_a_resolv_conf_linked_into_run_resolves_and_the_rest_stays_hidden(start_
         "nameserver 127.0.0.53\n/run/resolve/stub.conf\n")
 
 
+@pytest.mark.host
 def test_files_belong_to_the_caller_and_no_placeholder_appears(start_daemon, workspace, uid):
     os.chown(workspace, uid, uid)
     policy = profile(hidden_paths=[workspace / ".env"], read_only_paths=[workspace / "a/b"])
@@ -132,6 +136,7 @@ def test_files_belong_to_the_caller_and_no_placeholder_appears(start_daemon, wor
     assert (made.st_uid, made.st_gid) == (uid, uid)
 
 
+@pytest.mark.host
 def test_a_workspace_works_under_the_home_behind_links_and_with_spaces(start_daemon, scratch, uid):
     home, prefix = with_home(scratch, uid)
     on_host("mkdir -p 'my work/é x' other; ln -s other/../'my work' link", home, uid)
@@ -144,6 +149,7 @@ def test_a_workspace_works_under_the_home_behind_links_and_with_spaces(start_dae
     assert sorted(os.listdir(real)) == ["0", "1", "2"]
 
 
+@pytest.mark.host
 def test_a_home_that_does_not_exist_works_behind_a_link(start_daemon, scratch):
     real = folder_for(0, scratch / "real")
     home, prefix = with_home(scratch, NOBODY)
@@ -160,6 +166,7 @@ def test_mounts_inside_the_workspace_are_there(start_daemon, workspace):
     assert stdout(daemon.connect(NOBODY).run("touch inner/b; ls inner")) == "a\nb\n"
 
 
+@pytest.mark.host
 def test_a_job_keeps_the_limit_on_open_files_that_the_daemon_started_with(start_daemon):
     client = start_daemon(prefix=["prlimit", "--nofile=777:4000"]).client
     assert succeeds(client, "ulimit -Sn; ulimit -Hn") == "777\n4000\n"

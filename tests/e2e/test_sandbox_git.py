@@ -45,12 +45,14 @@ def roots_project(start_daemon, scratch):
     return Project(start_daemon, scratch, 0)
 
 
+@pytest.mark.host
 def test_commits_carry_the_callers_identity_and_nothing_else_is_shared(project):
     assert succeeds(project.client, COMMIT) == AUTHOR
     assert "token" not in succeeds(project.client, "git config --list; cat ~/.gitconfig")
     assert project.host("git -C repo log --format=%s") == "change\nfirst\n"
 
 
+@pytest.mark.host
 def test_a_conditional_identity_applies_only_to_its_repositories(roots_project):
     project = roots_project
     project.host("""git config --global includeIf.gitdir:~/repo/.path work
@@ -60,6 +62,7 @@ def test_a_conditional_identity_applies_only_to_its_repositories(roots_project):
                     workspace=project.home / "other") == "tester@example.com\n"
 
 
+@pytest.mark.host
 def test_a_subfolder_can_commit_but_not_write_the_rest(project):
     sub = project.repo / "sub"
     assert succeeds(project.client, COMMIT, workspace=sub) == AUTHOR
@@ -68,6 +71,7 @@ def test_a_subfolder_can_commit_but_not_write_the_rest(project):
         assert "Read-only" in fails(project.client, f"touch {path}", workspace=sub)
 
 
+@pytest.mark.host
 def test_a_linked_worktree_can_commit_and_cannot_be_redirected(project):
     project.host("git -C repo worktree add -q ../linked")
     linked, private = project.home / "linked", project.repo / ".git/worktrees/linked"
@@ -78,12 +82,14 @@ def test_a_linked_worktree_can_commit_and_cannot_be_redirected(project):
     assert "Read-only" in fails(project.client, f"touch {private}/commondir")
 
 
+@pytest.mark.host
 def test_a_worktree_inside_the_workspace_cannot_be_redirected(roots_project):
     roots_project.host("git -C repo worktree add -q trees/inner")
     assert succeeds(roots_project.client, f"cd trees/inner && {COMMIT}") == AUTHOR
     assert "Read-only" in fails(roots_project.client, "echo gitdir: planted >trees/inner/.git")
 
 
+@pytest.mark.host
 def test_a_git_file_that_a_job_writes_opens_no_other_folder(project):
     project.host("git -C repo worktree add -q ../linked; mkdir plain")
     plain, common = project.home / "plain", project.repo / ".git"
@@ -102,6 +108,7 @@ def test_a_git_file_that_a_job_writes_opens_no_other_folder(project):
         project.host("rm -r plain/.git")
 
 
+@pytest.mark.host
 def test_hooks_and_config_cannot_be_written_or_moved_aside(project):
     attempts = ["echo x >.git/hooks/pre-commit", "echo '#' >>.git/config", "git config a.b c",
                 "mv .git/hooks .git/h", "mv .git/config .git/c", "mv .git aside"]
@@ -130,12 +137,14 @@ def test_what_no_mount_can_guard_is_undone_and_reported(project):
         assert not (project.repo / ".git" / name).exists()
 
 
+@pytest.mark.host
 def test_a_leftover_cannot_redo_what_was_undone(roots_project):
     roots_project.client.run("(trap '' TERM; while :; do echo x >.git/commondir; done) & "
                              "until test -e .git/commondir; do :; done")
     assert not (roots_project.repo / ".git/commondir").exists()
 
 
+@pytest.mark.host
 def test_a_repository_of_dotfiles_or_of_someone_else_stays_out(roots_project, scratch):
     project = roots_project
     project.host("git init -q .; mkdir plain")
@@ -150,6 +159,7 @@ def test_a_repository_of_dotfiles_or_of_someone_else_stays_out(roots_project, sc
     fails(project.client, "test -e ../.git", workspace=shared / "work")
 
 
+@pytest.mark.host
 def test_a_repository_beyond_the_workspace_roots_stays_out(start_daemon, scratch):
     sub = scratch / "home/repo/sub"
     project = Project(start_daemon, scratch, 0, profile(workspace_roots=[sub]))

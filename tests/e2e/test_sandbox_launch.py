@@ -12,6 +12,7 @@ from sandboxing import (after_mounting, fails, folder_for, inits_of, launcher_of
                         parked_seats, profile, refused, succeeds)
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("setup, program, code, named", [
     (":", "no-such-program", 127, "no-such-program"),
     (":", "./absent", 127, "./absent"),
@@ -28,11 +29,13 @@ def test_a_program_that_cannot_run_is_explained(client, workspace, setup, progra
     assert named in result["error"]["message"] and program in result["error"]["message"]
 
 
+@pytest.mark.host
 def test_the_search_skips_what_cannot_run_and_gives_a_bare_script_to_sh(client, workspace):
     on_host("mkdir -p a/tool b c; touch b/tool; echo 'echo $1' >c/tool; chmod +x c/tool", workspace)
     assert succeeds(client, ["tool", "ran"], env={"PATH": "/absent:a:b:c"}) == "ran\n"
 
 
+@pytest.mark.host
 def test_a_shell_line_may_be_longer_than_the_kernel_allows_an_argument(client):
     script = f"x={'a' * 2**20}; cat; echo ${{#x}} $0 $LINENO; ls /proc/$$/fd; :"
     assert succeeds(client, script, stdin="in ").split() == [
@@ -40,6 +43,7 @@ def test_a_shell_line_may_be_longer_than_the_kernel_allows_an_argument(client):
     assert "too long" in refused(client, ["true", "a" * 2**18])
 
 
+@pytest.mark.host
 def test_a_missing_workspace_is_named(client, scratch):
     for name in ("default", "unconfined"):
         assert f"{scratch}/absent" in refused(client, workspace=scratch / "absent", profile=name)
@@ -67,6 +71,7 @@ def test_a_spare_is_built_for_a_repeated_job_and_serves_one(daemon, client):
     fails(client, "test -e /tmp/mark")
 
 
+@pytest.mark.host
 def test_a_spare_is_not_given_to_another_kind_of_job(daemon, client, scratch):
     build_ahead(daemon)
     assert succeeds(daemon.connect(NOBODY), "id -u") == f"{NOBODY}\n"
@@ -75,6 +80,7 @@ def test_a_spare_is_not_given_to_another_kind_of_job(daemon, client, scratch):
     assert counter(daemon, "spare_hits") == 0
 
 
+@pytest.mark.host
 def test_a_reload_is_never_served_stale(daemon, client, workspace):
     (workspace / "secret").touch()
     build_ahead(daemon)
@@ -83,6 +89,7 @@ def test_a_reload_is_never_served_stale(daemon, client, workspace):
     fails(client, "cat secret")
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("before, change, check", [
     (":", "mv w old; mkdir w; touch w/new", "test -e new"),
     (":", "rmdir w; mkdir w; touch w/new", "test -e new"),
@@ -102,6 +109,7 @@ def test_a_change_on_the_host_is_never_served_stale(daemon, scratch, before, cha
     assert (counter(daemon, "spare_stale"), counter(daemon, "spare_hits")) == (1, 0)
 
 
+@pytest.mark.host
 def test_a_spare_undoes_nothing_that_the_user_did(daemon, client, workspace):
     on_host("git init -q --template= .", workspace)
     build_ahead(daemon)
@@ -111,6 +119,7 @@ def test_a_spare_undoes_nothing_that_the_user_did(daemon, client, workspace):
     assert (workspace / ".git/hooks").exists()
 
 
+@pytest.mark.host
 def test_ordinary_edits_leave_a_spare_good(daemon, client, workspace):
     on_host("git init -q .", workspace)
     build_ahead(daemon)
@@ -119,6 +128,7 @@ def test_ordinary_edits_leave_a_spare_good(daemon, client, workspace):
     assert counter(daemon, "spare_hits") == 1
 
 
+@pytest.mark.host
 def test_a_spare_does_not_outlive_the_callers_access(daemon, scratch):
     inner = folder_for(NOBODY, scratch / "outer/inner")
     client = daemon.connect(NOBODY, workspace=inner)
@@ -137,11 +147,13 @@ def test_a_new_mount_on_the_host_drops_the_spares(start_daemon, workspace):
     succeeds(daemon.client, "test -e inner/new")
 
 
+@pytest.mark.host
 def test_a_spare_that_was_killed_costs_no_job(daemon, client):
     os.kill(build_ahead(daemon), signal.SIGKILL)
     assert succeeds(client, "echo ran") == "ran\n"
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("name", ["KILL", "STOP"])
 def test_a_job_cannot_spoil_the_next_seat_in_a_shared_sandbox(daemon, caller, workspace, name):
     caller.call("sandbox.open", name="shared", workspace=workspace)
@@ -170,6 +182,7 @@ def test_a_terminal_is_the_jobs_own_and_has_its_size_from_the_start(caller):
     assert text.split() == ["50", "132", "/dev/pts/0", "x", "y"]
 
 
+@pytest.mark.host
 def test_the_launcher_is_restarted_and_running_jobs_do_not_notice(daemon, client):
     job = client.start("echo up; cat", stdin_open=True)
     client.read_until(job, "up")

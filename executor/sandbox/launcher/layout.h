@@ -55,7 +55,7 @@ struct entry *layout_add(struct layout *layout, enum entry_kind kind, const char
 void layout_add_way(struct layout *layout, const struct place *place);
 /* Opens a host path and shows it. */
 int layout_add_source(struct layout *layout, enum entry_kind kind, const struct place *place,
-                      struct entry **entry);
+                      struct entry **added);
 /* Protects or hides whatever is at `path`. Returns -ENOENT if nothing is. */
 int layout_guard(struct layout *layout, enum entry_kind kind, const char *path);
 bool layout_within_roots(const struct layout *layout, const char *path);

@@ -2,14 +2,13 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
-
-#include "executor/sandbox/launcher/path.h"
 
 /*
  * The work is done in a tmpfs over the old /proc, which no source can be in. It holds the new root,
@@ -76,13 +75,16 @@ static int make_node(int root, const char *name, mode_t type)
     return result < 0 && errno != EEXIST ? -errno : 0;
 }
 
-static int make_inside(int root, const char *path, mode_t type);
-
-static int make_parent(int root, const char *path)
+static int make_parents(int root, const char *path)
 {
-    CLEANUP_FREE char *parent = strndup(path, MAX(path_name(path) - path - 1, 1));
+    char name[PATH_MAX];
+    int result = snprintf(name, sizeof(name), "%s", path + 1) < PATH_MAX ? 0 : -ENAMETOOLONG;
 
-    return parent ? make_inside(root, parent, S_IFDIR) : -ENOMEM;
+    for (char *slash = name; result == 0 && (slash = strchr(slash, '/')); *slash++ = '/') {
+        *slash = '\0';
+        result = make_node(root, name, S_IFDIR);
+    }
+    return result;
 }
 
 /*
@@ -95,7 +97,7 @@ static int make_inside(int root, const char *path, mode_t type)
 
     if (result != -ENOENT)
         return result;
-    result = make_parent(root, path);
+    result = make_parents(root, path);
     return result < 0 ? result : make_node(root, path + 1, type);
 }
 
@@ -129,7 +131,7 @@ static int place_plain(int root, const struct entry *entry)
 {
     const char *name = entry->path + 1;
     int result = entry->kind == ENTRY_FOLDER ? make_inside(root, entry->path, S_IFDIR)
-                                             : make_parent(root, entry->path);
+                                             : make_parents(root, entry->path);
 
     if (result == 0 && entry->kind == ENTRY_SYMLINK)
         result = checked(symlinkat(entry->text, root, name));

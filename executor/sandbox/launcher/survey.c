@@ -124,7 +124,7 @@ static int add_path(struct layout *layout, enum entry_kind kind, const char *pat
     if (result == -EPERM)
         return error_set(error, EPERM, "%s cannot be shown in a sandbox: list the paths inside it",
                          path);
-    if (result < 0)
+    if (result != 0)
         return error_system(error, -result, "cannot open %s", path);
     if (kind == ENTRY_DEVICE && !path_within(place.path, "/dev"))
         return error_set(error, EPERM, "the device %s is not inside /dev", path);
