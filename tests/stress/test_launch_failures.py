@@ -22,10 +22,11 @@ uname -n; pwd; umask
 cut -d ' ' -f 5,6 /proc/$$/stat; echo $$
 for kind in ipc mnt net pid uts; do readlink /proc/self/ns/$kind; done
 """
-# These cannot fail. strace would skip them, which is a fault that no kernel has.
+# These cannot run out of memory. strace would skip them, a fault that no kernel has.
 INFALLIBLE = {"exit", "exit_group", "close", "brk", "munmap", "umask", "getpid", "gettid",
               "getppid", "getuid", "geteuid", "getgid", "getegid", "rt_sigreturn", "sched_yield",
-              "rt_sigprocmask", "rt_sigaction", "set_robust_list", "restart_syscall", "futex"}
+              "rt_sigprocmask", "rt_sigaction", "set_robust_list", "restart_syscall", "futex",
+              "wait4"}
 
 
 @contextlib.contextmanager
@@ -72,7 +73,7 @@ def test_a_failed_step_fails_the_job_or_changes_nothing(rig, daemon, options):
     def launch(*injection):
         daemon.client.call("policy.reload")
         with traced(daemon, log, *injection):
-            return daemon.run(["sh", "-c", SELF_PORTRAIT], client, **options)
+            return daemon.run(["sh", "-c", SELF_PORTRAIT], client, timeout=PATIENCE / 6, **options)
 
     expected = portrait(launch())
     steps = steps_in(log)
@@ -88,9 +89,11 @@ def test_a_failed_step_fails_the_job_or_changes_nothing(rig, daemon, options):
     for call, nth in [step for step in steps if step[1] == 1] + later:
         result = launch("-e", f"trace={call}", "-e", f"inject={call}:error=ENOMEM:when={nth}")
         failed += result["reason"] == "failed_to_start"
-        if result["reason"] == "exited" and portrait(result) != expected:
+        if result["reason"] == "timed_out" or (result["reason"] == "exited" and
+                                               portrait(result) != expected):
             lines = set(portrait(result).splitlines()) ^ set(expected.splitlines())
-            wrong.append((re.findall(".*INJECTED.*", log.read_text()), sorted(lines)[:4]))
+            wrong.append((re.findall(".*INJECTED.*", log.read_text()), result["error"],
+                          sorted(lines)[:4]))
         wait_until(lambda: daemon.run(["true"], client)["reason"] == "exited", "a good launch")
     assert not wrong, "\n".join(map(str, wrong))
     assert failed > 0
