@@ -193,7 +193,10 @@ bool syntax_parse(struct loader *loader, const char *file, struct buffer *text,
         report_mistake(loader, place, NULL, "%s", error.message);
         return false;
     }
-    for (unsigned skipped = 0; skipped < MAX_SKIPPED_LINES; skipped++) {
+    /* Each pass parses all of it again, so a large file gets fewer. */
+    size_t passes = MIN(MAX_SKIPPED_LINES, 1 + POLICY_MAX_FILE_BYTES / (text->length + 1));
+
+    while (passes-- > 0) {
         struct toml_failure failure = {0};
         const char *stop = text->data;
         int result = check_structure(text->data, &stop, &error);
