@@ -67,8 +67,8 @@ static bool name_local(const union address *address, socklen_t length, struct en
 
     if (bytes <= 0)
         return false;
-    snprintf(endpoint->address, sizeof endpoint->address, "%c%.*s", path[0] ? path[0] : '@',
-             bytes - 1, path + 1);
+    snprintf(endpoint->address, sizeof endpoint->address, "the unix socket %c%.*s",
+             path[0] ? path[0] : '@', bytes - 1, path + 1);
     return true;
 }
 

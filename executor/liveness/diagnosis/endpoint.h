@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#define ADDRESS_TEXT_BYTES 112
+#define ADDRESS_TEXT_BYTES 128
 
 enum endpoint_role {
     ENDPOINT_LISTENING,

@@ -317,25 +317,37 @@ static const struct call_form {
 #endif
 };
 
+static const struct call_form *form_of(long number)
+{
+    static const struct call_form unknown;
+
+    for (size_t i = 0; i < ARRAY_LENGTH(call_forms); i++)
+        if (call_forms[i].number == number)
+            return &call_forms[i];
+    return &unknown;
+}
+
+bool wait_is_event_loop(long call_number)
+{
+    inspector *inspect = form_of(call_number)->inspect;
+
+    return inspect == wait_on_poll || inspect == wait_on_select || inspect == wait_on_epoll;
+}
+
 static void inspect_call(const struct waiter *waiter, const struct blocked_call *call,
                          struct wait *wait)
 {
-    for (size_t i = 0; i < ARRAY_LENGTH(call_forms); i++) {
-        const struct call_form *form = &call_forms[i];
-        uint64_t timer = call->arguments[form->timer_argument];
+    const struct call_form *form = form_of(call->number);
+    uint64_t timer = call->arguments[form->timer_argument];
 
-        if (form->number != call->number)
-            continue;
-        if (form->timer == TIMER_MILLISECONDS)
-            set_relative_timer(waiter, (int32_t)timer, wait);
-        else if (form->timer != TIMER_NONE)
-            set_relative_timer(
-                waiter, peek_time(waiter, timer, form->timer == TIMER_TIMEVAL ? 1000 : 1000000),
-                wait);
-        if (form->inspect)
-            form->inspect(waiter, call, wait);
-        return;
-    }
+    if (form->timer == TIMER_MILLISECONDS)
+        set_relative_timer(waiter, (int32_t)timer, wait);
+    else if (form->timer == TIMER_TIMESPEC)
+        set_relative_timer(waiter, peek_time(waiter, timer, 1000000), wait);
+    else if (form->timer == TIMER_TIMEVAL)
+        set_relative_timer(waiter, peek_time(waiter, timer, 1000), wait);
+    if (form->inspect)
+        form->inspect(waiter, call, wait);
 }
 
 void wait_inspect(const struct waiter *waiter, struct wait *wait)

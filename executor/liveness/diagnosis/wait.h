@@ -52,6 +52,9 @@ void wait_inspect(const struct waiter *waiter, struct wait *wait);
 /* True if the thread keeps waking although the job is quiet. */
 bool wait_repeats(const struct patient *patient, const struct thread_history *thread);
 
+/* True for the system calls of the poll(), select() and epoll families. */
+bool wait_is_event_loop(long call_number);
+
 /* For the files that wait_inspect() is made of. */
 
 /* Sets the kind and text, unless the wait already has a kind that is as telling. */

@@ -7,7 +7,7 @@
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
-#include "executor/liveness/diagnosis/procfs.h"
+#include "executor/liveness/diagnosis/wait.h"
 
 #define HOLDINGS_MAX 256
 #define THREADS_ASKED_MAX 8
@@ -50,6 +50,16 @@ static void measure_pipe(pid_t pid, struct holding *item)
     item->level = queued;
 }
 
+static bool has_named_peer(int socket)
+{
+    struct sockaddr_storage address;
+    socklen_t peer = sizeof address, own = sizeof address;
+
+    return getpeername(socket, (struct sockaddr *)&address, &peer) == 0 &&
+           getsockname(socket, (struct sockaddr *)&address, &own) == 0 &&
+           MAX(peer, own) > sizeof(sa_family_t);
+}
+
 static void measure_socket(pid_t pid, struct holding *item, struct holdings *holdings)
 {
     CLEANUP_CLOSE int copy = proc_copy_descriptor(pid, item->fd);
@@ -60,6 +70,7 @@ static void measure_socket(pid_t pid, struct holding *item, struct holdings *hol
         return;
     if (socket_option(copy, SO_DOMAIN) == AF_UNIX) {
         holdings->local_socket = true;
+        holdings->local_peer |= has_named_peer(copy);
     } else if (getsockopt(copy, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){sizeof tcp}) == 0) {
         item->level =
             (int64_t)(tcp.tcpi_bytes_received + tcp.tcpi_bytes_sent - tcp.tcpi_bytes_retrans);
@@ -135,12 +146,14 @@ static void compare(struct holdings *now, const struct holdings *before, uint64_
 }
 
 /* A thread that has run, and is again blocked on the same pipe or socket, got something there. */
-static bool was_served(const struct thread *thread, const struct holdings *holdings)
+static bool was_served(const struct thread *thread, struct holdings *holdings)
 {
     struct blocked_call call;
 
     if (proc_blocked_call(thread->history.tid, &call) < 0)
         return false;
+    holdings->loop_woke |= wait_is_event_loop(call.number);
+
     const struct holding *item = find(holdings, (int)call.arguments[0]);
 
     if (!item || !item->lasting)
@@ -153,7 +166,7 @@ static bool was_served(const struct thread *thread, const struct holdings *holdi
 }
 
 static bool any_was_served(const struct census *census, const struct process *process,
-                           const struct holdings *holdings)
+                           struct holdings *holdings)
 {
     const struct thread *thread = &census->threads[process->first_thread];
 

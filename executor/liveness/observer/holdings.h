@@ -23,6 +23,8 @@ struct holdings {
     bool inlet;        /* a lasting pipe or terminal that others in the job can write to */
     bool socket;       /* a lasting one */
     bool local_socket; /* a unix one */
+    bool local_peer;   /* a unix one that is connected to a named one */
+    bool loop_woke;    /* a thread has run, and is back in poll(), select() or epoll */
 
     size_t count;
     struct holding items[];

@@ -22,6 +22,7 @@ struct sampler {
     bool ebpf;
     /* It is told of every change to file systems of a class below this one. */
     enum filesystem_class unseen_class;
+    bool can_count_local; /* what unix sockets receive */
 };
 
 struct sampler_calls {

@@ -161,6 +161,7 @@ static int choose_programs(struct bpf_sampler *bpf)
         bpf->programs[i] = usable ? program : NULL;
     }
     btf__free(kernel);
+    bpf->sampler.can_count_local = bpf->programs[COUNT_LOCAL] != NULL;
     bpf->sampler.unseen_class = bpf->programs[COUNT_STAMPED]   ? FILESYSTEM_OPAQUE
                                 : bpf->programs[COUNT_DIRTIED] ? FILESYSTEM_STAMPED
                                                                : FILESYSTEM_PLAIN;

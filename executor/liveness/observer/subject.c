@@ -108,6 +108,9 @@ static void look(struct observer *observer, struct subject *subject, struct acti
             continue;
         if (process->holdings->local_socket)
             observer->count_local_until_ms = subject->sampled_ms + COUNT_LOCAL_FOR_MS;
+        /* Without a count there is no telling whether a message woke it, or a timer. */
+        if (!observer->sampler->can_count_local)
+            activity->moved |= process->holdings->local_peer && process->holdings->loop_woke;
         if (!observer->sampler->ebpf) {
             subject->net_bytes += process->holdings->net_bytes;
             activity->moved |= process->holdings->net_bytes > 0;
