@@ -17,11 +17,16 @@ struct watch;
 #define OBSERVER_ARGUMENT "--observer"
 int observer_main(void);
 
-enum sampler_choice { SAMPLER_AUTO, SAMPLER_EBPF, SAMPLER_PROC };
+enum sampler_choice {
+    SAMPLER_AUTO,
+    SAMPLER_EBPF,
+    SAMPLER_PROC
+};
 
-/* `cgroup_dir` is the borrowed folder that holds the jobs' cgroups. */
+/* `cgroup_dir` is the borrowed folder that holds the jobs' cgroups. SAMPLER_EBPF loads the programs
+ * once to be sure, which takes some 50 ms and every capability that the observer has. */
 int monitor_new(struct loop *loop, int cgroup_dir, enum sampler_choice choice,
-                struct monitor **monitor, struct error *error);
+                struct monitor **result, struct error *error);
 void monitor_free(struct monitor *monitor);
 /* "ebpf" or "proc". */
 const char *monitor_sampler(const struct monitor *monitor);
@@ -44,7 +49,11 @@ struct diagnosis {
     struct diagnosis_process processes[DIAGNOSIS_MAX_PROCESSES];
 };
 
-enum limit_kind { LIMIT_MEMORY, LIMIT_PIDS, LIMIT_CPU_TIME };
+enum limit_kind {
+    LIMIT_MEMORY,
+    LIMIT_PIDS,
+    LIMIT_CPU_TIME
+};
 
 struct limit_breach {
     enum limit_kind kind;
@@ -74,7 +83,7 @@ struct watch_config {
 };
 
 int watch_start(struct monitor *monitor, const struct watch_config *config,
-                const struct watch_events *events, void *owner, struct watch **watch);
+                const struct watch_events *events, void *owner, struct watch **result);
 void watch_end(struct watch *watch);
 
 /* Every byte of output, in order: stream 0 is stdout and 1 is stderr. Cheap on a flood. */

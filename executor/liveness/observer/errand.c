@@ -135,7 +135,7 @@ void errand_continue(struct observer *observer, enum errand_type type)
     struct errand *errand = &observer->errands[type];
     struct answer answer;
 
-    while (errand->channel >= 0) {
+    while (errand->batch) {
         ssize_t length = io_receive(errand->channel, &answer, sizeof answer, NULL, MSG_DONTWAIT);
         bool answered = length == (ssize_t)sizeof answer;
 

@@ -19,6 +19,7 @@
 #define GROWTH_TASKS_PER_MS 20
 #define HEADROOM_MIN_BYTES MIB
 #define WEIGHING_PAUSE_MIN_MS 100
+#define WEIGHING_PAUSE_MAX_MS 2000
 #define WEIGHING_PAUSE_FACTOR 10 /* times what the last one took */
 
 struct headroom {
@@ -126,13 +127,13 @@ void guard_weighed(struct subject *subject, int64_t bytes)
 {
     struct footprint *footprint = &subject->footprint;
     int64_t now_ms = clock_now_ms();
+    int64_t pause_ms = WEIGHING_PAUSE_FACTOR * (now_ms - subject->weighing_since_ms);
 
     /* A job does not escape its limit by being impossible to weigh. */
     footprint->weighed_bytes = bytes < 0 ? footprint->most_bytes : MAX(bytes, 1);
     footprint->peak_bytes = MAX(footprint->peak_bytes, proven_bytes(subject));
     subject->next_weighing_ms =
-        now_ms +
-        MAX(WEIGHING_PAUSE_MIN_MS, WEIGHING_PAUSE_FACTOR * (now_ms - subject->weighing_since_ms));
+        now_ms + MIN(MAX(pause_ms, WEIGHING_PAUSE_MIN_MS), WEIGHING_PAUSE_MAX_MS);
 }
 
 static void breach(struct observer *observer, struct subject *subject, struct limit_breach what)

@@ -183,11 +183,13 @@ static bool any_was_served(const struct census *census, const struct process *pr
 void holdings_look(const struct census *census, struct process *process, uint64_t stdin_inode,
                    struct terrain *terrain)
 {
-    CLEANUP_FREE struct holdings *all = malloc(sizeof *all + HOLDINGS_MAX * sizeof all->items[0]);
+    struct holdings *all = malloc(sizeof *all + HOLDINGS_MAX * sizeof all->items[0]);
     DIR *list = all ? proc_list(process->pid, "fd") : NULL;
 
-    if (!list)
+    if (!list) {
+        free(all);
         return;
+    }
     *all = (struct holdings){0};
     for (int i = 0, fd; i < HOLDINGS_MAX && (fd = proc_next(list)) >= 0; i++)
         add(process->pid, fd, terrain, all);
@@ -196,9 +198,8 @@ void holdings_look(const struct census *census, struct process *process, uint64_
     if (process->holdings && !all->advanced)
         all->advanced = any_was_served(census, process, all);
 
-    size_t bytes = sizeof *all + all->count * sizeof all->items[0];
-    struct holdings *kept = realloc(process->holdings, bytes);
+    struct holdings *trimmed = realloc(all, sizeof *all + all->count * sizeof all->items[0]);
 
-    if (kept)
-        process->holdings = memcpy(kept, all, bytes);
+    free(process->holdings);
+    process->holdings = trimmed ? trimmed : all;
 }

@@ -260,7 +260,7 @@ int observer_main(void)
 
     int status = begin(&observer, &error);
 
-    while (status == 0) {
+    while (status == 0 && observer.sampler) {
         status = take_requests(&observer, &error);
         if (status == 0)
             status = work(&observer, &error);

@@ -193,7 +193,7 @@ static int measure(struct observer *observer, struct subject *subject, bool aske
     }
     int status = sampler->calls->list(sampler, &subject->job, &tasks);
 
-    if (status == 0)
+    if (status >= 0)
         status = census_update(&subject->census, tasks.records, tasks.count, subject->sampled_ms,
                                settle_ms(subject), &change);
     if (status < 0)
