@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from harness import IN_GUEST, SLOWDOWN, raw_bytes, stderr, stdout
+from harness import SLOWDOWN, raw_bytes, stderr, stdout
 from rig import SANITIZED, in_parallel, resident_kib, scale
 
 TIMEOUT_S = 1 * SLOWDOWN
@@ -48,20 +48,12 @@ def test_a_job_that_resists_its_deadline_is_ended_whole(daemon, line, profile):
 
 
 def test_a_fork_storm_is_held_to_its_limit(daemon):
-    # 255 subshells at most, so that the host is safe even if the limit fails.
+    # 255 subshells at most, so the host is safe if the limit fails. The guests get a real bomb.
     storm = "storm() { (($1)) && { storm $(($1 - 1)) & storm $(($1 - 1)) & }; read -rt 1000; }"
     for result in fight(daemon, f"{storm}; exec 0<> <(:); storm 7", count=2, pids=50,
                         timeout=3 * SLOWDOWN):
         assert "Resource temporarily unavailable" in stderr(result) or (
             "50" in result["error"]["message"]), result
-
-
-@pytest.mark.guest
-@pytest.mark.skipif(not IN_GUEST, reason="unbounded: `make test-guest` runs it")
-def test_a_fork_bomb_is_ended_whole(daemon):
-    bomb = "trap '' TERM; exec 0<> <(:); bomb() { bomb | bomb & }; bomb & read -rt 1000"
-    for result in fight(daemon, bomb, count=1, pids=100, timeout=TIMEOUT_S):
-        assert result["reason"] == "timed_out", result
 
 
 def test_a_flood_of_output_is_counted_exactly_in_bounded_memory(daemon):

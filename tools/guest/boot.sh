@@ -55,6 +55,7 @@ make_initramfs() {
 
 make_initramfs "$@"
 mkdir "$work/exchange"
+touch "$work/exchange/output"
 truncate --size "$SCRATCH" "$work/scratch"
 mkfs.ext4 -q -O ^has_journal "$work/scratch"
 truncate --size "$SWAP" "$work/swap"
@@ -62,14 +63,19 @@ truncate --size "$SWAP" "$work/swap"
 # Emulation, not KVM, so that the tests meet the same guest on every machine.
 timeout --foreground "${GUEST_SECONDS:-1800}" qemu-system-x86_64 \
     -accel tcg -m "$MEMORY" -smp "${GUEST_CPUS:-2}" -nodefaults -nic none -display none \
-    -no-reboot -serial "file:$work/console" -serial stdio \
+    -no-reboot -serial "file:$work/console" \
     -kernel "$kernel/vmlinuz" -initrd "$work/initramfs.cpio" \
     -append 'console=ttyS0 quiet panic=-1 oops=panic mitigations=off no_timer_check tsc=reliable' \
     -drive "file=$work/scratch,format=raw,if=virtio,cache=unsafe" \
     -drive "file=$work/swap,format=raw,if=virtio,cache=unsafe" \
     -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
     -virtfs "local,path=$work/exchange,mount_tag=exchange,security_model=none" \
-    </dev/null | sed --unbuffered "s/\r$//; s/^/[$series] /" || true
+    </dev/null &
+qemu=$!
+trap 'kill "$qemu" 2>/dev/null || true; rm -rf "$work"' EXIT
+tail --follow --lines +1 --sleep-interval 0.2 --pid "$qemu" "$work/exchange/output" |
+    sed --unbuffered "s/^/[$series] /" &
+wait
 
 if [ ! -s "$work/exchange/status" ] || grep -Eq "$KERNEL_TROUBLE" "$work/console"; then
     tail -n 60 "$work/console" >&2

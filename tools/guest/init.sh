@@ -61,6 +61,6 @@ cp /job /bin/busybox /new/run/
 # This shell stays as PID 1 to reap orphans.
 # shellcheck disable=SC2016
 exec switch_root /new /run/busybox sh -c '
-    /bin/bash /run/job </dev/null >/dev/ttyS1 2>&1
+    /bin/bash /run/job </dev/null >/run/exchange/output 2>&1
     echo $? >/run/exchange/status
     /run/busybox poweroff -f'
