@@ -5,6 +5,7 @@
 #define LATE_SAMPLE_MS 250      /* beyond two intervals: a longer gap was not observed */
 #define STALE_DIAGNOSIS_MS 2000 /* the daemon was not running when this one arrived */
 #define REDIAGNOSE_NOTICES 3    /* how often a quiet job that still runs is diagnosed again */
+#define REDIAGNOSE_FACTOR 4     /* one that does not run, each time its quiet has grown this much */
 #define WINDOW_MAX_MS (INT64_C(1) << 40)
 #define DEMAND_MAX_US (INT32_MAX / 2)
 
@@ -231,7 +232,7 @@ enum ruling verdict_diagnosed(struct verdict *verdict, uint32_t question,
         return RULING_VOID;
 
     count_quiet(verdict, now_ms);
-    verdict->next_diagnosis_ms = 2 * verdict->quiet_ms;
+    verdict->next_diagnosis_ms = REDIAGNOSE_FACTOR * verdict->quiet_ms;
     if (verdict->stalled || verdict->quiet_ms < verdict->deadline_ms)
         return RULING_QUIET;
     reprieve(verdict, prospect);

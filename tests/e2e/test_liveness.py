@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import time
@@ -71,6 +72,15 @@ def test_the_wait_chain_is_listed_with_the_job_s_own_pids(caller):
     assert [shell["command"], timeout["command"], cat["command"]] == ["bash", "timeout", "cat"]
     assert [p["parent"] for p in (shell, timeout, cat)] == [None, shell["pid"], timeout["pid"]]
     assert stdout(result).split() == [str(shell["pid"]), str(cat["pid"])]
+
+
+def test_a_sleep_is_timed_from_the_job_s_start_and_not_its_sandbox_s(client):
+    for _ in range(3):
+        client.run(["true"])
+    client.run("sleep 1000", stall=3 * WINDOW)  # meanwhile, sandboxes that were built ahead age
+    result = client.run(["sleep", "100"], stall=WINDOW)
+    left = int(re.search(r"about (\d+) s left", result["diagnosis"]["summary"])[1])
+    assert left >= 99 - result["usage"]["wall_ms"] / 1000
 
 
 def test_a_job_cannot_put_escapes_in_its_diagnosis(client):

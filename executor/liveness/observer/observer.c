@@ -74,6 +74,8 @@ static int watch(struct observer *observer, const struct request *request, struc
         .job = {request->id, request->terms},
         .sampled_ms = request->terms.started_ms,
         .dirtied_ms = request->terms.started_ms,
+        /* Its first process may have been forked long before, in a sandbox built ahead. */
+        .census.taken_ms = request->terms.started_ms,
         .question.at_ms = NEVER,
     };
     observer->subjects[request->id.slot] = subject;
@@ -222,6 +224,9 @@ static int begin(struct observer *observer, struct error *error)
 
     if (request.choice != SAMPLER_PROC)
         status = sampler_open_bpf(observer->cgroup_dir, &observer->sampler, error);
+    /* A private daemon can finish, and remove its cgroup, while the programs load. */
+    if (status < 0 && faccessat(observer->cgroup_dir, "cgroup.procs", F_OK, 0) < 0)
+        return -EPIPE;
     if (status < 0 && request.choice == SAMPLER_AUTO)
         log_line("%s; sampling through /proc instead", error->message);
     if (status < 0 && request.choice != SAMPLER_EBPF)
