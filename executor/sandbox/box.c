@@ -101,6 +101,7 @@ static void on_message(struct channel *channel, struct message *message)
             box->events->ready(box->owner);
         break;
     case MESSAGE_BROKEN:
+        box->raced = message->value == FAILED_STALE;
         if (!box->failure)
             box->failure = strdup(message->body);
         break;

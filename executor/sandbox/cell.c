@@ -105,7 +105,7 @@ static void fail(struct cell *cell, int exit_code, const char *why)
     cell->events->failed(cell->owner, exit_code, why);
 }
 
-/* Nothing has run, so what may be the fault of a waiting seat or a dead launcher is tried again. */
+/* Nothing has run, so a waiting seat, a race or a dead launcher can be given another try. */
 static void on_false_start(struct cell *cell, const struct message *message)
 {
     bool explained = message->type == MESSAGE_FAILED || message->type == MESSAGE_BROKEN;
@@ -115,7 +115,7 @@ static void on_false_start(struct cell *cell, const struct message *message)
     if (message->type == MESSAGE_FAILED && message->value == FAILED_STALE)
         cell->sandboxes->counters.spare_stale++;
     if (!cell->killed && cell->attempts < MAX_ATTEMPTS &&
-        (cell->seat_was_waiting || (!box->born && !box->failure))) {
+        (cell->seat_was_waiting || box->raced || (!box->born && !box->failure))) {
         if (take_seat(cell, NULL, &error) < 0)
             fail(cell, 0, error.message);
     } else if (explained) {

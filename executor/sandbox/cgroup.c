@@ -74,7 +74,12 @@ static int64_t read_number(int dir, const char *name, const char *file, const ch
 
 bool cgroup_populated(int dir, const char *name)
 {
-    return read_number(dir, name, "cgroup.events", "populated") > 0;
+    char text[256];
+
+    /* When we cannot look, for want of descriptors, it must not be taken for empty. */
+    return faccessat(dir, name, F_OK, AT_EACCESS) == 0 &&
+           io_keyed_number(read_control(dir, name, "cgroup.events", text, sizeof(text)),
+                           "populated") != 0;
 }
 
 struct cell_usage cgroup_usage(const struct cgroup_tree *tree, const char *name)

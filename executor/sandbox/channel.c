@@ -58,6 +58,11 @@ static void on_ready(struct fd_watch *watch, unsigned revents)
 
         if (result == -EAGAIN)
             return;
+        /* Closing now would leave an init that still runs, and may yet make a cgroup. */
+        if (result == -EBADMSG) {
+            channel_finish(channel);
+            continue;
+        }
         if (result <= 0) {
             channel_close(channel);
             channel->closed(channel);

@@ -37,6 +37,7 @@ struct box {
     LIST_HEAD(, seat) seats;
     int pidfd;
     bool born;     /* the launcher got as far as starting its init */
+    bool raced;    /* with a change to the host's files, and lost */
     bool shared;   /* by many seats */
     bool released; /* its init has been told to end */
     bool closing;  /* its loss is being reported, so it must not be freed yet */

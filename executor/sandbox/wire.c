@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#define SHORTAGE_WAIT_US 10000
+
 struct header {
     uint32_t type;
     int32_t value;
@@ -51,17 +53,30 @@ static int read_spilled_body(struct arena *arena, struct message *message)
     return pread(spill, body, message->length, 0) == (ssize_t)message->length ? 1 : -EBADMSG;
 }
 
+/* A receiver takes a failure for the end of the daemon, so one that passes is waited out. */
+static ssize_t receive_packet(int socket, struct inbox *inbox, struct passed_fds *fds, int flags)
+{
+    for (;;) {
+        ssize_t length = io_receive(socket, inbox->bytes, sizeof(inbox->bytes) - 1, fds, flags);
+
+        /* A peer that left without reading everything causes one reset, before its last words. */
+        if (length == -ECONNRESET)
+            continue;
+        if (length != -ENOMEM && length != -ENOBUFS)
+            return length;
+        if (flags & MSG_DONTWAIT)
+            return -EAGAIN;
+        usleep(SHORTAGE_WAIT_US);
+    }
+}
+
 int wire_receive(int socket, struct inbox *inbox, struct arena *arena, struct message *message,
                  int flags)
 {
     struct header header;
-    ssize_t length;
 
     *message = (struct message){0};
-    /* A peer that left without reading everything causes one reset, ahead of its last words. */
-    do
-        length = io_receive(socket, inbox->bytes, sizeof(inbox->bytes) - 1, &message->fds, flags);
-    while (length == -ECONNRESET);
+    ssize_t length = receive_packet(socket, inbox, &message->fds, flags);
     /* The message is whole but for its descriptors, and only its own job should suffer for that. */
     if (length == -EMFILE) {
         memcpy(&header, inbox->bytes, sizeof(header));

@@ -23,7 +23,7 @@ enum message_type {
     /* To the daemon, on the init's channel. */
     MESSAGE_BORN,    /* fd: the init's pidfd */
     MESSAGE_READY,   /* a box for many seats is built */
-    MESSAGE_BROKEN,  /* body: why the box could not be built */
+    MESSAGE_BROKEN,  /* value: 0 or FAILED_STALE; body: why the box could not be built */
     MESSAGE_STARTED, /* body: the cgroup's id; fds: a pty's master, or stdout, stderr, [stdin] */
     MESSAGE_FAILED,  /* value: 0, 126, 127 or FAILED_STALE; body: why */
     MESSAGE_EXITED,  /* value: the wait status; body: struct exit_report, cut after its leftovers */
@@ -32,7 +32,7 @@ enum message_type {
 
 #define EXIT_NOT_EXECUTABLE 126
 #define EXIT_NOT_FOUND 127
-#define FAILED_STALE (-1)
+#define FAILED_STALE (-1) /* the host changed meanwhile, so another try may work */
 
 /* A longer body travels in a memfd, which only the daemon may send. */
 #define WIRE_INLINE_BYTES (16 * KIB)

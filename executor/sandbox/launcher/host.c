@@ -29,6 +29,18 @@ int host_openat(int dir, const char *path, uint64_t flags, uint64_t resolve)
     return fd < 0 ? -errno : (int)fd;
 }
 
+static int noting(struct host *host, const char *path, int result)
+{
+    bool is_answer = result >= 0 || result == -ENOENT || result == -ENOTDIR || result == -EACCES ||
+                     result == -ELOOP;
+
+    if (!is_answer && !host->failure) {
+        host->failure = -result;
+        host->failed_path = path;
+    }
+    return result;
+}
+
 static int ask(int dir, const char *path, struct stat *status, char target[PATH_MAX])
 {
     if (fstatat(dir, path, status, AT_SYMLINK_NOFOLLOW) < 0)
@@ -160,7 +172,7 @@ static int find(struct host *host, const char *path, bool follow_last, struct pl
     int result = walk(host, path, follow_last, place);
     place->path = place->node->path;
     place->status = place->node->status;
-    return result;
+    return noting(host, path, result);
 }
 
 int host_resolve(struct host *host, const char *path, struct place *place)
@@ -189,16 +201,16 @@ static int open_same(const struct place *place, const char *path, uint64_t flags
     return same_file(&status, &place->status) ? fd_take(&fd) : -ESTALE;
 }
 
-int host_open(const struct place *place, uint64_t flags)
+int host_open(struct host *host, const struct place *place, uint64_t flags)
 {
     /* The kernel has its say on the links too: it distrusts some, such as a stranger's in /tmp. */
     if (place->symlinks) {
         CLEANUP_CLOSE int allowed = open_same(place, place->spelled, O_PATH, RESOLVE_NO_MAGICLINKS);
 
         if (allowed < 0)
-            return allowed;
+            return noting(host, place->spelled, allowed);
     }
-    return open_same(place, place->path, flags, RESOLVE_NO_SYMLINKS);
+    return noting(host, place->path, open_same(place, place->path, flags, RESOLVE_NO_SYMLINKS));
 }
 
 static int open_to_read(struct host *host, const char *path, mode_t type, struct place *place)
@@ -210,7 +222,7 @@ static int open_to_read(struct host *host, const char *path, mode_t type, struct
     if ((place->status.st_mode & S_IFMT) != type)
         return -ENOTDIR;
     place->node->was_read = true;
-    return host_open(place, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    return host_open(host, place, O_RDONLY | O_NONBLOCK | O_NOCTTY);
 }
 
 char *host_read(struct host *host, const char *path, size_t max_bytes)
@@ -221,7 +233,9 @@ char *host_read(struct host *host, const char *path, size_t max_bytes)
     if (fd < 0 || (size_t)place.status.st_size > max_bytes)
         return NULL;
     char *text = arena_alloc(host->arena, place.status.st_size + 1, 1);
-    return text && read(fd, text, place.status.st_size) >= 0 ? text : NULL;
+    if (text && read(fd, text, place.status.st_size) < 0)
+        noting(host, path, -errno);
+    return text;
 }
 
 int host_list_folders(struct host *host, const char *path, size_t max_count, struct strings *paths)
@@ -235,10 +249,16 @@ int host_list_folders(struct host *host, const char *path, size_t max_count, str
     DIR *listing = fdopendir(fd);
     if (!listing) {
         close(fd);
-        return -ENOMEM;
+        return noting(host, path, -ENOMEM);
     }
     size_t count = 0;
-    for (const struct dirent *entry; result == 0 && (entry = readdir(listing));) {
+    while (result == 0) {
+        errno = 0;
+        const struct dirent *entry = readdir(listing);
+        if (!entry) {
+            result = noting(host, path, -errno);
+            break;
+        }
         if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
             continue;
         if (++count > max_count)

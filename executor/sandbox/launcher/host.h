@@ -11,6 +11,9 @@
 struct host {
     struct arena *arena;
     struct node *top;
+    /* The first errno that was no answer about a file. Whatever was being decided is in doubt. */
+    int failure;
+    const char *failed_path;
 };
 
 struct symlink {
@@ -34,7 +37,7 @@ int host_resolve(struct host *host, const char *path, struct place *place);
  * Opens what was resolved, at its real path and with no magic link on the way. -ESTALE if any part
  * has been swapped since.
  */
-int host_open(const struct place *place, uint64_t flags);
+int host_open(struct host *host, const struct place *place, uint64_t flags);
 /* The status of a last part that is not followed. */
 int host_lstat(struct host *host, const char *path, struct stat *status);
 /* A regular file's text, or NULL if there is none of at most `max_bytes`. */

@@ -149,6 +149,7 @@ void init_main(const struct launch_setup *setup, int channel)
     process_keep_fds((const int[]){setup->cgroup_tree, channel}, 2);
     if (build(&init, &error) && drop_host_stdio(&error) && supervise(&init, &error) == 0)
         _exit(EXIT_SUCCESS);
-    process_report(channel, MESSAGE_BROKEN, 0, 0, &error);
+    process_report(channel, MESSAGE_BROKEN, 0, init.host.failure == ESTALE ? FAILED_STALE : 0,
+                   &error);
     _exit(EXIT_FAILURE);
 }

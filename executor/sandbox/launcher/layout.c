@@ -37,7 +37,7 @@ void layout_add_way(struct layout *layout, const struct place *place)
 int layout_add_source(struct layout *layout, enum entry_kind kind, const struct place *place,
                       struct entry **added)
 {
-    int source = host_open(place, O_PATH);
+    int source = host_open(layout->host, place, O_PATH);
 
     if (source < 0)
         return source;
@@ -64,12 +64,8 @@ int layout_guard(struct layout *layout, enum entry_kind kind, const char *path)
             return result;
         result = 0;
     }
-    if (result == 0) {
+    if (result == 0)
         layout_add(layout, kind, place.path)->status = place.status;
-    } else if (result != -ENOENT && result != -ENOTDIR && result != -ELOOP && !layout->failure) {
-        layout->failure = -result;
-        layout->failed_path = path;
-    }
     return result;
 }
 
@@ -176,8 +172,9 @@ int layout_finish(struct layout *layout, struct error *error)
     if (hidden)
         return error_set(error, EACCES, "the workspace %s is inside the hidden path %s",
                          layout->workspace, hidden->path);
-    if (layout->failure)
-        return error_system(error, layout->failure, "cannot guard %s", layout->failed_path);
+    if (layout->host->failure)
+        return error_system(error, layout->host->failure, "cannot look at %s",
+                            layout->host->failed_path);
     for (size_t i = 0, unpinned = layout->count; i < unpinned; i++) {
         struct entry *entry = &layout->entries[i];
 

@@ -45,8 +45,6 @@ struct layout {
     struct entry *entries;
     size_t count, capacity;
     struct strings forbidden; /* paths that do not exist, and that a job must not leave behind */
-    int failure;              /* the first errno that could have cost a guard its effect */
-    const char *failed_path;
 };
 
 /* Adds an entry with no source. Running out of memory is remembered by the arena. */

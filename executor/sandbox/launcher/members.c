@@ -16,6 +16,7 @@
 struct roll {
     struct buffer text;
     const char *cursor;
+    int result;
 };
 
 static void roll_free(struct roll *roll)
@@ -29,7 +30,7 @@ static struct roll roll_read(int cgroup)
 {
     struct roll roll = {0};
 
-    io_read_file(cgroup, "cgroup.procs", MAX_LIST_BYTES, &roll.text);
+    roll.result = io_read_file(cgroup, "cgroup.procs", MAX_LIST_BYTES, &roll.text);
     roll.cursor = buffer_string(&roll.text);
     return roll;
 }
@@ -64,7 +65,7 @@ bool members_remain(int cgroup)
     for (pid_t pid; (pid = roll_next(&roll));)
         if (kill(pid, 0) == 0 || errno != ESRCH)
             return true;
-    return false;
+    return roll.result < 0 && roll.result != -ENOENT && roll.result != -ENODEV;
 }
 
 static ssize_t read_proc(pid_t pid, const char *file, char *text, size_t capacity)

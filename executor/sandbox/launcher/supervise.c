@@ -8,6 +8,7 @@
 #include <sys/queue.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "executor/sandbox/cgroup_limits.h"
@@ -39,9 +40,16 @@ struct supervisor {
     bool ending;
 };
 
+/* The daemon would wait for ever for a message that was lost, but it understands a hang-up. */
+static void tell(const struct init *init, const struct message *message)
+{
+    if (wire_send(init->channel, message, 0) < 0)
+        shutdown(init->channel, SHUT_RDWR);
+}
+
 static void send_word(const struct init *init, enum message_type type, uint64_t seat)
 {
-    wire_send(init->channel, &(struct message){.type = type, .seat = seat}, 0);
+    tell(init, &(struct message){.type = type, .seat = seat});
 }
 
 static void free_tenant(struct tenant *tenant)
@@ -174,7 +182,8 @@ static void serve_daemon(struct supervisor *supervisor)
     io_close_fds(&message.fds);
 }
 
-static void reap(struct supervisor *supervisor)
+/* Returns -1 with errno set. */
+static int reap(struct supervisor *supervisor)
 {
     struct tenant *tenant;
     struct rusage usage;
@@ -199,6 +208,7 @@ static void reap(struct supervisor *supervisor)
         }
     }
     supervisor->childless = pid < 0 && errno == ECHILD;
+    return supervisor->childless ? 0 : pid;
 }
 
 static void report_exit(const struct init *init, const struct tenant *tenant, bool empty,
@@ -217,7 +227,7 @@ static void report_exit(const struct init *init, const struct tenant *tenant, bo
         .length = offsetof(struct exit_report, leftovers) +
                   report.leftover_count * sizeof(report.leftovers[0]),
     };
-    wire_send(init->channel, &message, 0);
+    tell(init, &message);
 }
 
 /* What appears while a seat only waits is the user's own doing, and is not to be undone. */
@@ -290,8 +300,9 @@ int supervise(struct init *init, struct error *error)
 
         if (poll(watched, ARRAY_LENGTH(watched), wait_ms) < 0 && errno != EINTR)
             return error_system(error, errno, "cannot wait for the job");
-        if (watched[0].revents && read(children, &ignored, sizeof(ignored)) > 0)
-            reap(&supervisor);
+        if (watched[0].revents && read(children, &ignored, sizeof(ignored)) > 0 &&
+            reap(&supervisor) < 0)
+            return error_system(error, errno, "cannot reap the job");
         wait_ms = settle_all(&supervisor);
         if (watched[1].revents)
             serve_daemon(&supervisor);

@@ -60,8 +60,9 @@ static bool is_kernel_control(const struct entry *entry)
 {
     struct statfs system;
 
+    /* Some FUSE file systems have no statfs. The kernel's own always answer. */
     if (fstatfs(entry->source, &system) < 0)
-        return true;
+        return false;
     for (size_t i = 0; i < ARRAY_LENGTH(kernel_types); i++)
         if ((unsigned long)system.f_type == kernel_types[i].magic)
             return true;
