@@ -144,9 +144,22 @@ def test_an_observer_that_dies_is_replaced(daemon, client):
     assert "lost the observer" in daemon.log.read_text()
 
 
+def test_an_observer_that_cannot_start_is_reported(start_daemon, scratch):
+    copy = scratch / "sandglassd"
+    daemon = start_daemon(prefix=["sh", "-c", 'cp "$1" "$0"; shift; exec "$0" "$@"', copy])
+    copy.chmod(0o644)
+    job = daemon.client.start("sleep 1000", stall=WINDOW)
+    status = status_when(daemon.client, job, lambda status: status["suspect"], "the warning")
+    assert "not being watched" in status["suspect"]
+    assert "stalls are not detected" in daemon.log.read_text()
+    copy.chmod(0o755)
+    assert daemon.client.result(job)["reason"] == "stalled"
+
+
 def test_short_jobs_start_no_observer(daemon, client):
-    if client.run(["true"])["usage"]["wall_ms"] < 200:
-        assert observer_of(daemon) is None
+    if client.run(["true"])["usage"]["wall_ms"] >= 150:
+        pytest.skip("the machine is too loaded for a short job")
+    assert observer_of(daemon) is None
     client.start(["sleep", "1000"])
     assert wait_until(lambda: observer_of(daemon), "the observer")
 
@@ -168,6 +181,24 @@ def test_input_fed_slowly_keeps_a_silent_reader_alive(cli, start_daemon, sampler
             print("more", file=run.stdin, flush=True)
             time.sleep(WINDOW / 4)
         assert run.communicate() == ("", "") and run.returncode == 0
+
+
+@both_samplers
+def test_the_status_counts_what_a_job_moves(start_daemon, sampler):
+    client = start_daemon(args=["--sampler", sampler]).client
+    job = client.start(["/usr/bin/python3", "-ISc", """import socket, sys
+server = socket.create_server(("127.0.0.1", 0))
+near = socket.create_connection(server.getsockname())
+far = server.accept()[0]
+print("connected", flush=True)
+sys.stdin.readline()
+near.send(bytes(5000)); far.recv(5000)
+sys.stdin.readline()"""], stall=2 * WINDOW, on_stall="notify", stdin_open=True)
+    client.read_until(job, "connected")
+    quiet = status_when(client, job, lambda status: status["diagnosis"], "the job to be quiet")
+    assert (quiet["activity"]["net_bytes"], quiet["activity"]["tasks"]) == (0, 1)
+    client.call("job.write", id=job, data="\n")
+    status_when(client, job, lambda s: s["activity"]["net_bytes"] == 10000, "5,000 bytes each way")
 
 
 # The file system takes requests and never answers. Its mount is in a namespace of its own.

@@ -86,7 +86,10 @@ static struct member *follow_children(struct family *family, struct member *pare
     for (size_t i = 0; i < family->count; i++)
         if (family->members[i].parent_pid == parent->pid)
             youngest = &family->members[i];
-    for (struct member *child = family->members; youngest && child <= youngest; child++) {
+    /* From the end of a pipeline, so that each reader leads on to its writer. */
+    for (size_t i = family->count; youngest && i-- > 0;) {
+        struct member *child = &family->members[i];
+
         if (child->parent_pid != parent->pid || child->visited ||
             !is_awaited(parent, child, youngest))
             continue;

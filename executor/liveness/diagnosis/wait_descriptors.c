@@ -130,7 +130,9 @@ static void offer(const struct waiter *waiter, const struct descriptor *descript
         else if (writing)
             wait_offer(wait, WAIT_PIPE, "room to write to its terminal");
         else
-            wait_offer(wait, WAIT_INPUT, "input on its terminal");
+            wait_offer(wait, WAIT_INPUT, "input on %s",
+                       waiter->patient->terms->terminal ? "its terminal"
+                                                        : "a terminal that the job opened itself");
         break;
     case DESCRIPTOR_TIMER:
         note_timer(waiter, descriptor->fd, wait);

@@ -45,6 +45,8 @@ static void add_process(const struct process *process, const struct flow_evidenc
     if (process->settled)
         flow->read_bytes += MAX(read_bytes, 0);
     if (holdings) {
+        flow->advanced |= holdings->still_file && process->settled && read_bytes > 0 &&
+                          read_bytes >= process->own.read_calls * POSITIONED_READ_MIN_BYTES;
         flow->inlet_read |= holdings->inlet && read_bytes > 0;
         flow->advanced |= holdings->advanced && evidence->looked;
     }

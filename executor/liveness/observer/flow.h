@@ -4,6 +4,7 @@
 #include "executor/liveness/observer/holdings.h"
 
 #define STEADY_READ_BYTES_PER_SECOND 4096
+#define POSITIONED_READ_MIN_BYTES 128
 #define STEADY_DIRTY_BYTES_PER_SECOND 2048
 
 /* What is known of the time since the last sample, besides the census. */

@@ -137,6 +137,7 @@ static void compare(struct holdings *now, const struct holdings *before, uint64_
         if (!item->lasting)
             continue;
         now->inlet |= is_inlet && item->inode != stdin_inode;
+        now->still_file |= item->type == DESCRIPTOR_FILE && item->readable && item->level == 0;
         now->socket |= item->type == DESCRIPTOR_SOCKET;
         if (item->type == DESCRIPTOR_SOCKET)
             now->net_bytes += MAX(item->level - old->level, 0);

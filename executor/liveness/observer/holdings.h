@@ -21,6 +21,7 @@ struct holdings {
 
     bool waker;        /* an eventfd, or both ends of a pipe */
     bool inlet;        /* a lasting pipe or terminal that others in the job can write to */
+    bool still_file;   /* a lasting file at position 0, as one that is read with pread() stays */
     bool socket;       /* a lasting one */
     bool local_socket; /* a unix one */
     bool local_peer;   /* a unix one that is connected to a named one */

@@ -31,7 +31,8 @@ struct subject {
     struct job_events events;
     struct terrain terrain;
     int64_t cpu_us, throttled_us;
-    int64_t listed_ms, looked_ms, dirtied_ms, exec_ms;
+    int64_t listed_ms, looked_ms, dirtied_ms;
+    int64_t exec_ms, earlier_exec_ms; /* the last two samples that saw a program start */
     int64_t private_packets;
     int64_t io_bytes, net_bytes;
     unsigned runnable_streak;

@@ -61,8 +61,10 @@ static bool count_events(struct observer *observer, struct subject *subject,
 
     observer->sampler->calls->events(observer->sampler, &subject->job, &subject->events);
     subject->net_bytes = subject->events.net_bytes;
-    if (subject->events.execs != before.execs)
+    if (subject->events.execs != before.execs) {
+        subject->earlier_exec_ms = subject->exec_ms;
         subject->exec_ms = subject->sampled_ms;
+    }
     activity->moved = subject->events.net_bytes != before.net_bytes ||
                       subject->events.file_changes != before.file_changes;
     return subject->events.faint_changes != before.faint_changes;
@@ -238,9 +240,12 @@ void subject_sample(struct observer *observer, struct subject *subject, int64_t 
 static void name_programs(const struct subject *subject, struct buffer *out)
 {
     const struct job_events *events = &subject->events;
-    const struct watch_terms *terms = &subject->job.terms;
+    int64_t rhythm_ms =
+        subject->exec_ms - subject->earlier_exec_ms + subject->job.terms.interval_ms;
 
-    if (subject->exec_ms <= subject->question.quiet_since_ms + terms->interval_ms)
+    /* The programs are part of the loop only if it has gone on starting them. */
+    if (subject->earlier_exec_ms <= subject->question.quiet_since_ms ||
+        subject->sampled_ms - subject->exec_ms > rhythm_ms)
         return;
     for (int i = 0; i < RECENT_PROGRAMS; i++) {
         int first = 0, times = 0;
