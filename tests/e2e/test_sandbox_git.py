@@ -128,6 +128,15 @@ def test_a_submodule_can_commit_and_its_controls_are_guarded(roots_project):
     assert succeeds(project.client, COMMIT, workspace=project.repo / "deps/lib") == AUTHOR
 
 
+@pytest.mark.host
+def test_guards_follow_links_inside_the_git_folder(roots_project):
+    roots_project.host("""cd repo; mv .git/hooks hooks; ln -s ../hooks .git/hooks
+                          git init -q --bare store/lib; ln -s ../store .git/modules""")
+    for attempt in ("touch hooks/pre-commit", "touch store/lib/config", "rm .git/hooks"):
+        fails(roots_project.client, attempt)
+    assert succeeds(roots_project.client, COMMIT) == AUTHOR
+
+
 def test_what_no_mount_can_guard_is_undone_and_reported(project):
     project.host("rm -r repo/.git/hooks")
     result = project.client.run("echo ../planted >.git/commondir; mkdir .git/hooks; chmod 500 .git")

@@ -19,7 +19,7 @@ static const char *const worktree_controls[] = {"commondir", "gitdir", "config.w
 
 static void guard_controls(struct layout *layout, const char *folder, const char *const *names)
 {
-    layout_add(layout, ENTRY_PINNED, folder);
+    layout_guard(layout, ENTRY_PINNED, folder);
     for (; *names; names++) {
         const char *path = path_join(layout->arena, folder, *names);
 

@@ -1,7 +1,6 @@
 #include "executor/sandbox/launcher/init.h"
 
 #include <fcntl.h>
-#include <linux/keyctl.h>
 #include <net/if.h>
 #include <sched.h>
 #include <signal.h>
@@ -9,7 +8,6 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 
 #include "executor/sandbox/launcher/credentials.h"
 #include "executor/sandbox/launcher/landlock.h"
@@ -18,6 +16,12 @@
 #include "executor/sandbox/launcher/supervise.h"
 #include "executor/sandbox/launcher/survey.h"
 #include "executor/sandbox/mountinfo.h"
+
+struct build {
+    struct init *init;
+    const struct plan *plan;
+    struct layout layout;
+};
 
 static int receive_plan(struct init *init, struct error *error)
 {
@@ -40,6 +44,20 @@ static int open_witness(struct init *init, int which, const char *path, int flag
     return init->witnesses[which] < 0 ? error_system(error, errno, "cannot open %s", path) : 0;
 }
 
+static int witness_host(struct build *build, struct error *error)
+{
+    int result = open_witness(build->init, WITNESS_HOST_ROOT, "/", O_PATH, error);
+
+    return result < 0
+               ? result
+               : open_witness(build->init, WITNESS_HOST_MOUNTS, MOUNTINFO_PATH, O_RDONLY, error);
+}
+
+static int witness_own_mounts(struct build *build, struct error *error)
+{
+    return open_witness(build->init, WITNESS_OWN_MOUNTS, MOUNTINFO_PATH, O_RDONLY, error);
+}
+
 static int raise_loopback(struct error *error)
 {
     struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
@@ -52,84 +70,119 @@ static int raise_loopback(struct error *error)
     return 0;
 }
 
-static int leave_host_namespaces(enum network network, struct error *error)
+static int leave_host_namespaces(struct build *build, struct error *error)
 {
-    int flags = CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS;
+    bool own_network = build->plan->confinement.network != NETWORK_HOST;
 
-    if (unshare(network == NETWORK_HOST ? flags : flags | CLONE_NEWNET) < 0)
+    if (unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | (own_network ? CLONE_NEWNET : 0)) < 0)
         return error_system(error, errno, "cannot make namespaces (see `sandglass doctor`)");
     /* Before any mount, or ours would appear on the host. */
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return error_system(error, errno, "cannot detach from the host's mounts");
-    return network == NETWORK_HOST ? 0 : raise_loopback(error);
+    return own_network ? raise_loopback(error) : 0;
 }
 
-/* Every step gives 0 or a failure, so the first that fails ends the chain. */
-static bool build_confined(struct init *init, struct layout *layout, struct error *error)
+static int stand_in_for_namespaces(struct build *build, struct error *error)
 {
-    const struct plan *plan = &init->plan;
-    CLEANUP_BUFFER struct buffer mount_table = {0};
-
-    /* First, so that no change to the host can fall between copying its mounts and watching. */
-    if (open_witness(init, WITNESS_HOST_MOUNTS, MOUNTINFO_PATH, O_RDONLY, error) < 0 ||
-        /* Before any source is opened: Linux 6.1 cannot mount from another namespace. */
-        leave_host_namespaces(plan->confinement.network, error) < 0)
-        return false;
-    int result = io_read_file(AT_FDCWD, MOUNTINFO_PATH, MOUNTINFO_MAX_BYTES, &mount_table);
-    if (result < 0)
-        return error_system(error, -result, "cannot read the host's mounts") == 0;
-    char *table = arena_copy(&init->arena, mount_table.data, mount_table.length);
-
-    /* The caller gets nothing mounted that it could not open itself. */
-    return credentials_assume(&plan->user, error) == 0 && survey_workspace(layout, error) == 0 &&
-           survey_tree(layout, table, error) == 0 &&
-           /* From here on there are only descriptors, and no path of the caller's is followed. */
-           credentials_raise_for_mounting(error) == 0 && mounts_build(layout, error) == 0 &&
-           /* The kernel takes a mount away if the host deletes what it stands on. */
-           open_witness(init, WITNESS_OWN_MOUNTS, MOUNTINFO_PATH, O_RDONLY, error) == 0 &&
-           credentials_settle(&plan->user, error) == 0 &&
-           /* In the init, so that all the jobs of a shared box can reach each other's sockets. */
-           landlock_confine(layout, error) == 0;
-}
-
-static bool build_unconfined(struct init *init, struct layout *layout, struct error *error)
-{
-    /* No filter will stop keyctl here, so a keyring must not be shared with other callers. */
-    if (syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL) < 0 && errno != ENOSYS &&
-        errno != EPERM)
-        return error_system(error, errno, "cannot make a keyring") == 0;
+    (void)build;
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
-        return error_system(error, errno, "cannot become a subreaper") == 0;
-    return credentials_assume(&init->plan.user, error) == 0 &&
-           survey_workspace(layout, error) == 0 && credentials_settle(&init->plan.user, error) == 0;
+        return error_system(error, errno, "cannot become a subreaper");
+    /* No filter will stop keyctl here, so a keyring must not be shared with other callers. */
+    return process_leave_keyring(error);
 }
 
-static bool build(struct init *init, struct error *error)
+static int become_caller(struct build *build, struct error *error)
 {
-    struct layout layout = {.arena = &init->arena, .host = &init->host, .plan = &init->plan};
-
-    if (receive_plan(init, error) < 0 ||
-        open_witness(init, WITNESS_HOST_ROOT, "/", O_PATH, error) < 0)
-        return false;
-    mode_t inherited_mask = umask(0);
-    bool built = init->plan.confinement.mode == MODE_NONE ? build_unconfined(init, &layout, error)
-                                                          : build_confined(init, &layout, error);
-    umask(inherited_mask);
-    for (size_t i = 0; i < layout.count; i++)
-        fd_close(&layout.entries[i].source);
-    init->forbidden = layout.forbidden;
-    return built;
+    return credentials_assume(&build->plan->user, error);
 }
 
-/* The daemon's stderr is its log, or its user's terminal. */
-static bool drop_host_stdio(struct error *error)
+static int find_workspace(struct build *build, struct error *error)
+{
+    return survey_workspace(&build->layout, error);
+}
+
+static int find_the_rest(struct build *build, struct error *error)
+{
+    return survey_tree(&build->layout, error);
+}
+
+static int mount_and_enter(struct build *build, struct error *error)
+{
+    int result = credentials_raise_for_mounting(error);
+
+    return result < 0 ? result : mounts_build(&build->layout, error);
+}
+
+static int drop_capabilities(struct build *build, struct error *error)
+{
+    return credentials_settle(&build->plan->user, error);
+}
+
+static int close_host_sockets(struct build *build, struct error *error)
+{
+    return landlock_confine(&build->layout, error);
+}
+
+static int drop_host_stdio(struct build *build, struct error *error)
 {
     CLEANUP_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 
+    (void)build;
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (null < 0 || dup2(null, fd) < 0)
-            return error_system(error, errno, "cannot open /dev/null") == 0;
-    return true;
+            return error_system(error, errno, "cannot open /dev/null");
+    return 0;
+}
+
+enum {
+    CONFINED = 1,
+    UNCONFINED = 2,
+    BOTH = CONFINED | UNCONFINED
+};
+
+static const struct {
+    int (*take)(struct build *build, struct error *error);
+    int modes;
+} steps[] = {
+    /* First, so that no change can fall between copying the host's mounts and watching them. */
+    {witness_host, BOTH},
+    /* Before any source is opened: Linux 6.1 cannot mount from another namespace. */
+    {leave_host_namespaces, CONFINED},
+    {stand_in_for_namespaces, UNCONFINED},
+    /* Before any path is looked at: a caller gets nothing that it could not open itself. */
+    {become_caller, BOTH},
+    {find_workspace, BOTH},
+    {find_the_rest, CONFINED},
+    /* Only now with capabilities again, when all that is left of the caller's is descriptors. */
+    {mount_and_enter, CONFINED},
+    /* The kernel takes a mount away if the host deletes what it stands on. */
+    {witness_own_mounts, CONFINED},
+    {drop_capabilities, BOTH},
+    /* Here and not in each seat, so that the jobs of a shared box can reach each other. */
+    {close_host_sockets, CONFINED},
+    /* Last, for the box's own /dev/null. Our stderr was the daemon's log, or a user's terminal. */
+    {drop_host_stdio, BOTH},
+};
+
+static int build_box(struct init *init, struct error *error)
+{
+    struct build build = {
+        .init = init,
+        .plan = &init->plan,
+        .layout = {.arena = &init->arena, .host = &init->host, .plan = &init->plan},
+    };
+    int mode = init->plan.confinement.mode == MODE_NONE ? UNCONFINED : CONFINED;
+    mode_t inherited_mask = umask(0);
+    int result = 0;
+
+    for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(steps); i++)
+        if (steps[i].modes & mode)
+            result = steps[i].take(&build, error);
+    umask(inherited_mask);
+    for (size_t i = 0; i < build.layout.count; i++)
+        fd_close(&build.layout.entries[i].source);
+    init->forbidden = build.layout.forbidden;
+    return result;
 }
 
 void init_main(const struct launch_setup *setup, int channel)
@@ -147,7 +200,8 @@ void init_main(const struct launch_setup *setup, int channel)
     prctl(PR_SET_NAME, "sandglass-init");
     signal(SIGCHLD, SIG_DFL);
     process_keep_fds((const int[]){setup->cgroup_tree, channel}, 2);
-    if (build(&init, &error) && drop_host_stdio(&error) && supervise(&init, &error) == 0)
+    if (receive_plan(&init, &error) == 0 && build_box(&init, &error) == 0 &&
+        supervise(&init, &error) == 0)
         _exit(EXIT_SUCCESS);
     process_report(channel, MESSAGE_BROKEN, 0, init.host.failure == ESTALE ? FAILED_STALE : 0,
                    &error);

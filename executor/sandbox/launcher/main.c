@@ -3,7 +3,6 @@
  * the building, so that boxes are built side by side and a mount that hangs holds up only its own.
  */
 #include <fcntl.h>
-#include <linux/keyctl.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -43,11 +42,8 @@ static int shed_inheritance(struct error *error)
         if (result < 0)
             return error_system(error, -result, "cannot reset oom_score_adj");
     }
-    /* Where keyctl is missing or forbidden, no job can use a keyring either. */
-    if (syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL) < 0 && errno != ENOSYS &&
-        errno != EPERM)
-        return error_system(error, errno, "cannot leave the daemon's keyring");
-    return privilege_limit(ROLE_LAUNCHER, error);
+    int result = process_leave_keyring(error);
+    return result < 0 ? result : privilege_limit(ROLE_LAUNCHER, error);
 }
 
 static void launch(const struct launch_setup *setup, int channel, bool pid_namespace)

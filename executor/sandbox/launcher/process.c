@@ -1,6 +1,7 @@
 #include "executor/sandbox/launcher/process.h"
 
 #include <limits.h>
+#include <linux/keyctl.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -27,6 +28,15 @@ void process_keep_fds(const int *kept, size_t count)
             return;
         first = next + 1;
     }
+}
+
+int process_leave_keyring(struct error *error)
+{
+    /* Where keyctl is missing or forbidden, no job can use a keyring either. */
+    if (syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL) < 0 && errno != ENOSYS &&
+        errno != EPERM)
+        return error_system(error, errno, "cannot leave the daemon's keyring");
+    return 0;
 }
 
 void process_report(int channel, enum message_type type, uint64_t seat, int value,

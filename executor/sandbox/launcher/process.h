@@ -11,6 +11,9 @@ pid_t process_clone(struct clone_args *arguments);
 /* Closes every descriptor past stderr that is not listed. Negative entries are ignored. */
 void process_keep_fds(const int *kept, size_t count);
 
+/* Swaps the inherited session keyring for a new, empty one. */
+int process_leave_keyring(struct error *error);
+
 /* Sends the daemon a message whose body is the error's text. */
 void process_report(int channel, enum message_type type, uint64_t seat, int value,
                     const struct error *error);

@@ -1,5 +1,6 @@
 #include "executor/sandbox/launcher/survey.h"
 
+#include <fcntl.h>
 #include <linux/magic.h>
 #include <string.h>
 #include <sys/vfs.h>
@@ -168,11 +169,15 @@ static const char *add_scratch(struct layout *layout, const char *path, bool onl
 }
 
 /* A chroot or a container's root inside a shown folder would bring the host's /proc along. */
-static void hide_kernel_mounts(struct layout *layout, char *mount_table)
+static int hide_kernel_mounts(struct layout *layout, struct error *error)
 {
+    CLEANUP_BUFFER struct buffer table = {0};
     struct mount_line line;
 
-    while (mountinfo_next(&mount_table, &line)) {
+    int result = io_read_file(AT_FDCWD, MOUNTINFO_PATH, MOUNTINFO_MAX_BYTES, &table);
+    if (result < 0)
+        return error_system(error, -result, "cannot read the host's mounts");
+    for (char *cursor = table.data; mountinfo_next(&cursor, &line);) {
         bool of_kernel = false;
         bool shown = false;
 
@@ -183,12 +188,14 @@ static void hide_kernel_mounts(struct layout *layout, char *mount_table)
         for (size_t i = 0; i < layout->count; i++)
             shown |=
                 layout->entries[i].source >= 0 && path_within(line.point, layout->entries[i].path);
-        if (shown)
-            layout_guard(layout, ENTRY_HIDDEN, line.point);
+        const char *point = shown ? arena_string(layout->arena, line.point) : NULL;
+        if (point)
+            layout_guard(layout, ENTRY_HIDDEN, point);
     }
+    return 0;
 }
 
-int survey_tree(struct layout *layout, char *mount_table, struct error *error)
+int survey_tree(struct layout *layout, struct error *error)
 {
     const struct confinement *wanted = &layout->plan->confinement;
     const struct {
@@ -221,6 +228,6 @@ int survey_tree(struct layout *layout, char *mount_table, struct error *error)
         layout_guard(layout, ENTRY_HIDDEN, always_hidden[i]);
     for (size_t i = 0; i < wanted->hidden_paths.count; i++)
         layout_guard(layout, ENTRY_HIDDEN, wanted->hidden_paths.items[i]);
-    hide_kernel_mounts(layout, mount_table);
-    return layout_finish(layout, error);
+    int result = hide_kernel_mounts(layout, error);
+    return result < 0 ? result : layout_finish(layout, error);
 }

@@ -5,5 +5,5 @@
 
 /* Finds the workspace and checks it against the plan's roots: all that mode `none` needs. */
 int survey_workspace(struct layout *layout, struct error *error);
-/* The rest. `mount_table` is the text of the host's mountinfo, and is used up. */
-int survey_tree(struct layout *layout, char *mount_table, struct error *error);
+/* The rest, down to a finished layout. */
+int survey_tree(struct layout *layout, struct error *error);
