@@ -111,11 +111,11 @@ def test_extend_moves_the_timeout(sandglass, detach, client):
 
 
 def test_why_draws_the_wait_chain_as_a_tree(sandglass, detach, client):
-    job = detach("--stall", "2", "-c", "mkfifo fifo; flock held cat fifo | sort; echo")
+    job = detach("--stall", "2", "-c", "mkfifo fifo; flock a cat fifo & flock b cat fifo & wait")
     wait_for_diagnosis(client, job)
     report = sandglass("why", job).stdout
     tree = [line.split(" (pid ")[0] for line in report.split("\n\n")[1].splitlines()]
-    assert tree == ["bash", "├─ flock", "│  └─ cat", "└─ sort"]
+    assert tree == ["bash", "├─ flock", "│  └─ cat", "└─ flock", "   └─ cat"]
     assert re.search(r"^kind +pipe$", report, re.M)
     assert re.search(r"cat \(pid \d+\) waits for .*fifo", report.split("\n\n")[1])
     assert "|  `- cat" in sandglass("why", job, env={"LANG": "C"}).stdout
