@@ -103,7 +103,6 @@ static void data_is_told_from_noise(void **state)
         {"a status file read again", .own.read_bytes = 80, .inlet = true},
         {"steady reads", .own.read_bytes = 8192, .moved = true},
         {"a new program's reads", .own.read_bytes = 8192, .young = true},
-        {"reads from storage", .others.fetched_bytes = 8192, .moved = true},
     };
 
     (void)state;
@@ -116,30 +115,43 @@ static void data_is_told_from_noise(void **state)
             .holdings = &holdings,
         };
         struct census census = {.processes = &process, .process_count = 1};
-        struct flow_evidence evidence = {rows[i].own, 1000, 1000, true, rows[i].writes_seen};
+        struct flow_evidence evidence = {rows[i].own, 1000, 3000, true, rows[i].writes_seen};
         struct activity activity = {0};
 
         io_counters_add(&evidence.io, &rows[i].others, NULL);
-        flow_judge(&census, &evidence, &activity);
+        flow_judge(&census, &evidence, &(struct flow_memory){0}, &activity);
         if (activity.moved != rows[i].moved || activity.unsure_bytes != rows[i].unsure_bytes)
             fail_msg("%s: moved %d, unsure of %jd bytes", rows[i].name, activity.moved,
                      (intmax_t)activity.unsure_bytes);
     }
 }
 
-/* A hung JVM dirties its statistics again after each writeback, every 30 s. */
-static void pages_dirtied_once_a_writeback_are_noise(void **state)
+/* Of 300 one-second samples, how many show progress if `io` is done in every `period`th. */
+static int seconds_with_progress(struct io_counters io, int period)
 {
-    struct flow_evidence evidence = {
-        .io.dirtied_bytes = 32 * KIB, .span_ms = 1000, .clean_ms = 30000};
-    struct activity activity = {0};
+    struct flow_memory memory = {0};
+    int count = 0;
 
+    for (int second = 1; second <= 300; second++) {
+        struct flow_evidence evidence = {.span_ms = 1000, .window_ms = 300000};
+        struct activity activity = {0};
+
+        if (second % period == 0)
+            evidence.io = io;
+        flow_judge(&(struct census){0}, &evidence, &memory, &activity);
+        count += activity.moved;
+    }
+    return count;
+}
+
+static void paging_counts_only_when_it_is_steady(void **state)
+{
     (void)state;
-    flow_judge(&(struct census){0}, &evidence, &activity);
-    assert_false(activity.moved);
-    evidence.clean_ms = 5000;
-    flow_judge(&(struct census){0}, &evidence, &activity);
-    assert_true(activity.moved);
+    /* A hung JVM's statistics, and the libraries of a retry loop on a machine short of memory. */
+    assert_int_equal(seconds_with_progress((struct io_counters){.dirtied_bytes = 32 * KIB}, 15), 0);
+    assert_int_equal(seconds_with_progress((struct io_counters){.fetched_bytes = 2 * MIB}, 15), 0);
+    assert_int_equal(seconds_with_progress((struct io_counters){.dirtied_bytes = 4 * KIB}, 1), 300);
+    assert_int_equal(seconds_with_progress((struct io_counters){.fetched_bytes = 4 * KIB}, 1), 298);
 }
 
 static void a_path_is_on_the_deepest_mount_above_it(void **state)
@@ -165,7 +177,7 @@ int main(void)
         cmocka_unit_test(waiting_for_a_cpu_is_starvation_unless_it_follows_a_sleep),
         cmocka_unit_test(disk_wait_counts_only_while_requests_complete),
         cmocka_unit_test(data_is_told_from_noise),
-        cmocka_unit_test(pages_dirtied_once_a_writeback_are_noise),
+        cmocka_unit_test(paging_counts_only_when_it_is_steady),
         cmocka_unit_test(a_path_is_on_the_deepest_mount_above_it),
     };
 

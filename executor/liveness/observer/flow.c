@@ -1,8 +1,23 @@
 #include "executor/liveness/observer/flow.h"
 
-static bool is_steady(int64_t bytes, int64_t span_ms, int64_t bytes_per_second)
+/* Even an idle program is fetched again now and then, when its pages have been evicted. */
+static bool keeps_fetching(const struct flow_evidence *evidence, struct flow_memory *memory)
 {
-    return bytes > 0 && bytes >= span_ms * bytes_per_second / 1000;
+    memory->fetch_streak = evidence->io.fetched_bytes > 0 ? memory->fetch_streak + 1 : 0;
+    return memory->fetch_streak >= FETCH_STREAK;
+}
+
+/* Statistics in a mapped file are dirtied again after each writeback, however hung their owner. */
+static bool dirties_pages(const struct flow_evidence *evidence, struct flow_memory *memory)
+{
+    int64_t most =
+        MIN(evidence->window_ms / 2 * IDLE_DIRTY_BYTES_PER_SECOND / 1000, IDLE_DIRTY_MAX_BYTES);
+    int64_t earned = evidence->span_ms * IDLE_DIRTY_BYTES_PER_SECOND / 1000;
+    int64_t left =
+        MIN(memory->dirty_allowance_bytes + earned, most) - MAX(evidence->io.dirtied_bytes, 0);
+
+    memory->dirty_allowance_bytes = MAX(left, 0);
+    return left < 0;
 }
 
 /*
@@ -53,18 +68,17 @@ static void add_process(const struct process *process, const struct flow_evidenc
 }
 
 void flow_judge(const struct census *census, const struct flow_evidence *evidence,
-                struct activity *activity)
+                struct flow_memory *memory, struct activity *activity)
 {
     struct flow flow = {.written_bytes = evidence->io.written_bytes};
 
     for (size_t i = 0; i < census->process_count; i++)
         add_process(&census->processes[i], evidence, &flow);
 
-    activity->moved |=
-        flow.advanced || (flow.inlet_read && flow.written_bytes > 0) ||
-        is_steady(flow.read_bytes, evidence->span_ms, STEADY_READ_BYTES_PER_SECOND) ||
-        is_steady(evidence->io.fetched_bytes, evidence->span_ms, STEADY_READ_BYTES_PER_SECOND) ||
-        is_steady(evidence->io.dirtied_bytes, evidence->clean_ms, STEADY_DIRTY_BYTES_PER_SECOND);
+    activity->moved |= keeps_fetching(evidence, memory);
+    activity->moved |= dirties_pages(evidence, memory);
+    activity->moved |= flow.advanced || (flow.inlet_read && flow.written_bytes > 0) ||
+                       flow.read_bytes >= evidence->span_ms * STEADY_READ_BYTES_PER_SECOND / 1000;
     activity->unsure_bytes = evidence->writes_seen
                                  ? flow.socket_bytes
                                  : MAX(flow.written_bytes - flow.captured_bytes, 0);

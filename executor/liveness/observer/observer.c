@@ -73,7 +73,6 @@ static int watch(struct observer *observer, const struct request *request, struc
     *subject = (struct subject){
         .job = {request->id, request->terms},
         .sampled_ms = request->terms.started_ms,
-        .dirtied_ms = request->terms.started_ms,
         /* Its first process may have been forked long before, in a sandbox built ahead. */
         .census.taken_ms = request->terms.started_ms,
         .question.at_ms = NEVER,

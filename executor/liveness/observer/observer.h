@@ -1,7 +1,7 @@
 /* The observer's state, shared by its files. It has one thread, and may block on the daemon. */
 #pragma once
 
-#include "executor/liveness/observer/holdings.h"
+#include "executor/liveness/observer/flow.h"
 #include "executor/liveness/observer/sampler.h"
 
 #define NEVER INT64_MAX
@@ -30,8 +30,9 @@ struct subject {
     struct census census;
     struct job_events events;
     struct terrain terrain;
+    struct flow_memory flow;
     int64_t cpu_us, throttled_us;
-    int64_t listed_ms, looked_ms, dirtied_ms;
+    int64_t listed_ms, looked_ms;
     int64_t exec_ms, earlier_exec_ms; /* the last two samples that saw a program start */
     int64_t private_packets;
     int64_t io_bytes, net_bytes;

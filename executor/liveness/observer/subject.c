@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "executor/liveness/observer/flow.h"
 #include "executor/liveness/observer/observer.h"
 
 #define SETTLE_MAX_MS 500
@@ -154,7 +153,7 @@ static void count_data(struct observer *observer, struct subject *subject,
     struct flow_evidence evidence = {
         .io = change->io,
         .span_ms = MAX(activity->span_us / 1000, terms->interval_ms),
-        .clean_ms = subject->sampled_ms - subject->dirtied_ms,
+        .window_ms = terms->window_ms,
         .writes_seen =
             change->io.written_bytes <= 0 || (!may_have_written && sees_writes(observer, subject)),
     };
@@ -163,9 +162,7 @@ static void count_data(struct observer *observer, struct subject *subject,
     evidence.looked = needs_look(subject, activity, asked);
     if (evidence.looked)
         look(observer, subject, activity);
-    flow_judge(&subject->census, &evidence, activity);
-    if (change->io.dirtied_bytes > 0)
-        subject->dirtied_ms = subject->sampled_ms;
+    flow_judge(&subject->census, &evidence, &subject->flow, activity);
     activity->did_io = change->io.written_bytes > 0 || change->io.read_bytes > 0;
     subject->io_bytes += MAX(change->io.read_bytes, 0) + MAX(change->io.written_bytes, 0);
 }
