@@ -18,6 +18,7 @@
 #define MAX_OPEN_REQUESTS 32768 /* unanswered requests and attachments */
 #define MAX_UNFINISHED_JOBS 8192
 #define MAX_NAMED_SANDBOXES 64
+#define MAX_UNSENT_HANDOVERS 256 /* job.pipes notifications that its clients have no room for */
 #define MAX_CALLER_MEMORY_BYTES (1 * GIB) /* requests, answers, jobs and their output */
 
 /* Finished jobs of all callers. Those whose result nobody has had yet get more room. */

@@ -27,16 +27,6 @@ struct daemon {
     bool stop_asked, sandboxes_stopped, childless, broken;
 };
 
-static void log_report(const struct buffer *report)
-{
-    for (const char *line = buffer_string(report); *line; line += *line == '\n') {
-        size_t length = strcspn(line, "\n");
-
-        log_line("%.*s", (int)length, line);
-        line += length;
-    }
-}
-
 static void notify_systemd(const char *state)
 {
     const char *path = getenv("NOTIFY_SOCKET");
@@ -60,7 +50,7 @@ static void reload(struct daemon *daemon)
     CLEANUP_BUFFER struct buffer report = {0};
     int result = host_reload(daemon->host, &report);
 
-    log_report(&report);
+    log_lines(buffer_string(&report));
     log_line(result < 0 ? "the policy was not reloaded; the old one stays in force"
                         : "reloaded the policy");
 }
@@ -140,7 +130,7 @@ static int start(struct daemon *daemon, const struct options *options)
         result = catch_signals(daemon, &error);
     if (result == 0) {
         result = host_open(daemon->loop, &options->host, &daemon->host, &report);
-        log_report(&report);
+        log_lines(buffer_string(&report));
         if (result < 0)
             return result;
         result = server_open(daemon->host, &options->server, &daemon->server, &error);

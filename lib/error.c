@@ -58,3 +58,13 @@ void log_line(const char *format, ...)
     buffer_append_byte(&line, '\n');
     io_write_all(STDERR_FILENO, line.data, line.length);
 }
+
+void log_lines(const char *lines)
+{
+    for (; *lines; lines += *lines == '\n') {
+        size_t length = strcspn(lines, "\n");
+
+        log_line("%.*s", (int)length, lines);
+        lines += length;
+    }
+}

@@ -20,3 +20,5 @@ PRINTF_LIKE(3) int error_system(struct error *error, int code, const char *forma
 
 /* Writes "program: message" to stderr as one line, with control characters made visible. */
 PRINTF_LIKE(1) void log_line(const char *format, ...);
+/* The same for each line of `lines`. */
+void log_lines(const char *lines);

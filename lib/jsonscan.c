@@ -1,14 +1,18 @@
 #include "lib/jsonscan.h"
 
+#include <float.h>
 #include <string.h>
 
 #include "lib/text.h"
 
 /* Bounds the recursion of json_scan_member(), which has no depth of its own to go by. */
 #define MEMBER_MAX_DEPTH 512
+/* Some parsers stop at 128 levels, those of the enclosing message included. */
+#define PORTABLE_MAX_DEPTH 100
 
 struct scanner {
     const char *at, *end;
+    bool portable; /* refuse a number that a double cannot hold */
 };
 
 static bool is_space(char byte)
@@ -67,6 +71,24 @@ static bool take_number(struct scanner *scanner)
     if (!take(scanner, '+'))
         take(scanner, '-');
     return take_digits(scanner);
+}
+
+/* Goes by digits and exponent alone, so the largest doubles, from 1e308, are refused too. */
+static bool is_in_range(const char *number, const char *end)
+{
+    int64_t digits = 0, exponent = 0;
+    const char *at = number + (*number == '-');
+    bool negative;
+
+    for (; at < end && *at >= '0' && *at <= '9'; at++)
+        digits++;
+    while (at < end && *at != 'e' && *at != 'E')
+        at++;
+    negative = end - at > 1 && at[1] == '-';
+    for (; !negative && at < end; at++)
+        if (*at >= '0' && *at <= '9')
+            exponent = MIN(exponent * 10 + (*at - '0'), DBL_MAX_10_EXP);
+    return digits + exponent <= DBL_MAX_10_EXP;
 }
 
 /* The value of four hex digits, or -1. */
@@ -145,6 +167,8 @@ static int scan_container(struct scanner *scanner, char closer, unsigned depth_l
 
 static int scan_value(struct scanner *scanner, unsigned depth_left)
 {
+    const char *number;
+
     if (take_token(scanner, '{'))
         return scan_container(scanner, '}', depth_left);
     if (take(scanner, '['))
@@ -153,25 +177,40 @@ static int scan_value(struct scanner *scanner, unsigned depth_left)
         return take_string(scanner) ? 0 : -EINVAL;
     if (take_word(scanner, "true") || take_word(scanner, "false") || take_word(scanner, "null"))
         return 0;
-    return take_number(scanner) ? 0 : -EINVAL;
+    number = scanner->at;
+    if (!take_number(scanner))
+        return -EINVAL;
+    return scanner->portable && !is_in_range(number, scanner->at) ? -ERANGE : 0;
 }
 
 static struct scanner scanner_of(struct json_span text)
 {
     const char *start = text.data ? text.data : "";
 
-    return (struct scanner){start, start + (text.data ? text.length : 0)};
+    return (struct scanner){.at = start, .end = start + (text.data ? text.length : 0)};
 }
 
-int json_scan_check(struct json_span text, unsigned max_depth)
+static int scan_whole(struct scanner scanner, unsigned max_depth)
 {
-    struct scanner scanner = scanner_of(text);
     int result = scan_value(&scanner, max_depth);
 
     if (result < 0)
         return result;
     skip_space(&scanner);
     return scanner.at == scanner.end ? 0 : -EINVAL;
+}
+
+int json_scan_check(struct json_span text, unsigned max_depth)
+{
+    return scan_whole(scanner_of(text), max_depth);
+}
+
+bool json_scan_is_portable(struct json_span text)
+{
+    struct scanner scanner = scanner_of(text);
+
+    scanner.portable = true;
+    return scan_whole(scanner, PORTABLE_MAX_DEPTH) == 0;
 }
 
 struct json_span json_scan_member(struct json_span text, const char *key)

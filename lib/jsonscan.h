@@ -15,6 +15,9 @@ struct json_span {
 /* 0 if `text` is one value and white space, -E2BIG if it nests past `max_depth`, else -EINVAL. */
 int json_scan_check(struct json_span text, unsigned max_depth);
 
+/* One value that is neither too deep nor holds too large a number for common parsers. */
+bool json_scan_is_portable(struct json_span text);
+
 /* The first member named `key` of the object in `text`. Escapes in names are not decoded. */
 struct json_span json_scan_member(struct json_span text, const char *key);
 

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "policy/resolver.h"
+#include "policy/steering.h"
 
 #define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define OWN_VARIABLES 6
@@ -54,6 +55,16 @@ static const struct section *find_lock(const struct resolver *resolver, const ch
                                                                               : NULL;
 }
 
+/* A tool that fixes what runs, or has it approved, must not be steered into running more. */
+static bool would_steer(const struct resolver *resolver, const char *name, size_t length)
+{
+    const struct setting *tool = resolver->tool->settings;
+
+    return !tool[KEY_ENV_ACCEPT].source &&
+           (tool[KEY_COMMAND].list.count > 0 || tool[KEY_APPROVAL].number) &&
+           steering_includes(name, length);
+}
+
 /* The caller did not ask for these, so what does not fit is left out without complaint. */
 static void add_inherited(const struct resolver *resolver, struct variables *variables)
 {
@@ -66,7 +77,7 @@ static void add_inherited(const struct resolver *resolver, struct variables *var
         enum key_id key;
 
         if (length > 0 && text[length] && patterns_match(allowed, text, length) &&
-            !find_lock(resolver, text, length, &key))
+            !find_lock(resolver, text, length, &key) && !would_steer(resolver, text, length))
             add(variables, text, "the caller's environment");
     }
 }
@@ -95,6 +106,11 @@ static int add_requested(struct resolver *resolver, struct variables *variables)
         if (lock)
             return error_set(resolver->error, EACCES, "%s.%s (%s) does not let a call set %.*s",
                              lock->path, keys[key].name, lock->settings[key].source, shown, text);
+        if (would_steer(resolver, text, length))
+            return error_set(resolver->error, EACCES,
+                             "%.*s could make the tool \"%s\" run other code, so a call can set it "
+                             "only if %s.env_accept lists it",
+                             shown, text, resolver->tool->name, resolver->tool->path);
         add(variables, text, FROM_CALL);
     }
     return 0;

@@ -1,4 +1,7 @@
 /* What a profile grants, which a call may narrow and never widen. */
+#include <limits.h>
+#include <string.h>
+
 #include "policy/path.h"
 #include "policy/quantity.h"
 #include "policy/resolver.h"
@@ -94,6 +97,10 @@ static int resolve_folders(struct resolver *resolver)
     if (workspace[0] != '/')
         return error_set(resolver->error, EINVAL, "%s: \"%.200s\" is not an absolute path",
                          call->workspace ? "workspace" : "cwd", workspace);
+    if (strlen(workspace) >= PATH_MAX || strlen(cwd) >= PATH_MAX)
+        return error_set(resolver->error, EINVAL, "%s: it is longer than a path can be, %d bytes",
+                         call->workspace && strlen(workspace) >= PATH_MAX ? "workspace" : "cwd",
+                         PATH_MAX - 1);
     spec->confinement.workspace = path_join(&spec->arena, workspace, "");
     spec->cwd =
         cwd[0] == '/' ? path_join(&spec->arena, cwd, "") : path_join(&spec->arena, workspace, cwd);

@@ -80,6 +80,12 @@ static void make_read_only(struct loader *loader, struct section *section, struc
     section->settings[KEY_WRITABLE_PATHS] = (struct setting){0};
 }
 
+/* A built-in tool that takes any variable does so only while it would run any code. */
+static bool accepts_all_by_default(const struct setting *accepted)
+{
+    return strings_contain(&accepted->list, "*") && strcmp(accepted->source, BUILT_IN) == 0;
+}
+
 /* Some keys undo inherited ones that depend on them. The same table may then set those again. */
 static void undo_dependents(struct loader *loader, struct section *section,
                             const struct assignment *assignment)
@@ -93,6 +99,9 @@ static void undo_dependents(struct loader *loader, struct section *section,
         settings[KEY_MAX_TIMEOUT] = (struct setting){0};
         settings[KEY_BASE_TIMEOUT] = (struct setting){0};
         settings[KEY_MAX_EXTENSIONS] = (struct setting){0};
+    } else if (assignment->key == KEY_COMMAND || (assignment->key == KEY_APPROVAL && number)) {
+        if (accepts_all_by_default(&settings[KEY_ENV_ACCEPT]))
+            settings[KEY_ENV_ACCEPT] = (struct setting){0};
     } else if (assignment->key == KEY_SANDBOX_MODE && number == MODE_NONE) {
         settings[KEY_NETWORK] = assignment->setting;
         settings[KEY_NETWORK].number = NETWORK_HOST;

@@ -91,8 +91,8 @@ static void check_tool(struct loader *loader, const struct section *tool)
                        "the program's name holds a space: each argument is an item of its own");
     if (settings[KEY_APPROVAL].number && !settings[KEY_ENV_ACCEPT].source)
         report_warning(loader, settings[KEY_APPROVAL].place, report_key(loader, tool, "approval"),
-                       "a call can change what this command does through variables such as PATH: "
-                       "set env_accept");
+                       "an approver does not see a call's variables, and the command may act on "
+                       "them: set env_accept");
 }
 
 static void check_profile(struct loader *loader, const struct section *profile)

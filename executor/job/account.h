@@ -20,6 +20,7 @@ struct account {
     uid_t uid;
     int64_t connections, open_requests, unfinished_jobs, named_sandboxes;
     int64_t memory_bytes;
+    int64_t handovers; /* of pipes, which stay open here until a client reads on */
 
     struct job_list queued;
     int64_t running;

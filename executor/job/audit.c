@@ -8,7 +8,9 @@
 
 #include "lib/jsonwrite.h"
 
-#define MAX_WAITING_BYTES (8 * (size_t)MIB)
+/* A whole queue can end in one turn of the loop, before even the fastest disk has answered. */
+#define MAX_WAITING_BYTES (256 * (size_t)MIB)
+#define MAX_REFUSED_BYTES (8 * (size_t)MIB)
 
 struct audit {
     struct loop *loop;
@@ -145,9 +147,10 @@ static void put_line(struct buffer *out, const struct job_record *record, uint64
 void audit_record(struct audit *audit, const struct job_record *record, uint64_t output_bytes)
 {
     size_t before = audit->waiting.length;
+    size_t bound = audit->failing ? MAX_REFUSED_BYTES : MAX_WAITING_BYTES;
 
     put_line(&audit->waiting, record, output_bytes);
-    if (audit->waiting.failed || audit->waiting.length > MAX_WAITING_BYTES) {
+    if (audit->waiting.failed || audit->waiting.length > bound) {
         buffer_truncate(&audit->waiting, before);
         audit->waiting.failed = false;
         audit->lines_lost++;
@@ -174,6 +177,11 @@ int audit_set_path(struct audit *audit, const char *path)
     audit->path = copy;
     write_next(audit);
     return 0;
+}
+
+void audit_retry(struct audit *audit)
+{
+    write_next(audit);
 }
 
 bool audit_is_writing(const struct audit *audit)

@@ -126,6 +126,8 @@ void host_stop(struct host *host)
     static const char why[] = "cancelled because the daemon is stopping; run it again later";
 
     host->stopping = true;
+    if (host->audit)
+        audit_retry(host->audit);
     for (struct job *job = NULL; host->registry && (job = job_next(host, job));)
         job_cancel(job, why);
     for (struct named *named = NULL; (named = named_next(host, named));)

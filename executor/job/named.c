@@ -228,6 +228,9 @@ void named_complete_call(const struct named *named, struct call *call)
         call->profile = named->spec->profile;
     if (!call->workspace)
         call->workspace = confinement->workspace;
+    /* Held against another profile, the rest would be denied as if the call had asked for it. */
+    if (strcmp(call->profile, named->spec->profile) != 0)
+        return;
     if (!call->hidden_paths.items)
         call->hidden_paths = named->hidden_paths;
     if (call->sandbox_mode == CALL_UNSET)

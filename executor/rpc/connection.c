@@ -12,8 +12,9 @@
 #define BACKLOG_BYTES (4 * (size_t)MIB)
 /* How much of a line that is too long is looked at, for its id. */
 #define LINE_START_BYTES 1024
-/* Messages handled for one client before the loop turns to others. */
+/* Messages handled for one client before the loop turns to others; fewer if they are slow. */
 #define STEPS_PER_TURN 16
+#define TURN_MS 2
 /* io_uring reports a half-closed socket as ready whatever was asked, so one is polled by timer. */
 #define HALF_CLOSED_PAUSE_MS 10
 
@@ -23,6 +24,7 @@ struct connection {
     struct caller caller;
     struct arena arena;
     size_t charged_bytes;
+    int64_t charged_handovers;
     LIST_HEAD(, tie) ties;
     TAILQ_HEAD(, tie) writers;
     int64_t messages_owed;
@@ -45,6 +47,9 @@ static void recharge(struct connection *connection)
 {
     account_charge(connection->caller.account, &connection->charged_bytes,
                    connection->inbox.capacity + connection->outbox.bytes.capacity);
+    connection->caller.account->handovers +=
+        connection->outbox.enclosure_count - connection->charged_handovers;
+    connection->charged_handovers = connection->outbox.enclosure_count;
 }
 
 static void connection_close(struct connection *connection)
@@ -145,6 +150,7 @@ static void watch_output_side(struct connection *connection)
 /* Does a turn's worth of whatever can be done, then decides what to wait for. May close. */
 static void advance(struct connection *connection)
 {
+    int64_t until_ms = clock_now_ms() + TURN_MS;
     bool more = true;
 
     for (int steps = 0;
@@ -152,6 +158,8 @@ static void advance(struct connection *connection)
          steps++) {
         more = take_writer(connection);
         more |= take_line(connection);
+        if (more && clock_now_ms() >= until_ms)
+            break;
     }
     if (!more)
         compact_inbox(connection);

@@ -7,9 +7,6 @@
 #include "lib/jsonscan.h"
 #include "lib/jsonwrite.h"
 
-/* Deeper output is passed on as text alone: some clients' parsers stop at 128 levels in all. */
-#define OUTPUT_JSON_MAX_DEPTH 100
-
 const char *const stream_names[] = {[STREAM_STDOUT] = "stdout", [STREAM_STDERR] = "stderr", NULL};
 
 static void put_names(struct buffer *out, const struct job_record *record)
@@ -82,7 +79,7 @@ static void put_parsed(struct buffer *out, const struct kept *kept)
 {
     struct json_span text = {kept->bytes.data, kept->bytes.length};
 
-    if (kept->dropped || json_scan_check(text, OUTPUT_JSON_MAX_DEPTH) < 0) {
+    if (kept->dropped || !json_scan_is_portable(text)) {
         json_put_null(out, "json");
         return;
     }

@@ -198,15 +198,16 @@ static void handle_explain(struct request *request, void *untyped)
     answer(request, result, &error, &description, put_job);
 }
 
-static void refuse_reload(struct request *request, const char *report)
+static void put_lines(struct buffer *out, const char *key, const char *lines)
 {
-    size_t lines = 0;
+    json_put_array(out, key);
+    for (; *lines; lines += *lines == '\n') {
+        size_t length = strcspn(lines, "\n");
 
-    for (const char *at = report; (at = strchr(at, '\n')); at++)
-        lines++;
-    request_fail(request, RPC_WRONG_STATE, "the old policy stays in force: %.*s%s",
-                 (int)strcspn(report, "\n"), report,
-                 lines > 1 ? " (and more: `sandglass policy check` lists them all)" : "");
+        json_put_text(out, NULL, lines, length);
+        lines += length;
+    }
+    json_end_array(out);
 }
 
 static void handle_reload(struct request *request, void *params)
@@ -215,13 +216,16 @@ static void handle_reload(struct request *request, void *params)
 
     (void)params;
     if (host_reload(request->host, &report) < 0) {
-        refuse_reload(request, buffer_string(&report));
+        buffer_truncate(&report, report.length - 1); /* the last newline */
+        request_fail(request, RPC_WRONG_STATE, "the old policy stays in force:\n%s",
+                     buffer_string(&report));
         return;
     }
     struct buffer *out = request_begin(request);
 
     json_put_object(out, NULL);
     put_files(out, request->host->policy);
+    put_lines(out, "warnings", buffer_string(&report));
     json_end_object(out);
     request_end(request);
 }

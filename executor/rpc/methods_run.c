@@ -28,6 +28,11 @@ static int check_delivery(const struct request *request, struct job_params *para
         return error_set(error, EINVAL, "pipes: a job with a terminal has only stdout");
     if (params->input.data && wants_pipe(params, PIPE_STDIN))
         return error_set(error, EINVAL, "stdin: cannot go with a pipe for stdin");
+    if (params->pipes && request->account->handovers >= MAX_UNSENT_HANDOVERS)
+        return error_set(error, ENOBUFS,
+                         "pipes: uid %u has not taken those of %d jobs, which is the limit; read "
+                         "its connections",
+                         request->account->uid, MAX_UNSENT_HANDOVERS);
     return terminal_size_check(params->rows, params->cols, error);
 }
 
@@ -131,6 +136,7 @@ static void start(struct request *request, void *params)
 
 struct batch {
     struct request *request;
+    const struct job_params *params; /* the batch holds a reference to their `items` */
     size_t count, unfinished;
     struct batch_item {
         struct batch *batch;
@@ -144,6 +150,7 @@ static void batch_release(struct request *request)
 
     for (size_t i = 0; i < batch->count; i++)
         job_unlisten(&batch->items[i].listener);
+    json_decref(batch->params->items);
 }
 
 static void batch_write(struct tie *tie)
@@ -204,12 +211,32 @@ static int start_item(struct batch *batch, struct job_params params, json_t *ove
     return begin(request, &params, job, NULL, error);
 }
 
+/* An item a step, as a thousand that share a large request would hold the loop for seconds. */
+static void batch_start_next(struct tie *tie)
+{
+    struct request *request = CONTAINER_OF(tie, struct request, tie);
+    struct batch *batch = request->state;
+    json_t *overrides = json_array_get(batch->params->items, batch->count);
+    struct error error;
+    int result = overrides ? start_item(batch, *batch->params, overrides, &error) : 0;
+
+    account_charge(request->account, &request->charged_bytes, request->arena.bytes);
+    if (result < 0) {
+        batch_release(request);
+        request_fail_with(request, result, &error);
+    } else if (overrides) {
+        connection_queue_writer(tie);
+    } else {
+        tie->write = batch_write;
+        batch_count_down(batch);
+    }
+}
+
 static void run_each(struct request *request, void *decoded)
 {
     const struct job_params *params = decoded;
     size_t count = json_array_size(params->items);
     struct batch *batch;
-    struct error error;
 
     if (count > MAX_BATCH_ITEMS) {
         request_fail(request, RPC_LIMIT, "items: has %zu, and the limit is %d", count,
@@ -222,20 +249,13 @@ static void run_each(struct request *request, void *decoded)
         return;
     }
     batch->request = request;
+    batch->params = params;
     batch->unfinished = 1;
+    json_incref(params->items);
     request->state = batch;
     request->abandon = batch_release;
-    request->tie.write = batch_write;
-    for (size_t i = 0; i < count; i++) {
-        int result = start_item(batch, *params, json_array_get(params->items, i), &error);
-
-        if (result < 0) {
-            batch_release(request);
-            request_fail_with(request, result, &error);
-            return;
-        }
-    }
-    batch_count_down(batch);
+    request->tie.write = batch_start_next;
+    batch_start_next(&request->tie);
 }
 
 static const struct field batch_fields[] = {

@@ -131,16 +131,39 @@ static int open_new(struct request *request, struct job_params *params, struct n
     return result;
 }
 
+/* A sandbox keeps its workspace, which the answer names. It must not be looser than was asked. */
+static int check_reuse(struct request *request, struct job_params *params, struct error *error)
+{
+    struct identity user;
+    struct call_context context = host_context(request->host, &request->caller->identity, &user);
+    struct job_spec *spec = NULL;
+    int result;
+
+    params->sandbox = params->name;
+    params->call.workspace = NULL;
+    result = job_params_complete(request, params, &user, error);
+    if (result == 0)
+        result =
+            policy_resolve_sandbox(request->host->policy, &context, &params->call, &spec, error);
+    if (result < 0)
+        return result;
+    result = named_admit(params->named, spec, error);
+    job_spec_free(spec);
+    return result;
+}
+
 static void open_sandbox(struct request *request, void *decoded)
 {
     struct job_params *params = decoded;
     struct named *named = named_find(request->host, request->caller->identity.uid, params->name);
     struct error error;
-    int result = 0;
+    int result;
 
     if (!named)
         result = open_new(request, params, &named, &error);
-    else if (!params->reuse)
+    else if (params->reuse)
+        result = check_reuse(request, params, &error);
+    else
         result = error_set(&error, EALREADY, "the sandbox %s is open already; pass `reuse`",
                            params->name);
     if (result < 0)

@@ -34,6 +34,7 @@ void outbox_enclose(struct outbox *outbox, size_t offset, struct passed_fds *fds
     *enclosure = (struct enclosure){.offset = offset, .fds = *fds};
     fds->count = 0;
     STAILQ_INSERT_TAIL(&outbox->enclosures, enclosure, link);
+    outbox->enclosure_count++;
 }
 
 static void drop_first_enclosure(struct outbox *outbox)
@@ -41,6 +42,7 @@ static void drop_first_enclosure(struct outbox *outbox)
     struct enclosure *enclosure = STAILQ_FIRST(&outbox->enclosures);
 
     STAILQ_REMOVE_HEAD(&outbox->enclosures, link);
+    outbox->enclosure_count--;
     io_close_fds(&enclosure->fds);
     free(enclosure);
 }

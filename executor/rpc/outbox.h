@@ -9,6 +9,7 @@ struct outbox {
     struct buffer bytes;
     size_t sent;
     STAILQ_HEAD(, enclosure) enclosures;
+    int64_t enclosure_count;
 };
 
 void outbox_init(struct outbox *outbox);

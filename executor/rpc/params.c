@@ -1,5 +1,8 @@
 #include "executor/rpc/params.h"
 
+#include <stdio.h>
+#include <string.h>
+
 #include "executor/job/named.h"
 #include "executor/job/users.h"
 
@@ -65,21 +68,27 @@ void job_params_prepare(void *params)
     call_init(&((struct job_params *)params)->call);
 }
 
+static bool names_identity(const char *text, const struct identity *identity)
+{
+    char uid[sizeof("4294967295")];
+
+    snprintf(uid, sizeof(uid), "%u", identity->uid);
+    return strcmp(text, identity->name) == 0 || strcmp(text, uid) == 0;
+}
+
+/* The user database can be slow, so only root makes the loop wait for it. */
 static int choose_user(struct request *request, const struct job_params *params,
                        struct identity *user, struct error *error)
 {
     const struct identity *caller = &request->caller->identity;
-    int result;
 
-    *user = params->named ? named_facts(params->named).spec->user : *caller;
-    if (!params->user && caller->uid == 0)
+    *user = params->named && caller->uid == 0 ? named_facts(params->named).spec->user : *caller;
+    if (!params->user)
         return 0;
-    result = params->user ? users_find(&request->arena, params->user, user, error) : 0;
-    if (result < 0 || caller->uid == 0)
-        return result;
-    if (user->uid != caller->uid)
+    if (caller->uid == 0)
+        return users_find(&request->arena, params->user, user, error);
+    if (!names_identity(params->user, caller))
         return error_set(error, EACCES, "user: only root may run a job as another user");
-    *user = *caller;
     return 0;
 }
 

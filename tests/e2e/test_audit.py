@@ -93,3 +93,26 @@ def test_jobs_carry_on_through_a_full_disk_and_their_lines_follow(start_daemon, 
     results.append(daemon.client.run(["true"]))
     assert [result["exit_code"] for result in results] == [0] * 4
     assert [line["id"] for line in lines_of(daemon, 4)] == [result["id"] for result in results]
+
+
+def test_a_long_queue_that_ends_at_once_loses_no_line(start_daemon):
+    daemon = start_daemon("slots = 1")
+    daemon.client.start(["cat"], stdin_open=True)
+    client = daemon.connect()
+    for _ in range(3):
+        client.send("job.run_each", **client.job("#" * 4000, items=[{}] * 1000))
+    wait_until(lambda: len(daemon.client.call("job.list")["jobs"]) == 3001, "a long queue")
+    client.close()
+    wait_until(lambda: len(daemon.client.call("job.list")["jobs"]) == 1, "the cancellations")
+    assert daemon.client.call("daemon.status")["counters"]["audit_lines_lost"] == 0
+    assert len(lines_of(daemon, 3000)) == 3000
+
+
+def test_lines_that_were_refused_are_written_as_the_daemon_stops(start_daemon, scratch):
+    log = scratch / "later/audit.jsonl"
+    daemon = start_daemon(f"audit_log = '{log}'")
+    job = daemon.client.run(["true"])["id"]
+    wait_until(lambda: "cannot write the audit log" in daemon.log.read_text(), "the complaint")
+    log.parent.mkdir()
+    daemon.stop()
+    assert json.loads(log.read_text())["id"] == job

@@ -1,5 +1,7 @@
 """Background jobs: waiting, reading, following, steering, and batches."""
 
+import json
+
 import pytest
 
 from harness import NOBODY, SLOWDOWN, RpcError, raw_bytes, stdout, wait_until
@@ -157,3 +159,21 @@ def test_old_results_make_room_but_not_at_the_cost_of_one_that_nobody_has_had(cl
     with pytest.raises(RpcError, match="no job"):
         client.call("job.status", id=first)
     assert client.result(unread)["text"] == "precious\n"
+
+
+def test_a_large_batch_leaves_the_daemon_free_for_other_requests(start_daemon):
+    client = start_daemon("tools.shell.approval = true").client
+    calls = {"job.run_each": client.job(["true"], items=[{}] * 1000), "job.list": {}}
+    client.sock.sendall("".join(
+        json.dumps({"jsonrpc": "2.0", "id": method, "method": method, "params": params},
+                   default=str) + "\n" for method, params in calls.items()).encode())
+    assert len(client.answer("job.list")["jobs"]) < 1000
+    wait_until(lambda: len(client.call("job.list")["jobs"]) == 1000, "every item")
+
+
+def test_a_user_may_name_only_itself(daemon):
+    user = daemon.connect(NOBODY)
+    for name in ("nobody", str(NOBODY)):
+        assert stdout(user.run(["id", "-u"], user=name)) == f"{NOBODY}\n"
+    for name in ("root", "0", "no-such-user"):
+        assert user.run(["true"], user=name)["reason"] == "denied"

@@ -104,3 +104,13 @@ def test_open_says_why_it_cannot(client, scratch):
         with pytest.raises(RpcError, match=message):
             client.call("sandbox.open", **params)
     assert names(client) == ["dev"]
+
+
+def test_reuse_never_gives_a_looser_sandbox_than_was_asked_for(client):
+    open_sandbox(client, profile="online")
+    for tighter in ({"profile": "default"}, {"sandbox_mode": "read_only"}, {"network": "none"},
+                    {"hidden_paths": [".env"]}, {"user": "nobody"}):
+        with pytest.raises(RpcError, match="another"):
+            open_sandbox(client, reuse=True, **tighter)
+    for same in ({}, {"profile": "online", "network": "host"}):
+        assert open_sandbox(client, reuse=True, **same)["profile"] == "online"

@@ -43,6 +43,15 @@ def test_the_reload_command_is_for_root_and_names_a_mistake(start_daemon, cli):
     assert greeting(daemon) == "new"
 
 
+def test_a_failed_reload_shows_every_mistake(start_daemon, cli):
+    daemon = start_daemon(OLD)
+    daemon.policy.write_text("".join(f"wrong{i} = 1\n" for i in range(50)))
+    lines = cli("policy", "reload", daemon=daemon).stderr.splitlines()
+    assert len(lines) == 51 and "the old policy stays" in lines[0]
+    for i, line in enumerate(lines[1:]):
+        assert f"policy.toml:{i + 1}: wrong{i}: " in line
+
+
 def test_a_running_job_keeps_its_policy_through_a_reload(daemon):
     client = daemon.client
     job = client.start("echo up; read -r; touch file", stdin_open=True)

@@ -54,15 +54,39 @@ def test_arguments_reach_a_tool_untouched_by_any_shell(start_daemon, cli, worksp
 
 def test_env_accept_keeps_a_call_from_swapping_a_tools_program(start_daemon, workspace):
     client = start_daemon("""
-        tools.open.command = ["uname"]
+        tools.open = { command = ["uname"], env_accept = ["PATH"] }
+        tools.usual.command = ["uname"]
         tools.closed = { command = ["uname"], env_accept = [] }
         """).client
     (workspace / "uname").write_text("#!/bin/sh\necho swapped\n")
     (workspace / "uname").chmod(0o755)
     path = {"PATH": str(workspace)}
     assert stdout(client.run(tool="open", env=path)) == "swapped\n"
-    assert client.run(tool="closed", env=path)["reason"] == "denied"
-    assert stdout(client.run(tool="closed", caller_env=path)) == "Linux\n"
+    for tool in ("usual", "closed"):
+        assert f"tools.{tool}.env_accept" in client.run(tool=tool, env=path)["error"]["message"]
+        assert stdout(client.run(tool=tool, caller_env=path)) == "Linux\n"
+
+
+def test_a_fixed_or_approved_tool_takes_only_ordinary_variables(start_daemon):
+    client = start_daemon("""
+        tools.show.command = ["printenv"]
+        tools.agent.approval = true
+        tools.node_exec.approval = true
+        tools.npm_exec.command = ["npm", "test"]
+        """).client
+    ordinary = {"TOKEN": "a", "NODE_ENV": "b", "DATA_PATH": "c", "PYTHONUNBUFFERED": "d"}
+    assert stdout(client.run(list(ordinary), tool="show", env=ordinary)) == "a\nb\nc\nd\n"
+    for name in ("PATH", "HOME", "LD_PRELOAD", "BASH_ENV", "BASH_FUNC_ls%%", "NODE_OPTIONS",
+                 "PYTHONPATH", "GIT_SSH_COMMAND", "MAKEFLAGS", "Npm_Config_script_shell"):
+        job = client.job(["true"], env={name: "x"})
+        assert client.call("job.start", **job)["reason"] is None
+        for tool in ("show", "agent", "node_exec", "npm_exec"):
+            assert client.call("job.start", tool=tool, **job)["reason"] == "denied", (tool, name)
+
+
+def test_the_script_tools_take_any_variable(client):
+    options = {"NODE_OPTIONS": "--title=mine"}
+    assert stdout(client.run(["-p", "process.title"], tool="node_exec", env=options)) == "mine\n"
 
 
 def test_an_unknown_or_disabled_name_lists_the_valid_ones(start_daemon, cli):

@@ -130,3 +130,26 @@ def test_settings_are_for_root(daemon):
     with pytest.raises(RpcError) as refusal:
         daemon.connect(NOBODY).call("settings.set", tool_timeout=5)
     assert refusal.value.code == -32002
+
+
+def test_a_path_longer_than_any_is_refused_by_name(client):
+    for field in ("workspace", "cwd"):
+        with pytest.raises(RpcError, match=f"{field}: it is longer"):
+            client.run(["true"], **{field: "/a" * 3000})
+
+
+@pytest.mark.host
+def test_pipes_that_nobody_takes_cannot_pile_up(daemon):
+    deaf, client = daemon.connect(), daemon.client
+    deaf.send("job.run", **deaf.job("head -c 1000000 /dev/zero"))
+    deaf.sock.recv(1, socket.MSG_PEEK)
+    assert client.run(["true"], pipes=["stdout"])["exit_code"] == 0
+    for _ in range(256):
+        deaf.send("job.start", **deaf.job(["true"], pipes=["stdout"]))
+    wait_until(lambda: client.call("daemon.status")["counters"]["jobs_finished"]["exited"] == 258,
+               "the jobs")
+    with pytest.raises(RpcError, match="has not taken"):
+        client.run(["true"], pipes=["stdout"])
+    deaf.close()
+    wait_until(lambda: client.call("daemon.status")["gauges"]["connections"] == 1, "the close")
+    assert client.run(["true"], pipes=["stdout"])["exit_code"] == 0

@@ -146,3 +146,12 @@ def test_script_of_a_mebibyte_and_ten_thousand_arguments_are_ordinary(client):
     assert stdout(client.run("# " + "x" * (1 << 20) + "\necho ran")) == "ran\n"
     many = [f"argument-{n}" for n in range(10_000)]
     assert stdout(client.run(["sh", "-c", "echo $# $1", "sh", *many])) == "10000 argument-0\n"
+
+
+def test_a_huge_number_on_stdout_does_not_make_the_result_unreadable(client):
+    for huge in ("9" * 5000, "[1e999]", '{"a": -12.5E+400}'):
+        result = client.run(["echo", huge])
+        assert result["json"] is None and stdout(result) == huge + "\n"
+    for text, value in (("9" * 30, 10**30 - 1), ("[1e300, 1e-999]", [1e300, 0]),
+                        ("0." + "5" * 5000, 5 / 9)):
+        assert client.run(["echo", text])["json"] == value

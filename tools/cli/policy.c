@@ -11,14 +11,14 @@
 typedef void presenter(struct invocation *call, json_t *answer, struct buffer *out);
 
 /* `params` is an open object. */
-static int ask(struct invocation *call, enum remote_need need, const char *method,
-               struct buffer *params, presenter *present)
+static int ask(struct invocation *call, const char *method, struct buffer *params,
+               presenter *present)
 {
     CLEANUP_MESSAGE struct sandglass_message *message = NULL;
     CLEANUP_BUFFER struct buffer out = {0};
 
     json_end_object(params);
-    if (remote_connect(call, need) || remote_call(call, method, params, &message))
+    if (remote_connect(call, REMOTE_ANY) || remote_call(call, method, params, &message))
         return EXIT_ERROR;
     if (command_has(call, "json"))
         return view_print_json(message, "");
@@ -114,7 +114,7 @@ static int ask_with_focus(struct invocation *call, const char *method, presenter
     json_put_object(&params, NULL);
     if (params_put_options(call, focus_options, &params))
         return EXIT_ERROR;
-    return ask(call, REMOTE_ANY, method, &params, present);
+    return ask(call, method, &params, present);
 }
 
 static int run_list(struct invocation *call)
@@ -146,25 +146,43 @@ static int run_explain(struct invocation *call)
     json_put_object(&params, NULL);
     if (params_put_job(call, NULL, &params))
         return EXIT_ERROR;
-    return ask(call, REMOTE_ANY, "policy.explain", &params, present_job);
+    return ask(call, "policy.explain", &params, present_job);
 }
 
-static void present_reload(struct invocation *call, json_t *answer, struct buffer *out)
+static int present_reload(struct invocation *call, const struct sandglass_message *message)
 {
+    CLEANUP_BUFFER struct buffer out = {0};
+    json_auto_t *answer = remote_parse(message, "");
     const char *files = join(call, json_object_get(answer, "files"), ", ");
 
-    buffer_append_string(out, "reloaded: ");
-    view_append(out, STYLE_PLAIN,
+    log_lines(join(call, json_object_get(answer, "warnings"), "\n"));
+    buffer_append_string(&out, "reloaded: ");
+    view_append(&out, STYLE_PLAIN,
                 *files ? files : "there are no files, so only the built-in policy");
-    buffer_append_byte(out, '\n');
+    buffer_append_byte(&out, '\n');
+    return view_print(&out);
 }
 
+/* Not through remote_call(), which would cut a list of mistakes down to one short line. */
 static int run_reload(struct invocation *call)
 {
-    CLEANUP_BUFFER struct buffer params = {0};
+    CLEANUP_MESSAGE struct sandglass_message *message = NULL;
 
-    json_put_object(&params, NULL);
-    return ask(call, REMOTE_LASTING, "policy.reload", &params, present_reload);
+    if (remote_connect(call, REMOTE_LASTING))
+        return EXIT_ERROR;
+    int64_t result = sandglass_send(call->client, "policy.reload", NULL);
+
+    while (result >= 0 && !message)
+        result = sandglass_receive(call->client, -1, &message);
+    if (result < 0)
+        return remote_fail(call, (int)result);
+    if (!sandglass_message_error(message))
+        return command_has(call, "json") ? view_print_json(message, "")
+                                         : present_reload(call, message);
+    const char *mistakes = sandglass_get_string(message, "message");
+
+    log_lines(mistakes ? mistakes : "the daemon refused");
+    return EXIT_ERROR;
 }
 
 static const struct command check_command = {
