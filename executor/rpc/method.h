@@ -2,8 +2,9 @@
  * What a method is, and how it answers. Each methods_*.c file exports one table of them.
  *
  * A handler answers exactly once, at once or later, with request_begin() and request_end() or with
- * request_fail(). Either frees the request. If the connection closes first, `abandon` is called
- * and the request is freed; without `abandon` it stays valid, and its answer is thrown away.
+ * request_fail(). Either frees the request and its parameters, as does a helper that fails it. If
+ * the connection closes first, `abandon` is called and the request is freed; without `abandon` it
+ * stays valid, and its answer is thrown away.
  */
 #pragma once
 

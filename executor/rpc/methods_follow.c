@@ -125,8 +125,8 @@ static void wait_for_job(struct request *request, void *decoded)
 static void read_output(struct request *request, void *decoded)
 {
     const struct following *params = decoded;
-    struct job *job = answer_find_job(request, params->id);
     int64_t wanted = params->max_bytes == CALL_UNSET ? DEFAULT_READ_BYTES : params->max_bytes;
+    struct job *job = answer_find_job(request, params->id);
     struct chunk chunk;
 
     if (!job)
@@ -183,8 +183,8 @@ static void write_input(struct request *request, void *decoded)
 {
     CLEANUP_BUFFER struct buffer binary = {0};
     const struct following *params = decoded;
-    struct job *job = answer_find_job(request, params->id);
     struct bytes data = params->data;
+    struct job *job = answer_find_job(request, params->id);
     struct writer *writer;
     struct error error;
     uint64_t mark = 0;

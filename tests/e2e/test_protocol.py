@@ -153,3 +153,15 @@ def test_pipes_that_nobody_takes_cannot_pile_up(daemon):
     deaf.close()
     wait_until(lambda: client.call("daemon.status")["gauges"]["connections"] == 1, "the close")
     assert client.run(["true"], pipes=["stdout"])["exit_code"] == 0
+
+
+def test_every_method_on_a_job_says_when_there_is_none(client):
+    needed = {"rows": 1, "cols": 1, "signal": "INT", "by": 1, "id": "nosuch"}
+    tried = 0
+    for method in client.call("rpc.discover")["methods"]:
+        names = [param["name"] for param in method["params"] if param.get("required")]
+        if "id" in names:
+            tried += 1
+            with pytest.raises(RpcError, match="-32001: there is no job .nosuch"):
+                client.call(method["name"], **{name: needed[name] for name in names})
+    assert tried >= 12
