@@ -125,6 +125,18 @@ static struct member *follow_pipe(struct family *family, struct member *reader)
     return follow(family, writer, reader);
 }
 
+/* For a process with a wait of its own, and a child too. */
+static bool child_says_more(const struct family *family, const struct member *parent,
+                            const struct member *cause)
+{
+    if (parent->wait.kind != WAIT_POLLING)
+        return cause->wait.kind > parent->wait.kind;
+    /* A helper that waits for the loop's orders is not what the loop waits for. */
+    if (cause->opposite == parent && !cause->wait.writing)
+        return false;
+    return cause->wait.kind >= WAIT_SLEEP && !is_passing(family, cause);
+}
+
 static struct member *follow(struct family *family, struct member *member, struct member *waiter)
 {
     enum wait_kind kind = member->wait.kind;
@@ -151,7 +163,7 @@ static struct member *follow(struct family *family, struct member *member, struc
         wait_offer(&member->wait, WAIT_POLLING, "nothing: it loops without doing any work");
         return member;
     }
-    return cause && (passes_on || cause->wait.kind > kind) ? cause : member;
+    return cause && (passes_on || child_says_more(family, member, cause)) ? cause : member;
 }
 
 struct member *family_find_cause(struct family *family)
