@@ -47,8 +47,8 @@ def traced(daemon, log, *options):
             wait_until(attached, "strace to attach")
             yield
         finally:
-            strace.terminate()
-            strace.wait(PATIENCE)
+            # On SIGTERM it would wait for an init, which waits for it to reap a child.
+            strace.kill()
 
 
 def steps_in(log):

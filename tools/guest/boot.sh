@@ -4,7 +4,7 @@
 # the command there as root in this folder. The guest sees the host's files and cannot change them.
 # Exits with the command's status, or with 125 if the guest crashed or ran out of time.
 #
-#   GUEST_CPUS      processors (2)
+#   GUEST_CPUS      processors (1)
 #   GUEST_SECONDS   time limit (1800)
 #   SANDGLASS_BUILD the build folder, if it lies outside this one
 set -euo pipefail
@@ -13,6 +13,9 @@ MEMORY=3G
 SWAP=512M
 SCRATCH=8G
 BOOT_MODULES=(virtio_pci virtio_blk 9pnet_virtio 9p overlay crc32c_generic ext4 fuse)
+KERNEL_OPTIONS='console=ttyS0 quiet panic=-1 oops=panic no_timer_check tsc=reliable'
+# QEMU translates code anew for each address that it appears at, so ASLR makes every exec slow.
+KERNEL_OPTIONS+=' norandmaps mitigations=off'
 KERNEL_TROUBLE='Kernel panic|Oops:|kernel BUG|general protection fault,'
 
 here=$(dirname "$0")
@@ -62,10 +65,10 @@ truncate --size "$SWAP" "$work/swap"
 
 # Emulation, not KVM, so that the tests meet the same guest on every machine.
 timeout --foreground "${GUEST_SECONDS:-1800}" qemu-system-x86_64 \
-    -accel tcg -m "$MEMORY" -smp "${GUEST_CPUS:-2}" -nodefaults -nic none -display none \
+    -accel tcg -m "$MEMORY" -smp "${GUEST_CPUS:-1}" -nodefaults -nic none -display none \
     -no-reboot -serial "file:$work/console" \
     -kernel "$kernel/vmlinuz" -initrd "$work/initramfs.cpio" \
-    -append 'console=ttyS0 quiet panic=-1 oops=panic mitigations=off no_timer_check tsc=reliable' \
+    -append "$KERNEL_OPTIONS" \
     -drive "file=$work/scratch,format=raw,if=virtio,cache=unsafe" \
     -drive "file=$work/swap,format=raw,if=virtio,cache=unsafe" \
     -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
