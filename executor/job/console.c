@@ -127,12 +127,31 @@ int console_start(struct job *job, const struct cell_ports *ports, uint64_t *std
     return MIN(result, 0);
 }
 
+/* A batch's share or a caller's bound on memory can keep less than `max_output`. */
+static void report_less_kept(struct job *job, int stream)
+{
+    const struct capture *capture = job_output(job, stream);
+
+    if (capture->total <= capture->limit || (int64_t)capture->limit >= job->spec->max_output_bytes)
+        return;
+    strings_add(&job->arena, &job->record.clamped,
+                arena_printf(&job->arena, "max_output %s was clamped to %s for %s, %s",
+                             units_size(job->spec->max_output_bytes).text,
+                             units_size((int64_t)capture->limit).text,
+                             stream == STREAM_STDOUT ? "stdout" : "stderr",
+                             (int64_t)capture->limit == job->setup.max_output_bytes
+                                 ? "this item's share of the batch"
+                                 : "as memory was short"));
+}
+
 void console_finish(struct job *job)
 {
     io_close_fds(&job->pipes);
     inlet_close(&job->inlet);
-    for (int i = 0; i < STREAM_COUNT; i++)
+    for (int i = 0; i < STREAM_COUNT; i++) {
         outlet_finish(&job->streams[i].outlet);
+        report_less_kept(job, i);
+    }
     job_recharge(job);
     /* It holds descriptors for as long as its client dawdles, so it still counts against it. */
     if (is_relaying(job)) {

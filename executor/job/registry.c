@@ -12,6 +12,8 @@ struct registry {
     struct job_list by_age;
     LIST_HEAD(, job) buckets[BUCKETS];
     int64_t shelved_bytes[SHELF_COUNT];
+    /* Not counted, so that output larger than the bound can still be read after its result. */
+    const struct job *last_collected;
     struct timer tidy;
     uint32_t next_number;
 };
@@ -66,6 +68,8 @@ static void put_on_shelf(struct registry *registry, struct job *job)
     TAILQ_INSERT_TAIL(&job->account->finished[job->shelf], job, line);
     job->account->finished_bytes[job->shelf] += (int64_t)job->shelved_bytes;
     registry->shelved_bytes[job->shelf] += (int64_t)job->shelved_bytes;
+    if (job->shelf == SHELF_COLLECTED)
+        registry->last_collected = job;
     timer_set(&registry->tidy, 0);
 }
 
@@ -75,6 +79,8 @@ static void take_off_shelf(struct registry *registry, struct job *job)
     job->account->finished_bytes[job->shelf] -= (int64_t)job->shelved_bytes;
     registry->shelved_bytes[job->shelf] -= (int64_t)job->shelved_bytes;
     job->shelved_bytes = 0;
+    if (registry->last_collected == job)
+        registry->last_collected = NULL;
 }
 
 static void forget(struct registry *registry, struct job *job)
@@ -96,6 +102,8 @@ static struct job *next_to_forget(const struct registry *registry, enum shelf sh
     int64_t bound = shelf == SHELF_COLLECTED ? MAX_COLLECTED_BYTES : MAX_UNCOLLECTED_BYTES;
     struct account *account, *largest = NULL;
 
+    if (shelf == SHELF_COLLECTED && registry->last_collected)
+        bound += (int64_t)registry->last_collected->shelved_bytes;
     LIST_FOREACH (account, &registry->host->accounts, link) {
         struct job *oldest = TAILQ_FIRST(&account->finished[shelf]);
 

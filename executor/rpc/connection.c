@@ -14,7 +14,7 @@
 #define LINE_START_BYTES 1024
 /* Messages handled for one client before the loop turns to others; fewer if they are slow. */
 #define STEPS_PER_TURN 16
-#define TURN_MS 2
+#define TURN_MS 4
 /* io_uring reports a half-closed socket as ready whatever was asked, so one is polled by timer. */
 #define HALF_CLOSED_PAUSE_MS 10
 

@@ -177,3 +177,19 @@ def test_a_user_may_name_only_itself(daemon):
         assert stdout(user.run(["id", "-u"], user=name)) == f"{NOBODY}\n"
     for name in ("root", "0", "no-such-user"):
         assert user.run(["true"], user=name)["reason"] == "denied"
+
+
+@pytest.mark.host
+def test_output_that_a_batch_had_no_room_for_is_reported(client):
+    items = [{"command": "yes | head -c 3M"}] + [{"command": "echo"}] * 7
+    large, small = client.call("job.run_each", **client.job(None, items=items))["results"][:2]
+    assert large["raw"]["stdout"]["dropped"] == 1 << 20 and small["limits"]["clamped"] == []
+    assert large["limits"]["clamped"] == [
+        "max_output 5 MiB was clamped to 2 MiB for stdout, this item's share of the batch"]
+
+
+@pytest.mark.host
+def test_very_large_output_can_still_be_read_after_its_result(client):
+    job = client.start("head -c 33M /dev/zero | tr '\\0' a", max_output="40M")
+    assert client.result(job)["raw"]["stdout"]["dropped"] == 0
+    assert client.call("job.read", id=job, max_bytes=4)["data"] == "aaaa"
