@@ -45,7 +45,7 @@ static int64_t check_parser(parser *parse, const char *text, int64_t bare_factor
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    CLEANUP_FREE char *text = strndup((const char *)data, size);
+    char *text = strndup((const char *)data, size);
     int64_t ms = check_parser(units_parse_duration, text, SECOND_MS);
     int64_t bytes = check_parser(units_parse_size, text, 1);
 
@@ -59,5 +59,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
         REQUIRE(again >= 0 && llabs(again - bytes) <= bytes / 20 + 1);
     }
+    free(text);
     return 0;
 }

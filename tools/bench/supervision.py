@@ -6,7 +6,7 @@ import re
 import shutil
 import statistics
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -55,10 +55,11 @@ def memory_kib(pids: list[int]) -> int:
                (("smaps_rollup", "Pss_Anon"), ("smaps_rollup", "Pss_Shmem"), ("status", "VmPTE")))
 
 
-def context_switches(pids: list[int]) -> int:
-    return sum(field(status, f"{kind}_ctxt_switches")[0] for pid in pids
-               for status in Path(f"/proc/{pid}/task").glob("*/status")
-               for kind in ("voluntary", "nonvoluntary"))
+def times_slept(pids: list[int]) -> Counter[str]:
+    """By thread. Each time that one goes back to sleep, it has woken once."""
+    return Counter({f"{(task / 'comm').read_text().strip()} {task.name}":
+                    field(task / "status", "voluntary_ctxt_switches")[0]
+                    for pid in pids for task in Path(f"/proc/{pid}/task").iterdir()})
 
 
 def quiet_jobs(count: int) -> Iterator[Row]:
@@ -94,10 +95,13 @@ def idle() -> Iterator[Row]:
         served.call("job.run", command="sleep 1")
         time.sleep(SETTLE_S)
         outside, inits = our_processes(served.pid)
-        before = context_switches(outside + inits)
+        before = times_slept(outside + inits)
         time.sleep(WATCH_S)
-        wake_ups = context_switches(outside + inits) - before
-    yield Row(f"Wake-ups in {WATCH_S} s with no jobs", str(wake_ups), "", "none", wake_ups == 0)
+        woken = times_slept(outside + inits) - before
+    kernels = sum(count for thread, count in woken.items() if thread.startswith("iou-wrk"))
+    yield Row(f"Wake-ups in {WATCH_S} s with no jobs",
+              f"{woken.total() - kernels}, and {kernels} of the kernel's io_uring workers", "",
+              "none", not woken)
 
 
 def syscall_round_ns() -> float:
