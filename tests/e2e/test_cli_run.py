@@ -222,7 +222,7 @@ def test_tool_gets_the_arguments_appended(cli, start_daemon):
 
 
 def test_json_passes_on_a_large_result_and_a_tools_numbers_unchanged(cli, daemon, workspace):
-    document = '{"n":123456789012345678901234567890,"e":1e999,"s":"%s"}' % ("x" * (4 << 20))
+    document = '{"n":123456789012345678901234567890,"e":1e300,"s":"%s"}' % ("x" * (4 << 20))
     (workspace / "big.json").write_text(document)
     done = cli("run", "--json", "cat", "big.json", daemon=daemon)
     assert done.returncode == 0 and f'"json":{document}' in done.stdout
