@@ -50,6 +50,7 @@ def test_the_quick_cases_get_their_verdicts(start_daemon, workspace, sampler):
     assert {outcome.result["isolation"]["sampler"] for outcome in outcomes} == {sampler}
 
 
+@pytest.mark.host
 def test_a_quiet_job_is_explained_early_and_can_resume(client):
     job = client.start("printf 'Go on? '; read -r a; echo $a; read -r a", stall=4 * WINDOW,
                        stdin_open=True, notify=True, on_stall="notify")
@@ -74,6 +75,7 @@ def test_the_wait_chain_is_listed_with_the_job_s_own_pids(caller):
     assert stdout(result).split() == [str(shell["pid"]), str(cat["pid"])]
 
 
+@pytest.mark.host
 def test_a_sleep_is_timed_from_the_job_s_start_and_not_its_sandbox_s(client):
     for _ in range(3):
         client.run(["true"])
@@ -83,18 +85,20 @@ def test_a_sleep_is_timed_from_the_job_s_start_and_not_its_sandbox_s(client):
     assert left >= 99 - result["usage"]["wall_ms"] / 1000
 
 
+@pytest.mark.host
 def test_a_job_cannot_put_escapes_in_its_diagnosis(client):
     result = client.run(r"mkfifo $'a\e[2J\nb\xff'; cat $'a\e[2J\nb\xff'",
                         stall=WINDOW)
     assert r"a\x1b[2J\nb\xff" in result["diagnosis"]["summary"]
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("script, note", [
     ("while :; do :; done", "CPU"),
-    ("while :; do echo retrying in $SECONDS s; sleep 0.2; done", "repeats"),
+    ("while :; do echo retrying in $SECONDS s; read -t 0.2; done", "repeats"),
 ])
 def test_doubtful_progress_lives_on_as_suspect(client, script, note):
-    job = client.start(["nice", "bash", "-c", script], stall=WINDOW)
+    job = client.start(["nice", "bash", "-c", script], stall=WINDOW, stdin_open=True)
     status = status_when(client, job, lambda s: note in (s["suspect"] or "") or s["result"], note)
     assert status["state"] == "running"
 
@@ -113,6 +117,7 @@ def test_a_starved_job_is_not_stalled(start_daemon, sampler):
     assert result["usage"]["cpu_ms"] < result["usage"]["wall_ms"] / 10
 
 
+@pytest.mark.host
 def test_a_job_blocked_on_our_own_reader_is_not_stalled(cli, daemon):
     with cli("run", "--stall", f"{WINDOW}s", "-c", "head -c 64M /dev/zero", daemon=daemon,
              popen=True, text=False) as run:
@@ -123,6 +128,7 @@ def test_a_job_blocked_on_our_own_reader_is_not_stalled(cli, daemon):
         assert run.wait() == 0
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("victim", ["daemon", "observer"])
 def test_time_while_we_were_stopped_is_not_a_stall(daemon, client, workspace, victim):
     os.mkfifo(workspace / "gate")
@@ -137,6 +143,7 @@ def test_time_while_we_were_stopped_is_not_a_stall(daemon, client, workspace, vi
     assert client.result(job)["reason"] == "stalled"
 
 
+@pytest.mark.host
 def test_an_observer_that_dies_is_replaced(daemon, client):
     job = client.start("sleep 1000", stall=2 * WINDOW)
     os.kill(wait_until(lambda: observer_of(daemon), "the observer"), signal.SIGKILL)
@@ -144,6 +151,7 @@ def test_an_observer_that_dies_is_replaced(daemon, client):
     assert "lost the observer" in daemon.log.read_text()
 
 
+@pytest.mark.host
 def test_an_observer_that_cannot_start_is_reported(start_daemon, scratch):
     copy = scratch / "sandglassd"
     daemon = start_daemon(prefix=["sh", "-c", 'cp "$1" "$0"; shift; exec "$0" "$@"', copy])
@@ -156,6 +164,7 @@ def test_an_observer_that_cannot_start_is_reported(start_daemon, scratch):
     assert daemon.client.result(job)["reason"] == "stalled"
 
 
+@pytest.mark.host
 def test_short_jobs_start_no_observer(daemon, client):
     if client.run(["true"])["usage"]["wall_ms"] >= 150:
         pytest.skip("the machine is too loaded for a short job")
@@ -173,6 +182,7 @@ def test_a_host_that_refuses_bpf_gets_the_proc_sampler(start_daemon, programs):
     assert insisting.returncode != 0 and "CAP_BPF" in insisting.stderr
 
 
+@pytest.mark.host
 @both_samplers
 def test_input_fed_slowly_keeps_a_silent_reader_alive(cli, start_daemon, sampler):
     with cli("run", "--stall", f"{WINDOW}s", "-c", "cat >/dev/null", popen=True,
