@@ -11,9 +11,8 @@ stress-short:
 stress-sanitize:
 	$(call provide,build e2e stress,$(SANITIZED) run-stress-short)
 
-# One scenario at a time, so that whatever is left over has one possible owner.
-STRESS_PYTEST := tests/stress -n0
-
-run-stress-full: STRESS_PYTEST += --timeout=3600
+run-stress-full: STRESS_PYTEST := -n0 --timeout=3600
+run-stress-short: STRESS_PYTEST := -n2
 run-stress-full run-stress-short: run-stress-%: all
-	@SANDGLASS_STRESS=$* SANDGLASS_SEED=$(SEED) $(RUN_TESTS) --pytest $(STRESS_PYTEST) $(TESTS)
+	@SANDGLASS_STRESS=$* SANDGLASS_SEED=$(SEED) $(RUN_TESTS) \
+		--pytest tests/stress $(STRESS_PYTEST) $(TESTS)
