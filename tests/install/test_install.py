@@ -4,10 +4,11 @@ import json
 import os
 import shutil
 import subprocess
+import uuid
 
 import pytest
 
-from harness import BUILD, ROOT, environment, wait_until
+from harness import BUILD, PATIENCE, ROOT, environment, processes_with, wait_until
 from mcp_host import Host
 
 PROGRAM = r"""#include <sandglass.h>
@@ -21,6 +22,31 @@ int main(void)
         sandglass_run_shell(client, "echo linked", NULL, &result) < 0)
         return puts(sandglass_error(client)), 1;
     fputs(sandglass_get_string(result, "text"), stdout);
+    sandglass_free(client);
+}
+"""
+
+# Moves 3 MB through ssh, then leaves the shell line in argv[1] running until stdin ends.
+SSH_PROGRAM = r"""#include <sandglass.h>
+#include <stdio.h>
+int main(int argc, char **argv)
+{
+    const char *ssh[] = {"ssh", "buildhost", "sudo", "sandglassd", "--stdio", NULL};
+    struct sandglass *client = sandglass_new();
+    struct sandglass_message *result;
+    char job[200];
+    size_t length = 0;
+
+    snprintf(job, sizeof(job), "{\"command\": \"%s\"}", argv[argc - 1]);
+    if (sandglass_connect_command(client, ssh) < 0 ||
+        sandglass_run_shell(client, "printf $(whoami) >&2; head -c 3000000 /dev/urandom", NULL,
+                            &result) < 0 ||
+        sandglass_send(client, "job.run", job) < 0)
+        return puts(sandglass_error(client)), 1;
+    sandglass_get_bytes(result, "raw.stdout", &length);
+    printf("%s %zu\n", sandglass_get_string(result, "raw.stderr.data"), length);
+    fflush(stdout);
+    getchar();
     sandglass_free(client);
 }
 """
@@ -103,6 +129,19 @@ def test_the_package_serves_root_with_no_set_up(installed):
     installed.run("sandglass policy check /etc/sandglass/policy.toml")
 
 
+def test_the_package_has_a_changelog_and_the_notices_of_what_it_embeds(installed):
+    docs = "/usr/share/doc/sandglass"
+    version = installed.run("sandglass --version").split()[1]
+    # Some images tell dpkg to leave out documentation, so these are read from the package.
+    installed.run("dpkg-deb --extract sandglass.deb tree")
+    assert installed.run(f"dpkg-parsechangelog -l tree{docs}/changelog.gz -S Version") \
+        == version + "\n"
+    notices = installed.run(f"cat tree{docs}/copyright")
+    assert notices.startswith((ROOT / "LICENSE").read_text())
+    for package in ("libc6", "libcap2", "libjansson4", "libstdc++6", "libtomlplusplus-dev"):
+        assert installed.run(f"cat /usr/share/doc/{package}/copyright") in notices
+
+
 def test_the_package_serves_the_members_of_its_group_and_no_others(installed):
     installed.add_user("member", "sandglass")
     installed.add_user("stranger")
@@ -168,16 +207,22 @@ def start_sshd(machine, user):
     assert "listening" in sshd.stderr.readline()
 
 
-def test_a_remote_daemon_over_ssh_runs_jobs_as_the_user_who_logged_in(installed):
+@pytest.fixture
+def remote(installed):
+    """The user `agent` can reach a daemon through ssh, set up as docs/operating.md says."""
     installed.add_user("agent")
     installed.run("echo 'agent ALL=(root) NOPASSWD: /usr/sbin/sandglassd --stdio' "
                   ">/etc/sudoers.d/sandglass; chmod 440 /etc/sudoers.d/sandglass")
     start_sshd(installed, "agent")
-    ssh = installed.start("ssh buildhost sudo sandglassd --stdio", "agent",
-                          stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    return installed
+
+
+def test_a_remote_daemon_over_ssh_runs_jobs_as_the_user_who_logged_in(remote):
+    ssh = remote.start("ssh buildhost sudo sandglassd --stdio", "agent",
+                       stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def run(**params):
-        params.update(command="whoami", workspace=f"{installed.folder}/agent")
+        params.update(command="whoami", workspace=f"{remote.folder}/agent")
         print(json.dumps({"jsonrpc": "2.0", "id": 1, "method": "job.run", "params": params}),
               file=ssh.stdin, flush=True)
         return json.loads(ssh.stdout.readline())
@@ -187,3 +232,16 @@ def test_a_remote_daemon_over_ssh_runs_jobs_as_the_user_who_logged_in(installed)
     assert "error" in as_root or as_root["result"]["reason"] == "denied"
     ssh.stdin.close()
     assert ssh.wait() == 0
+
+
+def test_the_library_runs_jobs_over_ssh_and_freeing_it_ends_them(remote):
+    (remote.folder / "program.c").write_text(SSH_PROGRAM)
+    remote.run("cc -o program program.c $(pkg-config --cflags --libs sandglass)")
+    marker = f"sleep {uuid.uuid4().int % 10**9}"
+    program = remote.start(f"./program '{marker}'", "agent", stdin=subprocess.PIPE,
+                           stdout=subprocess.PIPE)
+    assert program.stdout.readline() == "agent 3000000\n"
+    wait_until(lambda: set(processes_with(marker)) - {program.pid}, "the job")
+    program.stdin.close()
+    assert program.wait(PATIENCE) == 0
+    wait_until(lambda: not processes_with(marker), "the job to end")
