@@ -1,5 +1,6 @@
 """`sandglass mcp`: its tools, as a model meets them."""
 
+import json
 import os
 import re
 import signal
@@ -57,6 +58,13 @@ def test_run_takes_arguments_a_folder_variables_and_input(host, workspace):
     report = host.call("run", argv=["sh", "-c", 'pwd; echo "$A" "$0"; cat', "$(id)"], cwd="sub",
                        env={"A": "é"}, stdin="fed", timeout=None)
     assert report["output"] == f"{workspace}/sub\né $(id)\nfed"
+
+
+def test_arguments_that_a_model_filled_with_nothing_are_left_out(host):
+    report = host.call("run", command="cat", argv=[], tool="", cwd="", env={}, stdin="",
+                       stdin_open=True, wait=0)
+    assert not host.call("write", id=report["id"], data="", wait=0)["failed"]
+    assert host.call("kill", id=report["id"], signal="")["reason"] == "cancelled"
 
 
 def test_a_script_of_a_mebibyte_is_ordinary(host):
@@ -302,9 +310,14 @@ def test_nothing_is_left_when_the_server_ends(serve, daemon, ending, private):
     wait_until(lambda: not daemon.client.call("sandbox.list")["sandboxes"], "the sandbox to close")
 
 
-def test_an_oversized_message_is_refused_and_the_next_one_served(host):
-    host.begin("run", command="true", stdin="x" * 5 * 2**20)
-    assert "at most 4 MiB" in host.take(lambda message: "error" in message)["error"]["message"]
+@pytest.mark.parametrize("value, cause", [
+    ('}"\\' * 2**20, "at most 4 MiB"), ("half \ud83d", "Unicode"), (10**30, "too big"),
+], ids=["oversized", "surrogate", "integer"])
+def test_a_call_that_cannot_be_read_is_refused_by_its_id_and_the_next_served(host, value, cause):
+    params = {"name": "run", "arguments": {"stdin": value, "id": 1}}
+    host.write(json.dumps({"method": "tools/call", "params": params, "jsonrpc": "2.0", "id": "x"}))
+    refusal = host.take(lambda message: "error" in message)
+    assert refusal["id"] == "x" and cause in refusal["error"]["message"]
     assert host.call("run", command="echo next")["output"] == "next\n"
     assert host.unclaimed == []
 
@@ -314,6 +327,8 @@ def test_an_oversized_message_is_refused_and_the_next_one_served(host):
     (["--workspace", "/no/such/folder"], "/no/such/folder"),
     (["--wait", "soon"], "soon"),
     (["--socket", "/no/such/socket"], "/no/such/socket"),
+    (["--policy", "/no/such/policy"], "/no/such/policy"),
+    (["--policy", "/dev/null", "--socket", "/no/such/socket"], "--socket"),
 ])
 def test_a_wrong_command_line_fails_at_the_start_in_one_line(cli, daemon, args, named):
     done = cli("mcp", *args, daemon=daemon)

@@ -13,13 +13,20 @@ int remote_fail(const struct invocation *call, int code)
     return command_fail("%s", sandglass_error(call->client));
 }
 
+int remote_check_choice(const struct invocation *call)
+{
+    if (command_has(call, "policy") && command_has(call, "socket"))
+        return command_misuse(call, "--policy starts a private daemon, so --socket cannot apply");
+    return 0;
+}
+
 int remote_connect(struct invocation *call, enum remote_need need)
 {
     const char *socket = command_value(call, "socket");
     const char *policy = command_value(call, "policy");
 
-    if (policy && socket)
-        return command_misuse(call, "--policy starts a private daemon, so --socket cannot apply");
+    if (remote_check_choice(call) != 0)
+        return EXIT_ERROR;
     if (policy && need == REMOTE_LASTING)
         return command_fail("this needs a daemon that outlasts the command, and --policy starts a "
                             "private one: give the file to sandglassd instead");

@@ -11,6 +11,9 @@ enum remote_need {
     REMOTE_ANY,     /* root may get a private one */
 };
 
+/* Refuses options that name two daemons. */
+int remote_check_choice(const struct invocation *call);
+
 /* Sets call->client, following --socket, --policy and $SANDGLASS_SOCKET. */
 int remote_connect(struct invocation *call, enum remote_need need);
 

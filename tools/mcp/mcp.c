@@ -32,10 +32,14 @@ static int serve(const struct mcp_options *options)
     struct mcp_session session;
     struct error error;
     int result = mcp_session_open(&session, options, &error);
+    /* As in remote_fail(): a private daemon that could not start has printed the cause itself. */
+    bool explained = result == -ECONNREFUSED && session.client;
 
     if (result == 0)
         result = mcp_serve(&session, &error);
     mcp_session_close(&session);
+    if (explained)
+        return EXIT_ERROR;
     return result < 0 ? command_fail("%s", error.message) : 0;
 }
 
@@ -43,12 +47,10 @@ static int mcp_run(struct invocation *call)
 {
     CLEANUP_BUFFER struct buffer sandbox_text = {0}, job_text = {0};
     CLEANUP_JSON json_t *sandbox_pins = NULL, *job_pins = NULL;
-    const char *wait = command_value(call, "wait");
-    int64_t wait_ms = DEFAULT_WAIT_MS;
-    struct error error;
+    int64_t wait_ms = command_number(call, "wait", DEFAULT_WAIT_MS);
 
-    if (wait && units_parse_duration(wait, &wait_ms, &error) < 0)
-        return command_misuse(call, "--wait: %s", error.message);
+    if (remote_check_choice(call) != 0)
+        return EXIT_ERROR;
     if (wait_ms > HOUR_MS)
         return command_misuse(call, "--wait may be at most 1h");
     json_put_object(&sandbox_text, NULL);

@@ -293,6 +293,16 @@ static bool is_blank(const char *line, size_t length)
     return length == 0;
 }
 
+static enum mcp_action refuse_unparsed(struct buffer *out, const char *line, size_t length,
+                                       const json_error_t *fault)
+{
+    struct mcp_envelope envelope = {0};
+
+    mcp_envelope_feed(&envelope, line, length);
+    CLEANUP_JSON json_t *id = mcp_envelope_id(&envelope);
+    return refuse(out, is_identifier(id) ? id : NULL, PARSE_ERROR, "not JSON: %s", fault->text);
+}
+
 enum mcp_action mcp_decode(struct mcp_protocol *protocol, const char *line, size_t length,
                            struct mcp_request *request)
 {
@@ -305,7 +315,7 @@ enum mcp_action mcp_decode(struct mcp_protocol *protocol, const char *line, size
         return MCP_NOTHING;
     root = request->root = json_loadb(line, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
     if (!root)
-        return refuse(out, NULL, PARSE_ERROR, "not JSON: %s", fault.text);
+        return refuse_unparsed(out, line, length, &fault);
     if (!json_is_object(root))
         return refuse(out, NULL, INVALID_REQUEST, "a message must be one JSON object");
 
@@ -334,10 +344,13 @@ void mcp_request_release(struct mcp_request *request)
     *request = (struct mcp_request){0};
 }
 
-void mcp_refuse_oversized(struct mcp_protocol *protocol, size_t limit_bytes)
+void mcp_refuse_oversized(struct mcp_protocol *protocol, const struct mcp_envelope *envelope,
+                          size_t limit_bytes)
 {
-    refuse(&protocol->out, NULL, INVALID_REQUEST, "a message may be at most %s",
-           units_size((int64_t)limit_bytes).text);
+    CLEANUP_JSON json_t *id = mcp_envelope_id(envelope);
+
+    refuse(&protocol->out, is_identifier(id) ? id : NULL, INVALID_REQUEST,
+           "a message may be at most %s", units_size((int64_t)limit_bytes).text);
 }
 
 void mcp_answer_call(struct mcp_protocol *protocol, const struct mcp_request *request,

@@ -7,6 +7,7 @@
 #include <jansson.h>
 
 #include "lib/buffer.h"
+#include "tools/mcp/envelope.h"
 
 #define CLEANUP_JSON __attribute__((cleanup(json_decrefp)))
 
@@ -36,7 +37,8 @@ enum mcp_action mcp_decode(struct mcp_protocol *protocol, const char *line, size
 void mcp_request_release(struct mcp_request *request);
 
 /* Answers a line that was too long to keep. */
-void mcp_refuse_oversized(struct mcp_protocol *protocol, size_t limit_bytes);
+void mcp_refuse_oversized(struct mcp_protocol *protocol, const struct mcp_envelope *envelope,
+                          size_t limit_bytes);
 
 /* Answers a call. `structured` is borrowed, and NULL if the call got no further than an error. */
 void mcp_answer_call(struct mcp_protocol *protocol, const struct mcp_request *request,

@@ -26,8 +26,9 @@ struct server {
     struct mcp_calls calls;
     struct buffer line; /* the start of a message */
     bool skipping;      /* the rest of one that was too long */
-    size_t sent;        /* bytes of protocol.out */
-    int64_t closed_ms;  /* when stdin ended, or 0 */
+    struct mcp_envelope skipped;
+    size_t sent;       /* bytes of protocol.out */
+    int64_t closed_ms; /* when stdin ended, or 0 */
 };
 
 static void line_handle(struct server *server)
@@ -46,15 +47,25 @@ static void line_handle(struct server *server)
 
 static void line_extend(struct server *server, const char *data, size_t length)
 {
-    if (server->skipping)
-        return;
-    server->skipping = server->line.length + length > MAX_MESSAGE_BYTES;
-    if (server->skipping) {
-        mcp_refuse_oversized(&server->protocol, MAX_MESSAGE_BYTES);
+    if (!server->skipping && server->line.length + length > MAX_MESSAGE_BYTES) {
+        server->skipping = true;
+        server->skipped = (struct mcp_envelope){0};
+        mcp_envelope_feed(&server->skipped, server->line.data, server->line.length);
         buffer_free(&server->line);
-    } else {
-        buffer_append(&server->line, data, length);
     }
+    if (server->skipping)
+        mcp_envelope_feed(&server->skipped, data, length);
+    else
+        buffer_append(&server->line, data, length);
+}
+
+static void line_end(struct server *server)
+{
+    if (server->skipping)
+        mcp_refuse_oversized(&server->protocol, &server->skipped, MAX_MESSAGE_BYTES);
+    else
+        line_handle(server);
+    server->skipping = false;
 }
 
 static int client_read(struct server *server, struct error *error)
@@ -69,13 +80,12 @@ static int client_read(struct server *server, struct error *error)
         return error_system(error, errno, "cannot read stdin");
     if (count <= 0) {
         server->closed_ms = clock_now_ms();
-        line_handle(server);
+        line_end(server);
         return 0;
     }
     while ((newline = memchr(next, '\n', data + count - next))) {
         line_extend(server, next, newline - next);
-        line_handle(server);
-        server->skipping = false;
+        line_end(server);
         next = newline + 1;
     }
     line_extend(server, next, data + count - next);

@@ -44,7 +44,7 @@ static const struct mcp_parameter wait_parameters[] = {
 
 static const struct mcp_parameter write_parameters[] = {
     {"id", TYPE_STRING, ROLE_JOB, ID_HELP},
-    {"data", TYPE_STRING, ROLE_FORWARDED,
+    {"data", TYPE_DATA, ROLE_FORWARDED,
      "Sent exactly as given, so end a line with a newline. On a terminal, \\u0003 is Ctrl-C."},
     {"eof", TYPE_BOOLEAN, ROLE_FORWARDED, "End the job's input afterwards."},
     {"wait", TYPE_SECONDS, ROLE_LOCAL, "Wait at most this many seconds for a response."},
@@ -91,6 +91,7 @@ static const struct {
     const char *schema, *phrase;
 } types[] = {
     [TYPE_STRING] = {"{\"type\": \"string\"}", "a string"},
+    [TYPE_DATA] = {"{\"type\": \"string\"}", "a string"},
     [TYPE_BOOLEAN] = {"{\"type\": \"boolean\"}", "true or false"},
     [TYPE_SECONDS] = {"{\"type\": \"number\", \"minimum\": 0}", "a number of seconds, 0 or more"},
     [TYPE_STRINGS] = {"{\"type\": \"array\", \"items\": {\"type\": \"string\"}}",
@@ -216,6 +217,7 @@ static bool has_type(json_t *value, enum mcp_type type)
 
     switch (type) {
     case TYPE_STRING:
+    case TYPE_DATA:
         return json_is_string(value);
     case TYPE_BOOLEAN:
         return json_is_boolean(value);
@@ -250,6 +252,12 @@ static int check_member(const struct mcp_tool *tool, const char *key, json_t *va
                      names.length ? buffer_string(&names) : "none");
 }
 
+static bool is_empty(const json_t *value, enum mcp_type type)
+{
+    return value && ((type == TYPE_STRING && json_string_length(value) == 0) ||
+                     (type == TYPE_STRINGS && json_array_size(value) == 0));
+}
+
 int mcp_tool_check(const struct mcp_tool *tool, json_t *arguments, struct error *error)
 {
     const char *key;
@@ -263,9 +271,12 @@ int mcp_tool_check(const struct mcp_tool *tool, json_t *arguments, struct error 
         else if (check_member(tool, key, value, error) < 0)
             return -EINVAL;
     }
-    for (const struct mcp_parameter *p = tool->parameters; p->name; p++)
+    for (const struct mcp_parameter *p = tool->parameters; p->name; p++) {
+        if (is_empty(json_object_get(arguments, p->name), p->type))
+            json_object_del(arguments, p->name);
         if (p->role == ROLE_JOB && !json_object_get(arguments, p->name))
             return error_set(error, EINVAL, "%s needs the argument \"%s\"", tool->name, p->name);
+    }
     return 0;
 }
 

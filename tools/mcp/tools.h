@@ -17,6 +17,7 @@ enum mcp_tool_id {
 
 enum mcp_type {
     TYPE_STRING,
+    TYPE_DATA, /* a string that means something even if it is empty */
     TYPE_BOOLEAN,
     TYPE_SECONDS,
     TYPE_STRINGS,
@@ -48,7 +49,8 @@ extern const struct mcp_tool mcp_tools[TOOL_COUNT];
 /* The `tools` of tools/list. `setting` tells of this server's sandbox, in `run`'s description. */
 json_t *mcp_tools_describe(const char *setting, bool online);
 
-/* `arguments` may be NULL. Null members, which some hosts send for unused ones, are removed. */
+/* `arguments` may be NULL. Null and empty members, which models send for unused ones, are removed.
+ */
 int mcp_tool_check(const struct mcp_tool *tool, json_t *arguments, struct error *error);
 
 /* A new object of the forwarded arguments. */
