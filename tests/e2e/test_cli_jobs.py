@@ -156,6 +156,17 @@ def test_top_gives_the_terminal_back(sandglass, detach, key):
         assert terminal.mode() == before and terminal.screen.endswith(b"\x1b[?1049l")
 
 
+@pytest.mark.parametrize("view", [["top", "--count", "1"], ["ps"]], ids=["top", "ps"])
+def test_a_narrow_terminal_loses_columns_and_keeps_the_command(sandglass, detach, view):
+    job = detach("sleep", "1000", "2000", "3000", "4000", "5000", "6000")
+    for columns in (32, 50, 64):
+        with Terminal(columns=columns) as terminal:
+            terminal.start(sandglass, *view, env={"NO_COLOR": "1"}).finish()
+            screen = terminal.screen.decode()
+        assert max(map(len, screen.splitlines())) <= columns
+        assert re.search(rf"^{job} +running .* sleep 100.*\.\.\.\r$", screen, re.M), screen
+
+
 def test_colour_is_for_terminals_that_want_it(sandglass, detach):
     detach("sleep", "1000")
     assert "\x1b" not in sandglass("ps").stdout

@@ -11,6 +11,7 @@
 
 #define COLUMN_GAP 2
 #define LAST_COLUMN_MIN_WIDTH 12
+#define COLUMNS_ALWAYS_SHOWN 2
 #define ELLIPSIS "..."
 
 struct table_cell {
@@ -281,6 +282,8 @@ static void append_row(struct buffer *out, const struct table *table, const stru
         size_t spare = widths[i] - MIN(row[i].width, widths[i]);
         bool right = table->right_aligned >> i & 1;
 
+        if (widths[i] == 0)
+            continue;
         /* Padding waits for the next text, so that no line ends in spaces. */
         spaces += right ? spare : 0;
         if (row[i].width > 0) {
@@ -293,6 +296,21 @@ static void append_row(struct buffer *out, const struct table *table, const stru
     buffer_append_byte(out, '\n');
 }
 
+/* Cuts the last column, and leaves out those before it, from the right, while it is too narrow. */
+static void fit_widths(size_t widths[], size_t last, size_t screen)
+{
+    size_t needed = MIN(widths[last], LAST_COLUMN_MIN_WIDTH);
+    size_t before = 0;
+
+    for (size_t i = 0; i < last; i++)
+        before += widths[i] ? widths[i] + COLUMN_GAP : 0;
+    for (size_t i = last; i-- > COLUMNS_ALWAYS_SHOWN && before + needed > screen;) {
+        before -= widths[i] ? widths[i] + COLUMN_GAP : 0;
+        widths[i] = 0;
+    }
+    widths[last] = MIN(widths[last], MAX(screen, before + strlen(ELLIPSIS)) - before);
+}
+
 void table_finish(struct table *table, bool fit, struct buffer *out)
 {
     size_t widths[TABLE_COLUMNS_MAX] = {0};
@@ -302,13 +320,8 @@ void table_finish(struct table *table, bool fit, struct buffer *out)
 
     for (size_t i = 0; i < table->count; i++)
         widths[i % table->columns] = MAX(widths[i % table->columns], table->cells[i].width);
-    if (fit && view_terminal_size(STDOUT_FILENO, &rows, &columns)) {
-        size_t before = 0;
-
-        for (size_t i = 0; i < last; i++)
-            before += widths[i] + COLUMN_GAP;
-        widths[last] = MIN(widths[last], MAX(columns, before + LAST_COLUMN_MIN_WIDTH) - before);
-    }
+    if (fit && view_terminal_size(STDOUT_FILENO, &rows, &columns))
+        fit_widths(widths, last, columns);
     for (size_t i = 0; i + last < table->count; i += table->columns)
         append_row(out, table, &table->cells[i], widths);
     out->failed |= table->arena.failed;

@@ -60,5 +60,5 @@ struct table {
 void table_add_titles(struct table *table, const char *const titles[]);
 PRINTF_LIKE(3) void table_add(struct table *table, enum style style, const char *format, ...);
 
-/* Appends the rows and empties the table. On a terminal the last column is cut to fit if `fit`. */
+/* Appends the rows and empties the table. With `fit`, they are cut to a terminal's width. */
 void table_finish(struct table *table, bool fit, struct buffer *out);
