@@ -52,8 +52,8 @@ SANDGLASS_API int sandglass_connect(struct sandglass *client, const char *path, 
 SANDGLASS_API int sandglass_connect_private(struct sandglass *client, const char *policy);
 
 /*
- * Speaks over the stdin and stdout of a command, such as {"ssh", "host", "sandglassd", "--stdio",
- * NULL}. Pipes do not pass through ssh: ask for `stream` instead.
+ * Speaks over the stdin and stdout of a command, such as {"ssh", "host", "sudo", "sandglassd",
+ * "--stdio", NULL}. Pipes do not pass through ssh: ask for `stream` instead.
  */
 SANDGLASS_API int sandglass_connect_command(struct sandglass *client, const char *const argv[]);
 

@@ -5,6 +5,7 @@ import fcntl
 import os
 import pty
 import select
+import signal
 import struct
 import termios
 import time
@@ -32,10 +33,15 @@ class Terminal:
         os.close(self.master)
         os.close(self.slave)
 
+    def _control(self):
+        fcntl.ioctl(self.slave, termios.TIOCSCTTY, 0)
+        # Tests that were started in the background inherit it ignored.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
     def start(self, cli, *args, **options):
         streams = {"stdin": self.slave, "stdout": self.slave, "stderr": self.slave}
         self.process = cli(*args, popen=True, start_new_session=True,
-                           preexec_fn=lambda: fcntl.ioctl(self.slave, termios.TIOCSCTTY, 0),
+                           preexec_fn=self._control,
                            **{**streams, **options})
         return self
 

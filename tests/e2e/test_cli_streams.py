@@ -11,7 +11,7 @@ import termios
 
 import pytest
 
-from harness import PATIENCE, wait_until
+from harness import PATIENCE, environment, wait_until
 from terminal import Terminal
 
 pytestmark = pytest.mark.host
@@ -85,6 +85,55 @@ def test_job_that_reads_only_some_of_its_input_ends_quietly(cli, daemon):
     with open("/dev/zero") as endless:
         done = cli("run", "head", "-c", "3", daemon=daemon, stdin=endless)
     assert (done.returncode, done.stdout, done.stderr) == (0, "\0\0\0", "")
+
+
+def holding(kind, data, folder):
+    """An open file of that kind, from which `data` can be read."""
+    if kind == "file":
+        (folder / "in").write_bytes(data)
+        return open(folder / "in", "rb")
+    ours, theirs = os.pipe() if kind == "pipe" else (end.detach() for end in socket.socketpair())
+    with open(theirs, "wb") as writer:
+        writer.write(data)
+    return open(ours, "rb")
+
+
+@pytest.mark.parametrize("kind", ["pipe", "socket", "file"])
+def test_input_that_a_job_does_not_read_stays_for_the_next_reader(cli, daemon, scratch, kind):
+    data = b"first\n" + NOISE[:20000]
+    with holding(kind, data, scratch) as source:
+        def run(line):
+            return cli("run", "-c", line, daemon=daemon, stdin=source, text=False).stdout
+
+        assert run("sleep 0.2") == b""
+        assert run("read -r line; echo $line") == b"first\n"
+        assert run("head -c 9000; exec <&-; sleep 0.2") == NOISE[:9000]
+        assert run("cat") == NOISE[9000:20000]
+        assert source.read() == b""
+
+
+def test_job_that_enlarges_its_stdin_gets_every_byte(cli, daemon):
+    script = ("import fcntl, os, select; select.select([0], [], []); "
+              "fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, 1 << 18); os.system('sleep 0.2; cat')")
+    done = cli("run", "/usr/bin/python3", "-Sc", script, daemon=daemon, input=NOISE[:200000],
+               text=False)
+    assert done.stdout == NOISE[:200000]
+
+
+def test_ctrl_c_stops_the_script_around_it(cli, daemon, programs, workspace):
+    (workspace / "script").write_text(
+        f"for i in 1 2; do {programs}/sandglass run -c \"echo up $i; sleep 1000\"; done")
+
+    def shell(**options):
+        return subprocess.Popen(["bash", "script"], cwd=workspace, **options,
+                                env=environment(SANDGLASS_SOCKET=str(daemon.socket)))
+
+    with Terminal() as terminal:
+        terminal.start(lambda popen, **options: shell(**options)).expect("up 1")
+        terminal.type("\x03")
+        assert terminal.finish() == -signal.SIGINT
+    assert [job["reason"] for job in daemon.client.call("job.list", all=True)["jobs"]] \
+        == ["cancelled"]
 
 
 def test_reader_that_leaves_ends_the_job_silently(cli, daemon):

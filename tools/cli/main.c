@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "tools/cli/commands.h"
+#include "tools/cli/terminal.h"
 #include "tools/cli/view.h"
 #include "tools/mcp/mcp.h"
 
@@ -68,5 +69,8 @@ int main(int argc, char **argv)
 {
     if (!open_standard_descriptors())
         return command_fail("a standard descriptor is closed, and /dev/null cannot be opened");
-    return command_main(&root_command, argc, argv);
+
+    int status = command_main(&root_command, argc, argv);
+    terminal_pass_on_ctrl_c();
+    return status;
 }

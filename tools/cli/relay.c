@@ -9,6 +9,7 @@
 #include <time.h>
 
 #include "lib/util.h"
+#include "tools/cli/lend.h"
 
 #define SPLICE_BYTES MIB
 #define FLOOD_BYTES (16 * MIB)
@@ -110,6 +111,18 @@ static int copy_by_blocks(struct relay *relay)
     return status;
 }
 
+static int copy_all(struct relay *relay)
+{
+    int status =
+        relay->from == STDIN_FILENO ? lend_input(relay->from, relay->to, &relay->stopping) : 1;
+
+    if (status <= 0)
+        return status;
+    /* splice() refuses some sockets outright. */
+    status = suits_splice(relay) ? copy_by_splice(relay) : -EINVAL;
+    return status == -EINVAL ? copy_by_blocks(relay) : status;
+}
+
 static void *copy(void *argument)
 {
     struct relay *relay = argument;
@@ -119,12 +132,7 @@ static void *copy(void *argument)
     sigaddset(&interrupt, INTERRUPT_SIGNAL);
     pthread_sigmask(SIG_UNBLOCK, &interrupt, NULL);
 
-    /* splice() refuses some sockets outright. */
-    relay->error = -EINVAL;
-    if (suits_splice(relay))
-        relay->error = copy_by_splice(relay);
-    if (relay->error == -EINVAL)
-        relay->error = copy_by_blocks(relay);
+    relay->error = copy_all(relay);
 
     /* This is the job's end of input, or its SIGPIPE. */
     fd_close(&relay->job_pipe);

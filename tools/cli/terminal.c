@@ -11,6 +11,7 @@ static struct termios saved_mode;
 static struct termios entered_mode;
 static volatile sig_atomic_t mode_is_changed;
 static sigset_t saved_mask;
+static bool ctrl_c_was_typed;
 
 void terminal_restore(void)
 {
@@ -93,7 +94,17 @@ int terminal_next_signal(int fd)
 {
     struct signalfd_siginfo info;
 
-    return read(fd, &info, sizeof(info)) == sizeof(info) ? (int)info.ssi_signo : 0;
+    if (read(fd, &info, sizeof(info)) != sizeof(info))
+        return 0;
+    ctrl_c_was_typed |= info.ssi_signo == SIGINT && info.ssi_code == SI_KERNEL;
+    return (int)info.ssi_signo;
+}
+
+void terminal_pass_on_ctrl_c(void)
+{
+    /* A session's leader has no shell above it on that terminal. */
+    if (ctrl_c_was_typed && getsid(0) != getpid())
+        raise(SIGINT);
 }
 
 void terminal_release_signals(int fd)

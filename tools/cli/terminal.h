@@ -19,3 +19,9 @@ void terminal_restore(void);
 int terminal_catch_signals(void);
 int terminal_next_signal(int fd); /* 0 if none is pending */
 void terminal_release_signals(int fd);
+
+/*
+ * Dies of SIGINT if one was read that came from the keyboard. A shell stops its script or loop only
+ * when the command does so: one that exits is taken to have dealt with the Ctrl-C.
+ */
+void terminal_pass_on_ctrl_c(void);
