@@ -80,6 +80,7 @@ struct watch_config {
     struct limits limits; /* memory, pids and CPU time, where sampling is to enforce them */
     uint64_t stdin_inode; /* of the pipe that is its stdin, or 0 */
     bool terminal;
+    bool interactive; /* a wait for input makes it quiet at once, since the owner can answer */
 };
 
 int watch_start(struct monitor *monitor, const struct watch_config *config,

@@ -269,6 +269,7 @@ int watch_start(struct monitor *monitor, const struct watch_config *config,
     watch->events = events;
     watch->owner = owner;
     verdict_init(&watch->verdict, config->liveness, config->stall_ms, config->period_ms, now_ms);
+    watch->verdict.interactive = config->interactive;
     watch->terms = (struct watch_terms){
         .cgroup_id = config->cgroup_id,
         .stdin_inode = config->stdin_inode,

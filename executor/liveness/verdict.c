@@ -47,7 +47,7 @@ void verdict_progress(struct verdict *verdict, int64_t now_ms)
     verdict->deadline_ms = verdict->window_ms;
     verdict->next_diagnosis_ms = notice_ms(verdict);
     verdict->sleep_allowed = verdict->mode != LIVENESS_OUTPUT;
-    verdict->stalled = false;
+    verdict->stalled = verdict->prompt_checked = verdict->at_prompt = false;
     verdict_drop_question(verdict);
 }
 
@@ -195,6 +195,10 @@ int64_t verdict_sample(struct verdict *verdict, const struct activity *activity,
     if (verdict->asking)
         return VERDICT_NO_QUESTION;
 
+    if (verdict->interactive && !verdict->prompt_checked && !verdict->stirring &&
+        verdict->quiet_ms + verdict->interval_ms >= PROMPT_CHECK_MS)
+        return ask_at(verdict, PROMPT_CHECK_MS, now_ms);
+
     int64_t due_ms = verdict->next_diagnosis_ms;
 
     if (!verdict->stalled && verdict->deadline_ms <= due_ms + 2 * verdict->interval_ms)
@@ -232,6 +236,11 @@ enum ruling verdict_diagnosed(struct verdict *verdict, uint32_t question,
         return RULING_VOID;
 
     count_quiet(verdict, now_ms);
+    verdict->prompt_checked = true;
+    if (!verdict_is_quiet(verdict)) {
+        verdict->at_prompt = verdict->interactive && prospect->awaits_input && !prospect->running;
+        return verdict->at_prompt ? RULING_QUIET : RULING_VOID;
+    }
     verdict->next_diagnosis_ms = REDIAGNOSE_FACTOR * verdict->quiet_ms;
     if (verdict->stalled || verdict->quiet_ms < verdict->deadline_ms)
         return RULING_QUIET;
@@ -242,7 +251,7 @@ enum ruling verdict_diagnosed(struct verdict *verdict, uint32_t question,
 
 bool verdict_is_quiet(const struct verdict *verdict)
 {
-    return verdict->quiet_ms >= notice_ms(verdict);
+    return verdict->at_prompt || verdict->quiet_ms >= notice_ms(verdict);
 }
 
 const char *verdict_suspect(const struct verdict *verdict)

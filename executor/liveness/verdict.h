@@ -16,6 +16,7 @@
 #define NOTICE_MAX_MS 10000
 #define SUSPECT_MAX_MS 30000
 #define AFTER_SLEEP_MS 300 /* for a job to show life after a sleep that was waited out */
+#define PROMPT_CHECK_MS 500
 #define DEMAND_SAMPLES 16
 
 /* What a job did since its last sample, with the noise taken out. */
@@ -34,7 +35,7 @@ struct activity {
 struct prospect {
     int64_t taken_ms;
     int64_t timer_ms; /* until the last timed sleep that ends within a window is over; else 0 */
-    bool running;
+    bool running, awaits_input;
 };
 
 struct demand {
@@ -43,6 +44,7 @@ struct demand {
 
 struct verdict {
     enum liveness mode;
+    bool interactive; /* as in watch_config; the owner sets it */
     int64_t window_ms, interval_ms, demand_span_ms;
 
     /* The present quiet spell. Only time that was observed is counted. */
@@ -51,6 +53,7 @@ struct verdict {
     int64_t unsampled_ms;                   /* how much of it came before the first sample */
     uint32_t question; /* names the diagnosis last asked for; progress makes it void */
     bool asking, sleep_allowed, stalled;
+    bool prompt_checked, at_prompt;
 
     bool sampled, blocked;
     bool stirring; /* the last sample may be the start of progress */
@@ -63,7 +66,7 @@ struct verdict {
 #define VERDICT_NO_QUESTION (-1)
 
 enum ruling {
-    RULING_VOID, /* the diagnosis is out of date */
+    RULING_VOID, /* the diagnosis is out of date, or it is too early to tell of it */
     RULING_QUIET,
     RULING_STALLED, /* once for each quiet spell */
 };
@@ -85,7 +88,7 @@ enum ruling verdict_diagnosed(struct verdict *verdict, uint32_t question,
 void verdict_drop_question(struct verdict *verdict);
 
 int64_t verdict_quiet_ms(const struct verdict *verdict, int64_t now_ms);
-/* True if the job has been quiet for long enough to say so. */
+/* True if the job has been quiet for long enough to say so, or waits at a prompt. */
 bool verdict_is_quiet(const struct verdict *verdict);
 /* NULL, or why the job's progress may not be real. */
 const char *verdict_suspect(const struct verdict *verdict);

@@ -56,7 +56,7 @@ def test_a_quiet_job_is_explained_early_and_can_resume(client):
                        stdin_open=True, notify=True, on_stall="notify")
     status = client.notification("job.state", lambda state: state["diagnosis"])
     assert (status["state"], status["stalled"]) == ("running", False)
-    assert status["quiet_ms"] >= 2000 * WINDOW - 1
+    assert 0 < status["quiet_ms"] < 4000 * WINDOW
     assert status["diagnosis"]["kind"] == "input"
     assert '"Go on?"' in client.call("job.status", id=job)["diagnosis"]["summary"]
     client.notifications.clear()

@@ -17,7 +17,7 @@
 /* A job that does the same in every interval. */
 struct habit {
     int cpu_percent, held_percent, latency_percent;
-    bool moved, runnable;
+    bool moved, runnable, awaits_input;
     int grade, output_bytes, written_bytes;
     int64_t sleep_ms; /* it sleeps this long, over and over */
 };
@@ -66,8 +66,11 @@ static int64_t play(struct rig *rig, const struct habit *habit, int64_t until_ms
         rig->question_ms = sample(rig, habit);
 
         int64_t left_ms = habit->sleep_ms ? habit->sleep_ms - rig->now_ms % habit->sleep_ms : 0;
-        struct prospect prospect = {rig->now_ms, left_ms <= rig->verdict.window_ms ? left_ms : 0,
-                                    false};
+        struct prospect prospect = {
+            .taken_ms = rig->now_ms,
+            .timer_ms = left_ms <= rig->verdict.window_ms ? left_ms : 0,
+            .awaits_input = habit->awaits_input,
+        };
 
         if (asked &&
             verdict_diagnosed(&rig->verdict, question, &prospect, rig->now_ms) == RULING_STALLED)
@@ -207,6 +210,20 @@ static void each_quiet_spell_stalls_once_and_goes_on_counting(void **state)
     assert_int_equal(play(&rig, &(struct habit){0}, HOUR_MS), MINUTE_MS + WINDOW_MS);
 }
 
+static void only_a_prompt_that_can_be_answered_is_told_at_once(void **state)
+{
+    (void)state;
+    for (int trial = 0; trial < 4; trial++) {
+        struct rig rig = rig_new(LIVENESS_ACTIVITY, MINUTE_MS);
+        struct habit habit = {.awaits_input = trial & 1};
+
+        rig.verdict.interactive = trial & 2;
+        play(&rig, &habit, 2 * SECOND_MS);
+        assert_int_equal(verdict_is_quiet(&rig.verdict), trial == 3);
+        assert_int_equal(play(&rig, &habit, HOUR_MS), MINUTE_MS + SECOND_MS);
+    }
+}
+
 static const char *suspect_after(const struct habit *habit)
 {
     struct rig rig = rig_new(LIVENESS_ACTIVITY, WINDOW_MS);
@@ -284,6 +301,7 @@ int main(void)
         cmocka_unit_test(a_diagnosis_is_void_after_progress_or_a_long_delay),
         cmocka_unit_test(the_window_starts_when_our_reader_catches_up),
         cmocka_unit_test(each_quiet_spell_stalls_once_and_goes_on_counting),
+        cmocka_unit_test(only_a_prompt_that_can_be_answered_is_told_at_once),
         cmocka_unit_test(spinning_and_repeating_are_suspect),
         cmocka_unit_test(noise_neither_hastens_a_stall_nor_prevents_one),
     };

@@ -148,6 +148,7 @@ int diagnose(const struct patient *patient, struct diagnosis *diagnosis, struct 
     const struct member *cause = family_find_cause(&family);
 
     if (cause) {
+        prospect->awaits_input = cause->wait.kind == WAIT_INPUT;
         summarize(&family, cause, diagnosis);
         list(cause, 0, diagnosis);
         if (cause->opposite)
