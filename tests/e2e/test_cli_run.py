@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import uuid
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import NOBODY, PATIENCE, cgroup_trees, processes_with, stdout, wait_until
+from harness import NOBODY, PATIENCE, cgroup_trees, environment, processes_with, stdout, wait_until
 
 pytestmark = pytest.mark.host
 needs_no_daemon = pytest.mark.skipif(Path("/run/sandglass/sandglass.sock").exists(),
@@ -316,3 +317,21 @@ def test_killed_client_takes_its_private_daemon(cli, scratch):
         daemon_pid = private_daemon_of(process)
         process.kill()
     wait_until(lambda: not cgroup_trees(daemon_pid) and not processes_with(seconds), "clean-up")
+
+
+@pytest.mark.parametrize("planted", ["bin/sandglassd", "sbin"])
+def test_root_does_not_start_a_daemon_that_a_stranger_put_near_the_cli(programs, scratch, planted):
+    fake = scratch / ("sbin/sandglassd" if planted == "sbin" else planted)
+    for folder in ("bin", "sbin"):
+        (scratch / folder).mkdir()
+    shutil.copy(programs / "sandglass", scratch / "bin")
+    fake.write_text("#!/bin/sh\necho planted\n")
+    fake.chmod(0o755)
+
+    def doctor():
+        return subprocess.run([scratch / "bin/sandglass", "doctor"], env=environment(PATH="/none"),
+                              stdout=subprocess.PIPE, text=True).stdout
+
+    assert doctor() == "planted\n"
+    os.chown(scratch / planted, NOBODY, NOBODY)
+    assert doctor() == ""
