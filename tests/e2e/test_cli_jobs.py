@@ -218,6 +218,8 @@ def test_sandbox_open_fixes_the_profile_for_later_runs(sandglass):
     assert sandglass("sandbox", "open", "--reuse", "review").returncode == 0
     done = sandglass("run", "--in", "review", "--json", "true")
     assert json.loads(done.stdout)["profile"] == "read_only"
+    wider = sandglass("run", "--in", "review", "--json", "--profile", "online", "true")
+    assert (wider.returncode, json.loads(wider.stdout)["reason"]) == (125, "denied")
 
 
 def test_root_closes_another_users_sandbox_by_uid(sandglass):

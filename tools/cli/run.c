@@ -1,4 +1,6 @@
 /* sandglass run */
+#include <string.h>
+
 #include "lib/jsonwrite.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/foreground.h"
@@ -6,6 +8,8 @@
 #include "tools/cli/params.h"
 #include "tools/cli/remote.h"
 #include "tools/cli/view.h"
+
+#define RPC_FORBIDDEN (-32002)
 
 static const struct command_option run_options[] = {
     {"pty", OPTION_SWITCH, NULL, "pty", .help = "run it on a terminal"},
@@ -30,6 +34,25 @@ static int check_usage(const struct invocation *call)
     return 0;
 }
 
+/* The workspace of our sandbox called `name`; NULL if it is not open. */
+static const char *find_workspace(struct invocation *call, const char *name)
+{
+    CLEANUP_MESSAGE struct sandglass_message *answer = NULL;
+
+    if (sandglass_call(call->client, "sandbox.list", NULL, &answer) < 0)
+        return NULL;
+
+    json_auto_t *sandboxes = remote_parse(answer, "sandboxes");
+    for (size_t i = 0; i < json_array_size(sandboxes); i++) {
+        const json_t *sandbox = json_array_get(sandboxes, i);
+
+        if (strcmp(view_string(sandbox, "name"), name) == 0 &&
+            view_int(sandbox, "uid") == geteuid())
+            return arena_string(&call->arena, view_string(sandbox, "workspace"));
+    }
+    return NULL;
+}
+
 /* Opens the sandbox unless it is open, and finds its workspace. */
 static int open_sandbox(struct invocation *call, const char *name, const char **workspace)
 {
@@ -42,8 +65,18 @@ static int open_sandbox(struct invocation *call, const char *name, const char **
     if (params_put_confinement(call, &params) != 0)
         return EXIT_ERROR;
     json_end_object(&params);
-    if (remote_call(call, "sandbox.open", &params, &sandbox) != 0)
-        return EXIT_ERROR;
+    if (params.failed)
+        return command_fail("out of memory");
+
+    int code = sandglass_call(call->client, "sandbox.open", params.data, &sandbox);
+    if (code < 0) {
+        CLEANUP_FREE char *refusal = strdup(sandglass_error(call->client));
+
+        /* It is open with another confinement. The job is then denied, with a result to print. */
+        if (command_has(call, "json") && sandglass_error_code(call->client) == RPC_FORBIDDEN)
+            *workspace = find_workspace(call, name);
+        return *workspace ? 0 : command_fail("%s", refusal ? refusal : "out of memory");
+    }
     *workspace = arena_string(&call->arena, sandglass_get_string(sandbox, "workspace"));
     return *workspace ? 0 : command_fail("the daemon named no workspace for sandbox %s", name);
 }
