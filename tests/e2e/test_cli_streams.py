@@ -241,3 +241,9 @@ def test_pty_takes_piped_input_to_its_end(cli, daemon):
     done = cli("run", "--pty", "-c", "test -t 0 && echo lines $(wc -l)", daemon=daemon,
                input="a\nb\n")
     assert done.returncode == 0 and "lines 2" in done.stdout
+
+
+def test_repl_on_a_pty_ends_with_its_piped_input(cli, daemon):
+    done = cli("run", "--pty", "--stall", "4", "bash", "--norc", daemon=daemon,
+               input="echo $((6 * 7))\n")
+    assert done.returncode == 0 and "42" in done.stdout, done.stderr

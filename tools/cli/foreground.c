@@ -59,6 +59,7 @@ struct foreground {
     struct error error;
 
     bool typing;           /* stdin goes to the job's terminal */
+    bool eof_repeatable;   /* the end of a pipe or file has been typed, once */
     int64_t write_request; /* keys that the job has yet to take */
 
     enum urgency urgency;
@@ -117,6 +118,15 @@ static void send_size(struct foreground *job)
         send_request(job, "job.resize", &members);
 }
 
+static bool stdin_may_hold_data(void)
+{
+    struct stat about;
+
+    return fstat(STDIN_FILENO, &about) == 0 && !S_ISDIR(about.st_mode) &&
+           !(S_ISCHR(about.st_mode) && about.st_rdev == DEV_NULL) &&
+           (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) != O_WRONLY;
+}
+
 static void send_keys(struct foreground *job)
 {
     CLEANUP_BUFFER struct buffer members = {0};
@@ -126,11 +136,25 @@ static void send_keys(struct foreground *job)
     if (length < 0 && (errno == EAGAIN || errno == EINTR))
         return;
     job->typing = length > 0;
+    job->eof_repeatable = length == 0 && stdin_may_hold_data();
     if (job->typing)
         json_put_bytes(&members, keys, length);
     else
         json_put_bool(&members, "eof", true);
     job->write_request = send_request(job, "job.write", &members);
+}
+
+/* A Ctrl-D that was typed ahead is lost when a line editor takes the terminal, as a REPL's does. */
+static void repeat_eof(struct foreground *job, struct sandglass_message *status)
+{
+    CLEANUP_BUFFER struct buffer members = {0};
+    const char *kind = sandglass_get_string(status, "diagnosis.kind");
+
+    if (!job->eof_repeatable || !kind || strcmp(kind, "input") != 0)
+        return;
+    job->eof_repeatable = false;
+    json_put_bool(&members, "eof", true);
+    send_request(job, "job.write", &members);
 }
 
 /* An interrupt may come before the job's id does. */
@@ -193,6 +217,7 @@ static void take_state(struct foreground *job, struct sandglass_message *status)
     if (!state)
         return;
     tell_state(job, status, state);
+    repeat_eof(job, status);
     job->queued = strcmp(state, "queued") == 0;
     if (job->queued)
         job->patience_ends_ms = clock_now_ms() + PATIENCE_MS;
@@ -371,15 +396,6 @@ static int report(struct foreground *job)
         news_tell_ending(job->answer);
     }
     return report_lost_data(job) || status < 0 ? EXIT_ERROR : status;
-}
-
-static bool stdin_may_hold_data(void)
-{
-    struct stat about;
-
-    return fstat(STDIN_FILENO, &about) == 0 && !S_ISDIR(about.st_mode) &&
-           !(S_ISCHR(about.st_mode) && about.st_rdev == DEV_NULL) &&
-           (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) != O_WRONLY;
 }
 
 static bool outputs_are_one_file(void)
