@@ -189,9 +189,14 @@ static bool sandboxes_are_gone(const struct daemon *daemon)
     return daemon->sandboxes_stopped;
 }
 
-static bool nothing_is_left(const struct daemon *daemon)
+static bool all_is_saved(const struct daemon *daemon)
 {
-    return daemon->childless && !host_is_saving(daemon->host);
+    return !host_is_saving(daemon->host);
+}
+
+static bool helpers_are_gone(const struct daemon *daemon)
+{
+    return daemon->childless;
 }
 
 /* Jobs and sandboxes bound their own ends, so only the other steps need a bound here. */
@@ -210,9 +215,11 @@ static void stop(struct daemon *daemon)
         sandboxes_stop(daemon->host->sandboxes, note_sandboxes_stopped, daemon);
         run_until(daemon, sandboxes_are_gone, NO_BOUND);
     }
+    run_until(daemon, all_is_saved, STOP_STEP_MS);
+    loop_forget_tasks(daemon->loop);
     host_dismiss_helpers(daemon->host);
     reap(daemon);
-    run_until(daemon, nothing_is_left, STOP_STEP_MS);
+    run_until(daemon, helpers_are_gone, STOP_STEP_MS);
 }
 
 int daemon_main(const struct options *options)

@@ -18,7 +18,7 @@ struct audit {
     char *path;
     int fd;
     struct stat opened;
-    struct buffer batch; /* the kernel reads this while `writing` */
+    struct buffer batch; /* a worker reads this while `writing` */
     size_t batch_written;
     struct buffer waiting;
     bool writing, failing;

@@ -1,10 +1,10 @@
 #include "executor/loop/loop.h"
 
-#include <fcntl.h>
 #include <liburing.h>
 #include <string.h>
 
 #include "executor/loop/timers.h"
+#include "executor/loop/workers.h"
 #include "lib/io.h"
 
 #define SUBMISSION_ENTRIES 256
@@ -12,8 +12,6 @@
 /* So that a long batch of completions does not make a deadline late. */
 #define COMPLETIONS_BETWEEN_TIMERS 16
 #define RETRY_PAUSE_US 1000
-/* Marks the user_data of a task. An operation's is its bare address, and 0 is nobody's. */
-#define TASK_TAG 1
 
 /*
  * A poll in flight. It outlives a stopped watch until its completion arrives, which is what lets
@@ -27,6 +25,7 @@ struct operation {
 
 struct loop {
     struct io_uring ring;
+    struct workers *workers;
     struct timers timers;
     uint64_t round; /* of running timers */
     int64_t round_ms;
@@ -56,6 +55,12 @@ int loop_new(struct loop **out, struct error *error)
                          strerror(-result));
     }
     io_uring_ring_dontfork(&loop->ring);
+    loop->workers = workers_new(loop);
+    if (!loop->workers) {
+        result = error_system(error, errno, "cannot make the event loop");
+        loop_free(loop);
+        return result;
+    }
     *out = loop;
     return 0;
 }
@@ -64,6 +69,7 @@ void loop_free(struct loop *loop)
 {
     if (!loop)
         return;
+    workers_free(loop->workers);
     io_uring_queue_exit(&loop->ring);
     while (loop->made_operations) {
         struct operation *operation = loop->made_operations;
@@ -171,34 +177,25 @@ void timer_stop(struct timer *timer)
     timer->armed = false;
 }
 
-static void task_submit(struct io_uring_sqe *entry, struct task *task)
-{
-    entry->flags |= IOSQE_ASYNC;
-    io_uring_sqe_set_data64(entry, (uintptr_t)task | TASK_TAG);
-}
-
 void loop_write(struct loop *loop, struct task *task, int fd, const void *data, size_t length)
 {
-    struct io_uring_sqe *entry = next_entry(loop);
-
-    io_uring_prep_write(entry, fd, data, (unsigned)MIN(length, INT_MAX), UINT64_MAX);
-    task_submit(entry, task);
+    workers_submit(loop->workers, &(struct work_order){task, WORK_WRITE, fd, data, length});
 }
 
 void loop_fsync(struct loop *loop, struct task *task, int fd)
 {
-    struct io_uring_sqe *entry = next_entry(loop);
-
-    io_uring_prep_fsync(entry, fd, 0);
-    task_submit(entry, task);
+    workers_submit(loop->workers, &(struct work_order){task, WORK_FSYNC, fd, NULL, 0});
 }
 
 void loop_rmdir(struct loop *loop, struct task *task, int dir, const char *name)
 {
-    struct io_uring_sqe *entry = next_entry(loop);
+    workers_submit(loop->workers,
+                   &(struct work_order){task, WORK_RMDIR, dir, name, strlen(name) + 1});
+}
 
-    io_uring_prep_unlinkat(entry, dir, name, AT_REMOVEDIR);
-    task_submit(entry, task);
+void loop_forget_tasks(struct loop *loop)
+{
+    workers_stop_reporting(loop->workers);
 }
 
 static void poll_complete(struct loop *loop, struct operation *operation, int result)
@@ -216,17 +213,6 @@ static void poll_complete(struct loop *loop, struct operation *operation, int re
     if (loop->current)
         poll_start(watch);
     loop->current = NULL;
-}
-
-static void complete(struct loop *loop, char *owner, int result)
-{
-    if ((uintptr_t)owner & TASK_TAG) {
-        struct task *task = (struct task *)(owner - TASK_TAG);
-
-        task->done(task, result);
-    } else if (owner) {
-        poll_complete(loop, (struct operation *)owner, result);
-    }
 }
 
 /* One that is set while these run waits for the next turn, so that descriptors get theirs. */
@@ -271,14 +257,15 @@ int loop_turn(struct loop *loop)
         result != -EBUSY && result != -ENOMEM)
         return result;
     for (unsigned left = io_uring_cq_ready(&loop->ring); left > 0; left--) {
-        void *owner;
+        struct operation *operation;
 
         if (io_uring_peek_cqe(&loop->ring, &completion) < 0)
             break;
-        owner = io_uring_cqe_get_data(completion);
+        operation = io_uring_cqe_get_data(completion);
         result = completion->res;
         io_uring_cqe_seen(&loop->ring, completion);
-        complete(loop, owner, result);
+        if (operation)
+            poll_complete(loop, operation, result);
         if (left % COMPLETIONS_BETWEEN_TIMERS == 0)
             run_timers(loop);
     }

@@ -52,7 +52,7 @@ void timer_set(struct timer *timer, int64_t due_ms);
 void timer_stop(struct timer *timer);
 
 /*
- * Work for the kernel's own worker threads. `done` is called exactly once, later, with the system
+ * Work for a worker thread. `done` is called exactly once, later, with the system
  * call's result or a negative errno. The task and the arguments must stay valid until then.
  */
 struct task {
@@ -62,3 +62,5 @@ struct task {
 void loop_write(struct loop *loop, struct task *task, int fd, const void *data, size_t length);
 void loop_fsync(struct loop *loop, struct task *task, int fd);
 void loop_rmdir(struct loop *loop, struct task *task, int dir, const char *name);
+/* For the very end: no `done` is called from now on, so a task that hangs may lose its owner. */
+void loop_forget_tasks(struct loop *loop);

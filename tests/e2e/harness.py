@@ -212,7 +212,8 @@ class Daemon:
     def connect(self, uid=0, groups=(), workspace=None):
         """A new client. The daemon sees it as `uid`, with the gid of the same number."""
         sock = socket.socket(socket.AF_UNIX)
-        self._clients.append(Client(sock, workspace or self.workspace))
+        client = Client(sock, workspace or self.workspace)
+        self._clients.append(client)
         if uid:
             # The peer's identity is fixed at connect(), so a child connects the shared socket.
             # It stays until it is answered, as the daemon refuses a peer that has vanished.
@@ -225,10 +226,10 @@ s.recv(1, socket.MSG_PEEK)
 s.setblocking(False)"""
             subprocess.run(["/usr/bin/python3", "-ISc", script, self.socket], stdin=sock, cwd="/",
                            check=True, user=uid, group=uid, extra_groups=list(groups))
-            self._clients[-1].answer(0)
+            client.answer(0)
         else:
             sock.connect(str(self.socket))
-        return self._clients[-1]
+        return client
 
     def audit(self):
         """The audit log's lines so far. A job's line is written just after its result."""

@@ -1,6 +1,7 @@
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>
+#include <signal.h>
 
 #include "executor/loop/timers.h"
 #include "lib/io.h"
@@ -142,6 +143,27 @@ static void task_reports_the_error_of_its_system_call(void **state)
     assert_int_equal(outcome.result, -ENOENT);
 }
 
+static void task_that_hangs_holds_up_no_other(void **state)
+{
+    static const char more_than_a_pipe_holds[2 * MIB];
+    struct outcome stuck = {{keep_result}, 1}, quick = {{keep_result}, 1};
+    int ends[2];
+
+    signal(SIGPIPE, SIG_IGN);
+    assert_int_equal(pipe(ends), 0);
+    loop_write(*state, &stuck.task, ends[1], more_than_a_pipe_holds,
+               sizeof(more_than_a_pipe_holds));
+    loop_fsync(*state, &quick.task, -1);
+    while (quick.result == 1)
+        assert_int_equal(loop_turn(*state), 0);
+    assert_int_equal(quick.result, -EBADF);
+    assert_int_equal(stuck.result, 1);
+    close(ends[0]);
+    while (stuck.result == 1)
+        assert_int_equal(loop_turn(*state), 0);
+    close(ends[1]);
+}
+
 #define WITH_LOOP(test) cmocka_unit_test_setup_teardown(test, make_loop, free_loop)
 
 int main(void)
@@ -150,6 +172,7 @@ int main(void)
         cmocka_unit_test(heap_always_gives_the_soonest_timer),
         WITH_LOOP(timer_that_is_always_due_does_not_starve_a_descriptor),
         WITH_LOOP(watch_freed_with_its_event_pending_is_not_called),
+        WITH_LOOP(task_that_hangs_holds_up_no_other),
         WITH_LOOP(task_reports_the_error_of_its_system_call),
     };
 
