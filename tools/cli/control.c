@@ -175,7 +175,8 @@ const struct command approve_command = {
     .name = "approve",
     .usage = "[OPTIONS] ID...",
     .summary = "let jobs that wait for approval run",
-    .details = "For root and the policy's approvers. `sandglass why ID` shows what it would run.\n",
+    .details = "For root and the policy's approvers. `sandglass why ID` shows the first 4 KiB of\n"
+               "the command, but not its variables or its input.\n",
     .examples = "sandglass approve 7k2m9q\n",
     .options = {json_options, socket_options},
     .min_operands = 1,

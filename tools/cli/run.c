@@ -70,7 +70,7 @@ static int open_sandbox(struct invocation *call, const char *name, const char **
 
     int code = sandglass_call(call->client, "sandbox.open", params.data, &sandbox);
     if (code < 0) {
-        CLEANUP_FREE char *refusal = strdup(sandglass_error(call->client));
+        const char *refusal = arena_string(&call->arena, sandglass_error(call->client));
 
         /* It is open with another confinement. The job is then denied, with a result to print. */
         if (command_has(call, "json") && sandglass_error_code(call->client) == RPC_FORBIDDEN)
