@@ -234,6 +234,7 @@ static int start_watching(struct job *job, const struct cell_ports *ports, uint6
         .limits.cpu_time_ms = spec->limits.cpu_time_ms,
         .stdin_inode = stdin_inode,
         .terminal = spec->pty,
+        .interactive = spec->pty || (spec->stdin_open && !job->setup.pipe_stdin),
     };
 
     job->period_began_ms = clock_now_ms();

@@ -193,3 +193,10 @@ def test_very_large_output_can_still_be_read_after_its_result(client):
     job = client.start("head -c 33M /dev/zero | tr '\\0' a", max_output="40M")
     assert client.result(job)["raw"]["stdout"]["dropped"] == 0
     assert client.call("job.read", id=job, max_bytes=4)["data"] == "aaaa"
+
+
+@pytest.mark.parametrize("way_in", ["pty", "stdin_open"])
+def test_a_prompt_that_the_caller_can_answer_is_reported_early(client, way_in):
+    job = client.start("read -r name", stall="1h", **{way_in: True})
+    status = client.call("job.wait", id=job, until=["quiet"], timeout=8 * SLOWDOWN)
+    assert (status["woke"], status["diagnosis"]["kind"]) == ("quiet", "input")
