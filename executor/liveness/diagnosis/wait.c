@@ -108,13 +108,22 @@ static void set_absolute_timer(const struct waiter *waiter, clockid_t clock, uin
     };
 }
 
+/* A slow start-up also spans several samples, but then it stops. */
+static bool is_still_waking(const struct waiter *waiter)
+{
+    const struct thread_history *thread = waiter->thread;
+    int64_t rhythm_ms = thread->ran_before_ms - thread->earlier_run_ms;
+
+    return waiter->now_ms - thread->ran_before_ms <= rhythm_ms;
+}
+
 /* For a wait that nothing but its timer, if it has one, explains. */
 static void wait_on_timer(const struct waiter *waiter, struct wait *wait)
 {
     bool repeats = wait_repeats(waiter->patient, waiter->thread);
     int64_t left_ms = wait->timer.least_ms;
 
-    if (!wait->timer.set && !(repeats && waiter->leads))
+    if (!wait->timer.set && !(repeats && waiter->leads && is_still_waking(waiter)))
         wait_offer(wait, WAIT_IDLE, "an event or a signal, with nothing due");
     else if (repeats && wait->timer.length_ms <= 2 * waiter->patient->terms->window_ms)
         wait_offer(wait, WAIT_POLLING, "nothing: it keeps waking, does no work and sleeps again");
