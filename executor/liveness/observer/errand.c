@@ -135,14 +135,15 @@ void errand_continue(struct observer *observer, enum errand_type type)
     struct errand *errand = &observer->errands[type];
     struct answer answer;
 
-    while (errand->batch) {
+    if (!errand->batch)
+        return;
+    for (bool answered = true; answered && errand->done < errand->count;) {
         ssize_t length = io_receive(errand->channel, &answer, sizeof answer, NULL, MSG_DONTWAIT);
-        bool answered = length == (ssize_t)sizeof answer;
+        answered = length == (ssize_t)sizeof answer;
 
         if (length == -EAGAIN && clock_now_ms() < errand->deadline_ms)
             return;
         deliver(observer, type, answered ? &answer : NULL);
-        if (!answered || errand->done == errand->count)
-            abandon(observer, type);
     }
+    abandon(observer, type);
 }
