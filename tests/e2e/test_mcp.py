@@ -137,6 +137,13 @@ def test_a_prompt_returns_the_call_and_is_answered_with_write(serve, daemon):
     assert "hello Ada" in host.read_until(host.call("write", id=report["id"], data="Ada\n"), "llo")
 
 
+@pytest.mark.parametrize("channel", ["pty", "stdin_open"])
+def test_a_prompt_is_told_before_the_job_would_count_as_quiet(host, channel):
+    report = host.call("run", command="sleep 1.5; echo asking; read -r", **{channel: True})
+    assert report["diagnosis"]["kind"] == "input" and report["output"] == "asking\n"
+    assert report["quiet_ms"] < 10000
+
+
 def test_a_repl_is_driven_with_write(host):
     report = host.call("run", argv=["python3", "-q"], pty=True, background=True)
     host.read_until(report, ">>> ")
