@@ -9,7 +9,6 @@ import re
 import shutil
 import signal
 import subprocess
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -95,7 +94,6 @@ class Subject(Daemon):
     """A daemon that remembers what it held when idle, and the jobs that its clients heard of."""
 
     def __init__(self, *args, **options):
-        self._connecting = threading.Lock()
         super().__init__(*args, **options)
         self.reasons = {}
         self.lines_before = len(self.audit())
@@ -111,10 +109,6 @@ class Subject(Daemon):
                    "a first sample")
         self.client.call("job.write", id=job, data="alive", eof=True)
         assert_output(self.record(self.client.result(job)), b"alive")
-
-    def connect(self, *args, **options):
-        with self._connecting:
-            return super().connect(*args, **options)
 
     def record(self, result):
         assert self.reasons.get(result["id"]) is None, f"a second result: {result}"

@@ -57,8 +57,7 @@ def memory_kib(pids: list[int]) -> int:
 
 def times_slept(pids: list[int]) -> Counter[str]:
     """By thread. Each time that one goes back to sleep, it has woken once."""
-    return Counter({f"{(task / 'comm').read_text().strip()} {task.name}":
-                    field(task / "status", "voluntary_ctxt_switches")[0]
+    return Counter({task.name: field(task / "status", "voluntary_ctxt_switches")[0]
                     for pid in pids for task in Path(f"/proc/{pid}/task").iterdir()})
 
 
@@ -98,10 +97,7 @@ def idle() -> Iterator[Row]:
         before = times_slept(outside + inits)
         time.sleep(WATCH_S)
         woken = times_slept(outside + inits) - before
-    kernels = sum(count for thread, count in woken.items() if thread.startswith("iou-wrk"))
-    yield Row(f"Wake-ups in {WATCH_S} s with no jobs",
-              f"{woken.total() - kernels}, and {kernels} of the kernel's io_uring workers", "",
-              "none", not woken)
+    yield Row(f"Wake-ups in {WATCH_S} s with no jobs", str(woken.total()), "", "none", not woken)
 
 
 def syscall_round_ns() -> float:
