@@ -213,11 +213,11 @@ def test_connections_past_the_last_descriptor_do_not_wedge_the_daemon(daemon):
 def test_a_full_disk_stops_no_job_and_loses_no_audit_line(rig):
     state = rig.folder / "small" / "state"
     state.mkdir(parents=True)
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256k,mode=700", "small", state], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m,mode=700", "small", state], check=True)
     try:
         daemon = rig.start(folder=state.parent)
         with pytest.raises(OSError, match="No space"):
-            (state / "filler").write_bytes(bytes(1 << 20))
+            (state / "filler").write_bytes(bytes(4 << 20))
         for _ in range(scale(50, 1000)):
             daemon.prove_alive()
         with pytest.raises(RpcError, match="No space"):
