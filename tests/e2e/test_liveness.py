@@ -148,7 +148,8 @@ def test_an_observer_that_dies_is_replaced(daemon, client):
     job = client.start("sleep 1000", stall=2 * WINDOW)
     os.kill(wait_until(lambda: observer_of(daemon), "the observer"), signal.SIGKILL)
     assert client.result(job)["diagnosis"]["kind"] == "sleep"
-    assert "lost the observer" in daemon.log.read_text()
+    # The cause that is logged depends on whether it had been sent its first request.
+    assert "until the observer is back" in daemon.log.read_text()
 
 
 @pytest.mark.host

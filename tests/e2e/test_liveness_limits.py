@@ -66,3 +66,14 @@ def test_the_job_that_uses_most_pays_for_the_total(connect):
     assert client.run(holding(80, 30))["reason"] == "oom_killed"
     assert client.run(holding(10, 0.5))["exit_code"] == 0
     assert client.call("job.status", id=small)["state"] == "running"
+
+
+def test_the_job_with_most_processes_pays_for_the_total(connect):
+    client = connect("[totals]\npids = 30")
+    sleepers = "for i in $(seq {}); do sleep {} & done; echo forked; wait".format
+    small = client.start(sleepers(10, 60))
+    client.read_until(small, "forked")
+    over = client.run(sleepers(22, 30))
+    assert over["reason"] != "exited" and "30" in over["error"]["message"]
+    assert client.run(sleepers(5, 0.5))["exit_code"] == 0
+    assert client.call("job.status", id=small)["state"] == "running"
