@@ -105,6 +105,32 @@ def test_locking_a_folder_does_not_unhide_what_is_in_it(caller, workspace, uid):
 
 
 @pytest.mark.host
+def test_locking_a_folder_does_not_make_a_read_only_path_in_it_writable(start_daemon, workspace,
+                                                                        uid):
+    os.chown(workspace, uid, uid)
+    on_host("mkdir -p a/b; echo kept >a/b/file", workspace, uid)
+    client = start_daemon(profile(read_only_paths=[workspace / "a/b"])).connect(uid)
+    attempt = "chmod 755 a; echo changed >a/b/file"
+    succeeds(client, "touch a/beside && chmod 0 a")
+    fails(client, attempt)
+    succeeds(client, "touch beside")
+    assert (workspace / "a/b/file").read_text() == "kept\n"
+    succeeds(client, attempt, profile="unconfined")
+
+
+@pytest.mark.parametrize("listed", ["links/current", "links/current/file"])
+def test_a_read_only_path_behind_a_link_in_the_workspace_is_read_only(start_daemon, workspace,
+                                                                      listed):
+    on_host("mkdir -p links all/1; echo kept >all/1/file; ln -s ../all/1 links/current", workspace)
+    client = start_daemon(profile(read_only_paths=[workspace / listed])).client
+    attempts = ["echo changed >links/current/file", "rm links/current", "mv links l", "mv all a"]
+    for attempt in attempts:
+        fails(client, attempt)
+    assert succeeds(client, "touch all/2 links/next && cat links/current/file") == "kept\n"
+    succeeds(client, " && ".join(attempts), profile="unconfined")
+
+
+@pytest.mark.host
 def test_a_workspace_inside_a_hidden_path_is_refused(client, scratch):
     assert "hidden" in refused(client, hidden_paths=[scratch])
 

@@ -51,13 +51,18 @@ int layout_add_source(struct layout *layout, enum entry_kind kind, const struct 
     return 0;
 }
 
+static void pin_links(struct layout *layout, const struct symlink *link)
+{
+    for (; link; link = link->next)
+        layout_add(layout, ENTRY_PINNED, link->path);
+}
+
 int layout_guard(struct layout *layout, enum entry_kind kind, const char *path)
 {
     struct place place;
 
     int result = host_resolve(layout->host, path, &place);
-    for (const struct symlink *link = place.symlinks; link; link = link->next)
-        layout_add(layout, ENTRY_PINNED, link->path);
+    pin_links(layout, place.symlinks);
     /* One job could lock a folder, for the next to unlock and find unguarded: guard the folder. */
     if (result == -EACCES) {
         if (place.status.st_uid != layout->plan->user.uid)
@@ -102,6 +107,19 @@ static bool reached_by_planted_link(const struct layout *layout, const struct en
         if (find_above(layout, ENTRY_WRITABLE, link->path, entry))
             return true;
     return false;
+}
+
+/* Such a link shows nothing new, but where its target is writable the rule must still hold. */
+static void protect_behind_planted_links(struct layout *layout)
+{
+    for (size_t i = 0, listed = layout->count; i < listed; i++) {
+        const struct entry entry = layout->entries[i];
+
+        if (entry.kind != ENTRY_READ_ONLY || !reached_by_planted_link(layout, &layout->entries[i]))
+            continue;
+        pin_links(layout, entry.symlinks);
+        layout_add(layout, ENTRY_PROTECTED, entry.path)->status = entry.status;
+    }
 }
 
 /* Or a job could rename a folder above the entry, and the next job would find it unguarded. */
@@ -175,6 +193,7 @@ int layout_finish(struct layout *layout, struct error *error)
     if (layout->host->failure)
         return error_system(error, layout->host->failure, "cannot look at %s",
                             layout->host->failed_path);
+    protect_behind_planted_links(layout);
     for (size_t i = 0, unpinned = layout->count; i < unpinned; i++) {
         struct entry *entry = &layout->entries[i];
 

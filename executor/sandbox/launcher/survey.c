@@ -121,6 +121,9 @@ static int add_path(struct layout *layout, enum entry_kind kind, const char *pat
     int result = host_resolve(layout->host, path, &place);
     if (result == 0)
         result = add_source(layout, kind, &place, &entry);
+    /* It may be behind a folder that an earlier job locked, and that this one could unlock. */
+    if (result == -EACCES && kind == ENTRY_READ_ONLY)
+        layout_guard(layout, ENTRY_PROTECTED, path);
     if (result == -ENOENT || result == -ENOTDIR || result == -EACCES || result == -ELOOP)
         return 0;
     if (result == -EPERM)
