@@ -73,9 +73,17 @@ def bpf_objects(pid):
     return held
 
 
+def list_bpf(kind):
+    """bpftool fails if it meets an object that another daemon is making or freeing just then."""
+    def attempt():
+        done = subprocess.run([BPFTOOL, "-j", kind, "list"], stdout=subprocess.PIPE)
+        return done.returncode == 0 and done.stdout
+    return json.loads(wait_until(attempt, f"bpftool to list each {kind}"))
+
+
 def loaded_bpf_objects():
     return {(kind, str(item["id"])) for kind in ("prog", "map", "link")
-            for item in json.loads(subprocess.check_output([BPFTOOL, "-j", kind, "list"]))
+            for item in list_bpf(kind)
             if "id" in item}
 
 
