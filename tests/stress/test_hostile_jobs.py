@@ -49,8 +49,9 @@ def test_a_job_that_resists_its_deadline_is_ended_whole(daemon, line, profile):
 
 def test_a_fork_storm_is_held_to_its_limit(daemon):
     # 255 subshells at most, so the host is safe if the limit fails. The guests get a real bomb.
-    storm = "storm() { (($1)) && { storm $(($1 - 1)) & storm $(($1 - 1)) & }; read -rt 1000; }"
-    for result in fight(daemon, f"{storm}; exec 0<> <(:); storm 7", count=2, pids=50,
+    # Each waits on a pipe, and not on stdin, which bash empties for a background command.
+    storm = "storm() { (($1)) && { storm $(($1 - 1)) & storm $(($1 - 1)) & }; read -ru 9; }"
+    for result in fight(daemon, f"{storm}; exec 9<> <(:); storm 7", count=2, pids=50,
                         timeout=3 * SLOWDOWN):
         assert "Resource temporarily unavailable" in stderr(result) or (
             "50" in result["error"]["message"]), result
