@@ -209,8 +209,10 @@ def test_python_repl_is_driven_through_the_pty(cli, daemon):
         terminal.type("import os, signal, time; print(6 * 7, os.get_terminal_size())\r")
         terminal.expect("42 os.terminal_size(columns=100, lines=30)")
 
-        terminal.type("_ = signal.signal(28, lambda *_: print(os.get_terminal_size())); "
-                      "print('a' + 'sleep'); time.sleep(1000)\r")
+        # No handler and no long sleep: Python can lose or trip on a signal that comes early.
+        terminal.type("_ = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH]); "
+                      "print('a' + 'sleep'); _ = signal.sigwait([signal.SIGWINCH]); "
+                      "print(os.get_terminal_size()); any(time.sleep(0.05) for _ in range(9999))\r")
         terminal.expect("asleep")
         terminal.resize(40, 120)
         terminal.expect("columns=120, lines=40")
