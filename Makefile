@@ -11,8 +11,9 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 .SECONDARY:
 .DEFAULT_GOAL := all
 
-include mk/compile.mk
-include $(filter-out mk/compile.mk,$(sort $(wildcard mk/*.mk)))
+# The rules of the other files name the archives of these two.
+FIRST := mk/compile.mk mk/client.mk
+include $(FIRST) $(filter-out $(FIRST),$(sort $(wildcard mk/*.mk)))
 
 .PHONY: all clean
 all: $(BUILD)/sandglassd $(BUILD)/sandglass

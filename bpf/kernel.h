@@ -17,6 +17,8 @@
 #define S_IFDIR 0040000
 #define S_IFREG 0100000
 
+#define HRTIMER_STATE_ENQUEUED 1
+
 #define AF_UNIX 1
 #define MSG_PEEK 2
 
@@ -26,7 +28,36 @@ struct task_io_accounting {
     __u64 rchar, wchar, syscr, syscw, read_bytes, write_bytes;
 };
 
+struct hrtimer_clock_base {
+    __s64 offset;
+};
+
+/* A kernel has either `state` or `is_queued`. */
+struct hrtimer {
+    struct hrtimer_clock_base *base;
+    __s64 _softexpires;
+    __u8 state;
+    _Bool is_queued;
+};
+
+/* Stands for a list_head, or for the hlist types that replaced it. Each starts with the next. */
+struct list_head {
+    struct list_head *next;
+};
+
+struct k_itimer {
+    struct list_head list;
+    int it_clock;
+    union {
+        struct {
+            struct hrtimer timer;
+        } real;
+    } it;
+};
+
 struct signal_struct {
+    struct list_head posix_timers;
+    struct hrtimer real_timer;
     struct task_io_accounting ioac;
 };
 

@@ -10,6 +10,7 @@
 #include <linux/ipv6.h>
 #include <linux/magic.h>
 #include <linux/tcp.h>
+#include <linux/time.h>
 #include <linux/udp.h>
 #include <stdbool.h>
 
@@ -24,6 +25,7 @@
 #define PACKET_PASS 1
 #define DNS_PORT 53
 #define MAX_EXTENSION_HEADERS 4
+#define MAX_POSIX_TIMERS 4 /* of one process, newest first */
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -61,19 +63,43 @@ static __always_inline int visible_id(struct task_struct *task)
     return BPF_CORE_READ(id, nr);
 }
 
-static __always_inline __s64 memory_pages(struct mm_struct *mm)
-{
-    struct mm_struct___atomic *old = (void *)mm;
+/* For a missing type, as against a field, libbpf searches the modules: that needs CAP_SYS_ADMIN. */
+#define PAGES_OF(mm, kind)                                                                         \
+    (bpf_core_field_exists(((struct mm_struct___atomic *)(mm))->rss_stat.count)                    \
+         ? BPF_CORE_READ((struct mm_struct___atomic *)(mm), rss_stat.count[kind].counter)          \
+         : BPF_CORE_READ((mm), rss_stat[kind].count))
 
-    /* For a missing type, as against a field, libbpf searches the modules: that needs
-     * CAP_SYS_ADMIN. */
-    if (bpf_core_field_exists(old->rss_stat.count))
-        return BPF_CORE_READ(old, rss_stat.count[MM_ANONPAGES].counter) +
-               BPF_CORE_READ(old, rss_stat.count[MM_SWAPENTS].counter) +
-               BPF_CORE_READ(old, rss_stat.count[MM_SHMEMPAGES].counter);
-    return BPF_CORE_READ(mm, rss_stat[MM_ANONPAGES].count) +
-           BPF_CORE_READ(mm, rss_stat[MM_SWAPENTS].count) +
-           BPF_CORE_READ(mm, rss_stat[MM_SHMEMPAGES].count);
+/* When it is due, on the monotonic clock; 0 if it is not set. */
+static __always_inline __s64 due_ns(struct hrtimer *timer)
+{
+    bool set = bpf_core_field_exists(timer->is_queued)
+                   ? BPF_CORE_READ(timer, is_queued)
+                   : BPF_CORE_READ(timer, state) & HRTIMER_STATE_ENQUEUED;
+
+    return set ? BPF_CORE_READ(timer, _softexpires) - BPF_CORE_READ(timer, base, offset) : 0;
+}
+
+/* The first of the timers from alarm(), setitimer() and timer_create() that run in real time. */
+static __always_inline __s64 next_alarm_ns(struct signal_struct *signal)
+{
+    char *head = (char *)signal + bpf_core_field_offset(struct signal_struct, posix_timers);
+    char *node = head;
+    __s64 first_ns = due_ns(&signal->real_timer);
+
+    for (int i = 0; i < MAX_POSIX_TIMERS; i++) {
+        if (bpf_probe_read_kernel(&node, sizeof node, node) || !node || node == head)
+            break;
+        struct k_itimer *timer = (void *)(node - bpf_core_field_offset(struct k_itimer, list));
+        int clock = BPF_CORE_READ(timer, it_clock);
+
+        if (clock != CLOCK_REALTIME && clock != CLOCK_MONOTONIC && clock != CLOCK_BOOTTIME)
+            continue;
+        __s64 at_ns = due_ns(&timer->it.real.timer);
+
+        if (at_ns > 0 && (first_ns == 0 || at_ns < first_ns))
+            first_ns = at_ns;
+    }
+    return first_ns;
 }
 
 static __always_inline enum task_state state_of(unsigned state)
@@ -96,6 +122,7 @@ int list_tasks(struct bpf_iter__task *context)
     if (!job)
         return 0;
 
+    struct mm_struct *mm = task->mm;
     struct task_record record = {
         .slot = job->slot,
         .state = state_of(task->__state),
@@ -105,8 +132,11 @@ int list_tasks(struct bpf_iter__task *context)
         .run_ns = task->se.sum_exec_runtime,
         .wait_ns = task->sched_info.run_delay,
         .sleeps = task->nvcsw,
-        .memory_pages = memory_pages(task->mm),
+        .private_pages = PAGES_OF(mm, MM_ANONPAGES) + PAGES_OF(mm, MM_SWAPENTS),
+        .shared_pages = PAGES_OF(mm, MM_SHMEMPAGES),
     };
+    if (record.tid == record.pid)
+        record.alarm_ns = next_alarm_ns(BPF_CORE_READ(task, signal));
     copy_io(&record.io, &task->ioac);
     copy_io(&record.gone, &task->signal->ioac);
     bpf_seq_write(context->meta->seq, &record, sizeof record);

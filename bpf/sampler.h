@@ -32,7 +32,9 @@ struct task_record {
     __s64 start_ns;        /* of the process, on the monotonic clock */
     __s64 run_ns, wait_ns; /* on a CPU, and queued for one */
     __s64 sleeps;          /* voluntary context switches */
-    __s64 memory_pages;    /* of the process: anonymous, shared and swapped */
+    __s64 private_pages;   /* of the process: anonymous and swapped */
+    __s64 shared_pages;    /* of the process: mapped from tmpfs or other shared memory */
+    __s64 alarm_ns;        /* of a main thread: when a timer will next signal its process; else 0 */
     struct io_counters io;
     struct io_counters gone; /* of the process's exited threads and reaped children */
 };

@@ -19,6 +19,8 @@
 #define MAX_UNFINISHED_JOBS 8192
 #define MAX_NAMED_SANDBOXES 64
 #define MAX_UNSENT_HANDOVERS 256 /* job.pipes notifications that its clients have no room for */
+#define MAX_STREAM_CALLS 16      /* reads, writes and closes of its jobs' pipes under way at once */
+#define MAX_LINGERING_STREAMS 1024 /* left open by its jobs: untaken, unread or slow to close */
 #define MAX_CALLER_MEMORY_BYTES (1 * GIB) /* requests, answers, jobs and their output */
 
 /* Finished jobs of all callers. Those whose result nobody has had yet get more room. */

@@ -189,9 +189,9 @@ static bool sandboxes_are_gone(const struct daemon *daemon)
     return daemon->sandboxes_stopped;
 }
 
-static bool all_is_saved(const struct daemon *daemon)
+static bool tasks_are_done(const struct daemon *daemon)
 {
-    return !host_is_saving(daemon->host);
+    return !loop_has_tasks(daemon->loop);
 }
 
 static bool helpers_are_gone(const struct daemon *daemon)
@@ -215,7 +215,7 @@ static void stop(struct daemon *daemon)
         sandboxes_stop(daemon->host->sandboxes, note_sandboxes_stopped, daemon);
         run_until(daemon, sandboxes_are_gone, NO_BOUND);
     }
-    run_until(daemon, all_is_saved, STOP_STEP_MS);
+    run_until(daemon, tasks_are_done, STOP_STEP_MS);
     loop_forget_tasks(daemon->loop);
     host_dismiss_helpers(daemon->host);
     reap(daemon);
@@ -225,9 +225,9 @@ static void stop(struct daemon *daemon)
 int daemon_main(const struct options *options)
 {
     struct daemon daemon = {.signals.fd = -1};
-    int result = start(&daemon, options);
+    int status = start(&daemon, options) < 0 ? EXIT_ERROR : 0;
 
-    if (result == 0) {
+    if (status == 0) {
         notify_systemd("READY=1");
         run_until(&daemon, should_stop, NO_BOUND);
         notify_systemd("STOPPING=1");
@@ -235,9 +235,11 @@ int daemon_main(const struct options *options)
     if (daemon.host)
         stop(&daemon);
     if (daemon.broken)
-        _exit(EXIT_CANNOT_SERVE); /* its sandboxes die with it, and the next start sweeps up */
+        _exit(EXIT_ERROR); /* its sandboxes die with it, and the next start sweeps up */
+    if (daemon.loop && loop_has_tasks(daemon.loop))
+        _exit(status); /* a task that hangs may still use anything */
     host_free(daemon.host);
     fd_watch_close(&daemon.signals);
     loop_free(daemon.loop);
-    return result < 0 ? EXIT_CANNOT_SERVE : 0;
+    return status;
 }

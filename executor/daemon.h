@@ -2,8 +2,7 @@
 #pragma once
 
 #include "executor/options.h"
-
-#define EXIT_CANNOT_SERVE 125
+#include "lib/codes.h"
 
 /* Returns the process's exit status. */
 int daemon_main(const struct options *options);

@@ -10,7 +10,7 @@
 static int cannot_serve(const struct error *error)
 {
     log_line("%s", error->message);
-    return EXIT_CANNOT_SERVE;
+    return EXIT_ERROR;
 }
 
 int main(int argc, char **argv)

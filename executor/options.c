@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "lib/nearest.h"
+#include "sandglass.h"
 
 #define DEFAULT_STATE_DIR "/var/lib/sandglass"
 
@@ -26,7 +27,7 @@ enum flag {
 static const struct {
     const char *name, *value, *variable, *help;
 } flags[FLAG_COUNT] = {
-    [FLAG_SOCKET] = {"--socket", "PATH", NULL, "listen here; " DEFAULT_SOCKET},
+    [FLAG_SOCKET] = {"--socket", "PATH", NULL, "listen here; " SANDGLASS_DEFAULT_SOCKET},
     [FLAG_SOCKET_GROUP] = {"--socket-group", "NAME", NULL, "who may connect; sandglass"},
     [FLAG_SOCKET_MODE] = {"--socket-mode", "OCTAL", NULL, "660 with a group, else 600"},
     [FLAG_STDIO] = {"--stdio", NULL, NULL, "serve one client on stdin and stdout, then exit"},
@@ -142,7 +143,7 @@ int options_parse(int argc, char **argv, struct options *options, struct error *
         .host.policy_file = given[given[FLAG_CHECK_POLICY] ? FLAG_CHECK_POLICY : FLAG_POLICY],
         .host.state_dir = given[FLAG_STATE_DIR] ? given[FLAG_STATE_DIR] : DEFAULT_STATE_DIR,
         .server.stdio = given[FLAG_STDIO] != NULL,
-        .server.path = given[FLAG_SOCKET] ? given[FLAG_SOCKET] : DEFAULT_SOCKET,
+        .server.path = given[FLAG_SOCKET] ? given[FLAG_SOCKET] : SANDGLASS_DEFAULT_SOCKET,
         .server.group = given[FLAG_SOCKET_GROUP],
         .json = given[FLAG_JSON] != NULL,
     };

@@ -33,7 +33,7 @@ SANDGLASS_API struct sandglass *sandglass_new(void);
  */
 SANDGLASS_API void sandglass_free(struct sandglass *client);
 
-/* One line about the last failure. Never NULL. */
+/* One line about the last failure. Never NULL; for a NULL client it says that memory ran out. */
 SANDGLASS_API const char *sandglass_error(const struct sandglass *client);
 
 /* Connecting. A client connects once, by one of these. */
@@ -45,9 +45,10 @@ SANDGLASS_API const char *sandglass_error(const struct sandglass *client);
 SANDGLASS_API int sandglass_connect(struct sandglass *client, const char *path, unsigned flags);
 
 /*
- * Starts a daemon that serves this client alone and ends with it. Needs root. `policy` is a file,
- * or NULL. sandglassd is sought beside the running program, then in ../sbin, then on PATH. It
- * shares stderr. If it cannot start it says why there, and the first call gives -ECONNREFUSED.
+ * Starts a daemon that serves this client alone and ends with it. Needs root. `policy` is as for
+ * its --policy, or NULL. sandglassd is sought beside the running program, then in ../sbin, then on
+ * PATH. It shares stderr. If it cannot start it says why there, and the first call gives
+ * -ECONNREFUSED.
  */
 SANDGLASS_API int sandglass_connect_private(struct sandglass *client, const char *policy);
 

@@ -9,10 +9,6 @@
 
 #define READ_STEP_BYTES 4096
 
-#ifndef SO_PASSRIGHTS
-#define SO_PASSRIGHTS 83
-#endif
-
 union fd_control {
     struct cmsghdr header;
     char room[CMSG_SPACE(sizeof(int) * IO_MAX_FDS)];
@@ -73,11 +69,6 @@ void io_close_fds(struct passed_fds *fds)
 {
     while (fds->count)
         fd_close(&fds->fds[--fds->count]);
-}
-
-void io_refuse_fds(int socket)
-{
-    setsockopt(socket, SOL_SOCKET, SO_PASSRIGHTS, &(int){0}, sizeof(int));
 }
 
 int io_write_all(int fd, const void *data, size_t length)
@@ -188,10 +179,15 @@ int64_t io_keyed_number(const char *text, const char *key)
     return -1;
 }
 
-int64_t clock_now_ms(void)
+int64_t clock_now_us(void)
 {
     struct timespec now;
 
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+int64_t clock_now_ms(void)
+{
+    return clock_now_us() / 1000;
 }

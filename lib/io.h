@@ -13,14 +13,11 @@ struct passed_fds {
     size_t count;
 };
 
-/* sendmsg() and recvmsg(), never raising SIGPIPE. `fds` may be NULL. Both return bytes moved. */
+/* sendmsg() and recvmsg(), with no SIGPIPE or EINTR. `fds` may be NULL. Both return bytes moved. */
 ssize_t io_send(int socket, const void *data, size_t length, const struct passed_fds *fds,
                 int flags);
 ssize_t io_receive(int socket, void *data, size_t capacity, struct passed_fds *fds, int flags);
 void io_close_fds(struct passed_fds *fds);
-/* Discarding a descriptor that a peer sent can block. From Linux 6.16, this stops it sending any.
- */
-void io_refuse_fds(int socket);
 
 /* Writes every byte, waiting if it must. */
 int io_write_all(int fd, const void *data, size_t length);
@@ -41,3 +38,4 @@ int64_t io_keyed_number(const char *text, const char *key);
 
 /* Monotonic time, which stands still while the machine is suspended. */
 int64_t clock_now_ms(void);
+int64_t clock_now_us(void);

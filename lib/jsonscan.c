@@ -240,10 +240,10 @@ struct json_span json_scan_member(struct json_span text, const char *key)
     return (struct json_span){0};
 }
 
-void json_scan_compact(struct buffer *out, struct json_span text)
+void json_scan_compact_part(struct json_compactor *state, struct buffer *out, struct json_span text)
 {
     char *to = buffer_reserve(out, text.length);
-    bool quoted = false, escaped = false;
+    bool quoted = state->quoted, escaped = state->escaped;
     size_t written = 0;
 
     if (!to)
@@ -258,4 +258,10 @@ void json_scan_compact(struct buffer *out, struct json_span text)
         escaped = byte == '\\' && !escaped;
     }
     buffer_commit(out, written);
+    *state = (struct json_compactor){quoted, escaped};
+}
+
+void json_scan_compact(struct buffer *out, struct json_span text)
+{
+    json_scan_compact_part(&(struct json_compactor){0}, out, text);
 }

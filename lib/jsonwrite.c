@@ -27,12 +27,9 @@ static char *escape_byte(char *to, unsigned char byte)
     return to;
 }
 
-static void put_quoted(struct buffer *out, const char *data, size_t length)
+void json_append_escaped(struct buffer *out, const char *data, size_t length)
 {
-    size_t at = 0;
-
-    buffer_append_byte(out, '"');
-    while (at < length) {
+    for (size_t at = 0; at < length;) {
         size_t end = MIN(length, at + SLICE_BYTES);
         char *start = buffer_reserve(out, (end - at) * MAX_ESCAPE_BYTES), *to = start;
 
@@ -54,6 +51,12 @@ static void put_quoted(struct buffer *out, const char *data, size_t length)
         }
         buffer_commit(out, (size_t)(to - start));
     }
+}
+
+static void put_quoted(struct buffer *out, const char *data, size_t length)
+{
+    buffer_append_byte(out, '"');
+    json_append_escaped(out, data, length);
     buffer_append_byte(out, '"');
 }
 

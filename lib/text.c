@@ -107,3 +107,11 @@ void text_append_printable(struct buffer *out, const char *data, size_t length)
             buffer_append(out, data + at, step);
     }
 }
+
+void text_append_abridged(struct buffer *out, const char *text, size_t max_bytes)
+{
+    size_t length = strnlen(text, max_bytes);
+
+    text_append_printable(out, text, text[length] ? utf8_whole_length(text, length) : length);
+    buffer_append_string(out, text[length] ? "..." : "");
+}

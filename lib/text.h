@@ -24,3 +24,5 @@ size_t utf8_offset(const char *data, size_t length, size_t index);
  * invalid bytes appear as \n, \x1b or \u202e.
  */
 void text_append_printable(struct buffer *out, const char *data, size_t length);
+/* The same for up to `max_bytes` of a string, with "..." if there is more. */
+void text_append_abridged(struct buffer *out, const char *text, size_t max_bytes);

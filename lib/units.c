@@ -229,13 +229,13 @@ int units_parse_count(const char *text, int64_t *count, struct error *error)
 static struct units_text with_fraction(int64_t thousandths, const char *unit)
 {
     struct units_text result;
-    int length = snprintf(result.text, sizeof result.text, "%" PRId64 ".%03d", thousandths / 1000,
+    int length = snprintf(result.text, sizeof(result.text), "%" PRId64 ".%03d", thousandths / 1000,
                           (int)(thousandths % 1000));
 
     while (result.text[length - 1] == '0')
         length--;
     length -= result.text[length - 1] == '.';
-    snprintf(result.text + length, sizeof result.text - (size_t)length, " %s", unit);
+    snprintf(result.text + length, sizeof(result.text) - (size_t)length, " %s", unit);
     return result;
 }
 

@@ -25,6 +25,9 @@ CLI_MAIN := $(BUILD)/obj/tools/cli/main.o
 $(TOOLS): $(filter-out $(CLI_MAIN),$(call objects,tools/cli tools/mcp)) \
 	$(BUILD)/obj/lib/client/argument.o $(BUILD)/obj/lib/client/locate.o
 
+# Everything but the programs' main(), for the unit tests and the fuzzers.
+ALL_ARCHIVES := $(DAEMON) $(TOOLS) $(BUILD)/libsandglass.a $(COMMON)
+
 # Loading shared libraries would be a large part of a short job's cost. The sanitizers need them,
 # and a distribution that wants them sets CLI_LINK=-pie.
 CLI_LINK ?= $(if $(SANITIZE),-pie,-static-pie)

@@ -54,7 +54,9 @@ DAEMON_LIBS := -luring -lseccomp -lcap -lbpf -ljansson -lm \
 	$(if $(SANITIZE),-lstdc++,-l:libstdc++.a -static-libgcc)
 $(DAEMON): $(filter-out $(DAEMON_MAIN),$(call objects,$(DAEMON_DIRS)))
 
+# The compiler's dependency files do not mention what the assembler includes.
 $(BUILD)/obj/executor/rpc/schemas.o: $(wildcard executor/rpc/*.json)
+$(BUILD)/obj/policy/load.o: policy/default.toml
 
 $(BUILD)/sandglassd: $(DAEMON_MAIN) $(DAEMON) $(COMMON)
 	$(call say,LD,$@) $(CC) -pie $(ALL_LDFLAGS) -o $@ $^ $(DAEMON_LIBS)

@@ -13,8 +13,7 @@ FUZZ_BUILD := BUILD=$(BUILD)/fuzz CC=clang CXX=clang++ WARNINGS= \
 fuzz:
 	$(call provide,build fuzz,$(FUZZ_BUILD) --keep-going $(FUZZ_RUNS))
 
-$(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(DAEMON) $(BUILD)/obj/tools.a \
-		$(BUILD)/libsandglass.a $(COMMON)
+$(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(ALL_ARCHIVES)
 	$(call say,LD,$@) $(CXX) -fsanitize=fuzzer $(ALL_LDFLAGS) -o $@ $^ $(DAEMON_LIBS)
 
 # New inputs, and any that fails, stay in the build folder.

@@ -4,6 +4,7 @@
 KERNELS ?= 6.1 6.12
 GUEST_RUNS := $(addprefix run-test-guest-,$(KERNELS))
 GUEST_SLOWDOWN := 5
+BOOT_GUEST = SANDGLASS_BUILD=$(BUILD) tools/guest/boot.sh
 
 .PHONY: test-guest $(GUEST_RUNS)
 
@@ -11,7 +12,5 @@ test-guest:
 	$(call provide,build unit e2e guest,--keep-going $(GUEST_RUNS))
 
 $(GUEST_RUNS): run-test-guest-%: e2e-needs
-	@SANDGLASS_BUILD=$(abspath $(BUILD)) tools/guest/boot.sh $* \
-		SANDGLASS_BUILD=$(abspath $(BUILD)) SANDGLASS_GUEST=1 \
-		SANDGLASS_TEST_SLOWDOWN=$(GUEST_SLOWDOWN) \
+	@$(BOOT_GUEST) $* SANDGLASS_TEST_SLOWDOWN=$(GUEST_SLOWDOWN) \
 		$(PYTHON) -m tools.testing.run --pytest tests/e2e -n2 -m 'not host' $(TESTS)

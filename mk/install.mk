@@ -33,10 +33,12 @@ $(call each_file,$1,include/sandglass.h,$(INCLUDEDIR))
 $(call each_file,$1,tools/package/sandglass.socket,$(UNITDIR))
 $(call $1,644,tools/package/sysusers.conf,$(PREFIX)/lib/sysusers.d/sandglass.conf)
 $(call $1,644,tools/cli/sandglass.bash,$(DATADIR)/bash-completion/completions/sandglass)
-$(foreach n,1 3 5 7 8,$(call each_file,$1,$(wildcard man/*.$n),$(DATADIR)/man/man$n))
-$(call each_file,$1,LICENSE $(wildcard README.md),$(DOCDIR))
+$(foreach n,1 3 5 8,$(call each_file,$1,$(wildcard man/*.$n),$(DATADIR)/man/man$n))
+$(call each_file,$1,LICENSE README.md,$(DOCDIR))
 $(call each_file,$1,$(wildcard docs/*.md),$(DOCDIR)/docs)
-$(call each_file,$1,$(wildcard examples/*.*),$(DOCDIR)/examples)
+$(call each_file,$1,$(wildcard examples/*.c),$(DOCDIR)/examples)
+$(call $1,755,examples/run.py,$(DOCDIR)/examples/run.py)
+$(call $1,755,examples/run.mjs,$(DOCDIR)/examples/run.mjs)
 $(call each_file,$1,policy/default.toml,$(DOCDIR)/policy)
 $(call each_file,$1,$(wildcard policy/examples/*.toml),$(DOCDIR)/policy/examples)
 endef
@@ -47,6 +49,11 @@ SERVICE_UNIT = sed -e 's|@BINDIR@|$(BINDIR)|' -e 's|@SBINDIR@|$(SBINDIR)|' \
 	tools/package/sandglass.service.in
 # $(call unless_present,TARGET,COMMAND): an operator's edits are never overwritten.
 unless_present = [ -e '$(DESTDIR)$1' ] || [ -L '$(DESTDIR)$1' ] || $(call generate,$2,$1)
+
+define refresh_system
+PATH=$$PATH:/sbin ldconfig
+[ ! -d /run/systemd/system ] || systemctl daemon-reload
+endef
 
 .PHONY: install uninstall deb test-install run-test-install test-systemd run-test-systemd
 
@@ -62,8 +69,7 @@ ifdef SYSTEM_WIDE
 	$(call unless_present,/etc/logrotate.d/sandglass,cat tools/package/logrotate)
 ifndef DESTDIR
 	getent group sandglass >/dev/null || PATH=$$PATH:/usr/sbin groupadd --system sandglass
-	PATH=$$PATH:/sbin ldconfig
-	[ ! -d /run/systemd/system ] || systemctl daemon-reload
+	$(refresh_system)
 endif
 endif
 
@@ -75,21 +81,25 @@ uninstall:
 	[ ! -d '$(DESTDIR)$(DOCDIR)' ] || find '$(DESTDIR)$(DOCDIR)' -type d -empty -delete
 ifdef SYSTEM_WIDE
 	rm -f '$(DESTDIR)/etc/logrotate.d/sandglass'
+ifndef DESTDIR
+	$(refresh_system)
+endif
 endif
 
 deb: all $(BUILD)/libsandglass.a
+	@command -v dpkg-shlibdeps >/dev/null || \
+		{ echo 'make deb needs dpkg-dev; run: sudo tools/setup.sh deb' >&2; exit 1; }
 	@rm -rf $(BUILD)/deb
 	@$(MAKE) --silent install DESTDIR='$(abspath $(BUILD))/deb/debian/sandglass' PREFIX=/usr \
 		LIBDIR=/usr/lib/$$(dpkg-architecture -q DEB_HOST_MULTIARCH) UNITDIR=/lib/systemd/system
 	@tools/package/build-deb.sh $(BUILD)/deb $(VERSION) $(BUILD)
 
 test-install:
-	$(call provide,build e2e install,run-$@)
+	$(call provide,build deb e2e install,run-$@)
 run-test-install: deb
 	@$(RUN_TESTS) --pytest tests/install $(TESTS)
 
 test-systemd:
-	$(call provide,build guest install,run-$@)
+	$(call provide,build deb guest install,run-$@)
 run-test-systemd: deb
-	@SANDGLASS_BUILD=$(abspath $(BUILD)) tools/guest/boot.sh 6.1 SANDGLASS_GUEST=1 \
-		tests/install/systemd.sh $(BUILD)/sandglass_$(VERSION)_*.deb
+	@$(BOOT_GUEST) 6.1 tests/install/systemd.sh $(BUILD)/sandglass_$(VERSION)_*.deb

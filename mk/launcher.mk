@@ -10,7 +10,6 @@ $(SECCOMP_FILTER): $(BUILD)/obj/seccomp-generate
 	$(call say,GEN,$@) $< >$@
 $(BUILD)/obj/executor/sandbox/launcher/seat.o $(BUILD)/obj/tests/unit/test_seccomp.o: $(SECCOMP_FILTER)
 $(BUILD)/tests/unit/test_seccomp: $(BUILD)/obj/executor/sandbox/seccomp/rules.o
-$(BUILD)/tests/unit/test_seccomp: DAEMON_LIBS += -lseccomp
 
 LAUNCHER_MAIN := $(BUILD)/obj/executor/sandbox/launcher/main.o
 LAUNCHER := $(BUILD)/obj/launcher.a

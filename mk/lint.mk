@@ -8,7 +8,7 @@ C_SOURCES = $(call sources,*.c)
 FORMATTED = $(C_SOURCES) $(call sources,*.h) $(call sources,*.cc)
 TYPED_PYTHON = $(filter-out tests/%,$(call sources,*.py))
 
-LINTERS := lint-format lint-tidy lint-shell lint-python
+LINTERS := lint-format lint-includes lint-tidy lint-shell lint-python
 .PHONY: lint format $(LINTERS)
 
 lint:
@@ -20,6 +20,9 @@ format:
 lint-format:
 	@clang-format --dry-run --Werror $(FORMATTED)
 
+lint-includes:
+	@$(RUN_PYTHON) -m tools.testing.includes $(FORMATTED)
+
 # The build comes first for the headers that it generates. The kernel's verifier checks bpf/.
 lint-tidy: all
 	@printf '%s\n' $(filter-out bpf/%,$(C_SOURCES)) | xargs -P "$$(nproc)" -I '{}' sh -c \
@@ -27,7 +30,8 @@ lint-tidy: all
 		clang-tidy --quiet '{}' -- $(ALL_CPPFLAGS) -std=gnu11
 
 lint-shell:
-	@shellcheck --external-sources $(call sources,*.sh) $(call sources,*.bash) $(wildcard .ci/run)
+	@shellcheck --external-sources $(call sources,*.sh) $(call sources,*.bash) .ci/run \
+		$(addprefix tools/package/debian/,postinst prerm postrm)
 
 lint-python:
 	@$(PYTHON) -m flake8

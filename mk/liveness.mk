@@ -1,4 +1,4 @@
-# The eBPF object, which is built into the daemon, and the stall detector's benchmark.
+# The eBPF object, which is built into the daemon.
 
 CLANG ?= clang
 # The bpf target does not search the host's folder for <asm/types.h> by itself.
@@ -8,7 +8,3 @@ BPF_CFLAGS = -target bpf -std=gnu11 -O2 -g -Wall -Wextra -Werror -Wno-unused-par
 $(BUILD)/sampler.bpf.o: bpf/sampler.bpf.c $(wildcard bpf/*.h)
 	$(call say,BPF,$<) $(CLANG) $(BPF_CFLAGS) -c -o $@ $<
 $(BUILD)/obj/executor/liveness/observer/programs.o: $(BUILD)/sampler.bpf.o
-
-.PHONY: bench-liveness
-bench-liveness: all
-	$(RUN_PYTHON) tests/liveness/bench.py $(ARGS)

@@ -1,15 +1,14 @@
 # The unit and end-to-end tests. TESTS holds arguments for pytest: TESTS='-k stall'.
 
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
-TEST_ARCHIVES := $(DAEMON) $(BUILD)/obj/tools.a $(BUILD)/libsandglass.a $(COMMON)
 SANITIZED := SANITIZE=address,undefined BUILD=$(BUILD)/asan
 
 # Files in tests/unit/ that are not tests are helpers, which any test may use.
 UNIT_HELPERS := $(BUILD)/obj/unit-helpers.a
 $(UNIT_HELPERS): $(filter-out $(BUILD)/obj/tests/unit/test_%,$(call objects,tests/unit))
 
-$(UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(UNIT_HELPERS) $(TEST_ARCHIVES)
-	$(call say,LD,$@) $(CC) -pie $(ALL_LDFLAGS) -o $@ $^ $(DAEMON_LIBS) -lcmocka -lm
+$(UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(UNIT_HELPERS) $(ALL_ARCHIVES)
+	$(call say,LD,$@) $(CC) -pie $(ALL_LDFLAGS) -o $@ $^ $(DAEMON_LIBS) -lcmocka
 
 .PHONY: test test-unit test-e2e test-sanitize e2e-needs run-test run-test-unit run-test-e2e
 

@@ -8,9 +8,9 @@ static bool is_enabled(const struct section *section)
     return section->settings[KEY_ENABLED].number;
 }
 
-static const char *lists(const struct section *owner, enum key_id key, const struct section *item)
+static bool lists(const struct section *owner, enum key_id key, const struct section *item)
 {
-    return patterns_match(&owner->settings[key].list, item->name, strlen(item->name));
+    return patterns_match(&owner->settings[key].patterns, item->name, strlen(item->name));
 }
 
 const char *admit_rule(const struct policy *policy, const struct identity *caller,
@@ -42,7 +42,7 @@ bool admit_offers(const struct section *profile, const struct section *tool)
 /* Ends the error's message with the names that would have worked. */
 static int list_valid(struct resolver *resolver, enum scope scope, int result)
 {
-    struct buffer names CLEANUP_BUFFER = {0};
+    CLEANUP_BUFFER struct buffer names = {0};
     struct error cause = *resolver->error;
 
     for (const struct section *each = resolver->policy->sections[scope]; each; each = each->next)

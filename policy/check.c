@@ -17,7 +17,7 @@ static size_t count_enabled(const struct policy *policy, enum scope scope)
 
 int policy_check_main(const char *file)
 {
-    struct buffer report CLEANUP_BUFFER = {0}, names CLEANUP_BUFFER = {0};
+    CLEANUP_BUFFER struct buffer report = {0}, names = {0};
     struct policy *policy;
     int result = policy_load_path(file && *file ? file : NULL, true, &policy, &report);
 

@@ -79,12 +79,12 @@ enum extend_decision deadline_extend(const struct deadlines *deadlines, bool pro
     return EXTEND_MORE;
 }
 
-int64_t deadline_slots(const char *variable, int64_t configured)
+struct slots deadline_slots(const char *variable, struct slots configured)
 {
     struct error ignored;
-    int64_t slots;
+    int64_t count;
 
-    if (!variable || units_parse_count(variable, &slots, &ignored) < 0 || slots == 0)
+    if (!variable || units_parse_count(variable, &count, &ignored) < 0 || count == 0)
         return configured;
-    return MIN(slots, MAX_SLOTS);
+    return (struct slots){.count = MIN(count, MAX_SLOTS)};
 }

@@ -46,4 +46,4 @@ enum extend_decision deadline_extend(const struct deadlines *deadlines, bool pro
                                      int64_t used, int64_t elapsed_ms, int64_t *wait_ms);
 
 /* The daemon's slots: SANDGLASS_SLOTS (`variable`, or NULL) if it is valid, else `configured`. */
-int64_t deadline_slots(const char *variable, int64_t configured);
+struct slots deadline_slots(const char *variable, struct slots configured);

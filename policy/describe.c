@@ -12,6 +12,7 @@ struct view {
     struct description *description;
     const struct section *profile, *tool; /* what the viewpoint names */
     bool everything;                      /* also what is disabled, or for other callers */
+    const struct section *shown[POLICY_MAX_SECTIONS + 1]; /* the profiles in view, and then NULL */
 };
 
 static bool shows_profile(const struct view *view, const struct section *profile)
@@ -21,15 +22,25 @@ static bool shows_profile(const struct view *view, const struct section *profile
     return view->everything || admit_rule(view->policy, view->viewpoint->caller, profile);
 }
 
+/* Found once, as it takes a pass over every [callers] rule for each profile. */
+static void find_shown(struct view *view)
+{
+    size_t count = 0;
+
+    for (const struct section *each = view->policy->sections[SCOPE_PROFILE]; each;
+         each = each->next)
+        if (shows_profile(view, each))
+            view->shown[count++] = each;
+}
+
 static bool shows_tool(const struct view *view, const struct section *tool)
 {
     if (view->tool && tool != view->tool)
         return false;
     if (view->everything && !view->profile)
         return true;
-    for (const struct section *each = view->policy->sections[SCOPE_PROFILE]; each;
-         each = each->next)
-        if (shows_profile(view, each) && admit_offers(each, tool))
+    for (const struct section *const *profile = view->shown; *profile; profile++)
+        if (admit_offers(*profile, tool))
             return true;
     return false;
 }
@@ -48,7 +59,7 @@ static bool shows(const struct view *view, const struct section *section)
 static int focus(struct view *view, enum scope scope, const char *name,
                  const struct section **found, struct error *error)
 {
-    struct buffer names CLEANUP_BUFFER = {0};
+    CLEANUP_BUFFER struct buffer names = {0};
 
     if (!name)
         return 0;
@@ -124,8 +135,10 @@ static void add_summary(const struct view *view, const struct section *section)
 static int survey(struct view *view, void (*add)(const struct view *, const struct section *),
                   struct error *error)
 {
-    if (focus(view, SCOPE_PROFILE, view->viewpoint->profile, &view->profile, error) < 0 ||
-        focus(view, SCOPE_TOOL, view->viewpoint->tool, &view->tool, error) < 0)
+    if (focus(view, SCOPE_PROFILE, view->viewpoint->profile, &view->profile, error) < 0)
+        return -EINVAL;
+    find_shown(view);
+    if (focus(view, SCOPE_TOOL, view->viewpoint->tool, &view->tool, error) < 0)
         return -EINVAL;
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++)
         for (const struct section *each = view->policy->sections[scope]; each; each = each->next)

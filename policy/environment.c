@@ -8,7 +8,8 @@
 #define OWN_VARIABLES 6
 
 struct variable {
-    const char *text, *source;
+    const char *text;
+    struct origin origin;
     size_t name_length, order;
 };
 
@@ -17,13 +18,18 @@ struct variables {
     size_t count;
 };
 
-static void add(struct variables *variables, const char *text, const char *source)
+static void add_from(struct variables *variables, const char *text, struct origin origin)
 {
     if (!text)
         return;
     variables->items[variables->count] =
-        (struct variable){text, source, strcspn(text, "="), variables->count};
+        (struct variable){text, origin, strcspn(text, "="), variables->count};
     variables->count++;
+}
+
+static void add(struct variables *variables, const char *text, const char *source)
+{
+    add_from(variables, text, (struct origin){.source = source});
 }
 
 static void add_own(const struct resolver *resolver, struct arena *scratch,
@@ -46,13 +52,13 @@ static const struct section *find_lock(const struct resolver *resolver, const ch
     const struct setting *accepted = &resolver->tool->settings[KEY_ENV_ACCEPT];
 
     *key = KEY_ENV_LOCKED;
-    if (patterns_match(&resolver->profile->settings[KEY_ENV_LOCKED].list, name, length))
+    if (patterns_match(&resolver->profile->settings[KEY_ENV_LOCKED].patterns, name, length))
         return resolver->profile;
-    if (patterns_match(&resolver->tool->settings[KEY_ENV_LOCKED].list, name, length))
+    if (patterns_match(&resolver->tool->settings[KEY_ENV_LOCKED].patterns, name, length))
         return resolver->tool;
     *key = KEY_ENV_ACCEPT;
-    return accepted->source && !patterns_match(&accepted->list, name, length) ? resolver->tool
-                                                                              : NULL;
+    return accepted->source && !patterns_match(&accepted->patterns, name, length) ? resolver->tool
+                                                                                  : NULL;
 }
 
 /* A tool that fixes what runs, or has it approved, must not be steered into running more. */
@@ -62,14 +68,14 @@ static bool would_steer(const struct resolver *resolver, const char *name, size_
 
     return !tool[KEY_ENV_ACCEPT].source &&
            (tool[KEY_COMMAND].list.count > 0 || tool[KEY_APPROVAL].number) &&
-           steering_includes(name, length);
+           steering_includes(&resolver->policy->steering, name, length);
 }
 
 /* The caller did not ask for these, so what does not fit is left out without complaint. */
 static void add_inherited(const struct resolver *resolver, struct variables *variables)
 {
     const struct strings *offered = &resolver->call->caller_env;
-    const struct strings *allowed = &resolver->profile->settings[KEY_ENV_ALLOW].list;
+    const struct patterns *allowed = &resolver->profile->settings[KEY_ENV_ALLOW].patterns;
 
     for (size_t i = 0; i < offered->count; i++) {
         const char *text = offered->items[i];
@@ -85,7 +91,8 @@ static void add_inherited(const struct resolver *resolver, struct variables *var
 static void add_fixed(const struct setting *setting, struct variables *variables)
 {
     for (size_t i = 0; i < setting->list.count; i++)
-        add(variables, setting->list.items[i], setting->item_sources.items[i]);
+        add_from(variables, setting->list.items[i],
+                 (struct origin){setting->item_sources.items[i], .fixed = true});
 }
 
 static int add_requested(struct resolver *resolver, struct variables *variables)
@@ -136,8 +143,8 @@ static int keep_winners(struct resolver *resolver, struct variables *variables)
 {
     struct job_spec *spec = resolver->spec;
 
-    resolver->env_sources = arena_alloc(&spec->arena, variables->count, sizeof(char *));
-    if (!resolver->env_sources)
+    resolver->env_origins = arena_alloc(&spec->arena, variables->count, sizeof(struct origin));
+    if (!resolver->env_origins)
         return -ENOMEM;
     qsort(variables->items, variables->count, sizeof(struct variable), compare_variables);
     for (size_t i = 0; i < variables->count; i++) {
@@ -145,7 +152,7 @@ static int keep_winners(struct resolver *resolver, struct variables *variables)
 
         if (i + 1 < variables->count && compare_names(variable, variable + 1) == 0)
             continue;
-        resolver->env_sources[spec->env.count] = variable->source;
+        resolver->env_origins[spec->env.count] = variable->origin;
         strings_add(&spec->arena, &spec->env, arena_string(&spec->arena, variable->text));
     }
     return 0;
@@ -157,7 +164,7 @@ int environment_resolve(struct resolver *resolver)
     const struct setting *of_tool = &resolver->tool->settings[KEY_ENV];
     size_t most = OWN_VARIABLES + resolver->call->caller_env.count + of_profile->list.count +
                   of_tool->list.count + resolver->call->env.count;
-    struct arena scratch CLEANUP_ARENA = {0};
+    CLEANUP_ARENA struct arena scratch = {0};
     struct variables variables = {.items = arena_alloc(&scratch, most, sizeof(struct variable))};
 
     if (!variables.items)

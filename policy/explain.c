@@ -130,14 +130,11 @@ static void explain_confinement(const struct explainer *self)
 
 static void explain_environment(const struct explainer *self, bool trusted)
 {
-    const struct resolver *resolver = self->resolver;
-
     for (size_t i = 0; i < self->spec->env.count; i++) {
-        const char *source = resolver->env_sources[i];
-        bool fixed = strings_contain(&resolver->profile->settings[KEY_ENV].item_sources, source) ||
-                     strings_contain(&resolver->tool->settings[KEY_ENV].item_sources, source);
+        const struct origin *origin = &self->resolver->env_origins[i];
 
-        facts_add_variable(self->description, self->spec->env.items[i], fixed && !trusted, source);
+        facts_add_variable(self->description, self->spec->env.items[i], origin->fixed && !trusted,
+                           origin->source);
     }
 }
 

@@ -7,7 +7,7 @@
 
 void facts_open_table(struct description *description, const char *table, const char *name)
 {
-    struct fact_table *opened = arena_alloc(&description->arena, 1, sizeof *opened);
+    struct fact_table *opened = arena_alloc(&description->arena, 1, sizeof(*opened));
 
     if (!opened)
         return;
@@ -18,7 +18,7 @@ void facts_open_table(struct description *description, const char *table, const 
 
 static void add(struct description *description, struct fact fact)
 {
-    struct fact *copy = arena_alloc(&description->arena, 1, sizeof *copy);
+    struct fact *copy = arena_alloc(&description->arena, 1, sizeof(*copy));
 
     if (description->arena.failed)
         return;

@@ -54,7 +54,7 @@ static int check_path(struct trust *trust, const char *path, struct error *error
 static int check_link(struct trust *trust, const char *link, struct error *error)
 {
     char target[PATH_MAX];
-    ssize_t length = readlink(link, target, sizeof target - 1);
+    ssize_t length = readlink(link, target, sizeof(target) - 1);
 
     if (length < 0 || trust->links_left-- == 0)
         return error_system(error, length < 0 ? errno : ELOOP, "cannot follow %s", link);
@@ -97,7 +97,7 @@ static int check_trust(struct loader *loader, const char *file, bool named, stru
     if (file[0] == '/')
         return check_path(&trust, file, error);
     char folder[PATH_MAX];
-    const char *path = getcwd(folder, sizeof folder)
+    const char *path = getcwd(folder, sizeof(folder))
                            ? arena_printf(&loader->scratch, "%s/%s", folder, file)
                            : NULL;
 
@@ -111,13 +111,13 @@ static int read_regular(const char *file, struct buffer *text, struct error *err
     struct stat status;
     /* O_PATH, because merely opening a FIFO or a device can block or have effects. */
     CLEANUP_CLOSE int fd = open(file, O_PATH | O_CLOEXEC);
-    char reopened[sizeof "/proc/self/fd/2147483647"];
+    char reopened[sizeof("/proc/self/fd/2147483647")];
 
     if (fd < 0 || fstat(fd, &status) < 0)
         return error_system(error, errno, "cannot read it");
     if (!S_ISREG(status.st_mode))
         return error_set(error, EINVAL, "it is not a regular file");
-    snprintf(reopened, sizeof reopened, "/proc/self/fd/%d", fd);
+    snprintf(reopened, sizeof(reopened), "/proc/self/fd/%d", fd);
     int result = status.st_size > POLICY_MAX_FILE_BYTES
                      ? -EFBIG
                      : io_read_file(AT_FDCWD, reopened, POLICY_MAX_FILE_BYTES, text);

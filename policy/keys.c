@@ -49,6 +49,7 @@ const struct key keys[KEY_COUNT] = {
     [KEY_BASE_TIMEOUT] = {"base_timeout", TOOL, TYPE_DURATION, UP_TO_THE_CAP},
     [KEY_MAX_EXTENSIONS] = {"max_extensions", TOOL, TYPE_COUNT, RANGE(0, CAP_MAX_MS / SECOND_MS)},
     [KEY_SLOTS] = {"slots", DAEMON | TOOL, TYPE_COUNT, RANGE(1, MAX_SLOTS)},
+    [KEY_EXTRA_SLOTS] = {"extra_slots", DAEMON | TOOL, TYPE_COUNT, RANGE(0, MAX_SLOTS)},
     [KEY_CALLER_SLOTS] = {"caller_slots", DAEMON, TYPE_COUNT, KEY_LIMIT, RANGE(1, MAX_SLOTS)},
     [KEY_APPROVAL] = {"approval", TOOL, TYPE_BOOLEAN, KEY_PRESET, .preset = false},
     [KEY_APPROVAL_TIMEOUT] = {"approval_timeout", TOOL, TYPE_DURATION, KEY_PRESET, UP_TO_THE_CAP,

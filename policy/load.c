@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "policy/loader.h"
+#include "policy/steering.h"
 
 #define POLICY_FOLDER "/etc/sandglass"
 
@@ -24,7 +25,7 @@ static void add_buffer(struct loader *loader, const char *file, struct buffer *t
 
 static void add_text(struct loader *loader, const char *file, const char *data, size_t length)
 {
-    struct buffer text CLEANUP_BUFFER = {0};
+    CLEANUP_BUFFER struct buffer text = {0};
 
     buffer_append(&text, data, length);
     add_buffer(loader, file, &text);
@@ -32,11 +33,12 @@ static void add_text(struct loader *loader, const char *file, const char *data, 
 
 static int begin(struct loader *loader, struct buffer *report)
 {
-    loader->policy = calloc(1, sizeof *loader->policy);
+    loader->policy = calloc(1, sizeof(*loader->policy));
     if (!loader->policy) {
         buffer_append_string(report, "out of memory\n");
         return -ENOMEM;
     }
+    loader->policy->steering = steering_patterns(&loader->policy->arena);
     add_text(loader, BUILT_IN, default_toml, strlen(default_toml));
     return 0;
 }
@@ -50,7 +52,7 @@ static void summarize(struct policy *policy)
         .tool_timeout_ms = top[KEY_TOOL_TIMEOUT].number,
         .cap_ms = top[KEY_SANDBOX_CAP].number,
         .grace_ms = top[KEY_GRACE].number,
-        .slots = top[KEY_SLOTS].number,
+        .slots = {top[KEY_SLOTS].number, top[KEY_EXTRA_SLOTS].number},
         .caller_slots = top[KEY_CALLER_SLOTS].number,
         .sandbox_idle_ms = top[KEY_SANDBOX_IDLE].number,
         .audit_log = top[KEY_AUDIT_LOG].text,
@@ -100,18 +102,22 @@ int policy_load_path(const char *path, bool checking, struct policy **policy, st
 {
     struct loader loader = {.checking = checking};
     struct stat status;
-    bool named = path && (stat(path, &status) < 0 || !S_ISDIR(status.st_mode));
+    bool is_file = path && (stat(path, &status) < 0 || !S_ISDIR(status.st_mode));
 
     if (begin(&loader, report) < 0)
         return -ENOMEM;
     struct strings *files = &loader.policy->files;
 
-    if (named)
+    if (is_file)
         strings_add(&loader.policy->arena, files, arena_string(&loader.policy->arena, path));
     else
         files_list(&loader, path ? path : POLICY_FOLDER, path != NULL);
+    if (path && files->count == 0)
+        report_warning(&loader, (struct place){path, 0}, NULL,
+                       "it holds no policy.toml or policy.d/*.toml, so only the built-in policy "
+                       "applies");
     for (size_t i = 0; i < files->count; i++) {
-        struct buffer text CLEANUP_BUFFER = {0};
+        CLEANUP_BUFFER struct buffer text = {0};
 
         if (files_read(&loader, files->items[i], path != NULL, &text))
             add_buffer(&loader, files->items[i], &text);

@@ -32,10 +32,12 @@ void report_write(struct loader *loader, struct buffer *out);
 /* "profiles.default.stall" */
 const char *report_key(struct loader *loader, const struct section *section, const char *key);
 
-/* Adds the policy files of a folder such as /etc/sandglass to the policy's `files`. */
-void files_list(struct loader *loader, const char *folder, bool named);
-/* `named` is whether the command line gave this file. Returns false if there is nothing to parse.
+/*
+ * Adds the policy files of a folder such as /etc/sandglass to the policy's `files`. Here and below,
+ * `named` is whether the command line gave the path.
  */
+void files_list(struct loader *loader, const char *folder, bool named);
+/* Returns false if there is nothing to parse. */
 bool files_read(struct loader *loader, const char *file, bool named, struct buffer *text);
 
 /* Returns false if not even a part of the text makes sense. Changes the text. */

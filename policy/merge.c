@@ -95,6 +95,8 @@ static void undo_dependents(struct loader *loader, struct section *section,
 
     if (assignment->key == KEY_TOOLS) {
         settings[KEY_EXTRA_TOOLS] = (struct setting){0};
+    } else if (assignment->key == KEY_SLOTS) {
+        settings[KEY_EXTRA_SLOTS] = (struct setting){0};
     } else if (assignment->key == KEY_TIMEOUT && number != settings[KEY_TIMEOUT].number) {
         settings[KEY_MAX_TIMEOUT] = (struct setting){0};
         settings[KEY_BASE_TIMEOUT] = (struct setting){0};
@@ -108,6 +110,20 @@ static void undo_dependents(struct loader *loader, struct section *section,
     } else if (assignment->key == KEY_SANDBOX_MODE && number == MODE_READ_ONLY) {
         make_read_only(loader, section, assignment->setting);
     }
+}
+
+static void assign(struct loader *loader, struct section *section, enum key_id key,
+                   const struct setting *change)
+{
+    struct setting *setting = &section->settings[key];
+
+    if (keys[key].flags & KEY_ADDS)
+        add_to_list(loader, section, key, change);
+    else
+        *setting = *change;
+    if (keys[key].type == TYPE_PATTERN)
+        setting->patterns =
+            patterns_make(&loader->policy->arena, setting->list.items, setting->list.count);
 }
 
 static void preset(struct section *section, enum key_id key, int64_t number)
@@ -166,10 +182,7 @@ static void merge_section(struct loader *loader, struct section *section)
             preset(section, key, keys[key].preset);
     for (const struct assignment *each = section->assignments; each; each = each->next) {
         undo_dependents(loader, section, each);
-        if (keys[each->key].flags & KEY_ADDS)
-            add_to_list(loader, section, each->key, &each->setting);
-        else
-            section->settings[each->key] = each->setting;
+        assign(loader, section, each->key, &each->setting);
     }
     if (section->scope == SCOPE_TOOL)
         preset_timeouts(section);

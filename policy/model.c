@@ -11,23 +11,6 @@ struct section *section_find(const struct policy *policy, enum scope scope, cons
     return section;
 }
 
-bool pattern_matches(const char *pattern, const char *name, size_t length)
-{
-    size_t same = 0;
-
-    while (same < length && pattern[same] != '*' && pattern[same] == name[same])
-        same++;
-    return pattern[same] == '*' || (pattern[same] == '\0' && same == length);
-}
-
-const char *patterns_match(const struct strings *patterns, const char *name, size_t length)
-{
-    for (size_t i = 0; i < patterns->count; i++)
-        if (pattern_matches(patterns->items[i], name, length))
-            return patterns->items[i];
-    return NULL;
-}
-
 static bool ids_contain(const id_t *ids, size_t count, id_t id)
 {
     for (size_t i = 0; i < count; i++)

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "policy/keys.h"
+#include "policy/patterns.h"
 #include "policy/policy.h"
 
 #define BUILT_IN "built-in"
-#define DEFAULT_PROFILE "default"
-#define DEFAULT_TOOL "shell"
-#define POLICY_MAX_ITEMS 1024
+#define POLICY_MAX_ITEMS 1024    /* in one list */
+#define POLICY_MAX_SECTIONS 1024 /* of one scope */
 
 struct place {
     const char *file;
@@ -21,6 +21,7 @@ struct setting {
     const char *text;
     struct strings list;
     struct strings item_sources; /* of each item, in a list that adds up */
+    struct patterns patterns;    /* `list` again, once a list of patterns is merged */
 };
 
 /* One `key = value` of one file. */
@@ -61,14 +62,10 @@ struct policy {
     struct strings files;
     struct section *sections[SCOPE_COUNT]; /* by name; exactly one where the scope is not named */
     struct daemon_policy daemon;
+    struct patterns steering; /* for steering_includes() */
 };
 
 /* A profile or tool by name, or NULL. */
 struct section *section_find(const struct policy *policy, enum scope scope, const char *name);
-
-/* Whether `length` bytes of `name` match a pattern: a name, or a prefix and a star. */
-bool pattern_matches(const char *pattern, const char *name, size_t length);
-/* The first pattern of the list that matches, or NULL. */
-const char *patterns_match(const struct strings *patterns, const char *name, size_t length);
 
 bool members_include(const struct members *members, const struct identity *caller);

@@ -8,12 +8,15 @@
 #include "lib/error.h"
 #include "policy/spec.h"
 
+#define DEFAULT_PROFILE "default"
+#define DEFAULT_TOOL "shell"
+
 struct policy;
 
 /* What policy says of the daemon as a whole. */
 struct daemon_policy {
     int64_t tool_timeout_ms, cap_ms, grace_ms;
-    int64_t slots;
+    struct slots slots;
     int64_t caller_slots;    /* jobs that one uid may run at once; 0 for no limit */
     int64_t sandbox_idle_ms; /* a named sandbox without jobs is closed after this */
     struct limits totals;    /* for all jobs together */

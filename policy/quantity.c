@@ -23,13 +23,13 @@ struct units_text quantity_text(enum key_id key, int64_t number)
     if (type == TYPE_SIZE && size_is_exact(number))
         return units_size(number);
     if (type == TYPE_SIZE && number % MIB == 0)
-        snprintf(result.text, sizeof result.text, "%" PRId64 " MiB", number / MIB);
+        snprintf(result.text, sizeof(result.text), "%" PRId64 " MiB", number / MIB);
     else if (type == TYPE_CHOICE)
-        snprintf(result.text, sizeof result.text, "%s", keys[key].choices[number]);
+        snprintf(result.text, sizeof(result.text), "%s", keys[key].choices[number]);
     else if (type == TYPE_CPUS)
-        snprintf(result.text, sizeof result.text, "%.10g", (double)number / 1000);
+        snprintf(result.text, sizeof(result.text), "%.10g", (double)number / 1000);
     else
-        snprintf(result.text, sizeof result.text, "%" PRId64 "%s", number,
+        snprintf(result.text, sizeof(result.text), "%" PRId64 "%s", number,
                  type == TYPE_SIZE ? " B" : "");
     return result;
 }

@@ -38,7 +38,7 @@ __attribute__((format(printf, 5, 0))) static void add(struct loader *loader, str
         loader->findings = arena_alloc(&loader->scratch, MAX_FINDINGS, sizeof(struct finding));
     if (!loader->findings || report_is_full(loader))
         return;
-    vsnprintf(message, sizeof message, format, arguments);
+    vsnprintf(message, sizeof(message), format, arguments);
     const char *text = arena_printf(&loader->scratch, "%s%.200s%s%s", label, key ? key : "",
                                     key ? ": " : "", message);
 

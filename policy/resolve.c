@@ -18,7 +18,7 @@ static int copy_identity(struct resolver *resolver)
 {
     const struct identity *user = resolver->context->user;
     struct job_spec *spec = resolver->spec;
-    gid_t *groups = arena_alloc(&spec->arena, user->group_count + 1, sizeof *groups);
+    gid_t *groups = arena_alloc(&spec->arena, user->group_count + 1, sizeof(*groups));
 
     if (!groups)
         return -ENOMEM;
@@ -77,12 +77,12 @@ static int resolve_command(struct resolver *resolver)
     return 0;
 }
 
-static int resolve_admission(struct resolver *resolver)
+static int resolve_waiting(struct resolver *resolver)
 {
     const struct setting *tool = resolver->tool->settings;
     struct job_spec *spec = resolver->spec;
 
-    spec->tool_slots = tool[KEY_SLOTS].number;
+    spec->tool_slots = (struct slots){tool[KEY_SLOTS].number, tool[KEY_EXTRA_SLOTS].number};
     spec->approval_ms = tool[KEY_APPROVAL].number ? tool[KEY_APPROVAL_TIMEOUT].number : 0;
     return 0;
 }
@@ -93,13 +93,13 @@ static const struct {
 } steps[] = {
     {admit_profile, false}, {admit_tool, true},          {resolve_command, true},
     {copy_identity, false}, {grant_confinement, false},  {grant_limits, false},
-    {clocks_resolve, true}, {environment_resolve, true}, {resolve_admission, true},
+    {clocks_resolve, true}, {environment_resolve, true}, {resolve_waiting, true},
 };
 
 int resolver_run(struct resolver *resolver, bool for_job)
 {
     struct arena arena = {0};
-    struct job_spec *spec = arena_alloc(&arena, 1, sizeof *spec);
+    struct job_spec *spec = arena_alloc(&arena, 1, sizeof(*spec));
     int result = 0;
 
     if (!spec)

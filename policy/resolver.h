@@ -5,6 +5,12 @@
 
 #define FROM_CALL "the call"
 
+/* Where a variable came from. */
+struct origin {
+    const char *source;
+    bool fixed; /* by the `env` of a tool or profile, so its value may be a secret */
+};
+
 struct resolver {
     const struct policy *policy;
     const struct call_context *context;
@@ -16,7 +22,7 @@ struct resolver {
     /* Where each value of the spec came from, for `policy explain`. */
     const char *sources[KEY_COUNT];
     const char *timeout_source;
-    const char **env_sources; /* in the spec's arena, one for each variable */
+    struct origin *env_origins; /* in the spec's arena, one for each variable */
     int64_t max_iterations;
 };
 
@@ -31,6 +37,7 @@ const char *admit_rule(const struct policy *policy, const struct identity *calle
                        const struct section *profile);
 bool admit_offers(const struct section *profile, const struct section *tool);
 
+/* The further steps, each of which fills its part of the spec. */
 int grant_confinement(struct resolver *resolver);
 int grant_limits(struct resolver *resolver);
 int clocks_resolve(struct resolver *resolver);

@@ -4,7 +4,6 @@
 #include "lib/nearest.h"
 #include "policy/loader.h"
 
-#define MAX_SECTIONS 1024
 #define MAX_NAME_BYTES 64
 #define MIN_OVERLAP_BYTES 3
 #define NAME_BYTES "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
@@ -26,11 +25,11 @@ static struct section *open_section(struct loader *loader, enum scope scope, con
         if (order < 0)
             link = &section->next;
     }
-    if (count == MAX_SECTIONS) {
-        report_mistake(loader, place, table, "there are more than %d", MAX_SECTIONS);
+    if (count == POLICY_MAX_SECTIONS) {
+        report_mistake(loader, place, table, "there are more than %d", POLICY_MAX_SECTIONS);
         return NULL;
     }
-    struct section *section = arena_alloc(arena, 1, sizeof *section);
+    struct section *section = arena_alloc(arena, 1, sizeof(*section));
     const char *path = arena_printf(arena, "%s%s%s", table, *name ? "." : "", name);
 
     if (!section || !path)
@@ -79,7 +78,7 @@ static const char *find_overlapping(enum scope scope, const char *typed)
 static void append_advice(struct buffer *out, enum scope scope, const char *typed)
 {
     struct nearest here = {.wrong = typed}, elsewhere = {.wrong = typed};
-    struct buffer valid CLEANUP_BUFFER = {0};
+    CLEANUP_BUFFER struct buffer valid = {0};
 
     for (enum key_id key = 0; key < KEY_COUNT; key++) {
         nearest_offer(key_in_scope(key, scope) ? &here : &elsewhere, keys[key].name);
@@ -110,7 +109,7 @@ static void append_advice(struct buffer *out, enum scope scope, const char *type
 static void report_unknown(struct loader *loader, const struct section *section, const char *file,
                            const struct toml_node *node)
 {
-    struct buffer advice CLEANUP_BUFFER = {0};
+    CLEANUP_BUFFER struct buffer advice = {0};
 
     if (!report_is_full(loader))
         append_advice(&advice, section->scope, node->key);
@@ -122,7 +121,7 @@ static void assign(struct loader *loader, struct section *section, enum key_id k
                    const char *file, const struct toml_node *node)
 {
     struct arena *arena = &loader->policy->arena;
-    struct assignment *assignment = arena_alloc(arena, 1, sizeof *assignment);
+    struct assignment *assignment = arena_alloc(arena, 1, sizeof(*assignment));
     const char *source =
         strcmp(file, BUILT_IN) == 0 ? BUILT_IN : arena_printf(arena, "%s:%u", file, node->line);
 

@@ -95,6 +95,12 @@ struct deadlines {
     enum on_stall on_stall_detached; /* takes over once the job is detached */
 };
 
+/* A bound on jobs that run at once. */
+struct slots {
+    int64_t count; /* 0 for no bound */
+    int64_t extra; /* beyond `count`, each for a caller that holds no other */
+};
+
 struct job_spec {
     struct arena arena;
     const char *tool, *profile;
@@ -108,7 +114,7 @@ struct job_spec {
     struct limits limits;
     struct deadlines deadlines;
     int64_t max_output_bytes, max_result_chars;
-    int64_t tool_slots;  /* 0 for no limit of its own */
+    struct slots tool_slots;
     int64_t approval_ms; /* how long to wait for approval; 0 if none is needed */
     bool pty, stdin_open;
     bool merge_output;      /* stderr goes where stdout does */

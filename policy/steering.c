@@ -2,13 +2,11 @@
 
 #include <strings.h>
 
-#include "policy/model.h"
-
 /* npm reads these in any case. */
 #define NPM_PREFIX "npm_config_"
 
 /* clang-format off */
-static const char *const patterns[] = {
+static const char *const names[] = {
     /* Where programs, libraries and their settings are found. */
     "PATH", "HOME", "XDG_*", "LD_*", "GCONV_PATH", "GLIBC_TUNABLES", "LOCPATH", "NLSPATH",
     "OPENSSL_CONF*", "OPENSSL_ENGINES", "OPENSSL_MODULES", "KRB5_CONFIG", "SASL_PATH",
@@ -44,11 +42,15 @@ static const char *const patterns[] = {
 };
 /* clang-format on */
 
-bool steering_includes(const char *name, size_t length)
+struct patterns steering_patterns(struct arena *arena)
 {
-    for (size_t i = 0; i < ARRAY_LENGTH(patterns); i++)
-        if (pattern_matches(patterns[i], name, length))
-            return true;
+    return patterns_make(arena, names, ARRAY_LENGTH(names));
+}
+
+bool steering_includes(const struct patterns *steering, const char *name, size_t length)
+{
+    if (patterns_match(steering, name, length))
+        return true;
     return length >= sizeof(NPM_PREFIX) &&
            strncasecmp(name, NPM_PREFIX, sizeof(NPM_PREFIX) - 1) == 0;
 }

@@ -1,8 +1,10 @@
 /* The variables through which the loader, shells, interpreters and build tools run other code. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "policy/patterns.h"
 
-/* Whether `length` bytes of `name` are one of them. A program's own variables are not known. */
-bool steering_includes(const char *name, size_t length);
+/* Their names, made once for each policy. A program's own variables are not known. */
+struct patterns steering_patterns(struct arena *arena);
+
+/* Whether `length` bytes of `name` are one of them. */
+bool steering_includes(const struct patterns *steering, const char *name, size_t length);

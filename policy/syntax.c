@@ -20,8 +20,7 @@ static bool starts_with(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-/* Drops byte order marks, which joining files leaves at the start of any line, and ends lines in
- * LF. */
+/* Ends lines in LF, and drops byte order marks, which joined files have at the start of a line. */
 static void normalize(struct buffer *text)
 {
     char *data = text->data;

@@ -3,8 +3,7 @@
 #include <cerrno>
 #include <cstdio>
 
-/* Compiled in: loading it as a shared library, with libstdc++, slows each private daemon's start.
- */
+/* Compiled in: loading it and libstdc++ as shared libraries slows each private daemon's start. */
 #define TOML_HEADER_ONLY 1
 #define TOML_ENABLE_FORMATTERS 0
 /* Some of its assertions fail on malformed text that it then goes on to refuse properly. */

@@ -33,8 +33,7 @@ struct toml_failure {
 /* Returns zeroed memory that outlives the tree, or NULL. */
 typedef void *toml_allocator(void *pool, size_t count, size_t size);
 
-/* Returns 0, -EINVAL with `failure` filled, or -ENOMEM. No key or string in the tree holds a NUL.
- */
+/* Returns 0, -EINVAL with `failure` filled, or -ENOMEM. No key or string in the tree has a NUL. */
 int toml_parse(const char *text, size_t length, toml_allocator *allocate, void *pool,
                struct toml_node *root, struct toml_failure *failure);
 

@@ -29,7 +29,7 @@ static int read_choice(const struct key *key, const char *text, int64_t *number,
                        struct error *error)
 {
     struct nearest suggestion = {.wrong = text};
-    struct buffer advice CLEANUP_BUFFER = {0};
+    CLEANUP_BUFFER struct buffer advice = {0};
 
     for (*number = 0; key->choices[*number]; ++*number)
         if (strcasecmp(key->choices[*number], text) == 0)
@@ -206,7 +206,7 @@ bool value_read(struct loader *loader, const struct section *section, const stru
         complain(loader, section, assignment, node->line, &error);
     if (result < 0 || node->count == 0)
         return result == 0;
-    assignment->lines = arena_alloc(arena, node->count, sizeof *assignment->lines);
+    assignment->lines = arena_alloc(arena, node->count, sizeof(*assignment->lines));
     if (!assignment->lines)
         return false;
     for (size_t i = 0; i < node->count; i++) {

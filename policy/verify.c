@@ -11,7 +11,7 @@ static void check_reference(struct loader *loader, struct place place, const cha
                             enum scope scope, const char *name)
 {
     struct nearest suggestion = {.wrong = name};
-    struct buffer advice CLEANUP_BUFFER = {0};
+    CLEANUP_BUFFER struct buffer advice = {0};
 
     if (section_find(loader->policy, scope, name))
         return;
@@ -124,7 +124,7 @@ static id_t *find_ids(struct loader *loader, struct section *section, enum key_i
                       size_t *count)
 {
     const struct strings *names = &section->settings[key].list;
-    id_t *ids = arena_alloc(&loader->policy->arena, names->count + 1, sizeof *ids);
+    id_t *ids = arena_alloc(&loader->policy->arena, names->count + 1, sizeof(*ids));
 
     for (size_t i = 0; ids && i < names->count; i++) {
         if (key == KEY_USERS && strcmp(names->items[i], "*") == 0)

@@ -13,6 +13,9 @@ struct account *account_get(struct host *host, uid_t uid)
     if (!account)
         return NULL;
     account->uid = uid;
+    share_init(&account->share, host->loop);
+    lane_init(&account->io_lane, host->loop, MAX_STREAM_CALLS);
+    lane_init(&account->compute_lane, host->loop, 1);
     TAILQ_INIT(&account->queued);
     for (int shelf = 0; shelf < SHELF_COUNT; shelf++)
         TAILQ_INIT(&account->finished[shelf]);
@@ -42,4 +45,19 @@ void account_charge(struct account *account, size_t *charged, size_t bytes)
 bool account_is_full(const struct account *account)
 {
     return account->memory_bytes >= MAX_CALLER_MEMORY_BYTES;
+}
+
+bool account_is_clogged(const struct account *account)
+{
+    return account->handovers + account->relays + account->io_lane.closing >= MAX_LINGERING_STREAMS;
+}
+
+int account_check_memory(const struct account *account, struct error *error)
+{
+    if (!account_is_full(account))
+        return 0;
+    return error_set(error, ENOBUFS,
+                     "uid %u holds %s of the daemon's memory, which is the limit; let some jobs "
+                     "finish",
+                     account->uid, units_size(MAX_CALLER_MEMORY_BYTES).text);
 }

@@ -163,7 +163,7 @@ struct audit *audit_new(struct loop *loop)
     struct audit *audit = malloc(sizeof(*audit));
 
     if (audit)
-        *audit = (struct audit){.loop = loop, .task = {written}, .fd = -1};
+        *audit = (struct audit){.loop = loop, .task.done = written, .fd = -1};
     return audit;
 }
 
@@ -184,11 +184,6 @@ void audit_retry(struct audit *audit)
     write_next(audit);
 }
 
-bool audit_is_writing(const struct audit *audit)
-{
-    return audit->writing;
-}
-
 int64_t audit_lines_lost(const struct audit *audit)
 {
     return audit->lines_lost;
@@ -196,8 +191,8 @@ int64_t audit_lines_lost(const struct audit *audit)
 
 void audit_free(struct audit *audit)
 {
-    if (!audit || audit->writing)
-        return; /* a write that hangs keeps its memory until the process ends */
+    if (!audit)
+        return;
     fd_close(&audit->fd);
     buffer_free(&audit->batch);
     buffer_free(&audit->waiting);

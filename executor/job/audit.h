@@ -18,6 +18,5 @@ int audit_set_path(struct audit *audit, const char *path);
 void audit_record(struct audit *audit, const struct job_record *record, uint64_t output_bytes);
 /* Tries again to write what the disk refused. */
 void audit_retry(struct audit *audit);
-bool audit_is_writing(const struct audit *audit);
 int64_t audit_lines_lost(const struct audit *audit);
 void audit_free(struct audit *audit);

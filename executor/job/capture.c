@@ -81,8 +81,8 @@ void capture_free(struct capture *capture)
     *capture = (struct capture){0};
 }
 
-static void copy_range(const struct capture *capture, uint64_t from, uint64_t to,
-                       struct buffer *out)
+void capture_copy_range(const struct capture *capture, uint64_t from, uint64_t to,
+                        struct buffer *out)
 {
     while (from < to) {
         size_t run;
@@ -117,10 +117,10 @@ static struct gap find_gap(const struct capture *capture, bool whole_characters)
 static void copy_around(const struct capture *capture, struct gap gap, struct kept *kept)
 {
     buffer_truncate(&kept->bytes, 0);
-    copy_range(capture, 0, gap.from, &kept->bytes);
+    capture_copy_range(capture, 0, gap.from, &kept->bytes);
     kept->seam = kept->bytes.length;
     kept->dropped = gap.to - gap.from;
-    copy_range(capture, gap.to, capture->total, &kept->bytes);
+    capture_copy_range(capture, gap.to, capture->total, &kept->bytes);
 }
 
 void capture_copy(const struct capture *capture, struct kept *kept)
@@ -147,7 +147,7 @@ uint64_t capture_read(const struct capture *capture, uint64_t offset, size_t max
         offset = gap.to;
     end = offset < gap.from ? gap.from : capture->total;
     stop = MIN(end, offset + MAX(max_bytes, UTF8_MAX_BYTES));
-    copy_range(capture, offset, stop, out);
+    capture_copy_range(capture, offset, stop, out);
     if (out->length > start && (stop < end || (stop == capture->total && !ended)))
         buffer_truncate(out, start + utf8_whole_length(out->data + start, out->length - start));
     return offset;

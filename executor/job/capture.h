@@ -16,6 +16,10 @@ void capture_append(struct capture *capture, const char *data, size_t length);
 void capture_stop_growing(struct capture *capture);
 void capture_free(struct capture *capture);
 
+/* Appends the bytes between two offsets, all of which must still be kept. */
+void capture_copy_range(const struct capture *capture, uint64_t from, uint64_t to,
+                        struct buffer *out);
+
 /* All that is kept. The bytes that were dropped belong at `seam`. */
 struct kept {
     struct buffer bytes;

@@ -2,7 +2,6 @@
 #include "executor/job/internal.h"
 
 #include <fcntl.h>
-#include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #include "executor/bounds.h"
@@ -28,10 +27,17 @@ static bool is_relaying(const struct job *job)
            outlet_is_relaying(&job->streams[STREAM_STDERR].outlet);
 }
 
-static void stop_draining(struct job *job)
+static bool is_settled(const struct job *job)
 {
-    job->draining = false;
+    return !job->streams[STREAM_STDOUT].outlet.source &&
+           !job->streams[STREAM_STDERR].outlet.source && !job->inlet.sink;
+}
+
+static void stop_lingering(struct job *job)
+{
+    job->lingering = false;
     job->account->unfinished_jobs--;
+    job->account->relays--;
     job_release(job);
 }
 
@@ -42,8 +48,10 @@ static void outlet_changed(struct outlet *outlet)
     if (job->watch)
         watch_set_blocked(job->watch, outlet_is_blocked(&job->streams[STREAM_STDOUT].outlet) ||
                                           outlet_is_blocked(&job->streams[STREAM_STDERR].outlet));
-    if (job->draining && !is_relaying(job))
-        stop_draining(job);
+    if (job->lingering && !is_relaying(job))
+        stop_lingering(job);
+    else if (is_settled(job))
+        life_console_settled(job);
 }
 
 static void input_taken(struct inlet *inlet)
@@ -54,6 +62,8 @@ static void input_taken(struct inlet *inlet)
     if (job->watch)
         watch_input(job->watch);
     job_notify(job, JOB_INPUT_TAKEN);
+    if (is_settled(job))
+        life_console_settled(job);
 }
 
 void console_init(struct job *job)
@@ -66,29 +76,24 @@ void console_init(struct job *job)
         limit = MIN(limit, job->setup.max_output_bytes);
     for (int i = 0; i < STREAM_COUNT; i++) {
         job->streams[i].job = job;
-        outlet_init(&job->streams[i].outlet, job->host->loop, &events);
+        outlet_init(&job->streams[i].outlet, &job->account->io_lane, &events);
         capture_init(&job->streams[i].capture, (size_t)limit);
     }
-    inlet_init(&job->inlet, job->host->loop, spec && spec->pty, input_taken);
+    inlet_init(&job->inlet, spec && spec->pty, input_taken);
     if (!spec || !(spec->stdin_open || spec->pty) || job->setup.pipe_stdin)
         inlet_close(&job->inlet);
 }
 
-static int set_terminal_size(int terminal, const struct job_setup *setup)
-{
-    struct winsize size = {.ws_row = setup->rows, .ws_col = setup->cols};
-
-    return ioctl(terminal, TIOCSWINSZ, &size) < 0 ? -errno : 0;
-}
-
+/* The program has not started, so nothing can hold up this one call on its terminal. */
 static int start_terminal(struct job *job, int terminal)
 {
+    struct winsize size = {.ws_row = job->setup.rows, .ws_col = job->setup.cols};
     int keyboard = fcntl(terminal, F_DUPFD_CLOEXEC, 0);
-    int result = keyboard < 0 ? -errno : set_terminal_size(terminal, &job->setup);
+    int result = keyboard < 0 || ioctl(terminal, TIOCSWINSZ, &size) < 0 ? -errno : 0;
 
-    outlet_start(&job->streams[STREAM_STDOUT].outlet, terminal, true);
+    outlet_start(&job->streams[STREAM_STDOUT].outlet, terminal);
     if (keyboard >= 0)
-        inlet_start(&job->inlet, keyboard);
+        inlet_start(&job->inlet, &job->account->io_lane, keyboard);
     return result;
 }
 
@@ -97,7 +102,7 @@ static void start_pipes(struct job *job, const struct cell_ports *ports, uint64_
     struct stat input;
 
     for (int i = 0; i < STREAM_COUNT; i++)
-        outlet_start(&job->streams[i].outlet, ports->output[i], false);
+        outlet_start(&job->streams[i].outlet, ports->output[i]);
     if (ports->input < 0)
         return;
     if (fstat(ports->input, &input) == 0)
@@ -105,7 +110,7 @@ static void start_pipes(struct job *job, const struct cell_ports *ports, uint64_
     if (job->setup.pipe_stdin)
         job->pipes.fds[job->pipes.count++] = ports->input;
     else
-        inlet_start(&job->inlet, ports->input);
+        inlet_start(&job->inlet, &job->account->io_lane, ports->input);
 }
 
 int console_start(struct job *job, const struct cell_ports *ports, uint64_t *stdin_inode)
@@ -144,19 +149,34 @@ static void report_less_kept(struct job *job, int stream)
                                  : "as memory was short"));
 }
 
-void console_finish(struct job *job)
+bool console_finish(struct job *job)
 {
-    io_close_fds(&job->pipes);
+    inlet_finish(&job->inlet);
+    for (int i = 0; i < STREAM_COUNT; i++)
+        outlet_finish(&job->streams[i].outlet);
+    return is_settled(job);
+}
+
+void console_drop_pipes(struct job *job)
+{
+    while (job->pipes.count)
+        lane_close(&job->account->io_lane, job->pipes.fds[--job->pipes.count]);
+}
+
+void console_close(struct job *job)
+{
+    console_drop_pipes(job);
     inlet_close(&job->inlet);
     for (int i = 0; i < STREAM_COUNT; i++) {
-        outlet_finish(&job->streams[i].outlet);
+        outlet_stop(&job->streams[i].outlet);
         report_less_kept(job, i);
     }
     job_recharge(job);
     /* It holds descriptors for as long as its client dawdles, so it still counts against it. */
     if (is_relaying(job)) {
-        job->draining = true;
+        job->lingering = true;
         job->account->unfinished_jobs++;
+        job->account->relays++;
         job_hold(job);
     }
 }
@@ -182,17 +202,13 @@ void job_take_pipes(struct job *job, struct passed_fds *fds)
 
 int job_resize(struct job *job, unsigned short rows, unsigned short cols, struct error *error)
 {
-    int terminal = job->streams[STREAM_STDOUT].outlet.source.fd;
-    int result = 0;
-
     if (!job->spec || !job->spec->pty)
         return error_set(error, EALREADY, "job %s has no terminal: start it with `pty`",
                          job->record.id);
     job->setup.rows = rows;
     job->setup.cols = cols;
-    if (terminal >= 0)
-        result = set_terminal_size(terminal, &job->setup);
-    return result < 0 ? error_system(error, result, "cannot resize the terminal") : 0;
+    inlet_resize(&job->inlet, (struct winsize){.ws_row = rows, .ws_col = cols});
+    return 0;
 }
 
 int job_write(struct job *job, const char *data, size_t length, bool end, uint64_t *mark,

@@ -104,23 +104,6 @@ int host_reload(struct host *host, struct buffer *report)
     return 0;
 }
 
-struct call_context host_context(const struct host *host, const struct identity *caller,
-                                 const struct identity *user)
-{
-    return (struct call_context){
-        .caller = caller,
-        .user = user,
-        .global_timeout_ms = settings_timeout_ms(host->settings, host->policy),
-    };
-}
-
-const char *host_enforcer(const struct host *host)
-{
-    struct controllers controllers = sandboxes_controllers(host->sandboxes);
-
-    return controllers.memory && controllers.pids ? "cgroup" : "sampler";
-}
-
 void host_stop(struct host *host)
 {
     static const char why[] = "cancelled because the daemon is stopping; run it again later";
@@ -140,12 +123,6 @@ bool host_is_busy(const struct host *host)
         if (host->counters.jobs_in_state[state] > 0)
             return true;
     return !TAILQ_EMPTY(&host->named);
-}
-
-bool host_is_saving(const struct host *host)
-{
-    return (host->audit && audit_is_writing(host->audit)) ||
-           (host->settings && settings_saving(host->settings));
 }
 
 void host_dismiss_helpers(struct host *host)

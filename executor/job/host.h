@@ -34,7 +34,7 @@ struct host {
     LIST_HEAD(, account) accounts;
     TAILQ_HEAD(, named) named;
     struct host_counters counters;
-    int64_t slots;
+    struct slots slots;
     int64_t started_ms;
     bool stopping;
 };
@@ -46,19 +46,10 @@ int host_open(struct loop *loop, const struct host_options *options, struct host
 /* Loads the policy again, all or nothing. On failure, `report` lists the mistakes. */
 int host_reload(struct host *host, struct buffer *report);
 
-/* What resolving a call needs to know, as of now. */
-struct call_context host_context(const struct host *host, const struct identity *caller,
-                                 const struct identity *user);
-
-/* "cgroup", or "sampler" if the host lacks the memory or the pids controller. */
-const char *host_enforcer(const struct host *host);
-
 /* Refuses new jobs, cancels every job and closes every named sandbox. */
 void host_stop(struct host *host);
 /* True while a job or a named sandbox has not ended. */
 bool host_is_busy(const struct host *host);
-/* True while the audit log or the settings are being written. */
-bool host_is_saving(const struct host *host);
 /* Once it is no longer busy, and before host_free(): lets the launcher and the observer go. */
 void host_dismiss_helpers(struct host *host);
 void host_free(struct host *host);

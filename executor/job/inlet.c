@@ -1,48 +1,63 @@
 #include "executor/job/inlet.h"
 
-#include <fcntl.h>
 #include <sys/ttydefaults.h>
 
 #include "executor/bounds.h"
 
-static void wait_for_room(struct inlet *inlet)
+static void advance(struct inlet *inlet)
 {
-    bool has_work = inlet->pending.length || inlet->ended;
+    size_t left = inlet->pending.length - inlet->pending_sent;
 
-    fd_watch_set(&inlet->sink, inlet->sink.fd >= 0 && has_work ? POLLOUT : 0);
+    if (!inlet->sink || inlet->doing != INLET_IDLE)
+        return;
+    if (inlet->finishing || (inlet->ended && left == 0)) {
+        inlet_close(inlet);
+    } else if (inlet->next_size.ws_row) {
+        inlet->doing = INLET_RESIZING;
+        duct_resize(inlet->sink, inlet->next_size);
+        inlet->next_size = (struct winsize){0};
+    } else if (left) {
+        inlet->doing = INLET_WRITING;
+        duct_write(inlet->sink, inlet->pending.data + inlet->pending_sent, left);
+    }
 }
 
-static void sink_ready(struct fd_watch *watch, unsigned revents)
+/* So that something else can go before a write that waits for room. */
+static void interrupt(struct inlet *inlet)
 {
-    struct inlet *inlet = CONTAINER_OF(watch, struct inlet, sink);
-    size_t left = inlet->pending.length - inlet->pending_sent;
-    ssize_t sent = left ? write(watch->fd, inlet->pending.data + inlet->pending_sent, left) : 0;
-    bool broken = sent < 0 && (errno != EAGAIN || (revents & (POLLHUP | POLLERR)));
+    if (inlet->sink && duct_recall(inlet->sink))
+        inlet->doing = INLET_IDLE;
+    advance(inlet);
+}
 
-    inlet->pending_sent += (size_t)MAX(sent, 0);
-    inlet->taken += (size_t)MAX(sent, 0);
+static void sink_answered(void *owner, int result, const char *data)
+{
+    struct inlet *inlet = owner;
+    bool broken = inlet->doing == INLET_WRITING && result < 0 && result != -EAGAIN;
+
+    (void)data;
+    inlet->doing = INLET_IDLE;
+    inlet->pending_sent += (size_t)MAX(result, 0);
+    inlet->taken += (size_t)MAX(result, 0);
     if (inlet->pending_sent == inlet->pending.length) {
         buffer_free(&inlet->pending);
         inlet->pending_sent = 0;
     }
-    if (broken || (inlet->ended && inlet->pending.length == 0))
+    if (broken)
         inlet_close(inlet);
-    wait_for_room(inlet);
+    advance(inlet);
     inlet->changed(inlet);
 }
 
-void inlet_init(struct inlet *inlet, struct loop *loop, bool terminal,
-                void (*changed)(struct inlet *inlet))
+void inlet_init(struct inlet *inlet, bool terminal, void (*changed)(struct inlet *inlet))
 {
     *inlet = (struct inlet){.changed = changed, .terminal = terminal};
-    fd_watch_init(&inlet->sink, loop, -1, sink_ready);
 }
 
-void inlet_start(struct inlet *inlet, int sink)
+void inlet_start(struct inlet *inlet, struct lane *lane, int sink)
 {
-    inlet->sink.fd = sink;
-    fcntl(sink, F_SETFL, O_NONBLOCK);
-    wait_for_room(inlet);
+    inlet->sink = duct_open(lane, sink, sink_answered, inlet);
+    advance(inlet);
 }
 
 int inlet_write(struct inlet *inlet, const char *data, size_t length, bool end)
@@ -70,13 +85,26 @@ int inlet_write(struct inlet *inlet, const char *data, size_t length, bool end)
     }
     inlet->accepted += inlet->pending.length;
     inlet->ended = end && !inlet->terminal;
-    wait_for_room(inlet);
+    advance(inlet);
     return 0;
+}
+
+void inlet_resize(struct inlet *inlet, struct winsize size)
+{
+    inlet->next_size = size;
+    interrupt(inlet);
+}
+
+void inlet_finish(struct inlet *inlet)
+{
+    inlet->finishing = inlet->ended = true;
+    interrupt(inlet);
 }
 
 void inlet_close(struct inlet *inlet)
 {
-    fd_watch_close(&inlet->sink);
+    duct_close(inlet->sink);
+    inlet->sink = NULL;
     buffer_free(&inlet->pending);
     inlet->pending_sent = 0;
     inlet->ended = inlet->closed = true;

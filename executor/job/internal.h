@@ -12,6 +12,7 @@ enum phase {
     PHASE_WORKING,
     PHASE_GRACE, /* asked to end, or its main process has */
     PHASE_KILLED,
+    PHASE_LAST_READ, /* its processes are gone, and its streams still hold something */
 };
 
 struct job_stream {
@@ -42,21 +43,19 @@ struct job {
     struct job_stream streams[STREAM_COUNT];
     struct inlet inlet;
     struct passed_fds pipes;
-    bool draining; /* done, but a slow client is still taking its output */
+    bool lingering; /* done, but a slow client is still taking its output */
 
     /* For the queue and the registry. */
     TAILQ_ENTRY(job) line; /* in its account's queue, and later on a shelf */
     TAILQ_ENTRY(job) age;
     LIST_ENTRY(job) bucket;
-    struct tool_use *tool_use;
+    struct tool_use *tool_use, *own_tool_use; /* by all callers, and by its own */
     bool holds_slot;
     enum shelf shelf;
     size_t shelved_bytes; /* 0 while on no shelf */
 };
 
 /* job.c: memory, listeners and state. */
-void job_hold(struct job *job);
-void job_release(struct job *job);
 void job_recharge(struct job *job);
 void job_notify(struct job *job, enum job_event event);
 void job_set_state(struct job *job, enum job_state state);
@@ -65,6 +64,8 @@ void job_set_state(struct job *job, enum job_state state);
 void life_timer_expired(struct timer *timer);
 /* The queue has given it a slot. */
 void life_launch(struct job *job);
+/* All its streams have closed. */
+void life_console_settled(struct job *job);
 /* job_cancel(), with any reason. */
 void life_end(struct job *job, enum reason reason, const char *why);
 
@@ -72,7 +73,11 @@ void life_end(struct job *job, enum reason reason, const char *why);
 void console_init(struct job *job);
 /* Takes over the ports' descriptors. *stdin_inode is that of a pipe on stdin, or 0. */
 int console_start(struct job *job, const struct cell_ports *ports, uint64_t *stdin_inode);
-void console_finish(struct job *job);
+/* Closes the pipes that no listener took. */
+void console_drop_pipes(struct job *job);
+/* Takes in the last output. False if that takes time: life_console_settled() then follows. */
+bool console_finish(struct job *job);
+void console_close(struct job *job);
 void console_free(struct job *job);
 
 /* outcome.c: the reason and the words for it. Only the first decision counts. */

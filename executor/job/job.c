@@ -66,7 +66,7 @@ static struct job *job_make(struct host *host, const struct caller *caller, stru
         .approver = NO_APPROVER,
         .exit_code = NO_EXIT_CODE,
         .submitted_ms = clock_now_ms(),
-        .enforced_by = host_enforcer(host),
+        .enforced_by = record_enforcer(sandboxes_controllers(host->sandboxes)),
     };
     TAILQ_INIT(&job->listeners);
     timer_init(&job->timer, host->loop, life_timer_expired);
@@ -85,12 +85,12 @@ static int check_bounds(const struct host *host, const struct account *account, 
         return error_set(error, ENOBUFS,
                          "the queue is full: uid %u has %d unfinished jobs, which is the limit",
                          account->uid, MAX_UNFINISHED_JOBS);
-    if (account_is_full(account))
+    if (lane_is_stuck(&account->io_lane))
         return error_set(error, ENOBUFS,
-                         "uid %u holds %s of the daemon's memory, which is the limit; let some "
-                         "jobs finish",
-                         account->uid, units_size(MAX_CALLER_MEMORY_BYTES).text);
-    return 0;
+                         "the daemon waits on %d pipes or sockets of uid %u that are held locked, "
+                         "which is the limit; end the processes that hold them",
+                         MAX_STREAM_CALLS, account->uid);
+    return account_check_memory(account, error);
 }
 
 int job_new(struct host *host, const struct caller *caller, struct job_spec *spec,
@@ -133,9 +133,9 @@ struct job *job_new_refused(struct host *host, const struct caller *caller, cons
     if (!job)
         return NULL;
     arena = &job->arena;
-    job->record.tool = keep_shortened(arena, call->tool ? call->tool : "shell", NAME_BYTES);
+    job->record.tool = keep_shortened(arena, call->tool ? call->tool : DEFAULT_TOOL, NAME_BYTES);
     job->record.profile =
-        keep_shortened(arena, call->profile ? call->profile : "default", NAME_BYTES);
+        keep_shortened(arena, call->profile ? call->profile : DEFAULT_PROFILE, NAME_BYTES);
     job->record.workspace = keep_shortened(arena, call->workspace, COMMAND_BYTES);
     job->record.command = keep_command(arena, call->command, &call->argv);
     console_init(job);

@@ -4,7 +4,7 @@
  *     pending_approval -> queued -> running -> stopping -> done
  *
  * A job is reference-counted. The host keeps it until some time after it is done; whoever needs it
- * past the loop's present turn listens to it, which holds a reference.
+ * past the loop's present turn holds it, or listens to it, which holds it too.
  */
 #pragma once
 
@@ -36,8 +36,7 @@ struct job_setup {
  */
 int job_new(struct host *host, const struct caller *caller, struct job_spec *spec,
             const struct job_setup *setup, struct job **out, struct error *error);
-/* Makes a job that job_begin() will end at once, for a call that cannot run. NULL without memory.
- */
+/* For a call that cannot run: a job that job_begin() will end at once. NULL without memory. */
 struct job *job_new_refused(struct host *host, const struct caller *caller, const struct call *call,
                             enum reason reason, const char *message);
 /* Has job_begin() end the job at once, as `failed_to_start`. */
@@ -49,6 +48,9 @@ void job_begin(struct job *job);
 struct job *job_find(struct host *host, const char *id);
 /* Walks all jobs, oldest first, starting from NULL. */
 struct job *job_next(struct host *host, struct job *job);
+
+void job_hold(struct job *job);
+void job_release(struct job *job);
 
 enum job_event {
     JOB_STARTED, /* its program was told to run; a listener may call job_take_pipes() */
@@ -71,6 +73,7 @@ void job_listen(struct job *job, struct job_listener *listener,
 void job_unlisten(struct job_listener *listener);
 
 const struct job_record *job_record(const struct job *job);
+/* It no longer changes once the job is done, so a worker may then read it. */
 const struct capture *job_output(const struct job *job, int stream);
 /* What is known of a job that is under way; the last usage and no diagnosis once it is done. */
 struct job_progress {

@@ -19,6 +19,8 @@
 #define SETTLE_MS 20
 /* How long a result waits for killed processes to go. */
 #define UNKILLABLE_MS (5 * SECOND_MS)
+/* How long it then waits for a stream whose lock some other process holds. */
+#define LAST_READ_MS (5 * SECOND_MS)
 
 static void enter_phase(struct job *job, enum phase phase, int64_t for_ms)
 {
@@ -34,13 +36,13 @@ static void change_state(struct job *job, enum job_state state)
     job_notify(job, JOB_CHANGED);
 }
 
-static void finish(struct job *job)
+static void conclude(struct job *job)
 {
     struct host *host = job->host;
     struct job_record *record = &job->record;
 
     timer_stop(&job->timer);
-    console_finish(job);
+    console_close(job);
     record->ended_ms = clock_now_ms();
     record->sampler = monitor_sampler(host->monitor);
     outcome_conclude(job);
@@ -65,6 +67,22 @@ static void finish(struct job *job)
         named_leave(job->setup.named);
     job->setup.named = NULL;
     registry_shelve(host->registry, job);
+}
+
+static void finish(struct job *job)
+{
+    if (job->phase == PHASE_LAST_READ)
+        return;
+    if (console_finish(job))
+        conclude(job);
+    else
+        enter_phase(job, PHASE_LAST_READ, LAST_READ_MS);
+}
+
+void life_console_settled(struct job *job)
+{
+    if (job->phase == PHASE_LAST_READ && job->record.state != STATE_DONE)
+        conclude(job);
 }
 
 static void kill_all(struct job *job)
@@ -167,6 +185,11 @@ void life_timer_expired(struct timer *timer)
                          "sleep; they will be removed when they wake.");
         finish(job);
         break;
+    case PHASE_LAST_READ:
+        outcome_add(job, "The end of its output may be missing: a process sleeps while it holds "
+                         "the lock of a pipe of this job, or of others of the same caller.");
+        conclude(job);
+        break;
     }
 }
 
@@ -208,7 +231,7 @@ static void over_limit(void *owner, const struct limit_breach *breach)
 {
     struct job *job = owner;
 
-    if (job->phase == PHASE_KILLED)
+    if (job->phase >= PHASE_KILLED)
         return;
     outcome_over_limit(job, breach);
     /* Memory and processes would go on growing through a grace period. */
@@ -224,6 +247,7 @@ static int start_watching(struct job *job, const struct cell_ports *ports, uint6
     const struct job_spec *spec = job->spec;
     struct controllers controllers = sandboxes_controllers(job->host->sandboxes);
     struct watch_config config = {
+        .caller = job->record.uid,
         .cgroup_id = ports->cgroup_id,
         .cgroup_name = ports->cgroup_name,
         .liveness = spec->deadlines.liveness,
@@ -258,7 +282,7 @@ static void cell_started(void *owner, const struct cell_ports *ports)
     job->phase = PHASE_WORKING;
     arm_deadline(job);
     job_notify(job, JOB_STARTED);
-    io_close_fds(&job->pipes);
+    console_drop_pipes(job);
 }
 
 static void cell_failed(void *owner, int exit_code, const char *message)
@@ -412,6 +436,7 @@ int job_signal(struct job *job, int signal, struct error *error)
 {
     if (job->record.state == STATE_DONE || job->phase < PHASE_WORKING)
         return wrong_state(job, "running", error);
-    cell_signal(job->cell, signal);
+    if (job->phase != PHASE_LAST_READ)
+        cell_signal(job->cell, signal);
     return 0;
 }

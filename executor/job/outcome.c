@@ -116,10 +116,6 @@ static void decide_signaled(struct job *job, int signal)
 {
     if (signal == SIGKILL && cell_usage(job->cell).oom_kills > 0)
         outcome_decide(job, REASON_OOM_KILLED, "killed for memory");
-    else if (signal == SIGSYS)
-        outcome_decide(job, REASON_SIGNALED,
-                       "killed by SIGSYS, as happens to a program that makes system calls of a "
-                       "foreign ABI, such as 32-bit x86; use a native build");
     else
         outcome_decide(job, REASON_SIGNALED, "killed by %s (%s), which no limit or deadline sent",
                        signal_name(signal).text, strsignal(signal));

@@ -1,109 +1,96 @@
 #include "executor/job/outlet.h"
 
-#include <fcntl.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include "executor/loop/socket.h"
 #include "lib/io.h"
 
-#define READ_BYTES (256 * (size_t)KIB)
-/* A read this large shows a flood, which moves in far fewer wake-ups through larger pipes. */
-#define FLOOD_BYTES (32 * KIB)
-#define LARGE_PIPE_BYTES ((int)MIB)
-/* Pipe memory counts against a user's quota, past which all of its new pipes are tiny. */
-#define MAX_ENLARGED 8
-/* A terminal cannot tell how much it holds, but it is less than this. */
-#define TERMINAL_BYTES (256 * (int)KIB)
-
-static char scratch[READ_BYTES];
-static int enlarged_count;
-
-static void enlarge(struct outlet *outlet)
-{
-    if (outlet->enlarged || enlarged_count == MAX_ENLARGED)
-        return;
-    outlet->enlarged = true;
-    enlarged_count++;
-    fcntl(outlet->source.fd, F_SETPIPE_SZ, LARGE_PIPE_BYTES);
-    if (outlet_is_relaying(outlet))
-        setsockopt(outlet->relay.fd, SOL_SOCKET, SO_SNDBUF, &(int){LARGE_PIPE_BYTES}, sizeof(int));
-}
+#define LARGE_RELAY_BYTES ((int)MIB)
 
 static void close_source(struct outlet *outlet)
 {
-    enlarged_count -= outlet->enlarged;
-    outlet->enlarged = false;
-    fd_watch_close(&outlet->source);
+    duct_close(outlet->source);
+    outlet->source = NULL;
 }
 
 static void close_relay(struct outlet *outlet)
 {
-    fd_watch_close(&outlet->relay);
+    fd_watch_set(&outlet->relay, 0);
+    socket_close(outlet->lane, fd_take(&outlet->relay.fd));
     buffer_free(&outlet->backlog);
 }
 
 static void lose_reader(struct outlet *outlet)
 {
     close_relay(outlet);
-    if (!outlet->outlives_relay)
+    if (!outlet->outlives_relay && outlet->stage == OUTLET_FLOWING)
         close_source(outlet);
 }
 
-/* Returns how much the client took. If it has gone, the next advance() finds that out. */
-static size_t send_some(const struct outlet *outlet, const char *data, size_t length)
+/* If the client has gone, the next advance() finds that out. */
+static void relay(struct outlet *outlet, const char *data, size_t length)
 {
-    ssize_t sent = io_send(outlet->relay.fd, data, length, NULL, MSG_DONTWAIT);
+    ssize_t sent = 0;
 
-    return (size_t)MAX(sent, 0);
+    if (duct_is_flooded(outlet->source) && !outlet->relay_enlarged) {
+        setsockopt(outlet->relay.fd, SOL_SOCKET, SO_SNDBUF, &(int){LARGE_RELAY_BYTES}, sizeof(int));
+        outlet->relay_enlarged = true;
+    }
+    if (!outlet_is_blocked(outlet))
+        sent = io_send(outlet->relay.fd, data, length, NULL, MSG_DONTWAIT);
+    sent = MAX(sent, 0);
+    buffer_append(&outlet->backlog, data + sent, length - (size_t)sent);
 }
 
-static ssize_t take(struct outlet *outlet, size_t wanted)
+static void send_backlog(struct outlet *outlet)
 {
-    ssize_t got = read(outlet->source.fd, scratch, MIN(wanted, READ_BYTES));
+    struct buffer *backlog = &outlet->backlog;
+    ssize_t sent = io_send(outlet->relay.fd, backlog->data, backlog->length, NULL, MSG_DONTWAIT);
 
-    if (got <= 0)
-        return got < 0 ? -errno : 0;
-    if (got >= FLOOD_BYTES)
-        enlarge(outlet);
-    if (outlet_is_relaying(outlet)) {
-        size_t sent = outlet->backlog.length ? 0 : send_some(outlet, scratch, (size_t)got);
+    if (backlog->failed || (sent < 0 && sent != -EAGAIN))
+        lose_reader(outlet);
+    buffer_drop_front(backlog, (size_t)MAX(sent, 0));
+}
 
-        buffer_append(&outlet->backlog, scratch + sent, (size_t)got - sent);
+/* The last read does not wait for a slow client, or the job's result would. */
+static void read_next(struct outlet *outlet)
+{
+    if (outlet->stage == OUTLET_FINISHING) {
+        outlet->stage = OUTLET_LAST_READ;
+        outlet->reading = duct_drain(outlet->source);
+    } else if (outlet->stage == OUTLET_FLOWING && !outlet_is_blocked(outlet)) {
+        outlet->reading = true;
+        duct_read(outlet->source);
     }
-    outlet->events->data(outlet, scratch, (size_t)got);
-    return got;
+    if (outlet->stage == OUTLET_LAST_READ && !outlet->reading)
+        close_source(outlet);
 }
 
 /* Sends what it can of the backlog, then waits on whichever side is to move next. */
 static void advance(struct outlet *outlet)
 {
-    struct buffer *backlog = &outlet->backlog;
-
-    if (backlog->length || backlog->failed) {
-        ssize_t sent =
-            io_send(outlet->relay.fd, backlog->data, backlog->length, NULL, MSG_DONTWAIT);
-
-        if (backlog->failed || (sent < 0 && sent != -EAGAIN))
-            lose_reader(outlet);
-        buffer_drop_front(backlog, (size_t)MAX(sent, 0));
-    }
-    if (outlet->source.fd < 0 && !outlet_is_blocked(outlet))
+    if (outlet->backlog.length || outlet->backlog.failed)
+        send_backlog(outlet);
+    if (outlet->source && !outlet->reading)
+        read_next(outlet);
+    if (!outlet->source && !outlet_is_blocked(outlet))
         close_relay(outlet);
     fd_watch_set(&outlet->relay, outlet_is_blocked(outlet) ? POLLOUT : 0);
-    fd_watch_set(&outlet->source,
-                 outlet->source.fd >= 0 && !outlet_is_blocked(outlet) ? POLLIN : 0);
 }
 
-static void source_ready(struct fd_watch *watch, unsigned revents)
+static void source_answered(void *owner, int result, const char *data)
 {
-    struct outlet *outlet = CONTAINER_OF(watch, struct outlet, source);
-    ssize_t got = take(outlet, READ_BYTES);
+    struct outlet *outlet = owner;
 
-    (void)revents;
-    if (got <= 0 && got != -EAGAIN)
+    outlet->reading = false;
+    if (result > 0 && outlet_is_relaying(outlet))
+        relay(outlet, data, (size_t)result);
+    if (result > 0)
+        outlet->events->data(outlet, data, (size_t)result);
+    else if (result != -EAGAIN)
         close_source(outlet);
     advance(outlet);
-    if (outlet_is_blocked(outlet))
+    if (outlet_is_blocked(outlet) || !outlet->source)
         outlet->events->changed(outlet);
 }
 
@@ -118,18 +105,15 @@ static void relay_ready(struct fd_watch *watch, unsigned revents)
     outlet->events->changed(outlet);
 }
 
-void outlet_init(struct outlet *outlet, struct loop *loop, const struct outlet_events *events)
+void outlet_init(struct outlet *outlet, struct lane *lane, const struct outlet_events *events)
 {
-    *outlet = (struct outlet){.events = events};
-    fd_watch_init(&outlet->source, loop, -1, source_ready);
-    fd_watch_init(&outlet->relay, loop, -1, relay_ready);
+    *outlet = (struct outlet){.events = events, .lane = lane};
+    fd_watch_init(&outlet->relay, lane->loop, -1, relay_ready);
 }
 
-void outlet_start(struct outlet *outlet, int source, bool terminal)
+void outlet_start(struct outlet *outlet, int source)
 {
-    outlet->source.fd = source;
-    outlet->terminal = terminal;
-    fcntl(source, F_SETFL, O_NONBLOCK);
+    outlet->source = duct_open(outlet->lane, source, source_answered, outlet);
     advance(outlet);
 }
 
@@ -139,23 +123,21 @@ int outlet_open_relay(struct outlet *outlet)
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return -errno;
-    io_refuse_fds(ends[1]);
+    socket_refuse_fds(ends[1]);
     outlet->relay.fd = ends[1];
     return ends[0];
 }
 
 void outlet_finish(struct outlet *outlet)
 {
-    int left = TERMINAL_BYTES;
+    outlet->stage = OUTLET_FINISHING;
+    if (outlet->source && duct_recall(outlet->source))
+        outlet->reading = false;
+    advance(outlet);
+}
 
-    /* Only what is there now: in a named sandbox, another job could hold the pipe and write on. */
-    if (outlet->source.fd < 0 || (!outlet->terminal && ioctl(outlet->source.fd, FIONREAD, &left)))
-        left = 0;
-    while (left > 0) {
-        ssize_t got = take(outlet, (size_t)left);
-
-        left = got > 0 ? left - (int)got : 0;
-    }
+void outlet_stop(struct outlet *outlet)
+{
     close_source(outlet);
     advance(outlet);
 }

@@ -7,6 +7,7 @@
 
 /* Launches in one turn of the loop, so that a reload which adds many slots delays no deadline. */
 #define LAUNCHES_PER_TURN 32
+#define CLOGGED_RECHECK_MS 100
 
 /* Counted by name, so that the count carries across a reload. */
 struct tool_use {
@@ -24,27 +25,33 @@ struct queue {
     uint64_t turns;
 };
 
-static struct tool_use *find_tool(struct queue *queue, const char *name)
+static struct tool_use *find_tool(struct queue *queue, struct tool_use **list, const char *name)
 {
     struct tool_use *tool;
 
-    for (tool = queue->tools; tool; tool = tool->next)
+    for (tool = *list; tool; tool = tool->next)
         if (strcmp(tool->name, name) == 0)
             return tool;
     name = arena_string(&queue->arena, name);
     tool = name ? arena_alloc(&queue->arena, 1, sizeof(*tool)) : NULL;
     if (tool) {
-        *tool = (struct tool_use){.next = queue->tools, .name = name};
-        queue->tools = tool;
+        *tool = (struct tool_use){.next = *list, .name = name};
+        *list = tool;
     }
     return tool;
+}
+
+/* `own` is how many of the `taken` slots the caller holds. */
+static bool has_room(struct slots slots, int64_t taken, int64_t own)
+{
+    return slots.count == 0 || taken < slots.count + (own == 0 ? slots.extra : 0);
 }
 
 static bool can_start(const struct job *job)
 {
     if (job->setup.named && !named_box(job->setup.named))
         return false;
-    return !job->spec->tool_slots || job->tool_use->running < job->spec->tool_slots;
+    return has_room(job->spec->tool_slots, job->tool_use->running, job->own_tool_use->running);
 }
 
 static bool goes_before(const struct account *a, const struct account *b)
@@ -52,18 +59,24 @@ static bool goes_before(const struct account *a, const struct account *b)
     return a->running != b->running ? a->running < b->running : a->last_turn < b->last_turn;
 }
 
-static struct job *choose(const struct queue *queue)
+static struct job *choose(struct queue *queue)
 {
-    int64_t caller_slots = policy_daemon(queue->host->policy)->caller_slots;
+    const struct host *host = queue->host;
+    int64_t caller_slots = policy_daemon(host->policy)->caller_slots;
     struct job *chosen = NULL, *job;
     struct account *account;
 
-    if (queue->running >= queue->host->slots || queue->host->stopping)
+    if (host->stopping)
         return NULL;
-    LIST_FOREACH (account, &queue->host->accounts, link) {
-        if ((caller_slots && account->running >= caller_slots) ||
+    LIST_FOREACH (account, &host->accounts, link) {
+        if (!has_room(host->slots, queue->running, account->running) ||
+            (caller_slots && account->running >= caller_slots) ||
             (chosen && !goes_before(account, chosen->account)))
             continue;
+        if (account_is_clogged(account) && !TAILQ_EMPTY(&account->queued)) {
+            timer_set(&queue->wake, clock_now_ms() + CLOGGED_RECHECK_MS);
+            continue;
+        }
         TAILQ_FOREACH (job, &account->queued, line)
             if (can_start(job))
                 break;
@@ -77,6 +90,7 @@ static void count_slot(struct queue *queue, struct job *job, int change)
 {
     job->holds_slot = change > 0;
     job->tool_use->running += change;
+    job->own_tool_use->running += change;
     job->account->running += change;
     queue->running += change;
 }
@@ -109,7 +123,8 @@ void queue_wake(struct queue *queue)
 
 int queue_join(struct queue *queue, struct job *job)
 {
-    job->tool_use = find_tool(queue, job->spec->tool);
+    job->own_tool_use = find_tool(queue, &job->account->tools, job->spec->tool);
+    job->tool_use = job->own_tool_use ? find_tool(queue, &queue->tools, job->spec->tool) : NULL;
     if (!job->tool_use)
         return -ENOMEM;
     TAILQ_INSERT_TAIL(&job->account->queued, job, line);

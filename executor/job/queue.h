@@ -1,6 +1,7 @@
 /*
  * Hands out slots. Each caller's jobs start in the order that they came, except that one held up
- * by its tool's slots lets others pass. A free slot goes to the caller with the fewest running.
+ * by its tool's slots lets others pass. A free slot goes to the caller with the fewest running,
+ * and when none is free, a caller with none running may have an extra one.
  */
 #pragma once
 

@@ -20,6 +20,11 @@ const char *const reason_names[REASON_COUNT] = {
     [REASON_DENIED] = "denied",           [REASON_FAILED_TO_START] = "failed_to_start",
 };
 
+const char *record_enforcer(struct controllers controllers)
+{
+    return controllers.memory && controllers.pids ? "cgroup" : "sampler";
+}
+
 static int64_t end_or_now_ms(const struct job_record *record)
 {
     return record->ended_ms ? record->ended_ms : clock_now_ms();
@@ -30,7 +35,7 @@ int64_t record_wall_ms(const struct job_record *record)
     return record->started_ms ? end_or_now_ms(record) - record->started_ms : 0;
 }
 
-int64_t record_queued_ms(const struct job_record *record)
+static int64_t queued_ms(const struct job_record *record)
 {
     return (record->started_ms ? record->started_ms : end_or_now_ms(record)) - record->submitted_ms;
 }
@@ -58,7 +63,7 @@ void record_put_usage(struct buffer *out, const struct job_record *record,
 {
     json_put_object(out, "usage");
     json_put_int(out, "wall_ms", record_wall_ms(record));
-    json_put_int(out, "queued_ms", record_queued_ms(record));
+    json_put_int(out, "queued_ms", queued_ms(record));
     json_put_int(out, "cpu_ms", usage->cpu_ms);
     json_put_int(out, "memory_peak", usage->memory_peak);
     json_put_int(out, "oom_kills", usage->oom_kills);

@@ -62,8 +62,10 @@ struct job_record {
     const char *sampler, *enforced_by;
 };
 
+/* The value of `enforced_by`: "cgroup", or "sampler" without the memory or the pids controller. */
+const char *record_enforcer(struct controllers controllers);
+
 int64_t record_wall_ms(const struct job_record *record);
-int64_t record_queued_ms(const struct job_record *record);
 
 /* The members that a result and an audit line share: how it ended, its confinement, its usage. */
 void record_put_outcome(struct buffer *out, const struct job_record *record);

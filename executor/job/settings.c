@@ -138,11 +138,6 @@ struct global_timeout settings_timeout(const struct settings *settings, const st
     };
 }
 
-int64_t settings_timeout_ms(const struct settings *settings, const struct policy *policy)
-{
-    return settings_timeout(settings, policy).effective_ms;
-}
-
 static void start(struct settings *settings);
 
 static void finish(struct settings *settings, int result, const struct error *error)
@@ -154,7 +149,7 @@ static void finish(struct settings *settings, int result, const struct error *er
     fd_close(&settings->file);
     fd_close(&settings->dir);
     STAILQ_REMOVE_HEAD(&settings->changes, link);
-    bool more = settings_saving(settings);
+    bool more = !STAILQ_EMPTY(&settings->changes);
 
     change->done(change, result, error);
     if (more)
@@ -271,14 +266,9 @@ static void start(struct settings *settings)
 
 void settings_save(struct settings *settings, struct settings_change *change)
 {
-    bool idle = !settings_saving(settings);
+    bool idle = STAILQ_EMPTY(&settings->changes);
 
     STAILQ_INSERT_TAIL(&settings->changes, change, link);
     if (idle)
         start(settings);
-}
-
-bool settings_saving(const struct settings *settings)
-{
-    return !STAILQ_EMPTY(&settings->changes);
 }

@@ -27,7 +27,6 @@ struct global_timeout {
 
 struct global_timeout settings_timeout(const struct settings *settings,
                                        const struct policy *policy);
-int64_t settings_timeout_ms(const struct settings *settings, const struct policy *policy);
 
 struct settings_change {
     int64_t timeout_ms; /* whole seconds in range, or 0 to forget the saved value */
@@ -37,4 +36,3 @@ struct settings_change {
 
 /* Changes are saved one by one, in order. `done` is called once, maybe before this returns. */
 void settings_save(struct settings *settings, struct settings_change *change);
-bool settings_saving(const struct settings *settings);

@@ -9,8 +9,7 @@
 #include "lib/io.h"
 #include "lib/units.h"
 
-/* The database can be a network service, so a caller that reconnects must not query it each time.
- */
+/* The database can be a network service, so it is not asked at every connection. */
 #define CACHE_ENTRIES 16
 #define CACHE_MS (10 * SECOND_MS)
 #define HOME_BYTES 512

@@ -8,9 +8,8 @@
 #include "lib/io.h"
 
 #define SILENCE_CHECK_MS 5000
-#define SILENT_CHECKS_ALLOWED                                                                      \
-    3 /* counted and not timed, since the daemon itself may be stopped                             \
-       */
+/* Counted and not timed, since the daemon itself may be stopped. */
+#define SILENT_CHECKS_ALLOWED 3
 #define RESTART_FIRST_MS 50
 #define RESTART_MAX_DOUBLINGS 7
 #define FAILURES_WHEN_BROKEN 3

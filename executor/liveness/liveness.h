@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include <sys/types.h>
+
 #include "executor/loop/loop.h"
 #include "policy/spec.h"
 
@@ -30,7 +32,8 @@ int monitor_new(struct loop *loop, int cgroup_dir, enum sampler_choice choice,
 void monitor_free(struct monitor *monitor);
 /* "ebpf" or "proc". */
 const char *monitor_sampler(const struct monitor *monitor);
-/* Limits on all jobs together, for sampling to enforce. The job that uses most gets the event. */
+/* Limits on all jobs together, for sampling to enforce. Of the caller that uses most, the largest
+ * job gets the event. */
 void monitor_set_totals(struct monitor *monitor, const struct limits *totals);
 
 #define DIAGNOSIS_MAX_PROCESSES 16
@@ -68,10 +71,12 @@ struct watch_events {
     void (*resumed)(void *owner);
     /* A whole window without progress: once for each quiet spell, and with a diagnosis. */
     void (*stalled)(void *owner);
+    /* Once, except that memory or processes can follow CPU time. */
     void (*over_limit)(void *owner, const struct limit_breach *breach);
 };
 
 struct watch_config {
+    uid_t caller; /* one caller's jobs never hold up the watching of another's */
     uint64_t cgroup_id;
     const char *cgroup_name;
     enum liveness liveness;

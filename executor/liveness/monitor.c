@@ -271,6 +271,7 @@ int watch_start(struct monitor *monitor, const struct watch_config *config,
     verdict_init(&watch->verdict, config->liveness, config->stall_ms, config->period_ms, now_ms);
     watch->verdict.interactive = config->interactive;
     watch->terms = (struct watch_terms){
+        .caller = config->caller,
         .cgroup_id = config->cgroup_id,
         .stdin_inode = config->stdin_inode,
         .started_ms = now_ms,

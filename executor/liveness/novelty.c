@@ -21,9 +21,13 @@ static uint32_t mix(uint32_t hash, uint32_t value)
 /* Returns true if the hash is new. */
 static bool remember(struct seen_hashes *seen, uint32_t hash)
 {
-    for (uint32_t i = 0; i < MIN(seen->count, NOVELTY_MEMORY); i++)
-        if (seen->hashes[i] == hash)
-            return false;
+    int known = (int)MIN(seen->count, NOVELTY_MEMORY), matches = 0;
+
+    /* A fixed count and no branch, so that the compiler compares several at once. */
+    for (int i = 0; i < NOVELTY_MEMORY; i++)
+        matches += (i < known) & (seen->hashes[i] == hash);
+    if (matches > 0)
+        return false;
     seen->hashes[seen->count++ % NOVELTY_MEMORY] = hash;
     return true;
 }

@@ -24,6 +24,7 @@ enum request_type {
 };
 
 struct watch_terms {
+    uid_t caller;
     uint64_t cgroup_id, stdin_inode;
     char cgroup_name[CGROUP_NAME_BYTES];
     int64_t started_ms, window_ms, interval_ms;

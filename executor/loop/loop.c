@@ -3,6 +3,7 @@
 #include <liburing.h>
 #include <string.h>
 
+#include "executor/loop/internal.h"
 #include "executor/loop/timers.h"
 #include "executor/loop/workers.h"
 #include "lib/io.h"
@@ -12,6 +13,9 @@
 /* So that a long batch of completions does not make a deadline late. */
 #define COMPLETIONS_BETWEEN_TIMERS 16
 #define RETRY_PAUSE_US 1000
+/* Enough that a hung disk and a slow kill leave others to work. */
+#define OWN_LANE_WIDTH 4
+#define STRAY_LANE_WIDTH 16
 
 /*
  * A poll in flight. It outlives a stopped watch until its completion arrives, which is what lets
@@ -19,18 +23,25 @@
  */
 struct operation {
     struct fd_watch *watch; /* NULL once the watch has let go */
+    TAILQ_ENTRY(operation) stopped;
+    struct tasks followers; /* wait for this poll, and for all that were stopped before it */
     struct operation *next_free;
     struct operation *next_made;
 };
 
+TAILQ_HEAD(operations, operation);
+
 struct loop {
     struct io_uring ring;
     struct workers *workers;
+    struct lane own_lane, stray_lane;
     struct timers timers;
+    uint64_t turn;
     uint64_t round; /* of running timers */
     int64_t round_ms;
     struct operation *free_operations, *made_operations;
-    struct fd_watch *current; /* whose callback is running, until that stops it */
+    struct operations stopped; /* polls that were stopped, and are still in flight */
+    struct fd_watch *current;  /* whose callback is running, until that stops it */
 };
 
 int loop_new(struct loop **out, struct error *error)
@@ -55,6 +66,9 @@ int loop_new(struct loop **out, struct error *error)
                          strerror(-result));
     }
     io_uring_ring_dontfork(&loop->ring);
+    TAILQ_INIT(&loop->stopped);
+    lane_init(&loop->own_lane, loop, OWN_LANE_WIDTH);
+    lane_init(&loop->stray_lane, loop, STRAY_LANE_WIDTH);
     loop->workers = workers_new(loop);
     if (!loop->workers) {
         result = error_system(error, errno, "cannot make the event loop");
@@ -91,7 +105,15 @@ static struct io_uring_sqe *next_entry(struct loop *loop)
     return entry;
 }
 
-/* Waiting out a shortage of memory is better than a descriptor that nobody watches. */
+void *loop_allocate(size_t bytes)
+{
+    void *memory;
+
+    while (!(memory = malloc(bytes)))
+        usleep(RETRY_PAUSE_US);
+    return memory;
+}
+
 static struct operation *operation_take(struct loop *loop)
 {
     struct operation *operation = loop->free_operations;
@@ -100,8 +122,8 @@ static struct operation *operation_take(struct loop *loop)
         loop->free_operations = operation->next_free;
         return operation;
     }
-    while (!(operation = malloc(sizeof(*operation))))
-        usleep(RETRY_PAUSE_US);
+    operation = loop_allocate(sizeof(*operation));
+    TAILQ_INIT(&operation->followers);
     operation->next_made = loop->made_operations;
     loop->made_operations = operation;
     return operation;
@@ -120,15 +142,44 @@ static void poll_start(struct fd_watch *watch)
 /*
  * A poll holds its file open, so a peer sees a close only after this is submitted: by the end of
  * the turn. The operation's address cannot be reused before then, as the ring keeps its order.
+ *
+ * IORING_OP_POLL_REMOVE would not do. It fails on a poll that has just been woken, and if that
+ * then finds nothing to report it waits on, for as long as the peer likes.
  */
 static void poll_cancel(struct fd_watch *watch)
 {
     struct io_uring_sqe *entry = next_entry(watch->loop);
 
-    io_uring_prep_poll_remove(entry, (uintptr_t)watch->poll);
+    io_uring_prep_cancel(entry, watch->poll, 0);
     io_uring_sqe_set_data(entry, NULL);
+    TAILQ_INSERT_TAIL(&watch->loop->stopped, watch->poll, stopped);
     watch->poll->watch = NULL;
     watch->poll = NULL;
+}
+
+void loop_submit_after_polls(struct lane *lane, struct task *task)
+{
+    struct operation *last = TAILQ_LAST(&lane->loop->stopped, operations);
+
+    task->lane = lane;
+    if (last)
+        TAILQ_INSERT_TAIL(&last->followers, task, link);
+    else
+        lane_submit(lane, task);
+}
+
+static void stopped_poll_complete(struct loop *loop, struct operation *operation)
+{
+    struct operation *earlier = TAILQ_PREV(operation, operations, stopped);
+    struct task *task;
+
+    TAILQ_REMOVE(&loop->stopped, operation, stopped);
+    if (earlier)
+        TAILQ_CONCAT(&earlier->followers, &operation->followers, link);
+    while ((task = TAILQ_FIRST(&operation->followers))) {
+        TAILQ_REMOVE(&operation->followers, task, link);
+        lane_submit(task->lane, task);
+    }
 }
 
 void fd_watch_init(struct fd_watch *watch, struct loop *loop, int fd,
@@ -163,6 +214,9 @@ void timer_init(struct timer *timer, struct loop *loop, void (*expired)(struct t
 
 void timer_set(struct timer *timer, int64_t due_ms)
 {
+    /* One that is due keeps its place, or a timer that sets it in every round would starve it. */
+    if (timer->armed && MAX(due_ms, timer->due_ms) <= timer->loop->round_ms)
+        return;
     timer_stop(timer);
     timer->due_ms = MAX(due_ms, timer->loop->round_ms);
     timer->round = timer->loop->round;
@@ -177,20 +231,34 @@ void timer_stop(struct timer *timer)
     timer->armed = false;
 }
 
-void loop_write(struct loop *loop, struct task *task, int fd, const void *data, size_t length)
+struct workers *loop_workers(struct loop *loop)
 {
-    workers_submit(loop->workers, &(struct work_order){task, WORK_WRITE, fd, data, length});
+    return loop->workers;
 }
 
-void loop_fsync(struct loop *loop, struct task *task, int fd)
+struct lane *loop_own_lane(struct loop *loop)
 {
-    workers_submit(loop->workers, &(struct work_order){task, WORK_FSYNC, fd, NULL, 0});
+    return &loop->own_lane;
 }
 
-void loop_rmdir(struct loop *loop, struct task *task, int dir, const char *name)
+struct lane *loop_stray_lane(struct loop *loop)
 {
-    workers_submit(loop->workers,
-                   &(struct work_order){task, WORK_RMDIR, dir, name, strlen(name) + 1});
+    return &loop->stray_lane;
+}
+
+uint64_t loop_turn_number(const struct loop *loop)
+{
+    return loop->turn;
+}
+
+bool loop_has_tasks(const struct loop *loop)
+{
+    struct operation *operation;
+
+    TAILQ_FOREACH (operation, &loop->stopped, stopped)
+        if (!TAILQ_EMPTY(&operation->followers))
+            return true;
+    return workers_are_busy(loop->workers);
 }
 
 void loop_forget_tasks(struct loop *loop)
@@ -204,8 +272,10 @@ static void poll_complete(struct loop *loop, struct operation *operation, int re
 
     operation->next_free = loop->free_operations;
     loop->free_operations = operation;
-    if (!watch)
+    if (!watch) {
+        stopped_poll_complete(loop, operation);
         return;
+    }
     watch->poll = NULL;
     loop->current = watch;
     if (result != -ECANCELED)
@@ -256,6 +326,7 @@ int loop_turn(struct loop *loop)
     if (result < 0 && result != -ETIME && result != -EINTR && result != -EAGAIN &&
         result != -EBUSY && result != -ENOMEM)
         return result;
+    loop->turn++;
     for (unsigned left = io_uring_cq_ready(&loop->ring); left > 0; left--) {
         struct operation *operation;
 

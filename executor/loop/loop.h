@@ -1,5 +1,5 @@
 /*
- * The daemon's one io_uring: descriptor readiness, timers, and file operations that could block.
+ * The daemon's one io_uring: descriptor readiness, timers, and lanes for what could block.
  *
  * Watches and timers are embedded in their owners, which callbacks find with CONTAINER_OF. Either
  * can be stopped, and its owner freed, at any time, even from its own callback. Starting one
@@ -10,9 +10,8 @@
 #include <poll.h>
 #include <stdbool.h>
 
+#include "executor/loop/lane.h"
 #include "lib/error.h"
-
-struct loop;
 
 int loop_new(struct loop **out, struct error *error);
 void loop_free(struct loop *loop);
@@ -52,15 +51,17 @@ void timer_set(struct timer *timer, int64_t due_ms);
 void timer_stop(struct timer *timer);
 
 /*
- * Work for a worker thread. `done` is called exactly once, later, with the system
- * call's result or a negative errno. The task and the arguments must stay valid until then.
+ * System calls on the daemon's own files, made in a lane of their own. The task needs only `done`,
+ * which gets the call's result or a negative errno. `data` must stay valid until then.
  */
-struct task {
-    void (*done)(struct task *task, int result);
-};
-
 void loop_write(struct loop *loop, struct task *task, int fd, const void *data, size_t length);
 void loop_fsync(struct loop *loop, struct task *task, int fd);
 void loop_rmdir(struct loop *loop, struct task *task, int dir, const char *name);
-/* For the very end: no `done` is called from now on, so a task that hangs may lose its owner. */
+
+/* For closing descriptors that came from strangers, when there is no lane of theirs at hand. */
+struct lane *loop_stray_lane(struct loop *loop);
+
+/* True while any lane has a task. The loop and the lanes may be freed only once none has. */
+bool loop_has_tasks(const struct loop *loop);
+/* For the very end: no `done` is called from now on. */
 void loop_forget_tasks(struct loop *loop);

@@ -1,72 +1,46 @@
 #include "executor/loop/workers.h"
 
-#include <fcntl.h>
 #include <pthread.h>
-#include <string.h>
 #include <sys/eventfd.h>
-#include <sys/queue.h>
 #include <time.h>
 
+#include "executor/loop/internal.h"
 #include "lib/io.h"
 
-/* Enough that a hung disk and a slow kill leave others to work. */
-#define MAX_THREADS 4
 #define IDLE_SECONDS 1
 #define STACK_BYTES (256 * (size_t)KIB)
 #define RETRY_MS 10
 
-struct work {
-    STAILQ_ENTRY(work) link;
-    struct work_order order;
-    int result;
-    char name[];
-};
-
-STAILQ_HEAD(work_list, work);
-
 struct workers {
     struct fd_watch finished_event;
     struct timer wake;
+    int64_t unreported;
 
     pthread_mutex_t lock; /* guards all below */
     pthread_cond_t has_work;
-    struct work_list waiting, finished;
-    int waiting_count, threads, idle_threads;
-    bool abandoned; /* by the loop: the last thread frees all this */
+    struct tasks waiting, finished;
+    int waiting_count, threads;
+    int idle_threads; /* including those that have just been started */
+    bool abandoned;   /* by the loop: the last thread frees all this */
 };
 
-static int perform(const struct work *work)
+static struct task *take_first(struct tasks *list)
 {
-    const struct work_order *order = &work->order;
-    ssize_t result;
+    struct task *task = TAILQ_FIRST(list);
 
-    if (order->kind == WORK_WRITE)
-        result = write(order->fd, order->data, MIN(order->length, INT_MAX));
-    else if (order->kind == WORK_FSYNC)
-        result = fsync(order->fd);
-    else
-        result = unlinkat(order->fd, work->name, AT_REMOVEDIR);
-    return result < 0 ? -errno : (int)result;
-}
-
-static struct work *take_first(struct work_list *list)
-{
-    struct work *work = STAILQ_FIRST(list);
-
-    if (work)
-        STAILQ_REMOVE_HEAD(list, link);
-    return work;
+    if (task)
+        TAILQ_REMOVE(list, task, link);
+    return task;
 }
 
 /* Called with the lock held. NULL when it is time to leave. */
-static struct work *await_work(struct workers *workers)
+static struct task *await_work(struct workers *workers)
 {
     struct timespec limit;
     int status = 0;
 
     clock_gettime(CLOCK_MONOTONIC, &limit);
     limit.tv_sec += IDLE_SECONDS;
-    workers->idle_threads++;
     while (workers->waiting_count == 0 && !workers->abandoned && status == 0)
         status =
             pthread_cond_clockwait(&workers->has_work, &workers->lock, CLOCK_MONOTONIC, &limit);
@@ -84,9 +58,6 @@ static void unlock_and_free_if_last(struct workers *workers)
     pthread_mutex_unlock(&workers->lock);
     if (!last)
         return;
-    STAILQ_CONCAT(&workers->waiting, &workers->finished);
-    for (struct work *work; (work = take_first(&workers->waiting));)
-        free(work);
     close(workers->finished_event.fd);
     free(workers);
 }
@@ -96,11 +67,12 @@ static void *serve(void *shared)
     struct workers *workers = shared;
 
     pthread_mutex_lock(&workers->lock);
-    for (struct work *work; (work = await_work(workers));) {
+    for (struct task *task; (task = await_work(workers));) {
         pthread_mutex_unlock(&workers->lock);
-        work->result = perform(work);
+        task->result = task->work(task);
         pthread_mutex_lock(&workers->lock);
-        STAILQ_INSERT_TAIL(&workers->finished, work, link);
+        TAILQ_INSERT_TAIL(&workers->finished, task, link);
+        workers->idle_threads++;
         pthread_mutex_unlock(&workers->lock);
         eventfd_write(workers->finished_event.fd, 1);
         pthread_mutex_lock(&workers->lock);
@@ -122,6 +94,7 @@ static bool start_thread(struct workers *workers)
     started = pthread_create(&thread, &attributes, serve, workers) == 0;
     pthread_attr_destroy(&attributes);
     workers->threads += started;
+    workers->idle_threads += started;
     return started;
 }
 
@@ -136,46 +109,39 @@ static void wake_threads(struct timer *timer)
 
     pthread_mutex_lock(&workers->lock);
     waiting = workers->waiting_count;
-    for (int ready = workers->idle_threads; ready < waiting && workers->threads < MAX_THREADS;
-         ready++) {
+    while (workers->idle_threads < waiting) {
         if (!start_thread(workers)) {
             timer_set(timer, clock_now_ms() + RETRY_MS);
             break;
         }
     }
     pthread_mutex_unlock(&workers->lock);
-    for (int i = 0; i < MIN(waiting, MAX_THREADS); i++)
+    for (int i = 0; i < waiting; i++)
         pthread_cond_signal(&workers->has_work);
 }
 
 static void report_finished(struct fd_watch *watch, unsigned revents)
 {
     struct workers *workers = CONTAINER_OF(watch, struct workers, finished_event);
-    struct work_list finished = STAILQ_HEAD_INITIALIZER(finished);
+    struct tasks finished = TAILQ_HEAD_INITIALIZER(finished);
     eventfd_t count;
 
     (void)revents;
     eventfd_read(watch->fd, &count);
     pthread_mutex_lock(&workers->lock);
-    STAILQ_CONCAT(&finished, &workers->finished);
+    TAILQ_CONCAT(&finished, &workers->finished, link);
     pthread_mutex_unlock(&workers->lock);
-    for (struct work *work; (work = take_first(&finished)); free(work))
-        work->order.task->done(work->order.task, work->result);
+    for (struct task *task; (task = take_first(&finished));) {
+        workers->unreported--;
+        lane_finish(task);
+    }
 }
 
-void workers_submit(struct workers *workers, const struct work_order *order)
+void workers_submit(struct workers *workers, struct task *task)
 {
-    size_t name_bytes = order->kind == WORK_RMDIR ? order->length : 0;
-    struct work *work;
-
-    /* Waiting out a shortage of memory is better than a job that is never killed. */
-    while (!(work = malloc(sizeof(*work) + name_bytes)))
-        usleep(RETRY_MS * 1000);
-    work->order = *order;
-    if (name_bytes)
-        memcpy(work->name, order->data, name_bytes);
+    workers->unreported++;
     pthread_mutex_lock(&workers->lock);
-    STAILQ_INSERT_TAIL(&workers->waiting, work, link);
+    TAILQ_INSERT_TAIL(&workers->waiting, task, link);
     workers->waiting_count++;
     pthread_mutex_unlock(&workers->lock);
     timer_set(&workers->wake, 0);
@@ -193,13 +159,18 @@ struct workers *workers_new(struct loop *loop)
     *workers = (struct workers){
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .has_work = PTHREAD_COND_INITIALIZER,
-        .waiting = STAILQ_HEAD_INITIALIZER(workers->waiting),
-        .finished = STAILQ_HEAD_INITIALIZER(workers->finished),
+        .waiting = TAILQ_HEAD_INITIALIZER(workers->waiting),
+        .finished = TAILQ_HEAD_INITIALIZER(workers->finished),
     };
     timer_init(&workers->wake, loop, wake_threads);
     fd_watch_init(&workers->finished_event, loop, event, report_finished);
     fd_watch_set(&workers->finished_event, POLLIN);
     return workers;
+}
+
+bool workers_are_busy(const struct workers *workers)
+{
+    return workers->unreported > 0;
 }
 
 void workers_stop_reporting(struct workers *workers)

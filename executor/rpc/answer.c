@@ -7,18 +7,18 @@ const struct field id_fields[] = {
     {0},
 };
 
-static bool may_control(const struct request *request, const struct job *job)
+static bool may_control(const struct caller *caller, const struct job *job)
 {
-    uid_t uid = request->caller->identity.uid;
-
-    return uid == 0 || uid == job_record(job)->uid;
+    return caller->identity.uid == 0 || caller->identity.uid == job_record(job)->uid;
 }
 
-bool answer_may_see(const struct request *request, const struct job *job)
+bool answer_may_see(const struct connection *connection, const struct job *job)
 {
-    return may_control(request, job) ||
+    const struct caller *caller = connection_caller(connection);
+
+    return may_control(caller, job) ||
            (job_record(job)->state == STATE_PENDING_APPROVAL &&
-            policy_may_approve(request->host->policy, &request->caller->identity));
+            policy_may_approve(connection_host(connection)->policy, &caller->identity));
 }
 
 void answer_no_job(struct request *request, const char *id)
@@ -31,7 +31,7 @@ struct job *answer_find_job(struct request *request, const char *id)
 {
     struct job *job = job_find(request->host, id);
 
-    if (job && may_control(request, job))
+    if (job && may_control(request->caller, job))
         return job;
     answer_no_job(request, id);
     return NULL;
@@ -39,16 +39,11 @@ struct job *answer_find_job(struct request *request, const char *id)
 
 void answer_status(struct request *request, struct job *job, int result, const struct error *error)
 {
-    struct buffer *out;
-
     if (result < 0) {
         request_fail_with(request, result, error);
         return;
     }
-    out = request_begin(request);
-    json_put_object(out, NULL);
-    encode_status(out, job, true);
-    json_end_object(out);
+    encode_status(request_begin(request), request_recipient(request), job);
     request_end(request);
 }
 
@@ -67,11 +62,8 @@ static void write_answer(struct tie *tie)
 {
     struct request *request = CONTAINER_OF(tie, struct request, tie);
     struct pending *pending = request->state;
-    struct buffer *out = request_begin(request);
 
-    json_put_object(out, NULL);
-    pending->put(pending, out);
-    json_end_object(out);
+    pending->put(pending, request_begin(request));
     pending_release(pending);
     request_end(request);
 }

@@ -8,7 +8,7 @@
 extern const struct field id_fields[];
 
 /* True if the caller owns the job, is root, or may approve it and it awaits that. */
-bool answer_may_see(const struct request *request, const struct job *job);
+bool answer_may_see(const struct connection *connection, const struct job *job);
 
 /* The same words whether the job is someone else's or nobody's. */
 void answer_no_job(struct request *request, const char *id);

@@ -1,20 +1,16 @@
 #include "executor/rpc/connection.h"
 
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "executor/bounds.h"
-#include "executor/rpc/outbox.h"
+#include "executor/loop/socket.h"
 
 #define READ_BYTES (64 * (size_t)KIB)
 /* With this much unsent, no request is read and no large message is made. */
 #define BACKLOG_BYTES (4 * (size_t)MIB)
-/* How much of a line that is too long is looked at, for its id. */
-#define LINE_START_BYTES 1024
-/* Messages handled for one client before the loop turns to others; fewer if they are slow. */
-#define STEPS_PER_TURN 16
-#define TURN_MS 4
+/* Messages handled for one connection before the caller's others get their go. */
+#define STEPS_PER_GO 16
 /* io_uring reports a half-closed socket as ready whatever was asked, so one is polled by timer. */
 #define HALF_CLOSED_PAUSE_MS 10
 
@@ -28,28 +24,54 @@ struct connection {
     LIST_HEAD(, tie) ties;
     TAILQ_HEAD(, tie) writers;
     int64_t messages_owed;
-    struct timer next_turn;
+    struct claim claim;
+    struct timer pause;
 
     struct fd_watch input;
-    struct buffer inbox;
-    size_t handled, searched; /* offsets into the inbox */
-    bool skipping;            /* the rest of a line that was too long */
-    bool input_ended;
+    unsigned input_ready; /* what poll() said, until that has been acted on */
+    struct inbox inbox;
+    bool lines_held;
 
     struct fd_watch output;
     struct outbox outbox;
     size_t message_start;
     bool is_socket, reports_hang_up;
+    bool behind; /* the last flush left something unsent */
     bool broken; /* nothing more can be sent */
 };
 
+static struct account *account_of(const struct connection *connection)
+{
+    return connection->caller.account;
+}
+
 static void recharge(struct connection *connection)
 {
-    account_charge(connection->caller.account, &connection->charged_bytes,
-                   connection->inbox.capacity + connection->outbox.bytes.capacity);
-    connection->caller.account->handovers +=
-        connection->outbox.enclosure_count - connection->charged_handovers;
-    connection->charged_handovers = connection->outbox.enclosure_count;
+    const struct outbox *outbox = &connection->outbox;
+
+    account_charge(account_of(connection), &connection->charged_bytes,
+                   connection->inbox.bytes.capacity + outbox->bytes.capacity +
+                       outbox->piece.capacity);
+    account_of(connection)->handovers += outbox->handovers - connection->charged_handovers;
+    connection->charged_handovers = outbox->handovers;
+}
+
+/* Else it is the daemon's own stdin and stdout. */
+static bool was_accepted(const struct connection *connection)
+{
+    return connection->input.fd == connection->output.fd;
+}
+
+static void close_descriptors(struct connection *connection)
+{
+    fd_watch_set(&connection->input, 0);
+    fd_watch_set(&connection->output, 0);
+    if (was_accepted(connection)) {
+        socket_close(&account_of(connection)->io_lane, connection->input.fd);
+    } else {
+        close(connection->input.fd);
+        close(connection->output.fd);
+    }
 }
 
 static void connection_close(struct connection *connection)
@@ -61,15 +83,13 @@ static void connection_close(struct connection *connection)
         connection_untie(tie);
         tie->cut(tie);
     }
-    timer_stop(&connection->next_turn);
-    fd_watch_set(&connection->output, 0);
-    if (connection->output.fd != connection->input.fd)
-        fd_watch_close(&connection->output);
-    fd_watch_close(&connection->input);
-    buffer_free(&connection->inbox);
+    share_withdraw(&account_of(connection)->share, &connection->claim);
+    timer_stop(&connection->pause);
+    close_descriptors(connection);
+    buffer_free(&connection->inbox.bytes);
     outbox_free(&connection->outbox);
     recharge(connection);
-    connection->caller.account->connections--;
+    account_of(connection)->connections--;
     connection->all->count--;
     LIST_REMOVE(connection, link);
     arena_free(&connection->arena);
@@ -80,50 +100,20 @@ static bool is_writable(const struct connection *connection)
 {
     size_t waiting = outbox_waiting(&connection->outbox);
 
-    return account_is_full(connection->caller.account) ? waiting == 0 : waiting < BACKLOG_BYTES;
-}
-
-static bool is_too_long(const struct connection *connection, size_t length)
-{
-    return length > MAX_REQUEST_BYTES ||
-           (length > READ_BYTES && account_is_full(connection->caller.account));
-}
-
-static void handle_line(struct connection *connection, const char *line, size_t length)
-{
-    if (is_too_long(connection, length))
-        connection->all->on_line(connection, line, LINE_START_BYTES, false);
-    else if (strspn(line, " \t\r") < length)
-        connection->all->on_line(connection, line, length, true);
+    return account_is_full(account_of(connection)) ? waiting == 0 : waiting < BACKLOG_BYTES;
 }
 
 /* Handles one line, and returns false if there is none yet. */
 static bool take_line(struct connection *connection)
 {
-    const char *data = buffer_string(&connection->inbox);
-    size_t length = connection->inbox.length, start = connection->handled;
-    const char *newline = memchr(data + connection->searched, '\n', length - connection->searched);
-    size_t end = newline ? (size_t)(newline - data) : length;
-    bool skipped = connection->skipping;
+    size_t max_bytes = account_is_full(account_of(connection)) ? READ_BYTES : MAX_REQUEST_BYTES;
+    struct line line;
 
-    connection->searched = newline ? end + 1 : end;
-    if (start == length ||
-        !(newline || skipped || connection->input_ended || is_too_long(connection, end - start)))
+    if (connection->lines_held || !inbox_take(&connection->inbox, max_bytes, &line))
         return false;
-    connection->handled = connection->searched;
-    connection->skipping = !newline;
-    if (!skipped)
-        handle_line(connection, data + start, end - start);
+    if (line.length)
+        connection->all->on_line(connection, &line);
     return true;
-}
-
-static void compact_inbox(struct connection *connection)
-{
-    buffer_drop_front(&connection->inbox, connection->handled);
-    connection->searched -= connection->handled;
-    connection->handled = 0;
-    if (connection->inbox.length == 0)
-        buffer_free(&connection->inbox);
 }
 
 static bool take_writer(struct connection *connection)
@@ -138,43 +128,6 @@ static bool take_writer(struct connection *connection)
     return true;
 }
 
-static void watch_output_side(struct connection *connection)
-{
-    unsigned events = outbox_waiting(&connection->outbox) ? POLLOUT : 0;
-
-    if (!events && !connection->input.events && connection->reports_hang_up)
-        events = POLLHUP;
-    fd_watch_set(&connection->output, events);
-}
-
-/* Does a turn's worth of whatever can be done, then decides what to wait for. May close. */
-static void advance(struct connection *connection)
-{
-    int64_t until_ms = clock_now_ms() + TURN_MS;
-    bool more = true;
-
-    for (int steps = 0;
-         more && steps < STEPS_PER_TURN && !connection->broken && is_writable(connection);
-         steps++) {
-        more = take_writer(connection);
-        more |= take_line(connection);
-        if (more && clock_now_ms() >= until_ms)
-            break;
-    }
-    if (!more)
-        compact_inbox(connection);
-    recharge(connection);
-    if (connection->broken || (connection->input_ended && !more && !connection->messages_owed &&
-                               !outbox_waiting(&connection->outbox))) {
-        connection_close(connection);
-        return;
-    }
-    if (more && is_writable(connection))
-        timer_set(&connection->next_turn, 0);
-    fd_watch_set(&connection->input, more || connection->input_ended ? 0 : POLLIN);
-    watch_output_side(connection);
-}
-
 static void flush(struct connection *connection)
 {
     if (!connection->broken)
@@ -182,42 +135,119 @@ static void flush(struct connection *connection)
             outbox_flush(&connection->outbox, connection->output.fd, connection->is_socket) < 0;
     if (connection->broken)
         outbox_free(&connection->outbox);
+    connection->behind = outbox_waiting(&connection->outbox) > 0;
     connection->message_start = connection->outbox.bytes.length;
+}
+
+static ssize_t read_input(const struct connection *connection, char *data, size_t capacity)
+{
+    ssize_t got;
+
+    if (was_accepted(connection))
+        return socket_receive(&account_of(connection)->io_lane, connection->input.fd, data,
+                              capacity);
+    got = read(connection->input.fd, data, capacity);
+    return got < 0 ? -errno : got;
+}
+
+static void receive(struct connection *connection)
+{
+    static char chunk[READ_BYTES];
+    ssize_t got = read_input(connection, chunk, sizeof(chunk));
+
+    if (got > 0)
+        buffer_append(&connection->inbox.bytes, chunk, (size_t)got);
+    else if (got != -EAGAIN)
+        connection->inbox.ended = true;
+    if (connection->inbox.bytes.failed ||
+        (got <= 0 && connection->is_socket && (connection->input_ready & POLLHUP)))
+        connection->broken = true;
+    connection->input_ready = 0;
+}
+
+/* A request that has arrived is started even if its client has hung up since. */
+static void watch_output_side(struct connection *connection)
+{
+    bool will_act = connection->claim.waiting || connection->lines_held;
+    unsigned events = 0;
+
+    if (connection->behind && !connection->outbox.stalled)
+        events = connection->claim.waiting ? 0 : POLLOUT;
+    else if (!connection->input.events && !will_act && connection->reports_hang_up)
+        events = POLLHUP;
+    fd_watch_set(&connection->output, events);
+}
+
+/* Returns false once there is nothing more to do. */
+static bool take_steps(struct connection *connection)
+{
+    for (int steps = 0; steps < STEPS_PER_GO && !connection->broken && is_writable(connection);
+         steps++) {
+        bool wrote = take_writer(connection);
+
+        if (!take_line(connection) && !wrote)
+            return false;
+        if (!share_has_time(&account_of(connection)->share))
+            break;
+    }
+    return true;
+}
+
+/* Has one go at whatever can be done, then decides what to wait for. May close. */
+static void serve(struct claim *claim)
+{
+    struct connection *connection = CONTAINER_OF(claim, struct connection, claim);
+    bool more;
+
+    if (connection->behind)
+        flush(connection);
+    if (connection->input_ready)
+        receive(connection);
+    more = take_steps(connection);
+    recharge(connection);
+    if (connection->broken ||
+        (connection->inbox.ended && !more && !connection->messages_owed && !connection->behind)) {
+        connection_close(connection);
+        return;
+    }
+    if (more && is_writable(connection))
+        connection_resume(connection);
+    fd_watch_set(&connection->input,
+                 more || connection->inbox.ended || connection->lines_held ? 0 : POLLIN);
+    watch_output_side(connection);
+}
+
+/* The watch is stopped, as it would fire in every turn that the connection waits in line. */
+static void wake(struct connection *connection, struct fd_watch *watch)
+{
+    fd_watch_set(watch, 0);
+    share_run(&account_of(connection)->share, &connection->claim);
 }
 
 static void input_ready(struct fd_watch *watch, unsigned revents)
 {
-    static char chunk[READ_BYTES];
     struct connection *connection = CONTAINER_OF(watch, struct connection, input);
-    ssize_t got = read(watch->fd, chunk, sizeof(chunk));
 
-    if (got > 0)
-        buffer_append(&connection->inbox, chunk, (size_t)got);
-    else if (got == 0 || errno != EAGAIN)
-        connection->input_ended = true;
-    if (connection->inbox.failed || (got <= 0 && connection->is_socket && (revents & POLLHUP)))
-        connection->broken = true;
-    advance(connection);
+    connection->input_ready = revents;
+    wake(connection, watch);
 }
 
 static void output_ready(struct fd_watch *watch, unsigned revents)
 {
     struct connection *connection = CONTAINER_OF(watch, struct connection, output);
 
-    if (revents & (POLLHUP | POLLERR)) {
-        connection_close(connection);
-    } else if (revents & POLLOUT) {
-        flush(connection);
-        advance(connection);
+    if (revents & (POLLHUP | POLLERR | POLLOUT)) {
+        connection->broken |= (revents & (POLLHUP | POLLERR)) != 0;
+        wake(connection, watch);
     } else {
         fd_watch_set(watch, 0);
-        timer_set(&connection->next_turn, clock_now_ms() + HALF_CLOSED_PAUSE_MS);
+        timer_set(&connection->pause, clock_now_ms() + HALF_CLOSED_PAUSE_MS);
     }
 }
 
-static void turn_came(struct timer *timer)
+static void pause_over(struct timer *timer)
 {
-    advance(CONTAINER_OF(timer, struct connection, next_turn));
+    connection_resume(CONTAINER_OF(timer, struct connection, pause));
 }
 
 int connection_open(struct connections *all, int input, int output, const struct caller *caller,
@@ -237,8 +267,9 @@ int connection_open(struct connections *all, int input, int output, const struct
     connection->arena = *arena;
     *arena = (struct arena){0};
     TAILQ_INIT(&connection->writers);
-    outbox_init(&connection->outbox);
-    timer_init(&connection->next_turn, loop, turn_came);
+    outbox_init(&connection->outbox, &caller->account->io_lane);
+    connection->claim.run = serve;
+    timer_init(&connection->pause, loop, pause_over);
     fd_watch_init(&connection->input, loop, input, input_ready);
     fd_watch_init(&connection->output, loop, output, output_ready);
     fd_watch_set(&connection->input, POLLIN);
@@ -253,7 +284,7 @@ bool connections_flushed(const struct connections *all)
     struct connection *connection;
 
     LIST_FOREACH (connection, &all->open, link)
-        if (outbox_waiting(&connection->outbox) || !TAILQ_EMPTY(&connection->writers))
+        if (connection->behind || !TAILQ_EMPTY(&connection->writers))
             return false;
     return true;
 }
@@ -299,12 +330,30 @@ void connection_end(struct connection *connection, struct passed_fds *fds)
     buffer_append_byte(&connection->outbox.bytes, '\n');
     if (fds && fds->count)
         outbox_enclose(&connection->outbox, connection->message_start, fds);
-    flush(connection);
+    /* Behind a backlog it goes out when the client has room, and at the cost of its share. */
+    if (!connection->behind)
+        flush(connection);
+    connection->message_start = connection->outbox.bytes.length;
     recharge(connection);
     watch_output_side(connection);
-    /* The flush may have made the room that advance() stopped for. */
+    /* The flush may have made the room that serve() stopped for. */
     if (connection->broken || !connection->input.events || !TAILQ_EMPTY(&connection->writers))
-        timer_set(&connection->next_turn, 0);
+        connection_resume(connection);
+}
+
+void connection_insert(struct connection *connection, struct insert *insert)
+{
+    outbox_insert(&connection->outbox, insert);
+}
+
+void connection_resume(struct connection *connection)
+{
+    share_queue(&account_of(connection)->share, &connection->claim);
+}
+
+void connection_hold_lines(struct connection *connection, bool held)
+{
+    connection->lines_held = held;
 }
 
 void connection_tie(struct connection *connection, struct tie *tie)
@@ -312,7 +361,7 @@ void connection_tie(struct connection *connection, struct tie *tie)
     tie->connection = connection;
     LIST_INSERT_HEAD(&connection->ties, tie, link);
     connection->messages_owed += tie->owes_message;
-    connection->caller.account->open_requests++;
+    account_of(connection)->open_requests++;
 }
 
 void connection_untie(struct tie *tie)
@@ -327,9 +376,9 @@ void connection_untie(struct tie *tie)
     tie->connection = NULL;
     LIST_REMOVE(tie, link);
     connection->messages_owed -= tie->owes_message;
-    connection->caller.account->open_requests--;
-    if (connection->input_ended)
-        timer_set(&connection->next_turn, 0);
+    account_of(connection)->open_requests--;
+    if (connection->inbox.ended)
+        connection_resume(connection);
 }
 
 void connection_queue_writer(struct tie *tie)
@@ -340,16 +389,21 @@ void connection_queue_writer(struct tie *tie)
         return;
     tie->waiting = true;
     TAILQ_INSERT_TAIL(&connection->writers, tie, turn);
-    if (is_writable(connection) && !connection->next_turn.armed)
-        timer_set(&connection->next_turn, 0);
+    if (is_writable(connection))
+        connection_resume(connection);
 }
 
 void connection_when_writable(struct tie *tie)
 {
     struct connection *connection = tie->connection;
+    struct share *share = &account_of(connection)->share;
 
-    if (TAILQ_EMPTY(&connection->writers) && is_writable(connection))
-        tie->write(tie);
-    else
+    if (!TAILQ_EMPTY(&connection->writers) || !is_writable(connection) ||
+        !(tie->urgent || share_has_time(share))) {
         connection_queue_writer(tie);
+        return;
+    }
+    share_enter(share);
+    tie->write(tie);
+    share_leave(share);
 }

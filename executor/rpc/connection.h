@@ -1,14 +1,16 @@
 /*
  * One client: lines in, messages out. Sending never calls back or closes at once, and a client
  * that does not read is not read from. When a client shuts only its sending side, it still gets
- * its answers before the connection closes.
+ * its answers before the connection closes. All connections of one uid draw on one share of the
+ * loop.
  */
 #pragma once
 
 #include <sys/queue.h>
 
 #include "executor/job/account.h"
-#include "lib/io.h"
+#include "executor/rpc/inbox.h"
+#include "executor/rpc/outbox.h"
 
 struct connection;
 
@@ -16,8 +18,7 @@ struct connections {
     struct host *host;
     LIST_HEAD(, connection) open;
     int64_t count;
-    /* A line, less its newline; or only the start of one that is too long to keep. */
-    void (*on_line)(struct connection *connection, const char *line, size_t length, bool whole);
+    void (*on_line)(struct connection *connection, const struct line *line);
 };
 
 /* Takes over the descriptors, which may be one and the same, and the arena behind `caller`. */
@@ -34,6 +35,13 @@ bool connection_passes_fds(const struct connection *connection);
 /* Append one message to the buffer, then end. `fds` may be NULL, and are taken over. */
 struct buffer *connection_begin(struct connection *connection);
 void connection_end(struct connection *connection, struct passed_fds *fds);
+/* Goes on with the message that has been begun, and takes over the insert. */
+void connection_insert(struct connection *connection, struct insert *insert);
+/* An insert that had no piece ready now has one. */
+void connection_resume(struct connection *connection);
+
+/* While it is held, on_line() is not called. */
+void connection_hold_lines(struct connection *connection, bool held);
 
 /* Something that lasts no longer than its connection: a request, a follower, a claim on a job. */
 struct tie {
@@ -41,6 +49,7 @@ struct tie {
     void (*cut)(struct tie *tie);   /* the connection closed; the tie is already untied */
     void (*write)(struct tie *tie); /* see connection_when_writable() */
     bool owes_message;              /* keeps a half-closed connection open */
+    bool urgent;                    /* is written even if the caller has had its share */
     bool waiting;
     LIST_ENTRY(tie) link;
     TAILQ_ENTRY(tie) turn;
@@ -51,8 +60,8 @@ void connection_tie(struct connection *connection, struct tie *tie);
 void connection_untie(struct tie *tie);
 
 /*
- * Calls tie->write() once, as soon as little is waiting to be sent, which may be now. Large
- * messages are made this way, so that a client that does not read cannot make them pile up.
+ * Calls tie->write() once, when little is waiting to be sent and the caller's share has time, which
+ * may be now. So a client cannot make messages pile up, or have thousands made in one turn.
  */
 void connection_when_writable(struct tie *tie);
 /* The same, but always from the loop, and after those that asked before. */

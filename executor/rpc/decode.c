@@ -6,10 +6,14 @@
 #include "lib/jsonscan.h"
 #include "lib/nearest.h"
 
+/* What jansson spends on a value, though it may take two bytes of the line. */
+#define VALUE_BYTES 160
+
 #define REFUSE(code, ...) (error_set(error, 0, __VA_ARGS__), (code))
 
 const struct method *const method_tables[] = {
-    run_methods, job_methods, follow_methods, sandbox_methods, policy_methods, daemon_methods, NULL,
+    run_methods,    batch_methods,    job_methods,    follow_methods, sandbox_methods,
+    policy_methods, settings_methods, daemon_methods, NULL,
 };
 
 /* The id is echoed as it came, and is found even in a request that is broken further on. */
@@ -23,14 +27,11 @@ static bool take_id(struct json_span line, struct arena *arena, struct decoded *
     return true;
 }
 
-/* jansson spends a hundred bytes on a value that takes two, so they are counted before it runs. */
-static bool has_too_many_values(struct json_span line)
+static size_t count_values(struct json_span line)
 {
     size_t values = 0;
     bool quoted = false;
 
-    if (line.length / 2 < MAX_REQUEST_VALUES)
-        return false;
     for (size_t at = 0; at < line.length; at++) {
         char byte = line.data[at];
 
@@ -38,24 +39,26 @@ static bool has_too_many_values(struct json_span line)
         quoted ^= byte == '"';
         values += !quoted && (byte == ',' || byte == '[' || byte == '{');
     }
-    return values > MAX_REQUEST_VALUES;
+    return values;
 }
 
 static int parse(struct json_span line, struct decoded *decoded, struct error *error)
 {
     const size_t flags =
         JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL;
+    size_t values = count_values(line);
     json_error_t cause;
 
     if (json_scan_check(line, MAX_REQUEST_DEPTH) == -E2BIG)
         return REFUSE(RPC_LIMIT, "the request nests deeper than the limit of %d",
                       MAX_REQUEST_DEPTH);
-    if (has_too_many_values(line))
+    if (values > MAX_REQUEST_VALUES)
         return REFUSE(RPC_LIMIT, "the request has more than the limit of %d values",
                       MAX_REQUEST_VALUES);
     decoded->document = json_loadb(line.data, line.length, flags, &cause);
     if (!decoded->document)
         return REFUSE(RPC_PARSE_ERROR, "not valid JSON at byte %d: %s", cause.position, cause.text);
+    decoded->document_bytes = line.length + values * VALUE_BYTES;
     return 0;
 }
 

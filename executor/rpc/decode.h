@@ -7,9 +7,10 @@ struct decoded {
     const char *id; /* as JSON: "null" if it could not be read, NULL for a notification */
     const struct method *method;
     void *params;
-    json_t *document; /* behind any FIELD_ITEMS; the caller's to release, even on failure */
+    json_t *document;      /* behind any FIELD_ITEMS; the caller's to release, even on failure */
+    size_t document_bytes; /* about how much memory that takes */
 };
 
-/* Returns 0, or an enum rpc_error with a message that names the field. */
+/* Returns 0, or an enum rpc_code with a message that names the field. */
 int decode_request(const char *line, size_t length, struct arena *arena, struct decoded *decoded,
                    struct error *error);

@@ -3,8 +3,7 @@
 #include <stdio.h>
 
 #include "executor/job/clean.h"
-#include "executor/job/digest.h"
-#include "lib/jsonscan.h"
+#include "executor/rpc/encode_output.h"
 #include "lib/jsonwrite.h"
 
 const char *const stream_names[] = {[STREAM_STDOUT] = "stdout", [STREAM_STDERR] = "stderr", NULL};
@@ -75,47 +74,6 @@ static void put_limits(struct buffer *out, const struct job_record *record)
     json_end_object(out);
 }
 
-static void put_parsed(struct buffer *out, const struct kept *kept)
-{
-    struct json_span text = {kept->bytes.data, kept->bytes.length};
-
-    if (kept->dropped || !json_scan_is_portable(text)) {
-        json_put_null(out, "json");
-        return;
-    }
-    json_put_raw(out, "json", NULL, 0);
-    json_scan_compact(out, text);
-}
-
-static void put_output(struct buffer *out, const struct job *job, unsigned delivered)
-{
-    const struct job_spec *spec = job_record(job)->spec;
-    CLEANUP_BUFFER struct buffer text = {0};
-    struct kept streams[STREAM_COUNT];
-
-    for (int i = 0; i < STREAM_COUNT; i++) {
-        if (delivered >> i & 1)
-            streams[i] = (struct kept){.dropped = job_output(job, i)->total};
-        else
-            capture_copy(job_output(job, i), &streams[i]);
-    }
-    digest_append(&text, streams, spec ? (size_t)spec->max_result_chars : 0);
-    json_put_text(out, "text", text.data, text.length);
-    out->failed |= text.failed;
-    put_parsed(out, &streams[STREAM_STDOUT]);
-    json_put_object(out, "raw");
-    for (int i = 0; i < STREAM_COUNT; i++) {
-        json_put_object(out, stream_names[i]);
-        json_put_bytes(out, streams[i].bytes.data, streams[i].bytes.length);
-        json_put_int(out, "bytes", (int64_t)job_output(job, i)->total);
-        json_put_int(out, "dropped", (int64_t)streams[i].dropped);
-        json_end_object(out);
-        out->failed |= streams[i].bytes.failed;
-        buffer_free(&streams[i].bytes);
-    }
-    json_end_object(out);
-}
-
 static void put_error(struct buffer *out, const struct job_record *record)
 {
     if (record->reason == REASON_EXITED && record->message.length == 0) {
@@ -139,13 +97,14 @@ static void put_leftovers(struct buffer *out, const struct job_record *record)
     json_end_array(out);
 }
 
-void encode_result(struct buffer *out, struct job *job, unsigned delivered)
+void encode_result(struct buffer *out, struct connection *to, struct job *job, unsigned delivered)
 {
     const struct job_record *record = job_record(job);
 
     put_names(out, record);
     record_put_outcome(out, record);
-    put_output(out, job, delivered);
+    if (to)
+        encode_output(to, job, delivered);
     put_error(out, record);
     put_diagnosis(out, record->diagnosis);
     put_leftovers(out, record);
@@ -180,7 +139,7 @@ static void put_progress(struct buffer *out, const struct job *job)
     json_end_object(out);
 }
 
-void encode_status(struct buffer *out, struct job *job, bool with_result)
+void encode_status(struct buffer *out, struct connection *to, struct job *job)
 {
     const struct job_record *record = job_record(job);
     bool done = record->state == STATE_DONE;
@@ -196,12 +155,12 @@ void encode_status(struct buffer *out, struct job *job, bool with_result)
     json_put_string(out, "reason", done ? reason_names[record->reason] : NULL);
     put_progress(out, job);
     put_limits(out, record);
-    if (!done || !with_result) {
+    if (!done || !to) {
         json_put_null(out, "result");
         return;
     }
     json_put_object(out, "result");
-    encode_result(out, job, 0);
+    encode_result(out, to, job, 0);
     json_end_object(out);
 }
 
@@ -220,7 +179,6 @@ void encode_chunk(struct buffer *out, const struct job *job, const struct chunk 
     uint64_t next = chunk->offset + chunk->bytes.length;
 
     clean_append(&text, chunk->bytes.data, chunk->bytes.length);
-    json_put_object(out, NULL);
     json_put_string(out, "id", job_record(job)->id);
     json_put_string(out, "stream", stream_names[chunk->stream]);
     json_put_int(out, "offset", (int64_t)chunk->offset);
@@ -231,6 +189,5 @@ void encode_chunk(struct buffer *out, const struct job *job, const struct chunk 
     json_put_bool(out, "eof",
                   job_record(job)->state == STATE_DONE &&
                       next == job_output(job, chunk->stream)->total);
-    json_end_object(out);
     out->failed |= text.failed || chunk->bytes.failed;
 }

@@ -2,15 +2,17 @@
 #pragma once
 
 #include "executor/job/job.h"
+#include "executor/rpc/connection.h"
 
 extern const char *const stream_names[];
 
 /*
- * These put members into an object that the caller has opened, and may add to. `delivered` has a
- * bit for each stream that the client has had whole by other means, and that is left out.
+ * All of these put members into an open object. `to` is the connection whose message `out` is;
+ * with NULL, a result has no output and a status no result. `delivered` has a bit for each stream
+ * that the client has had whole by other means, and that is left out.
  */
-void encode_result(struct buffer *out, struct job *job, unsigned delivered);
-void encode_status(struct buffer *out, struct job *job, bool with_result);
+void encode_result(struct buffer *out, struct connection *to, struct job *job, unsigned delivered);
+void encode_status(struct buffer *out, struct connection *to, struct job *job);
 
 /* A stream's bytes from some offset on. */
 struct chunk {
@@ -21,5 +23,4 @@ struct chunk {
 
 void chunk_read(struct chunk *chunk, const struct job *job, int stream, uint64_t offset,
                 size_t max_bytes);
-/* Puts a whole object. */
 void encode_chunk(struct buffer *out, const struct job *job, const struct chunk *chunk);

@@ -22,13 +22,11 @@ static void follower_free(struct follower *follower)
 
 static void send_state(struct follower *follower)
 {
-    struct buffer *out = notification_begin(follower->tie.connection, "job.state");
+    struct connection *connection = follower->tie.connection;
 
     follower->state_is_news = false;
-    json_put_object(out, NULL);
-    encode_status(out, follower->listener.job, true);
-    json_end_object(out);
-    notification_end(follower->tie.connection, NULL);
+    encode_status(notification_begin(connection, "job.state"), connection, follower->listener.job);
+    notification_end(connection, NULL);
 }
 
 static void send_pipes(struct follower *follower)
@@ -37,14 +35,12 @@ static void send_pipes(struct follower *follower)
     struct passed_fds fds;
 
     job_take_pipes(follower->listener.job, &fds);
-    json_put_object(out, NULL);
     json_put_string(out, "id", job_record(follower->listener.job)->id);
     json_put_array(out, "pipes");
     for (int pipe = 0; pipe < PIPE_COUNT; pipe++)
         if (follower->options.pipes >> pipe & 1)
             json_put_string(out, NULL, pipe_names[pipe]);
     json_end_array(out);
-    json_end_object(out);
     notification_end(follower->tie.connection, &fds);
 }
 
@@ -72,12 +68,8 @@ static void send_end(struct follower *follower)
     struct request *request = follower->options.to_answer;
 
     if (request) {
-        struct buffer *out = request_begin(request);
-
-        json_put_object(out, NULL);
-        encode_result(out, follower->listener.job,
+        encode_result(request_begin(request), request_recipient(request), follower->listener.job,
                       (unsigned)follower->options.pipes >> PIPE_STDOUT);
-        json_end_object(out);
         request_end(request);
     } else if (follower->options.output) {
         send_state(follower);
@@ -138,7 +130,11 @@ int follow_start(struct connection *connection, struct job *job,
     if (!follower)
         return error_system(error, ENOMEM, "cannot follow the job");
     *follower = (struct follower){
-        .tie = {.cut = connection_lost, .write = catch_up, .owes_message = options->output},
+        .tie.cut = connection_lost,
+        .tie.write = catch_up,
+        .tie.owes_message = options->output,
+        /* A job has one owner, which is to hear of every state, however brief. */
+        .tie.urgent = options->owns,
         .options = *options,
     };
     connection_tie(connection, &follower->tie);

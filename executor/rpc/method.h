@@ -11,19 +11,8 @@
 #include "executor/job/account.h"
 #include "executor/rpc/connection.h"
 #include "executor/rpc/fields.h"
+#include "lib/codes.h"
 #include "lib/jsonwrite.h"
-
-enum rpc_error {
-    RPC_PARSE_ERROR = -32700,
-    RPC_INVALID_REQUEST = -32600,
-    RPC_NO_METHOD = -32601,
-    RPC_INVALID_PARAMS = -32602,
-    RPC_INTERNAL_ERROR = -32603,
-    RPC_NOT_FOUND = -32001,
-    RPC_FORBIDDEN = -32002,
-    RPC_WRONG_STATE = -32003,
-    RPC_LIMIT = -32004,
-};
 
 struct request {
     struct tie tie;
@@ -33,6 +22,7 @@ struct request {
     struct arena arena;          /* holds the request itself, and may hold a handler's state */
     struct account *account;
     size_t charged_bytes;
+    size_t document_bytes; /* for a handler to charge, if it keeps a FIELD_ITEMS */
     struct buffer discarded;
     void (*abandon)(struct request *request);
     void *state; /* the handler's own */
@@ -52,16 +42,18 @@ struct method {
     bool root_only;
 };
 
-extern const struct method run_methods[], job_methods[], follow_methods[], sandbox_methods[],
-    policy_methods[], daemon_methods[];
+extern const struct method run_methods[], batch_methods[], job_methods[], follow_methods[],
+    sandbox_methods[], policy_methods[], settings_methods[], daemon_methods[];
 /* All of those, ending with NULL. */
 extern const struct method *const method_tables[];
 
-/* Put one JSON value, with no key, into the buffer; then end. */
+/* Put the members of the answer, which is an object, into the buffer; then end. */
 struct buffer *request_begin(struct request *request);
 void request_end(struct request *request);
+/* The connection that the answer goes to; NULL if it will be thrown away. */
+struct connection *request_recipient(const struct request *request);
 PRINTF_LIKE(3)
-void request_fail(struct request *request, enum rpc_error code, const char *format, ...);
+void request_fail(struct request *request, enum rpc_code code, const char *format, ...);
 /* Fails with the code that matches a negative errno from the job or policy modules. */
 void request_fail_with(struct request *request, int result, const struct error *error);
 

@@ -61,16 +61,14 @@ static void status(struct request *request, void *params)
     struct buffer *out = request_begin(request);
 
     (void)params;
-    json_put_object(out, NULL);
     json_put_string(out, "version", SANDGLASS_VERSION);
     json_put_int(out, "pid", getpid());
     json_put_int(out, "uptime_ms", clock_now_ms() - host->started_ms);
     json_put_string(out, "sampler", monitor_sampler(host->monitor));
-    json_put_string(out, "enforced_by", host_enforcer(host));
-    json_put_int(out, "slots", host->slots);
+    json_put_string(out, "enforced_by", record_enforcer(sandboxes_controllers(host->sandboxes)));
+    json_put_int(out, "slots", host->slots.count);
     put_gauges(out, host);
     put_counters(out, host);
-    json_end_object(out);
     request_end(request);
 }
 
@@ -163,7 +161,6 @@ static void discover(struct request *request, void *params)
     struct buffer *out = request_begin(request);
 
     (void)params;
-    json_put_object(out, NULL);
     json_put_string(out, "openrpc", "1.3.2");
     json_put_object(out, "info");
     json_put_string(out, "title", "Sandglass");
@@ -183,7 +180,6 @@ static void discover(struct request *request, void *params)
     json_put_object(out, "schemas");
     put_members(out, job_schemas);
     put_members(out, policy_schemas);
-    json_end_object(out);
     json_end_object(out);
     json_end_object(out);
     request_end(request);

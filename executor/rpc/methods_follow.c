@@ -44,6 +44,8 @@ static bool has_new_output(const struct job *job, int stream, int64_t offset)
     struct chunk chunk;
     bool found;
 
+    if ((uint64_t)offset >= job_output(job, stream)->total)
+        return false;
     chunk_read(&chunk, job, stream, (uint64_t)offset, 1);
     found = chunk.bytes.length || chunk.dropped;
     buffer_free(&chunk.bytes);
@@ -78,7 +80,7 @@ static void wait_event(struct job_listener *listener, enum job_event event)
     if (event == JOB_QUIET && (waiter->params->until >> UNTIL_QUIET & 1)) {
         job_take_quiet_news(listener->job);
         wake(waiter, "quiet");
-    } else if (event == JOB_OUTPUT || event == JOB_DONE) {
+    } else if (!waiter->woke && (event == JOB_OUTPUT || event == JOB_DONE)) {
         wake(waiter, reason_to_wake(waiter));
     }
 }
@@ -93,7 +95,7 @@ static void put_wait(struct pending *pending, struct buffer *out)
     bool done = job_record(pending->listener.job)->state == STATE_DONE;
 
     json_put_string(out, "woke", done ? "done" : ((struct waiter *)pending)->woke);
-    encode_status(out, pending->listener.job, true);
+    encode_status(out, request_recipient(pending->request), pending->listener.job);
 }
 
 static void wait_for_job(struct request *request, void *decoded)
@@ -126,13 +128,14 @@ static void read_output(struct request *request, void *decoded)
 {
     const struct following *params = decoded;
     int64_t wanted = params->max_bytes == CALL_UNSET ? DEFAULT_READ_BYTES : params->max_bytes;
+    int64_t most = account_is_full(request->account) ? DEFAULT_READ_BYTES : MAX_READ_BYTES;
     struct job *job = answer_find_job(request, params->id);
     struct chunk chunk;
 
     if (!job)
         return;
     chunk_read(&chunk, job, (int)MAX(params->stream, 0), (uint64_t)MAX(params->offset, 0),
-               (size_t)MIN(wanted, MAX_READ_BYTES));
+               (size_t)MIN(wanted, most));
     encode_chunk(request_begin(request), job, &chunk);
     buffer_free(&chunk.bytes);
     request_end(request);

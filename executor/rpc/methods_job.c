@@ -1,6 +1,6 @@
 /* The methods that look at a job or steer it, and answer at once. */
 #include "executor/rpc/answer.h"
-#include "executor/rpc/encode.h"
+#include "executor/rpc/encode_list.h"
 #include "executor/rpc/params.h"
 #include "lib/signals.h"
 
@@ -18,7 +18,7 @@ static void status(struct request *request, void *params)
     const char *id = ((struct steering *)params)->id;
     struct job *job = job_find(request->host, id);
 
-    if (job && answer_may_see(request, job))
+    if (job && answer_may_see(request->tie.connection, job))
         answer_status(request, job, 0, NULL);
     else
         answer_no_job(request, id);
@@ -28,18 +28,10 @@ static void list(struct request *request, void *params)
 {
     struct buffer *out = request_begin(request);
 
-    json_put_object(out, NULL);
     json_put_array(out, "jobs");
-    for (struct job *job = NULL; (job = job_next(request->host, job));) {
-        if (!answer_may_see(request, job) ||
-            (job_record(job)->state == STATE_DONE && !((struct steering *)params)->all))
-            continue;
-        json_put_object(out, NULL);
-        encode_status(out, job, false);
-        json_end_object(out);
-    }
+    if (request_recipient(request))
+        encode_list(request_recipient(request), ((struct steering *)params)->all);
     json_end_array(out);
-    json_end_object(out);
     request_end(request);
 }
 
@@ -122,7 +114,7 @@ static struct job *find_to_settle(struct request *request, const char *id)
     if (!policy_may_approve(request->host->policy, &request->caller->identity))
         request_fail(request, RPC_FORBIDDEN,
                      "only root and the policy's `approvers` may approve or reject a job");
-    else if (!job || !answer_may_see(request, job))
+    else if (!job || !answer_may_see(request->tie.connection, job))
         answer_no_job(request, id);
     else
         return job;

@@ -6,7 +6,6 @@ static void put_sandbox(struct buffer *out, const struct named *named)
 {
     struct named_facts facts = named_facts(named);
 
-    json_put_object(out, NULL);
     json_put_string(out, "name", facts.name);
     json_put_string(out, "profile", facts.spec->profile);
     json_put_string(out, "workspace", facts.spec->confinement.workspace);
@@ -15,7 +14,6 @@ static void put_sandbox(struct buffer *out, const struct named *named)
     json_put_int(out, "age_ms", facts.age_ms);
     json_put_int(out, "idle_ms", facts.idle_ms);
     json_put_int(out, "idle_timeout_ms", facts.idle_timeout_ms);
-    json_end_object(out);
 }
 
 static void answer_sandbox(struct request *request, const struct named *named)
@@ -108,18 +106,25 @@ static int lease_start(struct connection *connection, struct named *named, struc
     return 0;
 }
 
+static int resolve(struct request *request, struct job_params *params, struct job_spec **spec,
+                   struct error *error)
+{
+    int result = job_params_complete(request, params, error);
+
+    if (result < 0)
+        return result;
+    return policy_resolve_sandbox(request->host->policy, &params->context, &params->call, spec,
+                                  error);
+}
+
 static int open_new(struct request *request, struct job_params *params, struct named **named,
                     struct error *error)
 {
     struct host *host = request->host;
     int64_t idle_ms = policy_daemon(host->policy)->sandbox_idle_ms;
-    struct identity user;
-    struct call_context context = host_context(host, &request->caller->identity, &user);
     struct job_spec *spec = NULL;
-    int result = job_params_complete(request, params, &user, error);
+    int result = resolve(request, params, &spec, error);
 
-    if (result == 0)
-        result = policy_resolve_sandbox(host->policy, &context, &params->call, &spec, error);
     if (result < 0)
         return result;
     if (params->idle_timeout_ms > 0)
@@ -134,17 +139,12 @@ static int open_new(struct request *request, struct job_params *params, struct n
 /* A sandbox keeps its workspace, which the answer names. It must not be looser than was asked. */
 static int check_reuse(struct request *request, struct job_params *params, struct error *error)
 {
-    struct identity user;
-    struct call_context context = host_context(request->host, &request->caller->identity, &user);
     struct job_spec *spec = NULL;
     int result;
 
     params->sandbox = params->name;
     params->call.workspace = NULL;
-    result = job_params_complete(request, params, &user, error);
-    if (result == 0)
-        result =
-            policy_resolve_sandbox(request->host->policy, &context, &params->call, &spec, error);
+    result = resolve(request, params, &spec, error);
     if (result < 0)
         return result;
     result = named_admit(params->named, spec, error);
@@ -198,13 +198,15 @@ static void list_sandboxes(struct request *request, void *params)
     struct buffer *out = request_begin(request);
 
     (void)params;
-    json_put_object(out, NULL);
     json_put_array(out, "sandboxes");
-    for (struct named *named = NULL; (named = named_next(request->host, named));)
-        if (own == 0 || named_facts(named).uid == own)
-            put_sandbox(out, named);
+    for (struct named *named = NULL; (named = named_next(request->host, named));) {
+        if (own != 0 && named_facts(named).uid != own)
+            continue;
+        json_put_object(out, NULL);
+        put_sandbox(out, named);
+        json_end_object(out);
+    }
     json_end_array(out);
-    json_end_object(out);
     request_end(request);
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "executor/job/named.h"
+#include "executor/job/settings.h"
 #include "executor/job/users.h"
 
 #define JOB(name, type, member, ...) FIELD(name, type, struct job_params, member, __VA_ARGS__)
@@ -77,10 +78,10 @@ static bool names_identity(const char *text, const struct identity *identity)
 }
 
 /* The user database can be slow, so only root makes the loop wait for it. */
-static int choose_user(struct request *request, const struct job_params *params,
-                       struct identity *user, struct error *error)
+static int choose_user(struct request *request, struct job_params *params, struct error *error)
 {
     const struct identity *caller = &request->caller->identity;
+    struct identity *user = &params->run_as;
 
     *user = params->named && caller->uid == 0 ? named_facts(params->named).spec->user : *caller;
     if (!params->user)
@@ -92,8 +93,7 @@ static int choose_user(struct request *request, const struct job_params *params,
     return 0;
 }
 
-int job_params_complete(struct request *request, struct job_params *params, struct identity *user,
-                        struct error *error)
+int job_params_complete(struct request *request, struct job_params *params, struct error *error)
 {
     const struct caller *caller = request->caller;
     struct call *call = &params->call;
@@ -110,7 +110,13 @@ int job_params_complete(struct request *request, struct job_params *params, stru
         call->workspace = caller->folder;
     if (!call->workspace && !call->cwd)
         return error_set(error, EINVAL, "workspace: is required, as your folder is not known");
-    return choose_user(request, params, user, error);
+    params->context = (struct call_context){
+        .caller = &caller->identity,
+        .user = &params->run_as,
+        .global_timeout_ms =
+            settings_timeout(request->host->settings, request->host->policy).effective_ms,
+    };
+    return choose_user(request, params, error);
 }
 
 int terminal_size_check(int64_t rows, int64_t cols, struct error *error)

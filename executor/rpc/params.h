@@ -14,7 +14,6 @@ extern const char *const pipe_names[];
 struct job_params {
     struct call call;
     const char *user, *sandbox;
-    struct named *named; /* what `sandbox` names, once completed */
     struct bytes input;
     int64_t rows, cols;
 
@@ -26,6 +25,11 @@ struct job_params {
     const char *name;
     int64_t idle_timeout_ms, uid;
     bool reuse, ephemeral;
+
+    /* Set by job_params_complete(). */
+    struct named *named; /* what `sandbox` names */
+    struct identity run_as;
+    struct call_context context;
 };
 
 extern const struct field confinement_fields[]; /* what a job shares with a sandbox */
@@ -36,10 +40,9 @@ extern const struct field delivery_fields[];    /* how one job reports back */
 void job_params_prepare(void *params);
 
 /*
- * Fills in what the caller left to its circumstances: the workspace, and `user`, whom the job is
- * to run as. Fails with -EACCES, -EINVAL, or -ENOENT for a sandbox that is not open.
+ * Fills in what the caller left to its circumstances, such as the workspace, and the context that
+ * policy needs. Fails with -EACCES, -EINVAL, or -ENOENT for a sandbox that is not open.
  */
-int job_params_complete(struct request *request, struct job_params *params, struct identity *user,
-                        struct error *error);
+int job_params_complete(struct request *request, struct job_params *params, struct error *error);
 
 int terminal_size_check(int64_t rows, int64_t cols, struct error *error);

@@ -3,31 +3,33 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include "executor/loop/socket.h"
+#include "executor/rpc/intake.h"
 #include "executor/rpc/listener.h"
 #include "executor/rpc/peer.h"
 #include "executor/rpc/request.h"
 
-#define ACCEPTS_PER_TURN 8
 #define ACCEPT_PAUSE_MS 100
 
 struct server {
     struct connections connections;
     struct listener listener;
     struct fd_watch accepting;
+    struct share share; /* for accepting, as it is not yet known who calls */
     struct timer pause;
     int reserve; /* a descriptor to give up, so that a client can be told there are none */
     bool stdio;
     int stdio_flags[2];
 };
 
-static void turn_away(int socket, enum rpc_error code, const char *message)
+static void turn_away(struct server *server, int socket, enum rpc_code code, const char *message)
 {
     CLEANUP_BUFFER struct buffer line = {0};
 
     refusal_append(&line, "null", code, message);
     buffer_append_byte(&line, '\n');
     io_send(socket, line.data, line.length, NULL, MSG_DONTWAIT);
-    close(socket);
+    socket_close(loop_stray_lane(server->connections.host->loop), socket);
 }
 
 static void welcome(struct server *server, int socket)
@@ -38,9 +40,9 @@ static void welcome(struct server *server, int socket)
     int result = peer_of_socket(server->connections.host, socket, &arena, &caller, &error);
 
     if (result < 0)
-        turn_away(socket, result == -EACCES ? RPC_FORBIDDEN : RPC_LIMIT, error.message);
+        turn_away(server, socket, result == -EACCES ? RPC_FORBIDDEN : RPC_LIMIT, error.message);
     else if (connection_open(&server->connections, socket, socket, &caller, &arena) < 0)
-        turn_away(socket, RPC_LIMIT, "the daemon is out of memory");
+        turn_away(server, socket, RPC_LIMIT, "the daemon is out of memory");
 }
 
 static int accept_client(const struct server *server)
@@ -57,7 +59,7 @@ static void recover_from_accept(struct server *server, int cause)
         socket = accept_client(server);
     }
     if (socket >= 0) {
-        turn_away(socket, RPC_LIMIT,
+        turn_away(server, socket, RPC_LIMIT,
                   "the daemon has reached its limit on open files; try again, or raise it");
     } else {
         fd_watch_set(&server->accepting, 0);
@@ -67,21 +69,26 @@ static void recover_from_accept(struct server *server, int cause)
         server->reserve = fcntl(server->accepting.fd, F_DUPFD_CLOEXEC, 0);
 }
 
+static bool welcome_next(struct server *server)
+{
+    int socket = accept_client(server);
+
+    if (socket >= 0)
+        welcome(server, socket);
+    else if (errno != EAGAIN && errno != ECONNABORTED)
+        recover_from_accept(server, errno);
+    return socket >= 0;
+}
+
 static void client_waiting(struct fd_watch *watch, unsigned revents)
 {
     struct server *server = CONTAINER_OF(watch, struct server, accepting);
 
     (void)revents;
-    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-        int socket = accept_client(server);
-
-        if (socket < 0) {
-            if (errno != EAGAIN && errno != ECONNABORTED)
-                recover_from_accept(server, errno);
-            return;
-        }
-        welcome(server, socket);
-    }
+    share_enter(&server->share);
+    while (share_has_time(&server->share) && welcome_next(server))
+        continue;
+    share_leave(&server->share);
 }
 
 static void pause_over(struct timer *timer)
@@ -96,7 +103,7 @@ static int open_socket(struct server *server, const struct server_options *optio
 
     if (result < 0)
         return result;
-    io_refuse_fds(server->listener.socket);
+    socket_refuse_fds(server->listener.socket);
     server->accepting.fd = server->listener.socket;
     server->reserve = fcntl(server->accepting.fd, F_DUPFD_CLOEXEC, 0);
     fd_watch_set(&server->accepting, POLLIN);
@@ -137,10 +144,11 @@ int server_open(struct host *host, const struct server_options *options, struct 
 
     if (!server)
         return error_system(error, ENOMEM, "cannot start");
-    server->connections = (struct connections){.host = host, .on_line = request_on_line};
+    server->connections = (struct connections){.host = host, .on_line = intake_line};
     server->listener = (struct listener){.socket = -1};
     server->reserve = -1;
     fd_watch_init(&server->accepting, host->loop, -1, client_waiting);
+    share_init(&server->share, host->loop);
     timer_init(&server->pause, host->loop, pause_over);
     result = options->stdio ? open_stdio(server, error) : open_socket(server, options, error);
     if (result < 0)

@@ -3,8 +3,6 @@
 
 #include "executor/job/host.h"
 
-#define DEFAULT_SOCKET "/run/sandglass/sandglass.sock"
-
 struct server;
 
 struct server_options {

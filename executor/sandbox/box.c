@@ -30,34 +30,16 @@ void box_destroy(struct box *box)
     free(box);
 }
 
-static void free_if_done(struct box *box)
+void box_free_if_done(struct box *box)
 {
     struct sandboxes *sandboxes = box->sandboxes;
 
     if (!box->released || box->closing || channel_is_open(&box->channel) ||
         !LIST_EMPTY(&box->seats))
         return;
+    box->quota->box_remains -= box->shared;
     box_destroy(box);
     sandboxes_box_freed(sandboxes);
-}
-
-void box_seat_freed(struct box *box)
-{
-    free_if_done(box);
-}
-
-static void drop_parked(struct box *box)
-{
-    if (box->parked)
-        seat_abandon(box->parked);
-    box->parked = NULL;
-}
-
-/* A parked seat has nothing to report but its end: another job in the box may have killed it. */
-static void on_parked_report(void *owner, struct message *message)
-{
-    (void)message;
-    drop_parked(owner);
 }
 
 static void on_park_timer(struct timer *timer)
@@ -66,17 +48,20 @@ static void on_park_timer(struct timer *timer)
     struct error ignored; /* the next cell will meet it again, and has someone to tell */
     struct seat *seat;
 
-    if (box->parked || seat_open(box, &box->parked_limits, &seat, &ignored) < 0)
-        return;
-    seat->report = on_parked_report;
-    seat->owner = box;
-    box->parked = seat;
+    if (!box->parked && seat_open(box, &box->parked_limits, &seat, &ignored) == 0)
+        seat_park(seat, &box->parked);
+}
+
+void box_park_now(struct box *box)
+{
+    if (box->park_timer.armed)
+        timer_set(&box->park_timer, 0);
 }
 
 struct seat *box_take_parked(struct box *box, const struct limits *limits)
 {
     if (memcmp(limits, &box->parked_limits, sizeof(*limits)) != 0)
-        drop_parked(box);
+        seat_drop_parked(&box->parked);
     struct seat *seat = box->parked;
 
     box->parked = NULL;
@@ -131,7 +116,7 @@ static void on_closed(struct channel *channel)
     if (box->events)
         box->events->lost(box->owner, why);
     box->closing = false;
-    free_if_done(box);
+    box_free_if_done(box);
 }
 
 static void on_kill_timer(struct timer *timer)
@@ -143,26 +128,47 @@ static void on_kill_timer(struct timer *timer)
     kill_init(box);
 }
 
-int box_launch(struct sandboxes *sandboxes, const struct buffer *plan, enum sandbox_mode mode,
-               struct box **launched, struct error *error)
+struct box_order box_order_for(const struct job_spec *spec, enum box_use use)
+{
+    struct box_order order = {
+        .uid = spec->user.uid,
+        .pid_namespace = spec->confinement.mode != MODE_NONE,
+        .shared = use == BOX_SHARED,
+    };
+
+    plan_encode(&order.plan, &(struct plan){spec->user, spec->confinement, use});
+    return order;
+}
+
+int box_launch(struct sandboxes *sandboxes, const struct box_order *order, struct box **launched,
+               struct error *error)
 {
     const struct message message = {
         .type = MESSAGE_PLAN,
-        .body = plan->data,
-        .length = plan->length,
+        .body = order->plan.data,
+        .length = order->plan.length,
     };
+    struct quota *quota;
     int pair[2];
 
-    if (plan->failed)
+    int result = quotas_find(sandboxes, order->uid, &quota, error);
+    if (result < 0)
+        return result;
+    if (order->plan.failed)
         return error_system(error, ENOMEM, "cannot make a sandbox");
+    if (order->shared && quota->box_remains >= MAX_REMAINS)
+        return error_set(error, ENOBUFS,
+                         "uid %u has %d named sandboxes that were closed and have not ended yet, "
+                         "which is the limit; a file system that they need may be hanging",
+                         order->uid, MAX_REMAINS);
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return error_system(error, errno, "cannot make a sandbox's channel");
     CLEANUP_CLOSE int ours = pair[0];
     CLEANUP_CLOSE int theirs = pair[1];
-    int result = wire_send(ours, &message, MSG_DONTWAIT);
+    result = wire_send(ours, &message, MSG_DONTWAIT);
     if (result < 0)
         return error_system(error, -result, "cannot send a sandbox its plan");
-    result = sandboxes_launch(sandboxes, theirs, mode != MODE_NONE, error);
+    result = sandboxes_launch(sandboxes, theirs, order->pid_namespace, error);
     if (result < 0)
         return result;
 
@@ -170,7 +176,9 @@ int box_launch(struct sandboxes *sandboxes, const struct buffer *plan, enum sand
     if (!box)
         return error_system(error, ENOMEM, "cannot make a sandbox");
     box->sandboxes = sandboxes;
+    box->quota = quota;
     box->pidfd = -1;
+    box->shared = order->shared;
     box->channel.received = on_message;
     box->channel.closed = on_closed;
     channel_open(&box->channel, sandboxes->loop, fd_take(&ours));
@@ -184,13 +192,12 @@ int box_launch(struct sandboxes *sandboxes, const struct buffer *plan, enum sand
 int box_open(struct sandboxes *sandboxes, const struct job_spec *spec,
              const struct box_events *events, void *owner, struct box **box, struct error *error)
 {
-    CLEANUP_BUFFER struct buffer plan = {0};
+    struct box_order order = box_order_for(spec, BOX_SHARED);
+    int result = box_launch(sandboxes, &order, box, error);
 
-    plan_encode(&plan, &(struct plan){spec->user, spec->confinement, .shared = true});
-    int result = box_launch(sandboxes, &plan, spec->confinement.mode, box, error);
+    buffer_free(&order.plan);
     if (result < 0)
         return result;
-    (*box)->shared = true;
     (*box)->events = events;
     (*box)->owner = owner;
     return 0;
@@ -202,9 +209,10 @@ void box_release(struct box *box)
         return;
     box->events = NULL;
     box->released = true;
-    drop_parked(box);
+    box->quota->box_remains += box->shared;
+    seat_drop_parked(&box->parked);
     timer_stop(&box->park_timer);
     channel_finish(&box->channel);
     timer_set(&box->kill_timer, clock_now_ms() + END_WAIT_MS);
-    free_if_done(box);
+    box_free_if_done(box);
 }

@@ -8,6 +8,7 @@
 #include "executor/sandbox/internal.h"
 
 #define MAX_ATTEMPTS 3
+#define REMAINS_RECHECK_MS 20
 
 enum cell_state {
     CELL_STARTING,
@@ -21,9 +22,10 @@ struct cell {
     struct box *shared_box;
     const struct job_spec *spec;
     struct limits limits; /* those that its cgroup enforces */
-    struct seat *seat;
-    bool seat_was_waiting;
-    bool killed;
+    const struct quota *quota;
+    struct timer wait_timer;
+    struct seat *seat; /* NULL while it waits for its user's remains to end */
+    bool seat_was_parked;
     int attempts;
     enum cell_state state;
     int64_t largest_rss_bytes;
@@ -61,21 +63,20 @@ static int send_command(const struct seat *seat, const struct job_spec *spec, st
 
 static int open_fresh_seat(const struct cell *cell, struct seat **seat, struct error *error)
 {
-    const struct job_spec *spec = cell->spec;
-    CLEANUP_BUFFER struct buffer plan = {0};
-
     if (cell->shared_box)
         return seat_open(cell->shared_box, &cell->limits, seat, error);
-    plan_encode(&plan, &(struct plan){.user = spec->user, .confinement = spec->confinement});
-    return seat_open_alone(cell->sandboxes, &plan, spec->confinement.mode, &cell->limits, seat,
-                           error);
+    struct box_order order = box_order_for(cell->spec, BOX_FOR_ONE);
+    int result = seat_open_alone(cell->sandboxes, &order, &cell->limits, seat, error);
+
+    buffer_free(&order.plan);
+    return result;
 }
 
 /* Moves the cell to `seat`, or to a fresh one if that is NULL. On failure it stays where it was. */
 static int take_seat(struct cell *cell, struct seat *seat, struct error *error)
 {
     cell->attempts++;
-    cell->seat_was_waiting = seat;
+    cell->seat_was_parked = seat;
     int result = seat ? 0 : open_fresh_seat(cell, &seat, error);
     if (result < 0)
         return result;
@@ -105,7 +106,7 @@ static void fail(struct cell *cell, int exit_code, const char *why)
     cell->events->failed(cell->owner, exit_code, why);
 }
 
-/* Nothing has run, so a waiting seat, a race or a dead launcher can be given another try. */
+/* Nothing has run, so a parked seat, a race or a dead launcher can be given another try. */
 static void on_false_start(struct cell *cell, const struct message *message)
 {
     bool explained = message->type == MESSAGE_FAILED || message->type == MESSAGE_BROKEN;
@@ -114,8 +115,8 @@ static void on_false_start(struct cell *cell, const struct message *message)
 
     if (message->type == MESSAGE_FAILED && message->value == FAILED_STALE)
         cell->sandboxes->counters.spare_stale++;
-    if (!cell->killed && cell->attempts < MAX_ATTEMPTS &&
-        (cell->seat_was_waiting || box->raced || (!box->born && !box->failure))) {
+    if (cell->attempts < MAX_ATTEMPTS &&
+        (cell->seat_was_parked || box->raced || (!box->born && !box->failure))) {
         if (take_seat(cell, NULL, &error) < 0)
             fail(cell, 0, error.message);
     } else if (explained) {
@@ -146,7 +147,7 @@ static void on_started(struct cell *cell, struct message *message)
     }
     memcpy(&ports.cgroup_id, message->body, sizeof(ports.cgroup_id));
     memcpy(ports.cgroup_name, cell->seat->cgroup_name, sizeof(ports.cgroup_name));
-    if (cell->seat_was_waiting && !cell->shared_box)
+    if (cell->seat_was_parked && !cell->shared_box)
         cell->sandboxes->counters.spare_hits++;
     set_state(cell, CELL_RUNNING);
     /* A seat with a terminal waits for this to close, so the owner can set the size first. */
@@ -200,13 +201,38 @@ static void on_report(void *owner, struct message *message)
     }
 }
 
+static int seat_or_wait(struct cell *cell, struct error *error)
+{
+    if (cell->quota->seat_remains >= MAX_REMAINS) {
+        timer_set(&cell->wait_timer, clock_now_ms() + REMAINS_RECHECK_MS);
+        return 0;
+    }
+    struct seat *parked = cell->shared_box
+                              ? box_take_parked(cell->shared_box, &cell->limits)
+                              : spares_take(cell->sandboxes->spares, cell->spec, &cell->limits);
+    return take_seat(cell, parked, error);
+}
+
+static void on_wait_timer(struct timer *timer)
+{
+    struct cell *cell = CONTAINER_OF(timer, struct cell, wait_timer);
+    struct error error;
+
+    if (seat_or_wait(cell, &error) < 0)
+        fail(cell, 0, error.message);
+}
+
 int cell_start(struct sandboxes *sandboxes, struct box *box, const struct job_spec *spec,
                const struct cell_events *events, void *owner, struct cell **started,
                struct error *error)
 {
     struct limits limits;
+    struct quota *quota;
 
     int result = cgroup_limits_select(sandboxes->tree.controllers, &spec->limits, &limits, error);
+    if (result < 0)
+        return result;
+    result = quotas_find(sandboxes, spec->user.uid, &quota, error);
     if (result < 0)
         return result;
     struct cell *cell = malloc(sizeof(*cell));
@@ -217,12 +243,12 @@ int cell_start(struct sandboxes *sandboxes, struct box *box, const struct job_sp
         .shared_box = box,
         .spec = spec,
         .limits = limits,
+        .quota = quota,
         .events = events,
         .owner = owner,
     };
-    struct seat *waiting =
-        box ? box_take_parked(box, &limits) : spares_take(sandboxes->spares, spec, &limits);
-    result = take_seat(cell, waiting, error);
+    timer_init(&cell->wait_timer, sandboxes->loop, on_wait_timer);
+    result = seat_or_wait(cell, error);
     if (result < 0) {
         free(cell);
         return result;
@@ -239,7 +265,6 @@ void cell_signal(struct cell *cell, int signal)
 
 void cell_kill(struct cell *cell)
 {
-    cell->killed = true;
     seat_kill(cell->seat);
 }
 
@@ -258,10 +283,12 @@ void cell_release(struct cell *cell)
     if (!cell)
         return;
     set_state(cell, CELL_OVER);
-    seat_abandon(cell->seat);
-    if (!cell->shared_box)
+    timer_stop(&cell->wait_timer);
+    if (cell->seat)
+        seat_abandon(cell->seat);
+    if (cell->shared_box)
+        box_park_now(cell->shared_box);
+    else
         spares_refill_now(cell->sandboxes->spares);
-    else if (cell->shared_box->park_timer.armed)
-        timer_set(&cell->shared_box->park_timer, 0);
     free(cell);
 }

@@ -290,6 +290,20 @@ int cgroup_tree_open(struct cgroup_tree *tree, struct error *error)
     return 0;
 }
 
+int cgroup_open_branch(const struct cgroup_tree *tree, const char *name, struct error *error)
+{
+    const struct controllers *wanted = &tree->controllers;
+    bool exists = mkdirat(tree->dir, name, 0755) == 0 || errno == EEXIST;
+    CLEANUP_CLOSE int dir = exists ? openat(tree->dir, name, OPEN_FOLDER) : -1;
+
+    if (dir < 0)
+        return error_system(error, errno, "cannot make the cgroup %s", name);
+    struct controllers have = hand_down_controllers(dir);
+    if (have.memory != wanted->memory || have.pids != wanted->pids || have.cpu != wanted->cpu)
+        return error_set(error, EIO, "cannot turn on the controllers in the cgroup %s", name);
+    return fd_take(&dir);
+}
+
 void cgroup_tree_close(struct cgroup_tree *tree)
 {
     destroy_tree(tree->parent, tree->name, tree->dir, clock_now_ms() + REMOVE_WAIT_MS);

@@ -1,6 +1,6 @@
 /*
- * A daemon's cgroup tree: one folder, sandglass.PID.RANDOM, with a cgroup for each seat inside.
- * The daemon holds a lock on it, so a tree that can be locked belongs to a dead daemon.
+ * A daemon's cgroup tree: sandglass.PID.RANDOM/user.UID/job.SEAT. The daemon holds a lock on the
+ * top, so a tree that can be locked belongs to a dead daemon.
  */
 #pragma once
 
@@ -18,6 +18,9 @@ struct cgroup_tree {
 int cgroup_tree_open(struct cgroup_tree *tree, struct error *error);
 /* Kills what is left in it and removes it, waiting a bounded time. */
 void cgroup_tree_close(struct cgroup_tree *tree);
+/* Opens a cgroup for others to go in, making it if need be. It hands down all of the controllers.
+ */
+int cgroup_open_branch(const struct cgroup_tree *tree, const char *name, struct error *error);
 /* True if the text of /proc/PID/cgroup places the process inside some daemon's tree. */
 bool cgroup_inside_a_tree(const char *text);
 

@@ -10,10 +10,16 @@
 #define CPU_MILLIS_MAX 100000000
 
 #define CPU_PERIOD_US 100000
+#define USER_FORMAT "user.%u"
 
-void cgroup_name_for_seat(uint64_t seat, char name[CELL_CGROUP_NAME_BYTES])
+void cgroup_name_for_user(uid_t uid, char name[CELL_CGROUP_NAME_BYTES])
 {
-    snprintf(name, CELL_CGROUP_NAME_BYTES, "job.%" PRIu64, seat);
+    snprintf(name, CELL_CGROUP_NAME_BYTES, USER_FORMAT, uid);
+}
+
+void cgroup_name_for_seat(uid_t uid, uint64_t seat, char name[CELL_CGROUP_NAME_BYTES])
+{
+    snprintf(name, CELL_CGROUP_NAME_BYTES, USER_FORMAT "/job.%" PRIu64, uid, seat);
 }
 
 int cgroup_limits_select(struct controllers controllers, const struct limits *limits,

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "executor/loop/socket.h"
+
 /* How many messages one peer gets before the loop's other work has its turn. */
 #define MESSAGES_PER_TURN 16
 
@@ -69,8 +71,9 @@ static void on_ready(struct fd_watch *watch, unsigned revents)
             return;
         }
         channel->received(channel, &message);
+        /* These may be a job's pipes, and closing one waits for whoever holds its lock. */
         for (size_t fd = 0; fd < message.fds.count; fd++)
-            fd_close(&message.fds.fds[fd]);
+            lane_close(loop_stray_lane(watch->loop), message.fds.fds[fd]);
     }
 }
 
@@ -85,6 +88,11 @@ void channel_open(struct channel *channel, struct loop *loop, int fd)
 bool channel_is_open(const struct channel *channel)
 {
     return channel->watch.fd >= 0;
+}
+
+bool channel_is_behind(const struct channel *channel)
+{
+    return !STAILQ_EMPTY(&channel->queue);
 }
 
 static int enqueue(struct channel *channel, const struct message *message)
@@ -117,7 +125,7 @@ int channel_send(struct channel *channel, const struct message *message)
 
     if (!channel_is_open(channel))
         return -EPIPE;
-    if (STAILQ_EMPTY(&channel->queue))
+    if (!channel_is_behind(channel))
         result = wire_send(channel->watch.fd, message, MSG_DONTWAIT);
     if (result == -EAGAIN)
         return enqueue(channel, message);
@@ -134,5 +142,6 @@ void channel_finish(struct channel *channel)
 void channel_close(struct channel *channel)
 {
     drop_queue(channel);
-    fd_watch_close(&channel->watch);
+    fd_watch_set(&channel->watch, 0);
+    socket_close(loop_stray_lane(channel->watch.loop), fd_take(&channel->watch.fd));
 }

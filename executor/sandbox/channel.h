@@ -14,9 +14,11 @@ struct channel {
     void (*closed)(struct channel *channel);
 };
 
-/* Takes `fd`. The callbacks are set by the owner. */
+/* Takes `fd`; with -1 it starts out closed. The callbacks are set by the owner. */
 void channel_open(struct channel *channel, struct loop *loop, int fd);
 bool channel_is_open(const struct channel *channel);
+/* True while messages wait for the peer to make room. */
+bool channel_is_behind(const struct channel *channel);
 /* Sends now or later. The descriptors stay the caller's. */
 int channel_send(struct channel *channel, const struct message *message);
 /* Drops what is unsent and gives the peer end-of-file. Its messages still arrive. */

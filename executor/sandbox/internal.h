@@ -1,9 +1,16 @@
 /*
- * What the daemon's sandbox files share.
+ * What the daemon's sandbox files share. Each of these has the file of its name:
  *
- * A cell is the owner's handle, and sits on a seat: a cgroup and the process that waits in it. The
- * two are apart because a seat may be built before its cell exists, may be swapped for another if
- * it proves stale, and lives on after its cell until its cgroup is gone.
+ *   sandboxes  one for the daemon: the cgroup tree, the launcher and the list of boxes
+ *   quotas     one for each uid that jobs run as: a cgroup around its seats, and its remains
+ *   box        namespaces and their init; it is `shared` if it is a named sandbox
+ *   seat       a cgroup in a box, and the process that waits in it to become a job's program
+ *   cell       a job's handle on its seat
+ *   spares     boxes built ahead, each with its one seat parked
+ *
+ * A cell and its seat are apart because a seat may be parked before its cell exists, may be swapped
+ * for another if it proves stale, and lives on after its cell until its cgroup is gone.
+ * launcher/ has the other end of a box (init.c) and of a seat (seat.c).
  */
 #pragma once
 
@@ -18,6 +25,8 @@ struct sandboxes {
     uint64_t last_seat;
     size_t cells_starting;
     LIST_HEAD(, box) boxes;
+    LIST_HEAD(, quota) quotas;
+    int64_t total_pids; /* 0 if no controller enforces one */
     struct spares *spares;
     struct sandbox_counters counters;
     struct timer stop_timer;
@@ -30,9 +39,30 @@ int sandboxes_launch(struct sandboxes *sandboxes, int channel, bool pid_namespac
                      struct error *error);
 void sandboxes_box_freed(struct sandboxes *sandboxes);
 
+/*
+ * A cancelled job gives up its slot, but its box may still be waiting to be built, or be stuck on a
+ * file system that hangs. Unbounded, such remains would take all of the launcher's time and the
+ * daemon's descriptors.
+ */
+#define MAX_REMAINS 128
+
+struct quota {
+    LIST_ENTRY(quota) link;
+    uid_t uid;
+    size_t seat_remains; /* abandoned and not empty; at the bound, the user's new cells wait */
+    size_t box_remains;  /* shared and released; at the bound, the user can open no other */
+};
+
+/* Makes the user's quota and cgroup the first time. Both last as long as `sandboxes`. */
+int quotas_find(struct sandboxes *sandboxes, uid_t uid, struct quota **found, struct error *error);
+/* Sets what each user, now or later, may have of the limit on all jobs' processes. */
+int quotas_configure(struct sandboxes *sandboxes, int64_t total_pids, struct error *error);
+void quotas_free(struct sandboxes *sandboxes);
+
 struct box {
     LIST_ENTRY(box) link;
     struct sandboxes *sandboxes;
+    struct quota *quota;
     struct channel channel;
     LIST_HEAD(, seat) seats;
     int pidfd;
@@ -50,12 +80,22 @@ struct box {
     struct timer park_timer;
 };
 
-/* `plan` is encoded. A box that is not shared releases itself when its one seat is abandoned. */
-int box_launch(struct sandboxes *sandboxes, const struct buffer *plan, enum sandbox_mode mode,
-               struct box **launched, struct error *error);
+/* All that it takes to launch a box. It holds nothing of the spec's. */
+struct box_order {
+    struct buffer plan; /* encoded; the order's owner frees it */
+    uid_t uid;
+    bool pid_namespace, shared;
+};
+
+struct box_order box_order_for(const struct job_spec *spec, enum box_use use);
+/* A box that is not shared releases itself when its one seat is abandoned. */
+int box_launch(struct sandboxes *sandboxes, const struct box_order *order, struct box **launched,
+               struct error *error);
 /* A shared box's parked seat, if it has these limits. Another is parked soon either way. */
 struct seat *box_take_parked(struct box *box, const struct limits *limits);
-void box_seat_freed(struct box *box);
+/* A cell of a shared box has ended, so parking the next seat now delays nobody. */
+void box_park_now(struct box *box);
+void box_free_if_done(struct box *box);
 /* For when the loop will not run again. */
 void box_destroy(struct box *box);
 
@@ -67,7 +107,8 @@ struct seat {
     int socket;
     bool empty;
     bool abandoned;
-    int kill_fd; /* open while a write to cgroup.kill is in flight */
+    int signals_queued; /* since the init last kept up */
+    int kill_fd;        /* open while a write to cgroup.kill is in flight */
     bool removing;
     struct task kill_task, remove_task;
     struct timer timer; /* for what must be asked again: is it empty, can it be removed */
@@ -77,17 +118,22 @@ struct seat {
     void *owner;
 };
 
-/* `limits` are those that the cgroup is to enforce. The caller sets `report` and `owner`. */
+/* `limits` are those that its cgroup enforces. Then park it, or set `report` and `owner`. */
 int seat_open(struct box *box, const struct limits *limits, struct seat **opened,
               struct error *error);
 /* The same, in a box of its own. */
-int seat_open_alone(struct sandboxes *sandboxes, const struct buffer *plan, enum sandbox_mode mode,
+int seat_open_alone(struct sandboxes *sandboxes, const struct box_order *order,
                     const struct limits *limits, struct seat **seat, struct error *error);
+/* Keeps a seat that has no cell at `place`, which becomes NULL if the seat dies. */
+void seat_park(struct seat *seat, struct seat **place);
+/* Abandons the seat that is parked there, if any. */
+void seat_drop_parked(struct seat **place);
 void seat_deliver(struct seat *seat, struct message *message);
 void seat_signal(struct seat *seat, int signal);
 void seat_kill(struct seat *seat);
 /* Ends its reports. It is killed, and frees itself on a later turn, once its cgroup is gone. */
 void seat_abandon(struct seat *seat);
+/* Frees it at once, and leaves its cgroup as it is. */
 void seat_destroy(struct seat *seat);
 
 struct spares *spares_new(struct sandboxes *sandboxes);

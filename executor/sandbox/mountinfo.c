@@ -1,5 +1,6 @@
 #include "executor/sandbox/mountinfo.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* The kernel writes a space, tab, newline or backslash as three octal digits. */
@@ -22,8 +23,10 @@ static char *unescape(char *field)
 bool mountinfo_next(char **cursor, struct mount_line *line)
 {
     enum {
+        FIELD_ID,
         FIELD_ROOT = 3,
         FIELD_POINT,
+        FIELD_OPTIONS,
         FIELDS
     };
 
@@ -37,11 +40,13 @@ bool mountinfo_next(char **cursor, struct mount_line *line)
         type += strlen(" - ");
         for (size_t i = 0; i < FIELDS; i++)
             fields[i] = strsep(&text, " ");
-        if (!fields[FIELD_POINT])
+        if (!fields[FIELD_OPTIONS])
             continue;
+        line->id = strtoll(fields[FIELD_ID], NULL, 10);
         line->root = unescape(fields[FIELD_ROOT]);
         line->point = unescape(fields[FIELD_POINT]);
         line->type = strsep(&type, " ");
+        line->writable = strncmp(fields[FIELD_OPTIONS], "rw", 2) == 0;
         return true;
     }
     return false;

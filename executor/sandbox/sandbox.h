@@ -2,7 +2,8 @@
  * The daemon's side of sandboxing.
  *
  * A box is a set of namespaces with an init. A cell is one job's processes and cgroup inside a box.
- * Most cells have a box to themselves; a named sandbox is a box that many cells use.
+ * Most cells have a box to themselves; a named sandbox is a box that many cells share. A daemon has
+ * one `struct sandboxes`, which holds them all.
  *
  * Nothing here blocks, and no event is delivered from inside a call: always from the loop, later.
  * An owner may release its cell or box from inside any event.
@@ -62,7 +63,7 @@ int box_open(struct sandboxes *sandboxes, const struct job_spec *spec,
 /* Release its cells first. */
 void box_release(struct box *box);
 
-#define CELL_CGROUP_NAME_BYTES 32
+#define CELL_CGROUP_NAME_BYTES 48
 
 /* How to reach a started cell. The descriptors are the owner's to close, and -1 if absent. */
 struct cell_ports {
@@ -70,7 +71,7 @@ struct cell_ports {
     int output[2]; /* the read ends of stdout and stderr */
     int terminal;  /* the pty's master, in place of the three above */
     uint64_t cgroup_id;
-    char cgroup_name[CELL_CGROUP_NAME_BYTES]; /* inside sandboxes_cgroup_dir() */
+    char cgroup_name[CELL_CGROUP_NAME_BYTES]; /* a path from sandboxes_cgroup_dir() */
 };
 
 #define CELL_MAX_LEFTOVERS 32
@@ -104,12 +105,13 @@ struct cell_events {
 
 /*
  * Runs the spec in `box`, which must be ready, or in a fresh one if that is NULL. The spec must
- * outlive the cell. Refuses a limit that neither a controller nor sampling can enforce.
+ * outlive the cell. Refuses a limit that neither a controller nor sampling can enforce. The start
+ * waits, for as long as the owner lets it, while too many of the user's released cells live on.
  */
 int cell_start(struct sandboxes *sandboxes, struct box *box, const struct job_spec *spec,
                const struct cell_events *events, void *owner, struct cell **started,
                struct error *error);
-/* Signals every process of a started cell. */
+/* These and cell_usage() are for a cell that has started. They reach all of its processes. */
 void cell_signal(struct cell *cell, int signal);
 void cell_kill(struct cell *cell);
 

@@ -172,6 +172,7 @@ void sandboxes_free(struct sandboxes *sandboxes)
     spares_free(sandboxes->spares);
     while (!LIST_EMPTY(&sandboxes->boxes))
         box_destroy(LIST_FIRST(&sandboxes->boxes));
+    quotas_free(sandboxes);
     timer_stop(&sandboxes->stop_timer);
     channel_close(&sandboxes->launcher);
     cgroup_tree_close(&sandboxes->tree);
@@ -188,7 +189,8 @@ int sandboxes_configure(struct sandboxes *sandboxes, const struct limits *totals
     if (result < 0)
         return result;
     spares_drop(sandboxes->spares);
-    return cgroup_limits_write(tree->dir, &selected, tree->controllers, error);
+    result = cgroup_limits_write(tree->dir, &selected, tree->controllers, error);
+    return result < 0 ? result : quotas_configure(sandboxes, selected.pids, error);
 }
 
 struct controllers sandboxes_controllers(const struct sandboxes *sandboxes)

@@ -8,6 +8,8 @@
 #include "executor/sandbox/internal.h"
 
 #define RETRY_MAX_MS 5000
+/* An init that is stopped or stuck reads nothing, and must not make us keep signals without end. */
+#define MAX_QUEUED_SIGNALS 64
 
 static const struct cgroup_tree *tree_of(const struct seat *seat)
 {
@@ -51,7 +53,7 @@ static void on_removed(struct task *task, int result)
         return;
     }
     seat_destroy(seat);
-    box_seat_freed(box);
+    box_free_if_done(box);
 }
 
 static void on_killed(struct task *task, int result)
@@ -66,9 +68,14 @@ static void on_killed(struct task *task, int result)
 void seat_signal(struct seat *seat, int signal)
 {
     const struct message message = {.type = MESSAGE_SIGNAL, .value = signal, .seat = seat->id};
+    struct channel *channel = &seat->box->channel;
 
-    if (!seat->empty)
-        channel_send(&seat->box->channel, &message);
+    if (!channel_is_behind(channel))
+        seat->signals_queued = 0;
+    if (seat->empty || seat->signals_queued == MAX_QUEUED_SIGNALS)
+        return;
+    seat->signals_queued++;
+    channel_send(channel, &message);
 }
 
 /* Both ways: the init works when we are out of descriptors, and the cgroup when it is stopped. */
@@ -111,8 +118,10 @@ void seat_deliver(struct seat *seat, struct message *message)
         return;
     seat->empty =
         message->type == MESSAGE_EMPTY || (message->type == MESSAGE_EXITED && report->empty);
-    if (seat->empty)
+    if (seat->empty) {
         seat->retry_ms = 0;
+        seat->box->quota->seat_remains -= seat->abandoned;
+    }
     /* With no init to say when it is empty, the cgroup has to be asked. */
     if (message->type == MESSAGE_BROKEN)
         timer_set(&seat->timer, 0);
@@ -149,7 +158,7 @@ int seat_open(struct box *box, const struct limits *limits, struct seat **opened
     }
     seat->box = box;
     seat->id = request.seat;
-    cgroup_name_for_seat(seat->id, seat->cgroup_name);
+    cgroup_name_for_seat(box->quota->uid, seat->id, seat->cgroup_name);
     seat->socket = fd_take(&ours);
     seat->kill_fd = -1;
     seat->kill_task.done = on_killed;
@@ -160,12 +169,12 @@ int seat_open(struct box *box, const struct limits *limits, struct seat **opened
     return 0;
 }
 
-int seat_open_alone(struct sandboxes *sandboxes, const struct buffer *plan, enum sandbox_mode mode,
+int seat_open_alone(struct sandboxes *sandboxes, const struct box_order *order,
                     const struct limits *limits, struct seat **seat, struct error *error)
 {
     struct box *box;
 
-    int result = box_launch(sandboxes, plan, mode, &box, error);
+    int result = box_launch(sandboxes, order, &box, error);
     if (result < 0)
         return result;
     result = seat_open(box, limits, seat, error);
@@ -177,9 +186,31 @@ int seat_open_alone(struct sandboxes *sandboxes, const struct buffer *plan, enum
 void seat_abandon(struct seat *seat)
 {
     seat->abandoned = true;
+    seat->box->quota->seat_remains += !seat->empty;
     fd_close(&seat->socket);
     seat_kill(seat);
     if (!seat->box->shared)
         box_release(seat->box);
     remove_if_done(seat);
+}
+
+void seat_drop_parked(struct seat **place)
+{
+    if (*place)
+        seat_abandon(*place);
+    *place = NULL;
+}
+
+/* A parked seat has nothing to report but its end. It is not replaced until a job asks again. */
+static void on_parked_report(void *place, struct message *message)
+{
+    (void)message;
+    seat_drop_parked(place);
+}
+
+void seat_park(struct seat *seat, struct seat **place)
+{
+    seat->report = on_parked_report;
+    seat->owner = place;
+    *place = seat;
 }

@@ -14,18 +14,13 @@
 #define SPARES_PER_KIND 2
 #define UNUSED_LIFE_MS 30000
 
-struct spare {
-    struct seat *seat;
-};
-
 struct kind {
-    struct buffer plan; /* empty if this entry is free */
+    struct box_order order; /* with an empty plan if this entry is free */
     struct limits limits;
-    enum sandbox_mode mode;
     int64_t used_ms;
     size_t wanted; /* grows with each job that found none waiting */
     bool refill;
-    struct spare spares[SPARES_PER_KIND];
+    struct seat *seats[SPARES_PER_KIND];
 };
 
 struct spares {
@@ -36,25 +31,11 @@ struct spares {
     struct fd_watch mount_table;
 };
 
-static void drop_spare(struct spare *spare)
-{
-    if (spare->seat)
-        seat_abandon(spare->seat);
-    spare->seat = NULL;
-}
-
-/* A spare has nothing to report but its end. It is not rebuilt until a job asks again. */
-static void on_spare_report(void *owner, struct message *message)
-{
-    (void)message;
-    drop_spare(owner);
-}
-
 static void forget_kind(struct kind *kind)
 {
     for (size_t i = 0; i < SPARES_PER_KIND; i++)
-        drop_spare(&kind->spares[i]);
-    buffer_free(&kind->plan);
+        seat_drop_parked(&kind->seats[i]);
+    buffer_free(&kind->order.plan);
     *kind = (struct kind){0};
 }
 
@@ -96,23 +77,20 @@ static void on_expiry_timer(struct timer *timer)
 static void refill_kind(struct spares *spares, struct kind *kind)
 {
     struct error ignored; /* the next job will meet it again, and has someone to tell */
+    struct seat *seat;
 
     kind->refill = false;
-    for (struct spare *spare = kind->spares; spare < kind->spares + kind->wanted; spare++) {
-        if (spare->seat || seat_open_alone(spares->sandboxes, &kind->plan, kind->mode,
-                                           &kind->limits, &spare->seat, &ignored) < 0)
-            continue;
-        spare->seat->report = on_spare_report;
-        spare->seat->owner = spare;
-    }
+    for (size_t i = 0; i < kind->wanted; i++)
+        if (!kind->seats[i] &&
+            seat_open_alone(spares->sandboxes, &kind->order, &kind->limits, &seat, &ignored) == 0)
+            seat_park(seat, &kind->seats[i]);
 }
 
 static void on_refill_timer(struct timer *timer)
 {
     struct spares *spares = CONTAINER_OF(timer, struct spares, refill_timer);
 
-    /* With every CPU building for a job that waits, a spare would only add the cost of its check.
-     */
+    /* With every CPU building for a job that waits, a spare only adds the cost of its check. */
     if (spares->sandboxes->cells_starting >= spares->cpus)
         return;
     if (spares->mount_table.fd < 0) {
@@ -139,15 +117,14 @@ void spares_refill_now(struct spares *spares)
 /* The one that was asked for first is the furthest along. */
 static struct seat *take_oldest(struct kind *kind)
 {
-    struct spare *oldest = NULL;
+    size_t oldest = 0;
 
-    for (struct spare *spare = kind->spares; spare < kind->spares + SPARES_PER_KIND; spare++)
-        if (spare->seat && (!oldest || spare->seat->id < oldest->seat->id))
-            oldest = spare;
-    if (!oldest)
-        return NULL;
-    struct seat *seat = oldest->seat;
-    oldest->seat = NULL;
+    for (size_t i = 1; i < SPARES_PER_KIND; i++)
+        if (kind->seats[i] &&
+            (!kind->seats[oldest] || kind->seats[i]->id < kind->seats[oldest]->id))
+            oldest = i;
+    struct seat *seat = kind->seats[oldest];
+    kind->seats[oldest] = NULL;
     return seat;
 }
 
@@ -164,26 +141,33 @@ static struct seat *take_known(struct spares *spares, struct kind *kind)
     return seat;
 }
 
+static bool is_kind(const struct kind *kind, const struct buffer *plan, const struct limits *limits)
+{
+    return kind->order.plan.length == plan->length &&
+           memcmp(kind->order.plan.data, plan->data, plan->length) == 0 &&
+           memcmp(&kind->limits, limits, sizeof(*limits)) == 0;
+}
+
 struct seat *spares_take(struct spares *spares, const struct job_spec *spec,
                          const struct limits *limits)
 {
-    CLEANUP_BUFFER struct buffer plan = {0};
+    struct box_order order = box_order_for(spec, BOX_SPARE);
     struct kind *coldest = spares->kinds;
 
-    plan_encode(&plan, &(struct plan){spec->user, spec->confinement, .ahead = true});
-    if (plan.failed)
+    if (order.plan.failed) {
+        buffer_free(&order.plan);
         return NULL;
+    }
     for (struct kind *kind = spares->kinds; kind < spares->kinds + MAX_KINDS; kind++) {
-        if (kind->plan.length == plan.length &&
-            memcmp(kind->plan.data, plan.data, plan.length) == 0 &&
-            memcmp(&kind->limits, limits, sizeof(*limits)) == 0)
+        if (is_kind(kind, &order.plan, limits)) {
+            buffer_free(&order.plan);
             return take_known(spares, kind);
+        }
         if (kind->used_ms < coldest->used_ms)
             coldest = kind;
     }
     forget_kind(coldest);
-    *coldest = (struct kind){plan, *limits, spec->confinement.mode, .used_ms = clock_now_ms()};
-    plan = (struct buffer){0};
+    *coldest = (struct kind){order, *limits, .used_ms = clock_now_ms()};
     return NULL;
 }
 
@@ -193,7 +177,7 @@ int64_t spares_count(const struct spares *spares)
 
     for (size_t kind = 0; kind < MAX_KINDS; kind++)
         for (size_t i = 0; i < SPARES_PER_KIND; i++)
-            count += spares->kinds[kind].spares[i].seat != NULL;
+            count += spares->kinds[kind].seats[i] != NULL;
     return count;
 }
 

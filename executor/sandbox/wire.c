@@ -199,8 +199,7 @@ void plan_encode(struct buffer *out, const struct plan *plan)
 {
     const struct confinement *confinement = &plan->confinement;
 
-    put_number(out, plan->shared);
-    put_number(out, plan->ahead);
+    put_number(out, plan->use);
     put_number(out, plan->user.uid);
     put_number(out, plan->user.gid);
     put_number(out, (int64_t)plan->user.group_count);
@@ -224,8 +223,7 @@ int plan_decode(const struct message *message, struct arena *arena, struct plan 
     struct confinement *confinement = &plan->confinement;
     struct reader reader = reader_for(message, arena);
 
-    plan->shared = get_number(&reader);
-    plan->ahead = get_number(&reader);
+    plan->use = (enum box_use)get_number(&reader);
     plan->user.uid = (uid_t)get_number(&reader);
     plan->user.gid = (gid_t)get_number(&reader);
     plan->user.group_count = get_count(&reader);

@@ -68,12 +68,18 @@ struct exit_report {
     struct leftover leftovers[CELL_MAX_LEFTOVERS];
 };
 
+enum box_use {
+    BOX_FOR_ONE,
+    BOX_SPARE, /* for one job too, but built ahead: its seat must check that the host is unchanged
+                */
+    BOX_SHARED
+};
+
 /* What an init builds. */
 struct plan {
     struct identity user;
     struct confinement confinement;
-    bool shared; /* for many seats */
-    bool ahead;  /* its seat must check that the host has not changed since */
+    enum box_use use;
 };
 
 /* What a seat becomes. */

@@ -11,7 +11,6 @@
 #define READ_MIN_BYTES (16 * KIB)
 #define MESSAGE_MAX_BYTES GIB
 #define PARAMS_MAX_DEPTH 64
-#define DAEMON_EXIT_CANNOT_START 125
 
 const char *sandglass_version(void)
 {
@@ -96,7 +95,7 @@ static int explain_hangup(struct sandglass *client, struct error *error)
         return error_set(error, ECONNRESET, "the daemon closed the connection");
     if (WIFSIGNALED(status))
         return error_set(error, ECONNRESET, "%s was killed by signal %d", child, WTERMSIG(status));
-    if (client->child_is_daemon && WEXITSTATUS(status) == DAEMON_EXIT_CANNOT_START)
+    if (client->child_is_daemon && WEXITSTATUS(status) == EXIT_ERROR)
         return error_set(error, ECONNREFUSED, "%s could not start, and said why on stderr", child);
     return error_set(error, ECONNRESET, "%s exited with status %d", child, WEXITSTATUS(status));
 }
@@ -107,7 +106,7 @@ static void write_queued(struct sandglass *client)
         ssize_t sent = io_send(client->socket, client->output.data + client->output_sent,
                                client->output.length - client->output_sent, NULL, MSG_DONTWAIT);
 
-        if (sent == -EAGAIN || sent == -EINTR)
+        if (sent == -EAGAIN)
             return;
         if (sent < 0) {
             /* Reading reports the failure, after the daemon's last words. This makes sure of it. */
@@ -147,7 +146,7 @@ static int read_available(struct sandglass *client, struct error *error)
         return error_set(error, ENOMEM, "out of memory");
 
     ssize_t length = io_receive(client->socket, end, room, &arrived, MSG_DONTWAIT);
-    if (length == -EAGAIN || length == -EINTR)
+    if (length == -EAGAIN)
         return 0;
     if (length == 0 || length == -ECONNRESET)
         return explain_hangup(client, error);
@@ -247,8 +246,11 @@ int client_append_params(struct sandglass *client, struct buffer *out, const cha
         params = "{}";
 
     struct json_span text = {params, strlen(params)};
-    if (params[strspn(params, " \t\r\n")] != '{' || json_scan_check(text, PARAMS_MAX_DEPTH) < 0)
-        return error_set(&client->error, EINVAL, "the parameters are not a JSON object");
+    int fault = json_scan_check(text, PARAMS_MAX_DEPTH);
+    if (fault == -E2BIG)
+        return error_set(&client->error, EINVAL, "the parameters nest too deeply");
+    if (fault < 0 || params[strspn(params, " \t\r\n")] != '{')
+        return error_set(&client->error, EINVAL, "the parameters are not a JSON object in UTF-8");
     json_scan_compact(out, text);
     return 0;
 }

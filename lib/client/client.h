@@ -5,6 +5,7 @@
 
 #include "include/sandglass.h"
 #include "lib/arena.h"
+#include "lib/codes.h"
 #include "lib/error.h"
 #include "lib/io.h"
 #include "lib/jsonscan.h"

@@ -8,7 +8,6 @@
 
 #define KEY_MAX_BYTES 128
 #define INTEGER_MAX_BYTES 24
-#define RPC_INTERNAL_ERROR (-32603)
 
 static const char *const pipe_names[PIPE_COUNT] = {"stdin", "stdout", "stderr"};
 

@@ -7,11 +7,6 @@
 #include "lib/jsonwrite.h"
 #include "lib/signals.h"
 
-#define EXIT_STALLED 123
-#define EXIT_OUT_OF_TIME 124
-#define EXIT_NOT_RUN 125
-#define EXIT_SIGNAL_BASE 128
-
 /* Runs `argv`, or `line` if that is NULL. */
 static int run(struct sandglass *client, const char *const argv[], const char *line,
                const char *params, struct sandglass_message **result)
@@ -86,7 +81,7 @@ int sandglass_exit_status(struct sandglass_message *message)
     bool is_result = sandglass_get_json(message, "exit_code", &length) != NULL;
     const char *code_path = is_result ? "exit_code" : "result.exit_code";
     if (strcmp(reason, "exited") == 0 || strcmp(reason, "failed_to_start") == 0)
-        return (int)sandglass_get_int(message, code_path, EXIT_NOT_RUN);
+        return (int)sandglass_get_int(message, code_path, EXIT_ERROR);
     for (size_t i = 0; i < ARRAY_LENGTH(statuses); i++) {
         if (strcmp(reason, statuses[i].reason) != 0)
             continue;
@@ -95,5 +90,5 @@ int sandglass_exit_status(struct sandglass_message *message)
         return EXIT_SIGNAL_BASE +
                signal_number(sandglass_get_string(message, is_result ? "signal" : "result.signal"));
     }
-    return EXIT_NOT_RUN;
+    return EXIT_ERROR;
 }

@@ -66,6 +66,17 @@ static void check_members(struct json_span text, json_t *object)
     REQUIRE(!json_scan_member(text, "id").data == !json_object_get(object, "id"));
 }
 
+/* What is called portable fits a parser that holds each number in a double. */
+static void check_portable(struct json_span text)
+{
+    json_error_t error;
+    json_auto_t *value =
+        json_loadb(text.data, text.length, LOAD_FLAGS | JSON_DECODE_INT_AS_REAL, &error);
+
+    REQUIRE(value ||
+            (is_beyond_jansson(&error) && json_error_code(&error) != json_error_numeric_overflow));
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct json_span text = {(const char *)data, size};
@@ -74,6 +85,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     json_error_t error;
     json_auto_t *value = json_loadb(text.data, size, LOAD_FLAGS, &error);
 
+    if (json_scan_is_portable(text))
+        check_portable(text);
     if (member.data)
         REQUIRE(member.data > text.data && json_scan_check(member, (unsigned)size) == 0);
     /* jansson loses a NUL that follows a number or a word. */

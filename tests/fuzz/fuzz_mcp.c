@@ -1,7 +1,18 @@
 /* Whatever an MCP client sends, each line gets at most one answer, and that is one line of JSON. */
 #include "tests/fuzz/fuzz.h"
+#include "tools/mcp/jsonrpc.h"
 #include "tools/mcp/protocol.h"
 #include "tools/mcp/tools.h"
+
+/* Also empties `out`. */
+static void check_answer(struct buffer *out)
+{
+    json_auto_t *answer = json_loadb(out->data, out->length, JSON_ALLOW_NUL, NULL);
+
+    REQUIRE(!json_object_get(answer, "result") != !json_object_get(answer, "error"));
+    REQUIRE(memchr(out->data, '\n', out->length) == out->data + out->length - 1);
+    buffer_free(out);
+}
 
 static void decode_line(struct mcp_protocol *protocol, const char *line, size_t length)
 {
@@ -9,20 +20,33 @@ static void decode_line(struct mcp_protocol *protocol, const char *line, size_t 
     struct mcp_request request;
 
     if (mcp_decode(protocol, line, length, &request) == MCP_CALL) {
-        CLEANUP_JSON json_t *params = mcp_tool_forward(request.tool, request.arguments);
+        json_auto_t *params = mcp_tool_forward(request.tool, request.arguments);
 
         REQUIRE(params && request.id && out->length == 0);
         REQUIRE(!json_object_get(params, "profile") && !json_object_get(params, "workspace"));
         mcp_answer_call(protocol, &request, "text", params, false);
     }
-    if (out->length) {
-        CLEANUP_JSON json_t *answer = json_loadb(out->data, out->length, JSON_ALLOW_NUL, NULL);
-
-        REQUIRE(!json_object_get(answer, "result") != !json_object_get(answer, "error"));
-        REQUIRE(memchr(out->data, '\n', out->length) == out->data + out->length - 1);
-    }
+    if (out->length)
+        check_answer(out);
     mcp_request_release(&request);
-    buffer_free(out);
+}
+
+/* A line that is too long arrives in pieces, and is refused with the id that it had. */
+static void refuse_line(struct buffer *out, const char *line, size_t length)
+{
+    json_auto_t *whole = json_loadb(line, length, JSON_REJECT_DUPLICATES, NULL);
+    json_t *id = json_object_get(whole, "id");
+    struct mcp_envelope envelope = {0};
+
+    mcp_envelope_feed(&envelope, line, length / 2);
+    mcp_envelope_feed(&envelope, line + length / 2, length - length / 2);
+    if (json_object_get(whole, "method") && jsonrpc_is_id(id) && length <= ENVELOPE_MAX_BYTES) {
+        json_auto_t *found = mcp_envelope_id(&envelope);
+
+        REQUIRE(json_equal(found, id));
+    }
+    jsonrpc_refuse_oversized(out, &envelope, length);
+    check_answer(out);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -37,6 +61,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         size_t length = (newline ?: end) - next;
 
         decode_line(&protocol, next, length);
+        refuse_line(&protocol.out, next, length);
         next += length + (newline != NULL);
     }
     return 0;

@@ -1,15 +1,17 @@
 /*
  * Any file loads or gets a report that is safe to print; line endings make no difference; and a
- * policy that loads gives jobs that keep to the hard bounds.
+ * policy that loads gives jobs that keep to the hard bounds, and shows a user none of its secrets.
  */
 #include "lib/text.h"
 #include "lib/units.h"
+#include "policy/describe.h"
 #include "policy/loader.h"
-#include "policy/policy.h"
 #include "tests/fuzz/fuzz.h"
 
 #define FILE_NAME "fuzz.toml"
 #define HARD_CAP_MS (24 * HOUR_MS)
+
+static const struct identity user = {.uid = 1000, .gid = 1000, .name = "dev", .home = "/home/dev"};
 
 static void check_report(const struct buffer *report)
 {
@@ -19,11 +21,24 @@ static void check_report(const struct buffer *report)
     REQUIRE(report->length == 0 || report->data[report->length - 1] == '\n');
 }
 
+/* Also frees the description. */
+static void check_no_secrets(struct description *description)
+{
+    for (const struct fact_table *table = description->tables; table; table = table->next) {
+        for (const struct fact *fact = table->facts; fact; fact = fact->next) {
+            REQUIRE(fact->key && fact->source);
+            if (fact->kind == FACT_VARIABLE && strstr(fact->source, FILE_NAME))
+                REQUIRE(strcmp(strchr(fact->text, '='), "=(hidden)") == 0);
+        }
+    }
+    arena_free(&description->arena);
+}
+
 static void check_job(const struct policy *policy, const char *tool, const char *profile)
 {
-    const struct identity user = {.uid = 1000, .gid = 1000, .name = "dev", .home = "/home/dev"};
     const struct call_context context = {&user, &user, policy_daemon(policy)->tool_timeout_ms};
     CLEANUP_ARENA struct arena arena = {0};
+    struct description explanation = {0};
     struct error error = {0};
     struct job_spec *spec;
     struct call call;
@@ -32,9 +47,14 @@ static void check_job(const struct policy *policy, const char *tool, const char 
     call.tool = tool;
     call.profile = profile;
     call.workspace = "/home/dev/project";
+    call.stall_ms = tool ? HOUR_MS : CALL_UNSET;
     strings_add(&arena, &call.argv, "argument");
+    strings_add(&arena, &call.caller_env, "PATH=/home/dev/bin");
+    strings_add(&arena, &call.env, profile ? "MODE=mine" : NULL);
     int result = policy_resolve(policy, &context, &call, &spec, &error);
 
+    REQUIRE(policy_explain(policy, &context, &call, false, &explanation, &error) == result);
+    check_no_secrets(&explanation);
     if (result < 0) {
         REQUIRE((result == -EACCES || result == -EINVAL) && error.message[0]);
         return;
@@ -52,8 +72,13 @@ static void check_job(const struct policy *policy, const char *tool, const char 
 static void check_policy(const struct policy *policy)
 {
     const struct daemon_policy *daemon = policy_daemon(policy);
+    const struct viewpoint viewpoint = {.caller = &user};
+    struct description description = {0};
+    struct error error;
 
-    REQUIRE(daemon->slots > 0 && daemon->grace_ms >= 0);
+    REQUIRE(policy_describe(policy, &viewpoint, &description, &error) == 0);
+    check_no_secrets(&description);
+    REQUIRE(daemon->slots.count > 0 && daemon->grace_ms >= 0);
     REQUIRE(daemon->tool_timeout_ms >= SECOND_MS && daemon->tool_timeout_ms <= HOUR_MS);
     check_job(policy, NULL, NULL);
     check_job(policy, "fetch", NULL);

@@ -203,14 +203,16 @@ static void the_stall_window_is_chosen_within_the_operators_bounds(void **state)
 
 static void only_a_valid_variable_overrides_the_slots(void **state)
 {
+    const struct slots configured = {256, 16};
     struct strings ignored = STRINGS("", "0", "-4", "lots");
 
     (void)state;
-    assert_int_equal(deadline_slots("3", 256), 3);
-    assert_int_equal(deadline_slots(" 16 ", 256), 16);
-    assert_int_equal(deadline_slots(NULL, 256), 256);
+    assert_int_equal(deadline_slots("3", configured).count, 3);
+    assert_int_equal(deadline_slots(" 16 ", configured).count, 16);
+    assert_int_equal(deadline_slots("3", configured).extra, 0);
+    assert_int_equal(deadline_slots(NULL, configured).count, 256);
     for (size_t i = 0; i < ignored.count; i++)
-        assert_int_equal(deadline_slots(ignored.items[i], 256), 256);
+        assert_int_equal(deadline_slots(ignored.items[i], configured).count, 256);
 }
 
 int main(void)

@@ -154,19 +154,55 @@ static void paging_counts_only_when_it_is_steady(void **state)
     assert_int_equal(seconds_with_progress((struct io_counters){.fetched_bytes = 4 * KIB}, 1), 298);
 }
 
+/* Of 300 one-second samples of a process that grows by steps, how many show progress. */
+static int seconds_with_growth(int64_t private_bytes, int64_t shared_bytes,
+                               int steps_before_freeing)
+{
+    struct flow_memory memory = {0};
+    struct census census = {0};
+    int count = 0;
+
+    for (int second = 1; second <= 300; second++) {
+        int64_t steps = second % steps_before_freeing;
+        struct task_record task = {.pid = 10,
+                                   .tid = 10,
+                                   .private_pages = steps * private_bytes / getpagesize(),
+                                   .shared_pages = steps * shared_bytes / getpagesize()};
+        struct flow_evidence evidence = {.span_ms = 1000, .window_ms = 300000};
+        struct activity activity = {0};
+
+        take(&census, &task, 1, second * INT64_C(1000));
+        flow_judge(&census, &evidence, &memory, &activity);
+        count += activity.moved;
+    }
+    census_free(&census);
+    return count;
+}
+
+static void memory_counts_only_while_it_reaches_new_heights(void **state)
+{
+    (void)state;
+    assert_int_equal(seconds_with_growth(MIB, 0, 1000), 299);
+    assert_int_equal(seconds_with_growth(0, 64 * KIB, 1000), 299);
+    assert_int_equal(seconds_with_growth(128 * KIB, 0, 1000), 0);
+    assert_int_equal(seconds_with_growth(MIB, MIB, 10), 8);
+}
+
+#define MOUNT_TABLE                                                                                \
+    "20 1 8:1 / / ro,relatime shared:1 - xfs /dev/sda1 rw\n"                                       \
+    "21 20 0:40 / /mnt/my\\040files rw - fuse.sshfs host:/ rw\n"
+
 static void a_path_is_on_the_deepest_mount_above_it(void **state)
 {
-    CLEANUP_BUFFER struct buffer table = {0};
-    struct mount_entry mount;
+    char tables[3][sizeof MOUNT_TABLE] = {MOUNT_TABLE, MOUNT_TABLE, MOUNT_TABLE};
+    struct mount_line mount;
 
     (void)state;
-    buffer_append_string(&table, "20 1 8:1 / / ro,relatime shared:1 - xfs /dev/sda1 rw\n"
-                                 "21 20 0:40 / /mnt/my\\040files rw - fuse.sshfs host:/ rw\n");
-    assert_true(mounts_find_path(&table, "/mnt/my files/a", &mount));
-    assert_true(mount.id == 21 && mount.writable && mount.class == FILESYSTEM_REMOTE);
-    assert_true(mounts_find_path(&table, "/mnt/my files2", &mount));
-    assert_true(mount.id == 20 && !mount.writable && mount.class == FILESYSTEM_STAMPED);
-    assert_false(mounts_find_id(&table, 22, &mount));
+    assert_true(mounts_find_path(tables[0], "/mnt/my files/a", &mount));
+    assert_true(mount.id == 21 && mount.writable && mount_class(&mount) == FILESYSTEM_REMOTE);
+    assert_true(mounts_find_path(tables[1], "/mnt/my files2", &mount));
+    assert_true(mount.id == 20 && !mount.writable && mount_class(&mount) == FILESYSTEM_STAMPED);
+    assert_false(mounts_find_id(tables[2], 22, &mount));
 }
 
 int main(void)
@@ -178,6 +214,7 @@ int main(void)
         cmocka_unit_test(disk_wait_counts_only_while_requests_complete),
         cmocka_unit_test(data_is_told_from_noise),
         cmocka_unit_test(paging_counts_only_when_it_is_steady),
+        cmocka_unit_test(memory_counts_only_while_it_reaches_new_heights),
         cmocka_unit_test(a_path_is_on_the_deepest_mount_above_it),
     };
 

@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/socket.h>
 
+#include "executor/loop/share.h"
 #include "executor/loop/timers.h"
 #include "lib/io.h"
 
@@ -101,6 +103,36 @@ static void timer_that_is_always_due_does_not_starve_a_descriptor(void **state)
     reader_free(reader);
 }
 
+struct nagger {
+    struct timer timer, nagged;
+    int answers;
+};
+
+static void nag(struct timer *timer)
+{
+    timer_set(timer, 0);
+    timer_set(&CONTAINER_OF(timer, struct nagger, timer)->nagged, 0);
+}
+
+static void answer_nagging(struct timer *timer)
+{
+    CONTAINER_OF(timer, struct nagger, nagged)->answers++;
+}
+
+static void timer_that_another_keeps_setting_still_fires(void **state)
+{
+    struct nagger nagger = {0};
+
+    timer_init(&nagger.timer, *state, nag);
+    timer_init(&nagger.nagged, *state, answer_nagging);
+    timer_set(&nagger.timer, 0);
+    for (int turn = 0; turn < 10; turn++)
+        assert_int_equal(loop_turn(*state), 0);
+    timer_stop(&nagger.timer);
+    timer_stop(&nagger.nagged);
+    assert_in_range(nagger.answers, 4, 10);
+}
+
 static void free_both(struct fd_watch *watch, unsigned revents)
 {
     struct reader *reader = CONTAINER_OF(watch, struct reader, watch);
@@ -135,7 +167,7 @@ static void keep_result(struct task *task, int result)
 
 static void task_reports_the_error_of_its_system_call(void **state)
 {
-    struct outcome outcome = {{keep_result}, 1};
+    struct outcome outcome = {{.done = keep_result}, 1};
 
     loop_rmdir(*state, &outcome.task, AT_FDCWD, "/no/such/folder");
     while (outcome.result == 1)
@@ -146,7 +178,7 @@ static void task_reports_the_error_of_its_system_call(void **state)
 static void task_that_hangs_holds_up_no_other(void **state)
 {
     static const char more_than_a_pipe_holds[2 * MIB];
-    struct outcome stuck = {{keep_result}, 1}, quick = {{keep_result}, 1};
+    struct outcome stuck = {{.done = keep_result}, 1}, quick = {{.done = keep_result}, 1};
     int ends[2];
 
     signal(SIGPIPE, SIG_IGN);
@@ -164,6 +196,132 @@ static void task_that_hangs_holds_up_no_other(void **state)
     close(ends[1]);
 }
 
+/* Reads a byte from `gate`, so it hangs until the test lets it through. */
+struct gated {
+    struct task task;
+    int gate;
+    bool done;
+};
+
+static int pass_gate(struct task *task)
+{
+    return (int)read(CONTAINER_OF(task, struct gated, task)->gate, &(char){0}, 1);
+}
+
+static void note_passed(struct task *task, int result)
+{
+    CONTAINER_OF(task, struct gated, task)->done = result >= 0;
+}
+
+static void full_lane_holds_up_its_own_tasks_and_no_others(void **state)
+{
+    struct gated tasks[4];
+    struct lane full, other;
+    int ends[2];
+
+    assert_int_equal(pipe(ends), 0);
+    lane_init(&full, *state, 1);
+    lane_init(&other, *state, 1);
+    for (int i = 0; i < 4; i++) {
+        tasks[i] = (struct gated){{.work = pass_gate, .done = note_passed},
+                                  i == 0 ? ends[0] : open("/dev/null", O_RDONLY),
+                                  false};
+        lane_submit(i < 3 ? &full : &other, &tasks[i].task);
+    }
+    while (!tasks[3].done)
+        assert_int_equal(loop_turn(*state), 0);
+    assert_false(tasks[0].done || tasks[1].done);
+    assert_false(lane_withdraw(&tasks[0].task));
+    assert_true(lane_withdraw(&tasks[1].task));
+    close(ends[1]);
+    while (loop_has_tasks(*state))
+        assert_int_equal(loop_turn(*state), 0);
+    assert_true(tasks[0].done && !tasks[1].done && tasks[2].done);
+    for (int i = 0; i < 4; i++)
+        close(tasks[i].gate);
+}
+
+static void close_on_a_lane_waits_for_the_stopped_poll(void **state)
+{
+    struct fd_watch watch;
+    struct lane lane;
+    int ends[2];
+
+    assert_int_equal(pipe(ends), 0);
+    lane_init(&lane, *state, 1);
+    fd_watch_init(&watch, *state, ends[0], NULL);
+    fd_watch_set(&watch, POLLIN);
+    fd_watch_set(&watch, 0);
+    lane_close(&lane, ends[0]);
+    assert_int_equal(lane.running, 0);
+    while (loop_has_tasks(*state))
+        assert_int_equal(loop_turn(*state), 0);
+    assert_int_equal(fcntl(ends[0], F_GETFD), -1);
+    close(ends[1]);
+}
+
+/* The peer's shutdown wakes the poll, which finds nothing to report and would wait on. */
+static void poll_stopped_just_after_an_idle_wake_up_lets_go(void **state)
+{
+    struct fd_watch watch;
+    struct timer hurry;
+    struct lane lane;
+    int ends[2];
+
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    lane_init(&lane, *state, 1);
+    timer_init(&hurry, *state, set_again);
+    timer_set(&hurry, 0);
+    fd_watch_init(&watch, *state, ends[0], NULL);
+    fd_watch_set(&watch, POLLIN);
+    assert_int_equal(loop_turn(*state), 0);
+    assert_int_equal(shutdown(ends[1], SHUT_RD), 0);
+    fd_watch_set(&watch, 0);
+    lane_close(&lane, ends[0]);
+    for (int turn = 0; turn < 10 && !lane.running; turn++)
+        assert_int_equal(loop_turn(*state), 0);
+    timer_stop(&hurry);
+    assert_int_equal(lane.running, 1);
+    while (loop_has_tasks(*state))
+        assert_int_equal(loop_turn(*state), 0);
+    close(ends[1]);
+}
+
+struct glutton {
+    struct claim claim;
+    struct share *share;
+    int runs;
+};
+
+static void use_up_share(struct claim *claim)
+{
+    struct glutton *glutton = CONTAINER_OF(claim, struct glutton, claim);
+
+    glutton->runs++;
+    while (share_has_time(glutton->share))
+        continue;
+    share_queue(glutton->share, claim);
+}
+
+static void many_claims_on_one_share_get_no_more_turns_than_one(void **state)
+{
+    struct glutton gluttons[4];
+    struct share crowded, single;
+
+    share_init(&crowded, *state);
+    share_init(&single, *state);
+    for (int i = 0; i < 4; i++) {
+        gluttons[i] = (struct glutton){{.run = use_up_share}, i < 3 ? &crowded : &single, 0};
+        share_queue(gluttons[i].share, &gluttons[i].claim);
+    }
+    for (int turn = 0; turn < 6; turn++)
+        assert_int_equal(loop_turn(*state), 0);
+    for (int i = 0; i < 4; i++) {
+        assert_int_equal(gluttons[i].runs, i < 3 ? 2 : 6);
+        share_withdraw(gluttons[i].share, &gluttons[i].claim);
+    }
+}
+
 #define WITH_LOOP(test) cmocka_unit_test_setup_teardown(test, make_loop, free_loop)
 
 int main(void)
@@ -171,7 +329,12 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(heap_always_gives_the_soonest_timer),
         WITH_LOOP(timer_that_is_always_due_does_not_starve_a_descriptor),
+        WITH_LOOP(timer_that_another_keeps_setting_still_fires),
         WITH_LOOP(watch_freed_with_its_event_pending_is_not_called),
+        WITH_LOOP(full_lane_holds_up_its_own_tasks_and_no_others),
+        WITH_LOOP(close_on_a_lane_waits_for_the_stopped_poll),
+        WITH_LOOP(poll_stopped_just_after_an_idle_wake_up_lets_go),
+        WITH_LOOP(many_claims_on_one_share_get_no_more_turns_than_one),
         WITH_LOOP(task_that_hangs_holds_up_no_other),
         WITH_LOOP(task_reports_the_error_of_its_system_call),
     };

@@ -165,7 +165,7 @@ static void notifications_responses_and_blank_lines_get_no_answer(void **state)
 static void only_the_daemons_arguments_are_forwarded(void **state)
 {
     struct fixture *fixture = *state;
-    CLEANUP_JSON json_t *params = NULL;
+    json_auto_t *params = NULL;
 
     assert_int_equal(decode(fixture, CALL("run", "{'command':'ls','wait':1,'cwd':null}")),
                      MCP_CALL);

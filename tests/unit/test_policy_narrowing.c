@@ -169,7 +169,7 @@ static void assert_no_wider(const struct job_spec *spec, const struct job_spec *
                     bare->deadlines.max_timeout_ms);
     assert_int_equal(spec->deadlines.max_timeout_ms, bare->deadlines.max_timeout_ms);
     assert_int_equal(spec->deadlines.cap_ms, bare->deadlines.cap_ms);
-    assert_int_equal(spec->tool_slots, bare->tool_slots);
+    assert_memory_equal(&spec->tool_slots, &bare->tool_slots, sizeof(struct slots));
     if (granted->mode == MODE_NONE)
         return;
     assert_subset(&box->writable_paths, &granted->writable_paths, &granted->writable_paths);

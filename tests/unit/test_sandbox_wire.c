@@ -20,7 +20,7 @@ static void a_plan_survives_encoding_and_every_truncation_is_refused(void **stat
         .user = {1000, 100, groups, 2, "name", "/home/name"},
         .confinement = {MODE_SANDBOXED, NETWORK_HOST, "/work", .hidden_paths = {paths, 3},
                         .devices = {paths, 1}, .tmp_bytes = 5 * GIB},
-        .ahead = true,
+        .use = BOX_SPARE,
     };
     CLEANUP_BUFFER struct buffer bytes = {0};
     CLEANUP_ARENA struct arena arena = {0};
@@ -32,7 +32,7 @@ static void a_plan_survives_encoding_and_every_truncation_is_refused(void **stat
     assert_int_equal(plan_decode(&message, &arena, &decoded), 0);
     assert_true(identity_equal(&decoded.user, &plan.user));
     assert_true(confinement_equal(&decoded.confinement, &plan.confinement));
-    assert_true(decoded.ahead && !decoded.shared);
+    assert_int_equal(decoded.use, BOX_SPARE);
     while (message.length-- > 0)
         assert_int_equal(plan_decode(&message, &arena, &decoded), -EBADMSG);
 }
@@ -88,7 +88,7 @@ static void mount_points_are_unescaped_and_broken_lines_skipped(void **state)
 {
     char table[] = "36 35 98:0 /a /mnt/x\\040-\\040y\\134 rw shared:1 master:2 - ext4 /dev/a rw\n"
                    "nonsense - here\n"
-                   "46 36 0:42 / /sys/fs/cgroup rw - cgroup2 none rw";
+                   "46 36 0:42 / /sys/fs/cgroup ro,nosuid - cgroup2 none rw";
     char *cursor = table;
     struct mount_line line;
 
@@ -97,8 +97,10 @@ static void mount_points_are_unescaped_and_broken_lines_skipped(void **state)
     assert_string_equal(line.root, "/a");
     assert_string_equal(line.point, "/mnt/x - y\\");
     assert_string_equal(line.type, "ext4");
+    assert_true(line.id == 36 && line.writable);
     assert_true(mountinfo_next(&cursor, &line));
     assert_string_equal(line.type, "cgroup2");
+    assert_true(line.id == 46 && !line.writable);
     assert_false(mountinfo_next(&cursor, &line));
 }
 

@@ -6,6 +6,7 @@
 
 #include <cmocka.h>
 #include <linux/filter.h>
+#include <linux/ioprio.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -25,6 +26,7 @@
 
 #define HIGH_BITS (1L << 32)
 #define KILLED (-1)
+#define UNUSED_UID 0x7ffffff0
 
 struct probe {
     long number;
@@ -78,6 +80,10 @@ static void denied_calls_are_answered_by_the_filter(void **state)
         {SYS_ioctl, {-1, TIOCSTI | HIGH_BITS}, EPERM},
         {SYS_ioctl, {-1, TIOCLINUX | HIGH_BITS}, EPERM},
         {SYS_prlimit64, {1 | HIGH_BITS, RLIMIT_CPU, 1}, EPERM},
+        {SYS_sched_setattr, {1}, EPERM},
+        {SYS_sched_setparam, {1}, EPERM},
+        {SYS_setpriority, {PRIO_USER, UNUSED_UID}, EPERM},
+        {SYS_ioprio_set, {IOPRIO_WHO_USER, UNUSED_UID, -1}, EPERM},
         {SYS_sendfile, {-1, -1, 0, 1}, EINVAL},
         {SYS_splice, {-1, 0, -1, 0, 1}, EINVAL},
         {SYS_socket, {AF_VSOCK, -1}, EAFNOSUPPORT},
@@ -170,8 +176,8 @@ static void every_call_number_gets_what_the_lists_say(void **state)
         for (size_t i = 0; i < allowed_number_count; i++)
             if (allowed_numbers[i] == number)
                 expected = SCMP_ACT_ALLOW;
-        if (verdict(number, AF_INET) != expected)
-            fail_msg("call %d gets %#x, not %#x", number, verdict(number, AF_INET), expected);
+        if (verdict(number, AF_NETLINK) != expected)
+            fail_msg("call %d gets %#x, not %#x", number, verdict(number, AF_NETLINK), expected);
     }
 }
 

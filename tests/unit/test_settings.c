@@ -76,7 +76,7 @@ static int64_t seconds_after_restart(const char *policy_text)
 {
     struct policy *policy = load_policy(policy_text);
     struct settings *settings = open_settings();
-    int64_t ms = settings_timeout_ms(settings, policy);
+    int64_t ms = settings_timeout(settings, policy).effective_ms;
 
     settings_free(settings);
     policy_free(policy);
@@ -98,7 +98,7 @@ static struct outcome save(int64_t seconds)
     struct settings *settings = open_settings();
 
     settings_save(settings, &outcome.change);
-    while (settings_saving(settings))
+    while (loop_has_tasks(loop))
         assert_int_equal(loop_turn(loop), 0);
     settings_free(settings);
     return outcome;

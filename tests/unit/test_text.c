@@ -93,6 +93,16 @@ static void printable_text_cannot_drive_a_terminal(void **state)
     assert_string_equal(buffer_string(&out), "é\\x1b[2J\\n\\x00\\xff\\u009b\\u200f");
 }
 
+static void abridged_text_is_cut_between_characters(void **state)
+{
+    CLEANUP_BUFFER struct buffer out = {0};
+
+    (void)state;
+    text_append_abridged(&out, "a\né", 4);
+    text_append_abridged(&out, " béé", 5);
+    assert_string_equal(buffer_string(&out), "a\\né bé...");
+}
+
 static void long_error_keeps_its_cause(void **state)
 {
     struct error error;
@@ -120,6 +130,7 @@ int main(void)
         cmocka_unit_test(scanner_tells_json_from_what_only_looks_like_it),
         cmocka_unit_test(scanner_slices_a_member_of_the_outer_object_alone),
         cmocka_unit_test(printable_text_cannot_drive_a_terminal),
+        cmocka_unit_test(abridged_text_is_cut_between_characters),
         cmocka_unit_test(long_error_keeps_its_cause),
         cmocka_unit_test(every_signal_name_parses_back),
     };

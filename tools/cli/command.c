@@ -3,17 +3,17 @@
 
 #include <string.h>
 
+#include "include/sandglass.h"
 #include "lib/nearest.h"
 #include "lib/units.h"
 #include "tools/cli/help.h"
-#include "tools/cli/remote.h"
 
 const struct command_option socket_options[] = {
-    {"socket", OPTION_TEXT, "PATH", .help = "the daemon's socket (default: $SANDGLASS_SOCKET)"},
+    {"socket", OPTION_PATH, "PATH", .help = "the daemon's socket (default: $SANDGLASS_SOCKET)"},
     {0},
 };
 const struct command_option policy_options[] = {
-    {"policy", OPTION_TEXT, "FILE", .help = "start a private daemon with this policy (root)"},
+    {"policy", OPTION_PATH, "FILE", .help = "start a private daemon with this policy (root)"},
     {0},
 };
 const struct command_option json_options[] = {
@@ -111,6 +111,9 @@ static int refuse_option(const struct invocation *call, const char *argument)
 
     if (meant)
         return command_fail("unknown option %.*s; did you mean --%s?", length, argument, meant);
+    if (call->command->wraps_program && command_has(call, "tool"))
+        return command_misuse(call, "unknown option %.*s; put -- before the tool's own options",
+                              length, argument);
     return command_misuse(call, "unknown option %.*s", length, argument);
 }
 
@@ -146,6 +149,7 @@ static int read_value(struct given_option *given, struct error *error)
         if (*value && *value != '=')
             return 0;
         return error_set(error, EINVAL, "\"%s\" names no variable: write NAME=VALUE", value);
+    case OPTION_PATH:
     case OPTION_PATHS:
         return *value ? 0 : error_set(error, EINVAL, "the path is empty");
     default:

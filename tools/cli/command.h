@@ -6,9 +6,8 @@
 
 #include "lib/arena.h"
 #include "lib/buffer.h"
+#include "lib/codes.h"
 
-#define EXIT_ERROR 125 /* a usage error, no daemon, or a refusal */
-#define EXIT_SIGNAL_BASE 128
 #define OPTION_TABLES_MAX 6
 #define OPERANDS_ANY SIZE_MAX
 
@@ -20,7 +19,8 @@ enum option_kind {
     OPTION_SIZE,
     OPTION_COUNT,
     OPTION_CPUS,
-    OPTION_PATHS,     /* may be repeated; sent as a list of absolute paths */
+    OPTION_PATH,
+    OPTION_PATHS,     /* may be repeated; sent as a list that the daemon can resolve */
     OPTION_VARIABLES, /* may be repeated; K=V, or K for the caller's own value */
 };
 

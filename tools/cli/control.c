@@ -8,8 +8,6 @@
 #include "tools/cli/remote.h"
 #include "tools/cli/view.h"
 
-#define EXIT_STILL_RUNNING 124
-
 static const struct command_option wait_options[] = {
     {"timeout", OPTION_DURATION, "TIME", "timeout", .help = "give up after this long, with 124"},
     {0},
@@ -48,8 +46,9 @@ static int wait_for_job(struct invocation *call)
 
     int ending = sandglass_exit_status(status);
     if (ending < 0) {
-        log_line("job %s has not ended after %s", id, command_value(call, "timeout"));
-        return EXIT_STILL_RUNNING;
+        log_line("job %s has not ended after %s", id,
+                 units_duration(command_number(call, "timeout", 0)).text);
+        return EXIT_OUT_OF_TIME;
     }
     if (command_has(call, "json"))
         return view_print_json(status, "result") != 0 ? EXIT_ERROR : ending;

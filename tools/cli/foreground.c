@@ -1,23 +1,16 @@
 #include "tools/cli/foreground.h"
 
-#include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/eventfd.h>
-#include <sys/stat.h>
-#include <sys/sysmacros.h>
 
 #include "lib/io.h"
 #include "lib/jsonwrite.h"
 #include "tools/cli/news.h"
-#include "tools/cli/relay.h"
 #include "tools/cli/remote.h"
+#include "tools/cli/streams.h"
 #include "tools/cli/terminal.h"
 #include "tools/cli/view.h"
 
-#define STREAM_COUNT 3
-#define DEV_NULL makedev(1, 3)
 #define KEYS_BYTES (16 * KIB)
 /* A queue or a stuck reader that clears sooner than this is not worth acting on. */
 #define PATIENCE_MS 500
@@ -32,11 +25,10 @@ enum urgency {
     URGENCY_LEAVE,
 };
 
-/* The places in the poll set. The first three are the relays, by descriptor number. */
+/* The places in the poll set. Those of the streams come first. */
 enum watch {
-    WATCH_DAEMON = STREAM_COUNT,
+    WATCH_DAEMON = STREAMS_WATCHED,
     WATCH_SIGNALS,
-    WATCH_RELAY_ENDS,
     WATCH_KEYS,
     WATCH_COUNT
 };
@@ -45,10 +37,8 @@ struct foreground {
     struct invocation *call;
     bool json;
     bool pty;
-    bool piped[STREAM_COUNT];
-    struct relay relays[STREAM_COUNT];
+    struct streams streams;
     int signals;
-    int relay_ends;
 
     int64_t run_request;
     const char *id;
@@ -70,8 +60,6 @@ struct foreground {
 
     bool told_clamps;
 };
-
-static const char *const stream_names[STREAM_COUNT] = {"stdin", "stdout", "stderr"};
 
 static bool is_over(const struct foreground *job)
 {
@@ -102,8 +90,8 @@ static bool put_terminal_size(struct buffer *out)
     unsigned rows;
     unsigned columns;
 
-    if (!view_terminal_size(STDOUT_FILENO, &rows, &columns) &&
-        !view_terminal_size(STDIN_FILENO, &rows, &columns))
+    if (!terminal_size(STDOUT_FILENO, &rows, &columns) &&
+        !terminal_size(STDIN_FILENO, &rows, &columns))
         return false;
     json_put_int(out, "rows", rows);
     json_put_int(out, "cols", columns);
@@ -116,15 +104,6 @@ static void send_size(struct foreground *job)
 
     if (job->pty && job->running && put_terminal_size(&members))
         send_request(job, "job.resize", &members);
-}
-
-static bool stdin_may_hold_data(void)
-{
-    struct stat about;
-
-    return fstat(STDIN_FILENO, &about) == 0 && !S_ISDIR(about.st_mode) &&
-           !(S_ISCHR(about.st_mode) && about.st_rdev == DEV_NULL) &&
-           (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) != O_WRONLY;
 }
 
 static void send_keys(struct foreground *job)
@@ -144,7 +123,10 @@ static void send_keys(struct foreground *job)
     job->write_request = send_request(job, "job.write", &members);
 }
 
-/* A Ctrl-D that was typed ahead is lost when a line editor takes the terminal, as a REPL's does. */
+/*
+ * A Ctrl-D that was typed ahead is lost when a line editor takes the terminal, as a REPL's does.
+ * With /dev/null nobody meant to type, and a stall that quotes the prompt tells them more.
+ */
 static void repeat_eof(struct foreground *job, struct sandglass_message *status)
 {
     CLEANUP_BUFFER struct buffer members = {0};
@@ -231,24 +213,6 @@ static void take_state(struct foreground *job, struct sandglass_message *status)
     send_size(job);
 }
 
-static void take_pipes(struct foreground *job, struct sandglass_message *message)
-{
-    for (int fd = 0; fd < STREAM_COUNT; fd++) {
-        if (!job->piped[fd])
-            continue;
-
-        int job_pipe = sandglass_take_pipe(message, stream_names[fd]);
-        job->piped[fd] = false;
-        if (job_pipe >= 0)
-            relay_init(&job->relays[fd], fd, job_pipe, job->relay_ends);
-        else
-            job->failure = error_set(&job->error, EPROTO,
-                                     "the job's %s did not arrive: a forwarded socket cannot pass "
-                                     "pipes, so use --json",
-                                     stream_names[fd]);
-    }
-}
-
 static void take_notification(struct foreground *job, struct sandglass_message *message)
 {
     const char *method = sandglass_message_method(message);
@@ -256,8 +220,8 @@ static void take_notification(struct foreground *job, struct sandglass_message *
     if (!job->id)
         job->id = arena_string(&job->call->arena, sandglass_get_string(message, "id"));
     send_urgency(job);
-    if (strcmp(method, "job.pipes") == 0)
-        take_pipes(job, message);
+    if (strcmp(method, "job.pipes") == 0 && streams_take(&job->streams, message, &job->error) < 0)
+        job->failure = -EPROTO;
     else if (strcmp(method, "job.state") == 0)
         take_state(job, message);
 }
@@ -295,10 +259,7 @@ static void lose_patience(struct foreground *job)
         return;
     }
     /* The result follows the output, so a reader that has stopped must not hold up a cancel. */
-    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
-        if (relay_is_stuck(&job->relays[fd]))
-            relay_stop(&job->relays[fd]);
-    }
+    streams_drop_stuck(&job->streams);
     job->patience_ends_ms = clock_now_ms() + PATIENCE_MS;
 }
 
@@ -309,24 +270,18 @@ static void wait_for_events(struct foreground *job)
     struct pollfd watched[WATCH_COUNT] = {
         [WATCH_DAEMON] = {is_over(job) ? -1 : sandglass_fd(client), sandglass_events(client), 0},
         [WATCH_SIGNALS] = {job->signals, POLLIN, 0},
-        [WATCH_RELAY_ENDS] = {job->relay_ends, POLLIN, 0},
         [WATCH_KEYS] = {wants_keys ? STDIN_FILENO : -1, POLLIN, 0},
     };
     int timeout_ms =
         job->patience_ends_ms ? (int)MAX(job->patience_ends_ms - clock_now_ms(), 0) : -1;
-    eventfd_t ignored;
 
-    for (int fd = 0; fd < STREAM_COUNT; fd++)
-        watched[fd] = (struct pollfd){relay_watched_fd(&job->relays[fd]), POLLIN, 0};
+    streams_watch(&job->streams, watched);
     if (poll(watched, WATCH_COUNT, timeout_ms) < 0 && errno != EINTR) {
         job->failure = error_system(&job->error, errno, "cannot wait for the job");
         job->urgency = URGENCY_LEAVE;
     }
 
-    for (int fd = 0; fd < STREAM_COUNT; fd++)
-        relay_wake(&job->relays[fd], watched[fd].revents);
-    if (watched[WATCH_RELAY_ENDS].revents)
-        eventfd_read(job->relay_ends, &ignored);
+    streams_wake(&job->streams, watched);
     if (watched[WATCH_SIGNALS].revents)
         take_signal(job, terminal_next_signal(job->signals));
     if (watched[WATCH_KEYS].revents)
@@ -340,36 +295,10 @@ static void wait_for_events(struct foreground *job)
 static void follow(struct foreground *job)
 {
     while (job->urgency < URGENCY_LEAVE &&
-           !(is_over(job) && relay_is_finished(&job->relays[STDOUT_FILENO]) &&
-             relay_is_finished(&job->relays[STDERR_FILENO])))
+           !(is_over(job) && streams_output_is_finished(&job->streams)))
         wait_for_events(job);
-    for (int fd = 0; fd < STREAM_COUNT; fd++)
-        relay_stop(&job->relays[fd]);
+    streams_close(&job->streams);
     terminal_restore();
-}
-
-/* Data that was lost on the way makes the job's own status a lie. */
-static bool report_lost_data(const struct foreground *job)
-{
-    static const char *const totals[STREAM_COUNT] = {NULL, "raw.stdout.bytes", "raw.stderr.bytes"};
-    bool lost = false;
-
-    for (int fd = 0; fd < STREAM_COUNT; fd++) {
-        const struct relay *relay = &job->relays[fd];
-        bool ran_to_end = fd != STDIN_FILENO && relay->error == 0 && !job->json && !job->urgency;
-        int64_t written = ran_to_end ? sandglass_get_int(job->answer, totals[fd], 0) : 0;
-        int64_t missing = written - (int64_t)relay->moved_bytes;
-
-        if (relay->error < 0 && relay->error != -EPIPE)
-            log_line("cannot pass on %s: %s", stream_names[fd], strerror(-relay->error));
-        else if (missing > 0)
-            log_line("the daemon stopped before the last %s of %s were read",
-                     units_size(missing).text, stream_names[fd]);
-        else
-            continue;
-        lost = true;
-    }
-    return lost;
 }
 
 static int report(struct foreground *job)
@@ -389,77 +318,56 @@ static int report(struct foreground *job)
     int status = sandglass_exit_status(job->answer);
     if (job->json && view_print_json(job->answer, "") != 0)
         return EXIT_ERROR;
-    /* Whoever interrupted us knows why the job ended. */
-    if (!job->json && job->urgency == URGENCY_NONE) {
+
+    /* Whoever interrupted us knows why the job ended, and that its output may be cut short. */
+    bool streamed_to_end = !job->json && job->urgency == URGENCY_NONE;
+    if (streamed_to_end) {
         if (!job->told_clamps)
             news_tell_clamps(job->answer);
         news_tell_ending(job->answer);
     }
-    return report_lost_data(job) || status < 0 ? EXIT_ERROR : status;
+    /* Data that was lost on the way makes the job's own status a lie. */
+    if (streams_report_loss(&job->streams, streamed_to_end ? job->answer : NULL))
+        return EXIT_ERROR;
+    return status < 0 ? EXIT_ERROR : status;
 }
 
-static bool outputs_are_one_file(void)
+/* Completes the parameters, and sends them. */
+static void start(struct foreground *job, struct buffer *params)
 {
-    struct stat out;
-    struct stat err;
-
-    return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 &&
-           out.st_dev == err.st_dev && out.st_ino == err.st_ino;
-}
-
-static void plan_streams(struct foreground *job, struct buffer *params)
-{
-    bool wanted = !command_has(job->call, "no-stdin");
+    struct sandglass *client = job->call->client;
+    bool input = !command_has(job->call, "no-stdin");
+    const bool wanted[STREAM_COUNT] = {input && !job->pty, !job->json, !job->json && !job->pty};
+    int code = streams_open(&job->streams, wanted, params);
 
     if (job->pty) {
-        job->typing = wanted && !(job->json && isatty(STDIN_FILENO));
+        job->typing = input && !(job->json && isatty(STDIN_FILENO));
         put_terminal_size(params);
-    }
-    job->piped[STDIN_FILENO] =
-        wanted && !job->pty && stdin_may_hold_data() && !isatty(STDIN_FILENO);
-    job->piped[STDOUT_FILENO] = !job->json;
-    job->piped[STDERR_FILENO] = !job->json && !job->pty;
-    /* Two relays into one terminal or file would shuffle the order in which the job wrote. */
-    if (job->piped[STDERR_FILENO] && outputs_are_one_file()) {
-        job->piped[STDERR_FILENO] = false;
-        json_put_bool(params, "merge_output", true);
-    }
-    if (job->piped[STDIN_FILENO] || job->piped[STDOUT_FILENO]) {
-        json_put_array(params, "pipes");
-        for (int fd = 0; fd < STREAM_COUNT; fd++) {
-            if (job->piped[fd])
-                json_put_string(params, NULL, stream_names[fd]);
-        }
-        json_end_array(params);
     }
     json_put_bool(params, "notify", true);
     json_end_object(params);
+    if (code < 0 || params->failed) {
+        job->failure = error_system(&job->error, code < 0 ? code : ENOMEM, "cannot start the job");
+        return;
+    }
+    job->run_request = sandglass_send(client, "job.run", params->data);
+    if (job->run_request < 0)
+        job->failure = error_set(&job->error, (int)job->run_request, "%s", sandglass_error(client));
 }
 
 int foreground_run(struct invocation *call, struct buffer *params)
 {
-    CLEANUP_CLOSE int relay_ends = eventfd(0, EFD_CLOEXEC);
     struct foreground job = {
         .call = call,
         .json = command_has(call, "json"),
         .pty = command_has(call, "pty"),
-        .relay_ends = relay_ends,
+        .signals = terminal_catch_signals(),
     };
 
-    if (relay_ends < 0)
-        return command_fail("cannot make an eventfd: %s", strerror(errno));
-    plan_streams(&job, params);
-    if (params->failed)
-        return command_fail("out of memory");
-    signal(SIGPIPE, SIG_IGN);
-    job.signals = terminal_catch_signals();
     if (job.signals < 0)
         return command_fail("cannot catch signals: %s", strerror(-job.signals));
-
-    job.run_request = sandglass_send(call->client, "job.run", params->data);
-    if (job.run_request < 0)
-        job.failure =
-            error_set(&job.error, (int)job.run_request, "%s", sandglass_error(call->client));
+    signal(SIGPIPE, SIG_IGN);
+    start(&job, params);
     follow(&job);
     terminal_release_signals(job.signals);
 

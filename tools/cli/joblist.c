@@ -4,8 +4,8 @@
 
 const char *joblist_state(const json_t *status, enum style *style)
 {
-    const char *state = view_string(status, "state");
-    const char *reason = view_string(status, "reason");
+    const char *state = member_string(status, "state");
+    const char *reason = member_string(status, "reason");
 
     *style = STYLE_WARNING;
     if (strcmp(state, "done") == 0) {
@@ -27,14 +27,14 @@ const char *joblist_state(const json_t *status, enum style *style)
 void joblist_add_cells(struct table *table, const json_t *status)
 {
     const json_t *usage = json_object_get(status, "usage");
-    bool running = strcmp(view_string(status, "state"), "running") == 0;
-    int64_t quiet_ms = running ? view_int(status, "quiet_ms") : 0;
+    bool running = strcmp(member_string(status, "state"), "running") == 0;
+    int64_t quiet_ms = running ? member_int(status, "quiet_ms") : 0;
     enum style style;
     const char *state = joblist_state(status, &style);
 
-    table_add(table, STYLE_PLAIN, "%s", view_string(status, "id"));
+    table_add(table, STYLE_PLAIN, "%s", member_string(status, "id"));
     table_add(table, style, "%s", state);
-    table_add(table, STYLE_PLAIN, "%s", view_duration(view_int(usage, "wall_ms")).text);
+    table_add(table, STYLE_PLAIN, "%s", view_duration(member_int(usage, "wall_ms")).text);
     if (quiet_ms >= SECOND_MS)
         table_add(table, style == STYLE_GOOD ? STYLE_PLAIN : style, "%s",
                   view_duration(quiet_ms).text);

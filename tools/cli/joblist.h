@@ -1,7 +1,8 @@
 /* What `ps`, `top` and `why` show of a job's status in the same way. */
 #pragma once
 
-#include "tools/cli/view.h"
+#include "lib/client/answer.h"
+#include "tools/cli/table.h"
 
 /* One word for how the job is doing: its state, "quiet", "stalled", or the reason it ended. */
 const char *joblist_state(const json_t *status, enum style *style);

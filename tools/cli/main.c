@@ -4,7 +4,6 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
 #include "tools/cli/view.h"
-#include "tools/mcp/mcp.h"
 
 static int run_without_command(struct invocation *call)
 {

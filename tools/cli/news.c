@@ -2,17 +2,16 @@
 
 #include <string.h>
 
+#include "lib/client/answer.h"
 #include "lib/error.h"
 #include "lib/text.h"
-#include "tools/cli/remote.h"
-#include "tools/cli/view.h"
 
 #define LEFTOVERS_NAMED 3
 #define LEFTOVER_MAX_BYTES 60
 
 void news_tell_clamps(const struct sandglass_message *message)
 {
-    json_auto_t *clamps = remote_parse(message, "limits.clamped");
+    json_auto_t *clamps = answer_parse(message, "limits.clamped");
 
     for (size_t i = 0; i < json_array_size(clamps); i++) {
         const char *sentence = json_string_value(json_array_get(clamps, i));
@@ -37,13 +36,9 @@ static void tell_leftovers(const json_t *leftovers)
     size_t count = json_array_size(leftovers);
 
     for (size_t i = 0; i < MIN(count, LEFTOVERS_NAMED); i++) {
-        const char *command = view_string(json_array_get(leftovers, i), "command");
-        size_t length = strlen(command);
-
         buffer_append_string(&names, i > 0 ? ", " : "");
-        if (length > LEFTOVER_MAX_BYTES)
-            length = utf8_whole_length(command, LEFTOVER_MAX_BYTES);
-        buffer_printf(&names, "%.*s%s", (int)length, command, command[length] ? "..." : "");
+        text_append_abridged(&names, member_string(json_array_get(leftovers, i), "command"),
+                             LEFTOVER_MAX_BYTES);
     }
     if (count > LEFTOVERS_NAMED)
         buffer_append_string(&names, ", and more");
@@ -58,7 +53,7 @@ void news_tell_ending(struct sandglass_message *message)
     const char *signal = sandglass_get_string(message, is_status ? "result.signal" : "signal");
     const char *text =
         sandglass_get_string(message, is_status ? "result.error.message" : "error.message");
-    json_auto_t *leftovers = remote_parse(message, is_status ? "result.leftovers" : "leftovers");
+    json_auto_t *leftovers = answer_parse(message, is_status ? "result.leftovers" : "leftovers");
 
     /* As in a shell, a reader that has had enough is no news. */
     if (!reason || (strcmp(reason, "signaled") == 0 && signal && strcmp(signal, "SIGPIPE") == 0))

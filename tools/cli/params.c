@@ -15,6 +15,8 @@ const struct command_option job_options[] = {
     {"tool", OPTION_TEXT, "NAME", "tool", .help = "a tool from the policy (default: shell)"},
     {"cwd", OPTION_TEXT, "DIR", "cwd", .help = "where to start; relative to the workspace"},
     {"env", OPTION_VARIABLES, "K[=V]", "env", "set a variable, or pass on your own", 'e'},
+    {"pty", OPTION_SWITCH, NULL, "pty", .help = "run it on a terminal"},
+    {"detach", OPTION_SWITCH, NULL, "detach", "leave it running, and print its id", 'd'},
     {"timeout", OPTION_DURATION, "TIME", "timeout", .help = "end it after this long, even if busy"},
     {"stall", OPTION_DURATION, "TIME", "stall", .help = "how long it may make no progress"},
     {"on-stall", OPTION_CHOICE, "kill|notify", "on_stall", .help = "what a stall leads to"},
@@ -35,7 +37,7 @@ const struct command_option job_options[] = {
 
 const struct command_option confinement_options[] = {
     {"profile", OPTION_TEXT, "NAME", "profile", .help = "a profile from the policy"},
-    {"workspace", OPTION_TEXT, "DIR", .help = "the writable folder (default: the current one)"},
+    {"workspace", OPTION_PATH, "DIR", .help = "the writable folder (default: the current one)"},
     {"user", OPTION_TEXT, "USER", .help = "run as this name or uid (root only)"},
     {"sandbox-mode", OPTION_CHOICE, "sandboxed|read_only|none", "sandbox_mode",
      .help = "narrow the profile's mode"},
@@ -44,6 +46,16 @@ const struct command_option confinement_options[] = {
     {"tmp-size", OPTION_SIZE, "SIZE", "tmp_size", .help = "limit temporary space"},
     {0},
 };
+
+/* Whether a part of the path is "..", which the daemon refuses. */
+static bool climbs(const char *path)
+{
+    for (const char *at = path; (at = strstr(at, "..")); at++) {
+        if ((at == path || at[-1] == '/') && (!at[2] || at[2] == '/'))
+            return true;
+    }
+    return false;
+}
 
 /* The daemon has another current folder. One that is missing is left for it to report. */
 static const char *absolute_path(struct invocation *call, const char *path)
@@ -61,7 +73,7 @@ static const char *absolute_path(struct invocation *call, const char *path)
     bool is_here = !*path || strcmp(path, ".") == 0;
     const char *joined = arena_printf(&call->arena, "%s%s%s", resolved,
                                       is_here || !resolved[1] ? "" : "/", is_here ? "" : path);
-    if (joined && strstr(path, "..") && realpath(joined, resolved))
+    if (joined && climbs(path) && realpath(joined, resolved))
         joined = arena_string(&call->arena, resolved);
     if (!joined)
         command_fail("out of memory");
@@ -75,6 +87,40 @@ static int put_path(struct invocation *call, const char *key, const char *path, 
         return EXIT_ERROR;
     argument_put(out, key, path);
     return 0;
+}
+
+/* The way from `folder` down to the current one, kept in `here`; NULL if that is outside it. */
+static const char *current_folder_in(const char *folder, char here[PATH_MAX])
+{
+    char top[PATH_MAX];
+
+    if (!realpath(folder, top) || !getcwd(here, PATH_MAX))
+        return NULL;
+
+    size_t length = strlen(top);
+    if (strncmp(here, top, length) != 0 || (here[length] && here[length] != '/'))
+        return NULL;
+    return here + length + (here[length] == '/');
+}
+
+/*
+ * A hidden path that names the wrong file fails silently, and a host's configuration passes through
+ * no shell and sets no folder. So `~` is left for the daemon to expand, and from outside the
+ * workspace a relative path is taken both ways.
+ */
+static int put_hidden_path(struct invocation *call, const char *path, struct buffer *out)
+{
+    const char *workspace = command_value(call, "workspace");
+    bool leads_down = !strchr("/~", path[0]) && !climbs(path) && path[strspn(path, "./")];
+    char here[PATH_MAX];
+
+    if (path[0] == '~' && (!path[1] || path[1] == '/')) {
+        argument_put(out, NULL, path);
+        return 0;
+    }
+    if (leads_down && workspace && !current_folder_in(workspace, here))
+        argument_put(out, NULL, path);
+    return put_path(call, NULL, path, out);
 }
 
 static int put_variable(struct invocation *call, const char *text, struct buffer *out)
@@ -103,7 +149,7 @@ static int put_list(struct invocation *call, const struct command_option *option
 
         if (call->given[i].option != option)
             continue;
-        status = option->kind == OPTION_PATHS ? put_path(call, NULL, value, out)
+        status = option->kind == OPTION_PATHS ? put_hidden_path(call, value, out)
                                               : put_variable(call, value, out);
     }
     json_end_array(out);
@@ -147,8 +193,6 @@ static int put_confinement(struct invocation *call, bool with_defaults, struct b
     const char *workspace = command_value(call, "workspace");
     const char *user = command_value(call, "user");
 
-    if (workspace && !*workspace)
-        return command_fail("--workspace: the path is empty");
     if (user && !*user)
         return command_fail("--user: the name is empty");
     if (!workspace && with_defaults)
@@ -171,15 +215,11 @@ int params_put_confinement(struct invocation *call, struct buffer *out)
 /* Starts the job in the current folder, if that lies below the workspace. */
 static void put_current_folder(const char *workspace, struct buffer *out)
 {
-    char top[PATH_MAX];
     char here[PATH_MAX];
+    const char *below = current_folder_in(workspace, here);
 
-    if (!realpath(workspace, top) || !getcwd(here, sizeof(here)))
-        return;
-
-    size_t length = strlen(top);
-    if (strncmp(here, top, length) == 0 && here[length] == '/')
-        argument_put(out, "cwd", here + length + 1);
+    if (below && *below)
+        argument_put(out, "cwd", below);
 }
 
 void params_put_environment(struct buffer *out)

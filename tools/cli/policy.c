@@ -5,36 +5,33 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/params.h"
 #include "tools/cli/remote.h"
+#include "tools/cli/table.h"
 #include "tools/cli/tomlview.h"
-#include "tools/cli/view.h"
-
-typedef void presenter(struct invocation *call, json_t *answer, struct buffer *out);
 
 /* `params` is an open object. */
 static int ask(struct invocation *call, const char *method, struct buffer *params,
                presenter *present)
 {
-    CLEANUP_MESSAGE struct sandglass_message *message = NULL;
-    CLEANUP_BUFFER struct buffer out = {0};
-
     json_end_object(params);
-    if (remote_connect(call, REMOTE_ANY) || remote_call(call, method, params, &message))
+    if (remote_connect(call, REMOTE_ANY) != 0)
         return EXIT_ERROR;
-    if (command_has(call, "json"))
-        return view_print_json(message, "");
-    json_auto_t *answer = remote_parse(message, "");
-
-    if (!answer)
-        return command_fail("the daemon's answer to %s makes no sense", method);
-    present(call, answer, &out);
-    return view_print(&out);
+    return remote_show(call, method, params, present);
 }
+
+static const struct command_option check_options[] = {
+    {"policy", OPTION_PATH, "FILE", .help = "the same as giving FILE"},
+    {0},
+};
 
 static int run_check(struct invocation *call)
 {
     const char *file = call->operand_count ? call->operands[0] : command_value(call, "policy");
     const char *const arguments[] = {"--check-policy", file ? file : "", NULL};
 
+    if (file && !*file)
+        return command_misuse(call, "the path is empty");
+    if (call->operand_count > 0 && command_has(call, "policy"))
+        return command_misuse(call, "give either FILE or --policy");
     return remote_exec_daemon(call, arguments);
 }
 
@@ -62,15 +59,15 @@ static void present_tools(const json_t *tools, struct buffer *out)
     json_array_foreach (tools, index, tool) {
         bool approval = json_is_true(json_object_get(tool, "approval"));
 
-        table_add(&table, STYLE_ACCENT, "%s", view_string(tool, "name"));
-        table_add(&table, STYLE_PLAIN, "%s", view_string(tool, "timeout"));
-        table_add(&table, STYLE_PLAIN, "%s", view_string(tool, "max_timeout"));
-        if (view_int(tool, "slots"))
-            table_add(&table, STYLE_PLAIN, "%d", (int)view_int(tool, "slots"));
+        table_add(&table, STYLE_ACCENT, "%s", member_string(tool, "name"));
+        table_add(&table, STYLE_PLAIN, "%s", member_string(tool, "timeout"));
+        table_add(&table, STYLE_PLAIN, "%s", member_string(tool, "max_timeout"));
+        if (member_int(tool, "slots"))
+            table_add(&table, STYLE_PLAIN, "%d", (int)member_int(tool, "slots"));
         else
             table_add(&table, STYLE_DIM, "-");
         table_add(&table, approval ? STYLE_WARNING : STYLE_DIM, "%s", approval ? "needed" : "-");
-        table_add(&table, STYLE_PLAIN, "%s", view_string(tool, "description"));
+        table_add(&table, STYLE_PLAIN, "%s", member_string(tool, "description"));
     }
     table_finish(&table, true, out);
 }
@@ -89,14 +86,14 @@ static void present_list(struct invocation *call, json_t *answer, struct buffer 
         const json_t *offered = json_object_get(profile, "tools");
         size_t count = json_array_size(offered);
 
-        table_add(&table, STYLE_ACCENT, "%s", view_string(profile, "name"));
-        table_add(&table, STYLE_PLAIN, "%s", view_string(profile, "sandbox_mode"));
-        table_add(&table, STYLE_PLAIN, "%s", view_string(profile, "network"));
+        table_add(&table, STYLE_ACCENT, "%s", member_string(profile, "name"));
+        table_add(&table, STYLE_PLAIN, "%s", member_string(profile, "sandbox_mode"));
+        table_add(&table, STYLE_PLAIN, "%s", member_string(profile, "network"));
         if (count == 0 || count == json_array_size(tools))
             table_add(&table, STYLE_PLAIN, "%s", count ? "all" : "none");
         else
             table_add(&table, STYLE_PLAIN, "%s", join(call, offered, ","));
-        table_add(&table, STYLE_PLAIN, "%s", view_string(profile, "description"));
+        table_add(&table, STYLE_PLAIN, "%s", member_string(profile, "description"));
     }
     table_finish(&table, true, out);
 }
@@ -152,7 +149,7 @@ static int run_explain(struct invocation *call)
 static int present_reload(struct invocation *call, const struct sandglass_message *message)
 {
     CLEANUP_BUFFER struct buffer out = {0};
-    json_auto_t *answer = remote_parse(message, "");
+    json_auto_t *answer = answer_parse(message, "");
     const char *files = join(call, json_object_get(answer, "files"), ", ");
 
     log_lines(join(call, json_object_get(answer, "warnings"), "\n"));
@@ -192,7 +189,7 @@ static const struct command check_command = {
     .details = "FILE may be a folder that holds policy.toml and policy.d/; by default it is\n"
                "/etc/sandglass. The exit status is 1 if there are mistakes.\n",
     .examples = "sandglass policy check policy/examples/reviewer.toml\n",
-    .options = {policy_options},
+    .options = {check_options},
     .max_operands = 1,
     .run = run_check,
 };

@@ -20,18 +20,18 @@ struct columns {
 
 static void add_job(struct table *table, const json_t *job, struct columns columns)
 {
-    const char *sandbox = view_string(job, "sandbox");
-    int64_t memory = view_int(json_object_get(job, "activity"), "memory");
+    const char *sandbox = member_string(job, "sandbox");
+    int64_t memory = member_int(json_object_get(job, "activity"), "memory");
 
     joblist_add_cells(table, job);
     table_add(table, STYLE_PLAIN, "%s",
-              view_duration(view_int(json_object_get(job, "usage"), "cpu_ms")).text);
+              view_duration(member_int(json_object_get(job, "usage"), "cpu_ms")).text);
     table_add(table, memory ? STYLE_PLAIN : STYLE_DIM, "%s", memory ? view_size(memory).text : "-");
     if (columns.uid)
-        table_add(table, STYLE_PLAIN, "%" PRId64, view_int(job, "uid"));
+        table_add(table, STYLE_PLAIN, "%" PRId64, member_int(job, "uid"));
     if (columns.sandbox)
         table_add(table, *sandbox ? STYLE_PLAIN : STYLE_DIM, "%s", *sandbox ? sandbox : "-");
-    table_add(table, STYLE_PLAIN, "%s", view_string(job, "command"));
+    table_add(table, STYLE_PLAIN, "%s", member_string(job, "command"));
 }
 
 static void append_table(struct buffer *out, const json_t *jobs)
@@ -42,8 +42,8 @@ static void append_table(struct buffer *out, const json_t *jobs)
     size_t count = 0;
 
     for (size_t i = 0; i < json_array_size(jobs); i++) {
-        columns.uid |= view_int(json_array_get(jobs, i), "uid") != geteuid();
-        columns.sandbox |= *view_string(json_array_get(jobs, i), "sandbox") != '\0';
+        columns.uid |= member_int(json_array_get(jobs, i), "uid") != geteuid();
+        columns.sandbox |= *member_string(json_array_get(jobs, i), "sandbox") != '\0';
     }
     while (titles[count])
         count++;
@@ -59,32 +59,28 @@ static void append_table(struct buffer *out, const json_t *jobs)
     table_finish(&table, true, out);
 }
 
+static void present(struct invocation *call, json_t *answer, struct buffer *out)
+{
+    const json_t *jobs = json_object_get(answer, "jobs");
+
+    if (!command_has(call, "quiet")) {
+        append_table(out, jobs);
+        return;
+    }
+    for (size_t i = 0; i < json_array_size(jobs); i++) {
+        view_append(out, STYLE_PLAIN, member_string(json_array_get(jobs, i), "id"));
+        buffer_append_byte(out, '\n');
+    }
+}
+
 static int ps(struct invocation *call)
 {
     CLEANUP_BUFFER struct buffer params = {0};
-    CLEANUP_BUFFER struct buffer out = {0};
-    CLEANUP_MESSAGE struct sandglass_message *answer = NULL;
 
     json_put_object(&params, NULL);
     json_put_bool(&params, "all", command_has(call, "all"));
     json_end_object(&params);
-    if (remote_call(call, "job.list", &params, &answer) != 0)
-        return EXIT_ERROR;
-    if (command_has(call, "json"))
-        return view_print_json(answer, "");
-
-    json_auto_t *jobs = remote_parse(answer, "jobs");
-    if (!jobs)
-        return command_fail("cannot read the daemon's list of jobs");
-    if (!command_has(call, "quiet")) {
-        append_table(&out, jobs);
-        return view_print(&out);
-    }
-    for (size_t i = 0; i < json_array_size(jobs); i++) {
-        view_append(&out, STYLE_PLAIN, view_string(json_array_get(jobs, i), "id"));
-        buffer_append_byte(&out, '\n');
-    }
-    return view_print(&out);
+    return remote_show(call, "job.list", &params, present);
 }
 
 const struct command ps_command = {

@@ -46,8 +46,7 @@ static int recover(int fd, short events)
     return 0;
 }
 
-/* A flood moves in fewer wake-ups through a larger pipe. If the quota refuses, it is just slower.
- */
+/* A larger pipe moves a flood in fewer wake-ups. If the quota refuses one, it is just slower. */
 static void count_spliced(struct relay *relay, size_t bytes)
 {
     bool was_flood = relay->moved_bytes > FLOOD_BYTES;

@@ -4,6 +4,7 @@
 
 #include "lib/client/locate.h"
 #include "lib/jsonwrite.h"
+#include "tools/cli/view.h"
 
 int remote_fail(const struct invocation *call, int code)
 {
@@ -64,12 +65,22 @@ int remote_call(struct invocation *call, const char *method, const struct buffer
     return code < 0 ? remote_fail(call, code) : 0;
 }
 
-json_t *remote_parse(const struct sandglass_message *message, const char *path)
+int remote_show(struct invocation *call, const char *method, const struct buffer *params,
+                presenter *present)
 {
-    size_t length;
-    const char *text = sandglass_get_json(message, path, &length);
+    CLEANUP_MESSAGE struct sandglass_message *message = NULL;
+    CLEANUP_BUFFER struct buffer out = {0};
 
-    return text ? json_loadb(text, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL) : NULL;
+    if (remote_call(call, method, params, &message) != 0)
+        return EXIT_ERROR;
+    if (command_has(call, "json"))
+        return view_print_json(message, "");
+
+    json_auto_t *answer = answer_parse(message, "");
+    if (!answer)
+        return command_fail("cannot read the daemon's answer to %s", method);
+    present(call, answer, &out);
+    return view_print(&out);
 }
 
 int remote_exec_daemon(struct invocation *call, const char *const arguments[])

@@ -1,9 +1,7 @@
 /* Reaching the daemon from a command. Each function returns 0, or reports and gives EXIT_ERROR. */
 #pragma once
 
-#include <jansson.h>
-
-#include "include/sandglass.h"
+#include "lib/client/answer.h"
 #include "tools/cli/command.h"
 
 enum remote_need {
@@ -24,21 +22,16 @@ int remote_connect(struct invocation *call, enum remote_need need);
 int remote_call(struct invocation *call, const char *method, const struct buffer *params,
                 struct sandglass_message **answer);
 
+/* The same, and prints the answer: as it came with --json, else as `present` words it. */
+typedef void presenter(struct invocation *call, json_t *answer, struct buffer *out);
+int remote_show(struct invocation *call, const char *method, const struct buffer *params,
+                presenter *present);
+
 /* Opens the parameters of a method that takes a job's `id`. */
 void remote_begin_job(struct buffer *params, const char *id);
 
 /* Reports the failure that a sandglass_*() function returned as `code`. */
 int remote_fail(const struct invocation *call, int code);
 
-/* Part of a message as jansson values, for the caller to release; NULL if it is missing. */
-json_t *remote_parse(const struct sandglass_message *message, const char *path);
-
 /* Becomes sandglassd with these arguments, which end with NULL. Returns only on failure. */
 int remote_exec_daemon(struct invocation *call, const char *const arguments[]);
-
-static inline void message_cleanup(struct sandglass_message **message)
-{
-    sandglass_message_free(*message);
-}
-
-#define CLEANUP_MESSAGE __attribute__((cleanup(message_cleanup)))

@@ -7,13 +7,10 @@
 #include "tools/cli/news.h"
 #include "tools/cli/params.h"
 #include "tools/cli/remote.h"
+#include "tools/cli/streams.h"
 #include "tools/cli/view.h"
 
-#define RPC_FORBIDDEN (-32002)
-
 static const struct command_option run_options[] = {
-    {"pty", OPTION_SWITCH, NULL, "pty", .help = "run it on a terminal"},
-    {"detach", OPTION_SWITCH, NULL, "detach", "leave it running, and print its id", 'd'},
     {"in", OPTION_TEXT, "NAME", "sandbox",
      .help = "run it in a named sandbox, opened on first use"},
     {"no-stdin", OPTION_SWITCH, .help = "do not forward stdin", .letter = 'n'},
@@ -42,13 +39,13 @@ static const char *find_workspace(struct invocation *call, const char *name)
     if (sandglass_call(call->client, "sandbox.list", NULL, &answer) < 0)
         return NULL;
 
-    json_auto_t *sandboxes = remote_parse(answer, "sandboxes");
+    json_auto_t *sandboxes = answer_parse(answer, "sandboxes");
     for (size_t i = 0; i < json_array_size(sandboxes); i++) {
         const json_t *sandbox = json_array_get(sandboxes, i);
 
-        if (strcmp(view_string(sandbox, "name"), name) == 0 &&
-            view_int(sandbox, "uid") == geteuid())
-            return arena_string(&call->arena, view_string(sandbox, "workspace"));
+        if (strcmp(member_string(sandbox, "name"), name) == 0 &&
+            member_int(sandbox, "uid") == geteuid())
+            return arena_string(&call->arena, member_string(sandbox, "workspace"));
     }
     return NULL;
 }
@@ -92,6 +89,10 @@ static int run_detached(struct invocation *call, struct buffer *params)
 
     /* One that policy refused is over already. */
     int ending = sandglass_exit_status(status);
+    /* To read it might take for ever, or use up the input of a loop around us. */
+    if (ending <= 0 && !command_has(call, "no-stdin") && stdin_has_more())
+        log_line(
+            "a detached job gets no stdin: feed it a file with -c 'PROGRAM <FILE', or pass -n");
     if (command_has(call, "json"))
         return view_print_json(status, "") != 0 ? EXIT_ERROR : MAX(ending, 0);
     news_tell_clamps(status);

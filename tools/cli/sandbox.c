@@ -5,7 +5,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/params.h"
 #include "tools/cli/remote.h"
-#include "tools/cli/view.h"
+#include "tools/cli/table.h"
 
 static const struct command_option open_options[] = {
     {"idle-timeout", OPTION_DURATION, "TIME", "idle_timeout",
@@ -51,38 +51,34 @@ static int close_sandbox(struct invocation *call)
     return call_by_name(call, "sandbox.close", &params);
 }
 
-static int list_sandboxes(struct invocation *call)
+static void present_list(struct invocation *call, json_t *answer, struct buffer *out)
 {
     static const char *const titles[] = {"NAME", "PROFILE", ">UID",      ">JOBS",
                                          ">AGE", ">IDLE",   "WORKSPACE", NULL};
-    CLEANUP_MESSAGE struct sandglass_message *answer = NULL;
-    CLEANUP_BUFFER struct buffer out = {0};
+    const json_t *sandboxes = json_object_get(answer, "sandboxes");
     struct table table = {0};
 
-    if (remote_call(call, "sandbox.list", NULL, &answer) != 0)
-        return EXIT_ERROR;
-    if (command_has(call, "json"))
-        return view_print_json(answer, "");
-
-    json_auto_t *sandboxes = remote_parse(answer, "sandboxes");
-    if (!sandboxes)
-        return command_fail("cannot read the daemon's list of sandboxes");
+    (void)call;
     table_add_titles(&table, titles);
     for (size_t i = 0; i < json_array_size(sandboxes); i++) {
         const json_t *sandbox = json_array_get(sandboxes, i);
-        int64_t jobs = view_int(sandbox, "jobs");
+        int64_t jobs = member_int(sandbox, "jobs");
 
-        table_add(&table, STYLE_PLAIN, "%s", view_string(sandbox, "name"));
-        table_add(&table, STYLE_PLAIN, "%s", view_string(sandbox, "profile"));
-        table_add(&table, STYLE_PLAIN, "%" PRId64, view_int(sandbox, "uid"));
+        table_add(&table, STYLE_PLAIN, "%s", member_string(sandbox, "name"));
+        table_add(&table, STYLE_PLAIN, "%s", member_string(sandbox, "profile"));
+        table_add(&table, STYLE_PLAIN, "%" PRId64, member_int(sandbox, "uid"));
         table_add(&table, STYLE_PLAIN, "%" PRId64, jobs);
-        table_add(&table, STYLE_PLAIN, "%s", view_duration(view_int(sandbox, "age_ms")).text);
+        table_add(&table, STYLE_PLAIN, "%s", view_duration(member_int(sandbox, "age_ms")).text);
         table_add(&table, jobs ? STYLE_DIM : STYLE_PLAIN, "%s",
-                  jobs ? "-" : view_duration(view_int(sandbox, "idle_ms")).text);
-        table_add(&table, STYLE_PLAIN, "%s", view_string(sandbox, "workspace"));
+                  jobs ? "-" : view_duration(member_int(sandbox, "idle_ms")).text);
+        table_add(&table, STYLE_PLAIN, "%s", member_string(sandbox, "workspace"));
     }
-    table_finish(&table, false, &out);
-    return view_print(&out);
+    table_finish(&table, false, out);
+}
+
+static int list_sandboxes(struct invocation *call)
+{
+    return remote_show(call, "sandbox.list", NULL, present_list);
 }
 
 static const struct command open_command = {
@@ -126,7 +122,7 @@ const struct command sandbox_command = {
     .summary = "manage named sandboxes, which last between jobs",
     .details = "Jobs in one share its /tmp, HOME and loopback. `run --in NAME` opens one too.\n",
     .examples = "sandglass run --in dev --detach -- python3 -m http.server 8000\n"
-                "sandglass run --in dev -- curl -s localhost:8000\n"
+                "sandglass run --in dev -- curl -s --retry 5 --retry-connrefused localhost:8000\n"
                 "sandglass sandbox close dev\n",
     .options = {socket_options},
     .subcommands = subcommands,

@@ -8,35 +8,32 @@
 
 #define SETTING "tool_timeout"
 
-static int ask(struct invocation *call, enum remote_need need, const char *method,
-               const struct buffer *params)
+static void present(struct invocation *call, json_t *answer, struct buffer *out)
 {
-    CLEANUP_MESSAGE struct sandglass_message *message = NULL;
-    CLEANUP_BUFFER struct buffer out = {0};
-
-    if (remote_connect(call, need) || remote_call(call, method, params, &message))
-        return EXIT_ERROR;
-    if (command_has(call, "json"))
-        return view_print_json(message, "");
-    json_auto_t *answer = remote_parse(message, "");
-
-    buffer_printf(&out, SETTING " = %g s, from ",
+    (void)call;
+    buffer_printf(out, SETTING " = %g s, from ",
                   json_number_value(json_object_get(answer, "effective_timeout_secs")));
-    view_append(&out, STYLE_PLAIN, view_string(answer, "source"));
+    view_append(out, STYLE_PLAIN, member_string(answer, "source"));
     if (json_is_true(json_object_get(answer, "env_override")))
-        buffer_printf(&out, "; without that variable it would be %g s",
+        buffer_printf(out, "; without that variable it would be %g s",
                       json_number_value(json_object_get(answer, "tool_timeout_secs")));
-    if (*view_string(answer, "warning")) {
-        buffer_append_string(&out, "\nignored: ");
-        view_append(&out, STYLE_WARNING, view_string(answer, "warning"));
+    if (*member_string(answer, "warning")) {
+        buffer_append_string(out, "\nignored: ");
+        view_append(out, STYLE_WARNING, member_string(answer, "warning"));
     }
-    buffer_append_byte(&out, '\n');
-    return view_print(&out);
+    buffer_append_byte(out, '\n');
+}
+
+static int ask(struct invocation *call, const char *method, const struct buffer *params)
+{
+    if (remote_connect(call, REMOTE_ANY) != 0)
+        return EXIT_ERROR;
+    return remote_show(call, method, params, present);
 }
 
 static int run_get(struct invocation *call)
 {
-    return ask(call, REMOTE_ANY, "settings.get", NULL);
+    return ask(call, "settings.get", NULL);
 }
 
 /* Saves `value`, or forgets the saved one if that is NULL. */
@@ -53,7 +50,7 @@ static int change(struct invocation *call, const char *value)
     else
         json_put_bool(&params, "reset", true);
     json_end_object(&params);
-    return ask(call, REMOTE_ANY, "settings.set", &params);
+    return ask(call, "settings.set", &params);
 }
 
 static int run_set(struct invocation *call)
@@ -77,7 +74,7 @@ static const struct command get_command = {
 
 static const struct command set_command = {
     .name = "set",
-    .usage = "[OPTIONS] " SETTING " DURATION",
+    .usage = "[OPTIONS] " SETTING " TIME",
     .summary = "save a global timeout of 1 to 3600 seconds, for the next job on",
     .examples = "sudo sandglass settings set " SETTING " 5m\n",
     .options = {json_options, socket_options, policy_options},

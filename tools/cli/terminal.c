@@ -1,6 +1,7 @@
 #include "tools/cli/terminal.h"
 
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/signalfd.h>
 #include <termios.h>
 
@@ -68,6 +69,17 @@ void terminal_enter(enum terminal_mode mode)
     guard_mode();
     mode_is_changed = true;
     tcsetattr(STDIN_FILENO, TCSANOW, &entered_mode);
+}
+
+bool terminal_size(int fd, unsigned *rows, unsigned *columns)
+{
+    struct winsize size;
+
+    if (ioctl(fd, TIOCGWINSZ, &size) < 0 || size.ws_row == 0 || size.ws_col == 0)
+        return false;
+    *rows = size.ws_row;
+    *columns = size.ws_col;
+    return true;
 }
 
 int terminal_catch_signals(void)

@@ -1,4 +1,4 @@
-/* Changing the mode of the terminal on stdin, and putting it back however the process ends. */
+/* Our terminal: its mode, which is put back however the process ends, its size and its signals. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,6 +11,9 @@ enum terminal_mode {
 /* Does nothing if stdin is no terminal. */
 void terminal_enter(enum terminal_mode mode);
 void terminal_restore(void);
+
+/* The size of the terminal on `fd`. Returns false, and leaves both alone, if it has none. */
+bool terminal_size(int fd, unsigned *rows, unsigned *columns);
 
 /*
  * Blocks the signals that ask a command to end, and SIGWINCH, and returns a descriptor from which

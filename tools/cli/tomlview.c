@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "lib/client/answer.h"
 #include "lib/text.h"
 #include "tools/cli/view.h"
 
@@ -106,7 +107,7 @@ static void append_value(struct buffer *out, const char *path, const char *group
         append_quoted(&line, key);
     else
         buffer_append_string(&line, key);
-    append_assignment(out, &line, value, view_string(sources, buffer_string(&full)));
+    append_assignment(out, &line, value, member_string(sources, buffer_string(&full)));
 }
 
 /* A tool or profile may be called "env" too. */

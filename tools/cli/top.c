@@ -71,9 +71,9 @@ static void record(const struct top *top, const json_t *job, int64_t now_ms, str
     const json_t *activity = json_object_get(job, "activity");
     const json_t *output = json_object_get(job, "output");
     /* A job that we have not seen starts with its average so far. */
-    int64_t elapsed_ms = view_int(usage, "wall_ms");
+    int64_t elapsed_ms = member_int(usage, "wall_ms");
 
-    snprintf(entry->id, sizeof(entry->id), "%s", view_string(job, "id"));
+    snprintf(entry->id, sizeof(entry->id), "%s", member_string(job, "id"));
     for (size_t i = 0; top->histories && i < json_array_size(top->jobs); i++) {
         if (strcmp(top->histories[i].id, entry->id) == 0) {
             *entry = top->histories[i];
@@ -83,16 +83,16 @@ static void record(const struct top *top, const json_t *job, int64_t now_ms, str
     }
 
     /* Output is among the bytes written, but those are sampled less often. */
-    int64_t moved = MAX(view_int(activity, "io_bytes"),
-                        view_int(output, "stdout") + view_int(output, "stderr"));
+    int64_t moved = MAX(member_int(activity, "io_bytes"),
+                        member_int(output, "stdout") + member_int(output, "stderr"));
     entry->samples = MIN(entry->samples + 1, HISTORY_MAX);
-    meter_update(&entry->cpu_ms, view_int(usage, "cpu_ms"), elapsed_ms);
-    meter_update(&entry->io_bytes, moved + view_int(activity, "net_bytes"), elapsed_ms);
+    meter_update(&entry->cpu_ms, member_int(usage, "cpu_ms"), elapsed_ms);
+    meter_update(&entry->io_bytes, moved + member_int(activity, "net_bytes"), elapsed_ms);
 }
 
 static int update(struct top *top, const struct sandglass_message *answer)
 {
-    json_auto_t *jobs = remote_parse(answer, "jobs");
+    json_auto_t *jobs = answer_parse(answer, "jobs");
     struct history *histories = jobs ? calloc(json_array_size(jobs) + 1, sizeof(*histories)) : NULL;
     int64_t now_ms = clock_now_ms();
 
@@ -148,16 +148,16 @@ static void append_table(const struct top *top, size_t count, size_t graph_width
         add_sparkline(&table, &past->cpu_ms, past->samples, graph_width, SECOND_MS);
         table_add(&table, STYLE_PLAIN, "%s", view_size(past->io_bytes.rates[0]).text);
         add_sparkline(&table, &past->io_bytes, past->samples, graph_width, IO_SCALE_MIN_BYTES);
-        table_add(&table, STYLE_PLAIN, "%s", view_string(job, "command"));
+        table_add(&table, STYLE_PLAIN, "%s", member_string(job, "command"));
     }
     table_finish(&table, true, out);
 }
 
 static const char *note_on(const json_t *job)
 {
-    const char *summary = view_string(json_object_get(job, "diagnosis"), "summary");
+    const char *summary = member_string(json_object_get(job, "diagnosis"), "summary");
 
-    return *summary ? summary : view_string(job, "suspect");
+    return *summary ? summary : member_string(job, "suspect");
 }
 
 /* What the quiet jobs wait for, in up to `room` lines. */
@@ -170,7 +170,7 @@ static void append_notes(const struct top *top, size_t room, struct buffer *out)
 
         if (!*note_on(job))
             continue;
-        table_add(&table, STYLE_WARNING, "%s", view_string(job, "id"));
+        table_add(&table, STYLE_WARNING, "%s", member_string(job, "id"));
         table_add(&table, STYLE_PLAIN, "%s", note_on(job));
     }
     buffer_append_string(out, table.count > 0 ? "\n" : "");
@@ -186,7 +186,7 @@ static void append_frame(const struct top *top, struct buffer *out)
     unsigned columns = NARROW_COLUMNS;
 
     if (top->on_screen)
-        view_terminal_size(STDOUT_FILENO, &rows, &columns);
+        terminal_size(STDOUT_FILENO, &rows, &columns);
     for (size_t i = 0; i < total; i++)
         noted += json_is_object(json_object_get(json_array_get(top->jobs, i), "diagnosis"));
 

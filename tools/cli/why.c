@@ -16,7 +16,7 @@ struct tree {
 
 static int64_t member_of(const struct tree *tree, size_t index, const char *key)
 {
-    return view_int(json_array_get(tree->processes, index), key);
+    return member_int(json_array_get(tree->processes, index), key);
 }
 
 /* The first process with `pid` as its `key` that is still to be shown, or SIZE_MAX. */
@@ -32,13 +32,13 @@ static size_t find_unshown(const struct tree *tree, const char *key, int64_t pid
 static void append_process(struct tree *tree, size_t index, bool is_root)
 {
     const json_t *process = json_array_get(tree->processes, index);
-    const char *waits_for = view_string(process, "waits_for");
+    const char *waits_for = member_string(process, "waits_for");
     size_t indent_length = tree->indent.length;
 
     tree->shown[index] = true;
     buffer_append_string(tree->out, buffer_string(&tree->indent));
     if (!is_root) {
-        bool is_last = find_unshown(tree, "parent", view_int(process, "parent")) == SIZE_MAX;
+        bool is_last = find_unshown(tree, "parent", member_int(process, "parent")) == SIZE_MAX;
         bool unicode = view_has_unicode();
 
         buffer_append_string(tree->out, is_last   ? (unicode ? "└─ " : "`- ")
@@ -46,14 +46,14 @@ static void append_process(struct tree *tree, size_t index, bool is_root)
                                                   : "|- ");
         buffer_append_string(&tree->indent, is_last ? "   " : unicode ? "│  " : "|  ");
     }
-    view_append(tree->out, STYLE_BOLD, view_string(process, "command"));
-    buffer_printf(tree->out, " (pid %" PRId64 ")%s", view_int(process, "pid"),
+    view_append(tree->out, STYLE_BOLD, member_string(process, "command"));
+    buffer_printf(tree->out, " (pid %" PRId64 ")%s", member_int(process, "pid"),
                   *waits_for ? " waits for " : "");
     view_append(tree->out, STYLE_ACCENT, waits_for);
     buffer_append_byte(tree->out, '\n');
 
     for (size_t child;
-         (child = find_unshown(tree, "parent", view_int(process, "pid"))) != SIZE_MAX;)
+         (child = find_unshown(tree, "parent", member_int(process, "pid"))) != SIZE_MAX;)
         append_process(tree, child, false);
     buffer_truncate(&tree->indent, indent_length);
 }
@@ -95,12 +95,12 @@ static void append_field(struct buffer *out, const char *label, enum style style
 static const char *plain_verdict(struct invocation *call, struct sandglass_message *answer,
                                  const json_t *status)
 {
-    const char *state = view_string(status, "state");
-    int64_t quiet_ms = view_int(status, "quiet_ms");
+    const char *state = member_string(status, "state");
+    int64_t quiet_ms = member_int(status, "quiet_ms");
 
     if (strcmp(state, "pending_approval") == 0)
         return arena_printf(&call->arena, "it waits for `sandglass approve %s`",
-                            view_string(status, "id"));
+                            member_string(status, "id"));
     if (strcmp(state, "queued") == 0)
         return "it waits for a free slot";
     if (strcmp(state, "stopping") == 0)
@@ -121,9 +121,9 @@ static json_t *parse_status(const struct sandglass_message *answer)
     json_t *status = json_object();
 
     for (size_t i = 0; i < ARRAY_LENGTH(keys); i++)
-        json_object_set_new(status, keys[i], remote_parse(answer, keys[i]));
+        json_object_set_new(status, keys[i], answer_parse(answer, keys[i]));
     if (!json_is_object(json_object_get(status, "diagnosis")))
-        json_object_set_new(status, "diagnosis", remote_parse(answer, "result.diagnosis"));
+        json_object_set_new(status, "diagnosis", answer_parse(answer, "result.diagnosis"));
     return status;
 }
 
@@ -134,30 +134,30 @@ static void append_report(struct invocation *call, struct sandglass_message *ans
     const json_t *diagnosis = json_object_get(status, "diagnosis");
     bool diagnosed = json_is_object(diagnosis);
     const char *verdict = sandglass_get_string(answer, "result.error.message");
-    int64_t wall_ms = view_int(json_object_get(status, "usage"), "wall_ms");
+    int64_t wall_ms = member_int(json_object_get(status, "usage"), "wall_ms");
     struct arena *arena = &call->arena;
     enum style style;
     const char *state = joblist_state(status, &style);
 
-    if (diagnosed && strcmp(view_string(status, "state"), "running") == 0)
+    if (diagnosed && strcmp(member_string(status, "state"), "running") == 0)
         state = arena_printf(arena, "%s: no progress for %s of its %s", state,
-                             view_duration(view_int(status, "quiet_ms")).text,
+                             view_duration(member_int(status, "quiet_ms")).text,
                              view_duration(wall_ms).text);
     else if (wall_ms > 0)
         state = arena_printf(arena, "%s, after %s", state, view_duration(wall_ms).text);
     if (!verdict)
         verdict =
-            diagnosed ? view_string(diagnosis, "summary") : plain_verdict(call, answer, status);
+            diagnosed ? member_string(diagnosis, "summary") : plain_verdict(call, answer, status);
 
-    append_field(out, "command", STYLE_PLAIN, view_string(status, "command"));
-    append_field(out, "workspace", STYLE_PLAIN, view_string(status, "workspace"));
+    append_field(out, "command", STYLE_PLAIN, member_string(status, "command"));
+    append_field(out, "workspace", STYLE_PLAIN, member_string(status, "workspace"));
     append_field(out, "policy", STYLE_PLAIN,
-                 arena_printf(arena, "tool %s, profile %s", view_string(status, "tool"),
-                              view_string(status, "profile")));
+                 arena_printf(arena, "tool %s, profile %s", member_string(status, "tool"),
+                              member_string(status, "profile")));
     append_field(out, "state", style, state);
-    append_field(out, "kind", STYLE_PLAIN, view_string(diagnosis, "kind"));
+    append_field(out, "kind", STYLE_PLAIN, member_string(diagnosis, "kind"));
     append_field(out, "why", STYLE_BOLD, verdict);
-    append_field(out, "suspect", STYLE_WARNING, view_string(status, "suspect"));
+    append_field(out, "suspect", STYLE_WARNING, member_string(status, "suspect"));
     append_tree(out, json_object_get(diagnosis, "processes"));
     out->failed |= !status || arena->failed;
 }

@@ -2,11 +2,12 @@
 # Usage: tools/guest/boot.sh SERIES [NAME=VALUE...] COMMAND [ARG...]
 # Boots Debian's kernel of that series in QEMU, with pure cgroup v2, swap and no network, and runs
 # the command there as root in this folder. The guest sees the host's files and cannot change them.
+# The command gets SANDGLASS_GUEST=1 and SANDGLASS_BUILD.
 # Exits with the command's status, or with 125 if the guest crashed or ran out of time.
 #
 #   GUEST_CPUS      processors (1)
 #   GUEST_SECONDS   time limit (1800)
-#   SANDGLASS_BUILD the build folder, if it lies outside this one
+#   SANDGLASS_BUILD the build folder (build)
 set -euo pipefail
 
 MEMORY=3G
@@ -18,7 +19,12 @@ KERNEL_OPTIONS='console=ttyS0 quiet panic=-1 oops=panic no_timer_check tsc=relia
 KERNEL_OPTIONS+=' norandmaps mitigations=off'
 KERNEL_TROUBLE='Kernel panic|Oops:|kernel BUG|general protection fault,'
 
+if [ $# -lt 2 ]; then
+    sed -n 's/^# Usage/Usage/p' "$0" >&2
+    exit 125
+fi
 here=$(dirname "$0")
+build=$(realpath "${SANDGLASS_BUILD:-build}")
 series=$1
 shift
 PATH=$PATH:/usr/sbin:/sbin
@@ -48,10 +54,11 @@ make_initramfs() {
     cp /bin/busybox "$root/bin/"
     install -m 755 "$here/init.sh" "$root/init"
     copy_boot_modules "$root/modules"
-    printf '%s\n' "$kernel" "$(pwd -P)" "${SANDGLASS_BUILD:-}" >"$root/folders"
+    printf '%s\n' "$kernel" "$(pwd -P)" "$build" >"$root/folders"
     {
         printf 'cd %q || exit\n' "$(pwd -P)"
-        printf '%q ' exec env -i PATH="$PATH" HOME="$HOME" LANG=C.UTF-8 "$@"
+        printf '%q ' exec env -i PATH="$PATH" HOME="$HOME" LANG=C.UTF-8 SANDGLASS_GUEST=1 \
+            SANDGLASS_BUILD="$build" "$@"
     } >"$root/job"
     (cd "$root" && find . | cpio --quiet --create --format newc) >"$work/initramfs.cpio"
 }

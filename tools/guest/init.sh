@@ -44,6 +44,7 @@ mount -t ext4 -o nobarrier /new/dev/vda /scratch
 chmod 1777 /scratch
 while read -r folder; do
     case $folder in /tmp/*)
+        [ -d "/new$folder" ] || continue
         mkdir -p "/scratch/${folder#/tmp/}"
         mount --bind "/new$folder" "/scratch/${folder#/tmp/}"
         ;;

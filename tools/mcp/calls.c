@@ -43,7 +43,7 @@ static json_t *job_params(const struct mcp_call *call)
 
 static int begin_run(struct mcp_calls *calls, struct mcp_call *call, struct error *error)
 {
-    CLEANUP_JSON json_t *params = mcp_tool_forward(call->request.tool, call->request.arguments);
+    json_auto_t *params = mcp_tool_forward(call->request.tool, call->request.arguments);
 
     if (!argument(call, "command") && !argument(call, "argv") && !argument(call, "tool"))
         return error_set(error, EINVAL, "run needs the argument \"command\" or \"argv\"");
@@ -192,8 +192,8 @@ static void call_finish(struct mcp_calls *calls, struct mcp_call *call)
 {
     CLEANUP_BUFFER struct buffer text = {0};
     struct mcp_job *job = call->job;
-    bool succeeded = strcmp(mcp_job_string(job, "reason"), "exited") == 0 &&
-                     mcp_job_number(job, "exit_code") == 0;
+    bool succeeded = strcmp(member_string(job->view, "reason"), "exited") == 0 &&
+                     member_int(job->view, "exit_code") == 0;
 
     if (call->write_request && !job->done)
         json_array_append_new(job->notes, json_string("It has not read all of that input yet, "
@@ -211,10 +211,10 @@ static bool needs_attention(const struct mcp_call *call, int64_t now_ms)
 
     /* A diagnosis from before the last write says nothing of what the job does now. */
     if (strcmp(kind, "input") == 0 && call->tool != TOOL_KILL)
-        return now_ms - mcp_job_number(job, "quiet_ms") >= job->input_ms;
+        return now_ms - member_int(job->view, "quiet_ms") >= job->input_ms;
     return call->tool == TOOL_RUN &&
            (strcmp(kind, "listening") == 0 ||
-            strcmp(mcp_job_string(job, "state"), "pending_approval") == 0);
+            strcmp(member_string(job->view, "state"), "pending_approval") == 0);
 }
 
 static bool output_settled(struct mcp_call *call, int64_t now_ms)

@@ -5,47 +5,24 @@
 #include <string.h>
 
 #include "lib/text.h"
-#include "tools/mcp/protocol.h"
 
 #define MAX_LIVE_JOBS 128
 #define MAX_FINISHED_JOBS 32
 #define MAX_UNHEARD_JOBS (MAX_LIVE_JOBS + MAX_FINISHED_JOBS)
-#define COMMAND_BYTES 120
+#define COMMAND_BYTES 120 /* shown of a command, which may be a whole script */
 #define MAX_LEFTOVERS_SHOWN 5
 #define CHUNK_BYTES (64 * KIB)
 
 static const char *const streams[] = {"stdout", "stderr"};
 
-const char *mcp_job_string(const struct mcp_job *job, const char *key)
-{
-    return json_string_value(json_object_get(job->view, key)) ?: "";
-}
-
-int64_t mcp_job_number(const struct mcp_job *job, const char *key)
-{
-    return json_integer_value(json_object_get(job->view, key));
-}
-
 const char *mcp_job_diagnosis(const struct mcp_job *job, const char *key)
 {
-    return json_string_value(json_object_get(json_object_get(job->view, "diagnosis"), key)) ?: "";
+    return member_string(json_object_get(job->view, "diagnosis"), key);
 }
 
 int64_t mcp_job_unfetched(const struct mcp_job *job)
 {
     return job->written[0] - job->fetched[0] + job->written[1] - job->fetched[1];
-}
-
-/* One short line: a command may be a whole script. */
-static json_t *command_abridge(const char *command)
-{
-    CLEANUP_BUFFER struct buffer line = {0};
-    size_t length = strlen(command ?: "");
-
-    text_append_printable(&line, command, utf8_whole_length(command, MIN(length, COMMAND_BYTES)));
-    if (length > COMMAND_BYTES)
-        buffer_append_string(&line, "...");
-    return json_string(buffer_string(&line));
 }
 
 /* The members of a view that are copied from the status, and their paths there. */
@@ -66,7 +43,7 @@ static const struct {
 static void view_update(json_t *view, struct sandglass_message *status, bool done)
 {
     for (size_t i = 0; i < ARRAY_LENGTH(copied); i++) {
-        json_t *value = remote_parse(status, done ? copied[i].once_done : copied[i].while_running);
+        json_t *value = answer_parse(status, done ? copied[i].once_done : copied[i].while_running);
 
         json_object_set_new(view, copied[i].name, value ?: json_null());
     }
@@ -76,14 +53,14 @@ static void view_update(json_t *view, struct sandglass_message *status, bool don
 
 static void note_leftovers(struct mcp_job *job, struct sandglass_message *status)
 {
-    CLEANUP_JSON json_t *leftovers = remote_parse(status, "result.leftovers");
+    json_auto_t *leftovers = answer_parse(status, "result.leftovers");
     CLEANUP_BUFFER struct buffer names = {0};
 
     for (size_t i = 0; i < MIN(json_array_size(leftovers), MAX_LEFTOVERS_SHOWN); i++) {
-        json_t *command = json_object_get(json_array_get(leftovers, i), "command");
-        CLEANUP_JSON json_t *line = command_abridge(json_string_value(command));
-
-        buffer_printf(&names, "%s`%s`", i ? ", " : "", json_string_value(line) ?: "");
+        buffer_append_string(&names, i ? ", `" : "`");
+        text_append_abridged(&names, member_string(json_array_get(leftovers, i), "command"),
+                             COMMAND_BYTES);
+        buffer_append_byte(&names, '`');
     }
     if (names.length)
         json_array_append_new(job->notes,
@@ -269,6 +246,7 @@ static int job_begin(struct mcp_jobs *jobs, struct mcp_job *job, json_t *params,
                      struct error *error)
 {
     CLEANUP_MESSAGE struct sandglass_message *status = NULL;
+    CLEANUP_BUFFER struct buffer command = {0};
     bool may_idle = background || job->interactive;
     int result;
 
@@ -279,10 +257,10 @@ static int job_begin(struct mcp_jobs *jobs, struct mcp_job *job, json_t *params,
     if (result < 0)
         return result;
     snprintf(job->id, sizeof(job->id), "%s", sandglass_get_string(status, "id") ?: "");
-    job->view =
-        json_pack("{s:o}", "command", command_abridge(sandglass_get_string(status, "command")));
+    text_append_abridged(&command, sandglass_get_string(status, "command") ?: "", COMMAND_BYTES);
+    job->view = json_pack("{s:s}", "command", buffer_string(&command));
     job->stall_ms = may_idle ? 0 : sandglass_get_int(status, "limits.stall_ms", 0);
-    job->notes = remote_parse(status, "limits.clamped") ?: json_array();
+    job->notes = answer_parse(status, "limits.clamped") ?: json_array();
     job_update(jobs, job, status);
     if (!job->done)
         job->end_request = mcp_session_send(

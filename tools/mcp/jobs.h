@@ -47,8 +47,7 @@ void mcp_job_refresh(struct mcp_jobs *jobs, struct mcp_job *job);
 /* Appends new output to `unread`, cut to its head and tail if it is long. */
 void mcp_job_fetch(struct mcp_jobs *jobs, struct mcp_job *job);
 
+/* Bytes that it has written and that mcp_job_fetch() has yet to get. */
 int64_t mcp_job_unfetched(const struct mcp_job *job);
-/* Members of the view and of its diagnosis. What is null reads as "" or 0. */
-const char *mcp_job_string(const struct mcp_job *job, const char *key);
-int64_t mcp_job_number(const struct mcp_job *job, const char *key);
+/* A member of the view's diagnosis; "" if it has none. */
 const char *mcp_job_diagnosis(const struct mcp_job *job, const char *key);

@@ -1,5 +1,5 @@
 /*
- * MCP's messages, with no I/O: a line in, lines appended to a buffer out. Revisions up to
+ * MCP's methods, with no I/O: a line in, lines appended to a buffer out. Revisions up to
  * 2025-11-25 open with `initialize`; from 2026-07-28 each request names its own. Both are served.
  */
 #pragma once
@@ -7,9 +7,6 @@
 #include <jansson.h>
 
 #include "lib/buffer.h"
-#include "tools/mcp/envelope.h"
-
-#define CLEANUP_JSON __attribute__((cleanup(json_decrefp)))
 
 struct mcp_protocol {
     struct buffer out; /* lines for the client */
@@ -35,10 +32,6 @@ struct mcp_request {
 enum mcp_action mcp_decode(struct mcp_protocol *protocol, const char *line, size_t length,
                            struct mcp_request *request);
 void mcp_request_release(struct mcp_request *request);
-
-/* Answers a line that was too long to keep. */
-void mcp_refuse_oversized(struct mcp_protocol *protocol, const struct mcp_envelope *envelope,
-                          size_t limit_bytes);
 
 /* Answers a call. `structured` is borrowed, and NULL if the call got no further than an error. */
 void mcp_answer_call(struct mcp_protocol *protocol, const struct mcp_request *request,

@@ -13,14 +13,15 @@ static struct units_text rounded(int64_t ms)
 
 void mcp_report_state(const struct mcp_job *job, struct buffer *text)
 {
-    const char *state = mcp_job_string(job, "state"), *reason = mcp_job_string(job, "reason");
-    const char *message = mcp_job_string(job, "message");
+    const char *state = member_string(job->view, "state"),
+               *reason = member_string(job->view, "reason");
+    const char *message = member_string(job->view, "message");
     const char *summary = mcp_job_diagnosis(job, "summary");
-    struct units_text wall = rounded(mcp_job_number(job, "wall_ms"));
+    struct units_text wall = rounded(member_int(job->view, "wall_ms"));
 
     if (strcmp(reason, "exited") == 0)
         buffer_printf(text, "exited with code %" PRId64 " after %s",
-                      mcp_job_number(job, "exit_code"), wall.text);
+                      member_int(job->view, "exit_code"), wall.text);
     else if (job->done)
         buffer_printf(text, "ended (%s)", reason);
     else if (strcmp(state, "running") == 0)
@@ -28,7 +29,7 @@ void mcp_report_state(const struct mcp_job *job, struct buffer *text)
     else
         buffer_append_string(text, state);
     if (!job->done && *summary)
-        buffer_printf(text, ", quiet for %s", rounded(mcp_job_number(job, "quiet_ms")).text);
+        buffer_printf(text, ", quiet for %s", rounded(member_int(job->view, "quiet_ms")).text);
     if (*summary && !strstr(message, summary))
         buffer_printf(text, ": %s", summary);
     if (*message)
@@ -42,7 +43,7 @@ static void advise(const struct mcp_job *job, json_t *notes)
 
     if (job->done)
         return;
-    if (strcmp(mcp_job_string(job, "state"), "pending_approval") == 0)
+    if (strcmp(member_string(job->view, "state"), "pending_approval") == 0)
         json_array_append_new(notes, json_sprintf("It starts only once a person approves it with "
                                                   "`sandglass approve %s`. Tell the user.",
                                                   job->id));
@@ -76,7 +77,7 @@ static void add_news(struct mcp_jobs *jobs, json_t *notes)
         mcp_report_state(job, &state);
         json_array_append_new(
             notes, json_sprintf("Meanwhile, job %s (`%s`) %s%s", job->id,
-                                mcp_job_string(job, "command"), buffer_string(&state),
+                                member_string(job->view, "command"), buffer_string(&state),
                                 job->unread.length ? "; wait returns its last output." : "."));
     }
 }
@@ -125,7 +126,7 @@ json_t *mcp_report_list(struct mcp_jobs *jobs, struct buffer *text)
         job->announced = job->done;
         json_array_append(views, job->view);
         buffer_printf(text, "%s%s `%s` ", text->length ? "\n" : "", job->id,
-                      mcp_job_string(job, "command"));
+                      member_string(job->view, "command"));
         mcp_report_state(job, text);
     }
     if (TAILQ_EMPTY(&jobs->list))

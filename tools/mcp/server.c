@@ -7,6 +7,7 @@
 #include "lib/io.h"
 #include "lib/units.h"
 #include "tools/mcp/calls.h"
+#include "tools/mcp/jsonrpc.h"
 #include "tools/mcp/tools.h"
 
 #define MAX_MESSAGE_BYTES (4 * MIB)
@@ -62,7 +63,7 @@ static void line_extend(struct server *server, const char *data, size_t length)
 static void line_end(struct server *server)
 {
     if (server->skipping)
-        mcp_refuse_oversized(&server->protocol, &server->skipped, MAX_MESSAGE_BYTES);
+        jsonrpc_refuse_oversized(&server->protocol.out, &server->skipped, MAX_MESSAGE_BYTES);
     else
         line_handle(server);
     server->skipping = false;
@@ -146,8 +147,7 @@ static int server_step(struct server *server, struct mcp_session *session, struc
 
 int mcp_serve(struct mcp_session *session, struct error *error)
 {
-    CLEANUP_JSON json_t *tools =
-        mcp_tools_describe(buffer_string(&session->setting), session->online);
+    json_auto_t *tools = mcp_tools_describe(buffer_string(&session->setting), session->online);
     struct server server = {.protocol = {.tools = tools, .instructions = INSTRUCTIONS}};
     int result;
 

@@ -5,11 +5,9 @@
 #include <string.h>
 #include <sys/random.h>
 
+#include "lib/codes.h"
 #include "lib/text.h"
-#include "tools/cli/view.h"
-#include "tools/mcp/protocol.h"
 
-#define RPC_NOT_FOUND (-32001)
 #define MIN_RESULT_CHARS 64
 
 static int client_fail(struct mcp_session *session, int code, struct error *error)
@@ -85,7 +83,7 @@ static int sandbox_open(struct mcp_session *session, struct error *error)
 int mcp_session_start(struct mcp_session *session, json_t *params,
                       struct sandglass_message **status, struct error *error)
 {
-    CLEANUP_JSON json_t *stall = json_incref(json_object_get(params, "stall"));
+    json_auto_t *stall = json_incref(json_object_get(params, "stall"));
     int result = session->client ? 0 : session_connect(session, error);
 
     if (result < 0)
@@ -106,18 +104,10 @@ int mcp_session_start(struct mcp_session *session, json_t *params,
     return mcp_session_call(session, "job.start", json_incref(params), status, error);
 }
 
-/* A setting of the profile, unless the command line narrowed it. */
-static bool setting_is(const struct mcp_session *session, const json_t *profile, const char *key,
-                       const char *value)
+static void describe_setting(struct mcp_session *session, const json_t *job, const json_t *tools)
 {
-    const char *pinned = view_string(session->options->sandbox_pins, key);
-
-    return strcmp(*pinned ? pinned : view_string(profile, key), value) == 0;
-}
-
-static void describe_setting(struct mcp_session *session, bool read_only, const json_t *tools)
-{
-    const char *workspace = view_string(session->options->sandbox_pins, "workspace");
+    const char *workspace = member_string(job, "workspace");
+    bool read_only = strcmp(member_string(job, "sandbox_mode"), "read_only") == 0;
     struct buffer *text = &session->setting;
 
     buffer_append_string(text, "Commands start in the workspace, ");
@@ -132,38 +122,57 @@ static void describe_setting(struct mcp_session *session, bool read_only, const 
     for (size_t i = 0; i < json_array_size(tools); i++) {
         const json_t *tool = json_array_get(tools, i);
 
-        buffer_printf(text, "%s%s", i ? ", " : " Named tools: ", view_string(tool, "name"));
-        if (*view_string(tool, "description"))
-            buffer_printf(text, " (%s)", view_string(tool, "description"));
+        buffer_printf(text, "%s%s", i ? ", " : " Named tools: ", member_string(tool, "name"));
+        if (*member_string(tool, "description"))
+            buffer_printf(text, " (%s)", member_string(tool, "description"));
     }
+}
+
+/* Takes over `params`, and gives the member `key` of the answer. */
+static int session_ask(struct mcp_session *session, const char *method, json_t *params,
+                       const char *key, json_t **value, struct error *error)
+{
+    CLEANUP_MESSAGE struct sandglass_message *answer = NULL;
+    int result = mcp_session_call(session, method, params, &answer, error);
+
+    if (result < 0)
+        return result;
+    *value = answer_parse(answer, key);
+    return *value ? 0 : error_set(error, EPROTO, "cannot read the daemon's answer to %s", method);
+}
+
+/* Has policy resolve a job with the pins, so that an option which would fail each one fails now. */
+static int session_explain(struct mcp_session *session, const json_t *tools, json_t **job,
+                           struct error *error)
+{
+    json_t *params = json_copy(session->options->job_pins);
+
+    /* The shell may not be on offer. */
+    json_object_set(params, "tool", json_object_get(json_array_get(tools, 0), "name"));
+    return session_ask(session, "policy.explain", params, "job", job, error);
 }
 
 static int session_learn_profile(struct mcp_session *session, struct error *error)
 {
-    const char *pinned = view_string(session->options->sandbox_pins, "profile");
-    CLEANUP_MESSAGE struct sandglass_message *answer = NULL;
-    CLEANUP_JSON json_t *listing = NULL;
-    const json_t *profile;
+    const char *pinned = member_string(session->options->sandbox_pins, "profile");
+    json_auto_t *tools = NULL, *job = NULL;
     uint64_t nonce;
-    int result = mcp_session_call(session, "policy.list",
-                                  json_pack("{s:s}", "profile", *pinned ? pinned : "default"),
-                                  &answer, error);
+    int result = session_ask(session, "policy.list",
+                             json_pack("{s:s}", "profile", *pinned ? pinned : "default"), "tools",
+                             &tools, error);
 
+    if (result == 0)
+        result = session_explain(session, tools, &job, error);
     if (result < 0)
         return result;
-    listing = remote_parse(answer, "");
-    profile = json_array_get(json_object_get(listing, "profiles"), 0);
-    if (!profile)
-        return error_set(error, EPROTO, "the daemon did not describe the profile");
-    session->max_result_chars = MAX(view_int(profile, "max_result_chars"), MIN_RESULT_CHARS);
-    session->online = setting_is(session, profile, "network", "host");
+    session->max_result_chars = MAX(member_int(job, "max_result_chars"), MIN_RESULT_CHARS);
+    session->online = strcmp(member_string(job, "network"), "host") == 0;
     /* A pid would not do: servers in different containers can share a uid and a daemon. */
     if (getrandom(&nonce, sizeof(nonce), 0) < 0)
         return error_system(error, errno, "getrandom");
-    if (!setting_is(session, profile, "sandbox_mode", "none"))
+    if (strcmp(member_string(job, "sandbox_mode"), "none") != 0)
         snprintf(session->sandbox, sizeof(session->sandbox), "mcp-%016" PRIx64, nonce);
-    describe_setting(session, setting_is(session, profile, "sandbox_mode", "read_only"),
-                     json_object_get(listing, "tools"));
+    describe_setting(session, job, tools);
     return 0;
 }
 

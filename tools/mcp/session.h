@@ -4,8 +4,9 @@
  */
 #pragma once
 
+#include "lib/buffer.h"
+#include "lib/client/answer.h"
 #include "lib/error.h"
-#include "tools/cli/remote.h"
 
 struct mcp_options {
     const char *socket, *policy;

@@ -49,7 +49,9 @@ extern const struct mcp_tool mcp_tools[TOOL_COUNT];
 /* The `tools` of tools/list. `setting` tells of this server's sandbox, in `run`'s description. */
 json_t *mcp_tools_describe(const char *setting, bool online);
 
-/* `arguments` may be NULL. Null and empty members, which models send for unused ones, are removed.
+/*
+ * Returns 0, or -EINVAL with a message for the model. `arguments` may be NULL. Null and empty
+ * members, which models send for unused ones, are removed.
  */
 int mcp_tool_check(const struct mcp_tool *tool, json_t *arguments, struct error *error);
 

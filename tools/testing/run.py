@@ -90,7 +90,7 @@ def log_sanitizers_to(folder: Path) -> None:
 def count_sanitizer_reports(folder: Path, tally: Tally) -> None:
     for report in sorted(folder.glob("report.*")):
         text = report.read_text(errors="replace")
-        print(text)
+        print(text, end="")
         # A process that is killed while it checks for leaks leaves a note, but no finding.
         if re.search(r"ERROR: \w+Sanitizer|runtime error:", text):
             tally.failures.append(f"sanitizer {report.name}")

@@ -1,29 +1,21 @@
 /* Follows a job's waits from its main process, through children and pipes, to where they end. */
 #include "executor/liveness/diagnosis/family.h"
 
-#define SEARCHES_MAX 32     /* each of which reads the descriptors of every process */
-#define DESCRIPTORS_MAX 256 /* searched in each process */
+#define SEARCHES_MAX 32 /* each of which reads the descriptors of every process */
 
 static struct member *follow(struct family *family, struct member *member, struct member *waiter);
 
 static bool holds_opposite(const struct member *member, const struct wait *wait)
 {
-    DIR *list = proc_list(member->pid, "fd");
-    struct descriptor held;
-    bool found = false;
+    CLEANUP_WALK struct descriptor_walk walk = {.pid = member->pid};
 
-    if (!list)
-        return false;
-    for (int i = 0, fd; i < DESCRIPTORS_MAX && !found && (fd = proc_next(list)) >= 0; i++) {
-        if (proc_descriptor(member->pid, fd, &held) < 0 || held.inode != wait->inode)
-            continue;
-        if (wait->kind == WAIT_LOCK)
-            found = held.locked;
-        else
-            found = wait->writing ? held.readable : held.writable;
+    for (struct descriptor held; descriptor_walk_next(&walk, &held);) {
+        bool other_end = wait->writing ? held.readable : held.writable;
+
+        if (held.inode == wait->inode && (wait->kind == WAIT_LOCK ? held.locked : other_end))
+            return true;
     }
-    closedir(list);
-    return found;
+    return false;
 }
 
 /* Children inherit what their parents hold, so the oldest holder is the one to name. */

@@ -14,7 +14,7 @@ static const char *const kind_names[] = {
     [WAIT_CHILD] = "idle",      [WAIT_SLEEP] = "sleep",         [WAIT_RUNNING] = "polling",
     [WAIT_POLLING] = "polling", [WAIT_LISTENING] = "listening", [WAIT_PIPE] = "pipe",
     [WAIT_NETWORK] = "network", [WAIT_INPUT] = "input",         [WAIT_LOCK] = "lock",
-    [WAIT_DISK] = "disk",       [WAIT_STOPPED] = "stopped",
+    [WAIT_DISK] = "disk",       [WAIT_STOPPED] = "stopped",     [WAIT_ALARM] = "sleep",
 };
 
 /* Names and paths are the job's to choose, so they are made safe to print. */

@@ -25,17 +25,17 @@ static int32_t shown_id(const char *status)
 
 static int32_t shown_tid(const struct thread_history *thread)
 {
-    char status[PROC_STATUS_BYTES];
+    CLEANUP_BUFFER struct buffer status = {0};
 
-    proc_read(thread->tid, status, sizeof status, "status");
-    return shown_id(status);
+    return shown_id(proc_status(thread->tid, &status));
 }
 
 static bool read_identity(const struct thread_history *thread, struct member *member)
 {
-    char status[PROC_STATUS_BYTES];
+    CLEANUP_BUFFER struct buffer text = {0};
+    const char *status = proc_status(thread->pid, &text);
 
-    if (proc_read(thread->pid, status, sizeof status, "status") <= 0)
+    if (!*status)
         return false;
     const char *name = proc_field(status, "Name");
     unsigned long long ignored = strtoull(proc_field(status, "SigIgn"), NULL, 16);
@@ -83,12 +83,25 @@ static void note_prospect(const struct waiter *waiter, const struct wait *wait,
         prospect->timer_ms = MAX(prospect->timer_ms, wait->timer.most_ms + TIMER_SLACK_MS);
 }
 
+/* Whatever a process waits for, a signal can end it: this is how `timeout` works. */
+static void note_alarm(struct waiter *waiter, const struct thread_history *threads, size_t count,
+                       struct prospect *prospect)
+{
+    for (size_t i = 0; i < count; i++)
+        waiter->alarm_ms = MAX(waiter->alarm_ms, threads[i].alarm_ms);
+    int64_t left_ms = MAX(waiter->alarm_ms - waiter->now_ms, 0);
+
+    if (waiter->alarm_ms > 0 && left_ms <= waiter->patient->terms->window_ms)
+        prospect->timer_ms = MAX(prospect->timer_ms, left_ms + TIMER_SLACK_MS);
+}
+
 static void read_waits(const struct patient *patient, const struct thread_history *threads,
                        size_t count, struct member *member, struct prospect *prospect)
 {
     struct waiter waiter = {.patient = patient, .now_ms = clock_now_ms()};
     size_t lead = find_lead(waiter, threads, count);
 
+    note_alarm(&waiter, threads, count, prospect);
     member->repeats = wait_repeats(patient, &threads[lead]);
     for (size_t i = 0; i < count; i++) {
         struct wait wait;

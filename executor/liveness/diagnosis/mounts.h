@@ -1,7 +1,7 @@
 /* A job's mount table, which says what kind of file system a file is on without touching it. */
 #pragma once
 
-#include "lib/io.h"
+#include "executor/sandbox/mountinfo.h"
 
 /* In rising order of doubt. */
 enum filesystem_class {
@@ -11,19 +11,9 @@ enum filesystem_class {
     FILESYSTEM_REMOTE, /* a server answers for it, or does not */
 };
 
-struct mount_entry {
-    int64_t id;
-    enum filesystem_class class;
-    bool writable;
-    char point[128];
-    char type[24];
-};
+enum filesystem_class mount_class(const struct mount_line *mount);
 
-/* Reads the table that `pid` sees. */
-int mounts_read(pid_t pid, struct buffer *table);
-/* Parses the entry at *cursor, which starts at buffer_string(table). False after the last. */
-bool mounts_next(const char **cursor, struct mount_entry *entry);
-
-bool mounts_find_id(const struct buffer *table, int64_t id, struct mount_entry *found);
+/* `table` is the text of mountinfo, and may be NULL. It is cut up, and `found` points into it. */
+bool mounts_find_id(char *table, int64_t id, struct mount_line *found);
 /* By the spelling of an absolute path: symbolic links are not followed. */
-bool mounts_find_path(const struct buffer *table, const char *path, struct mount_entry *found);
+bool mounts_find_path(char *table, const char *path, struct mount_line *found);

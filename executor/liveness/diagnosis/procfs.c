@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 
 #define PROC_PATH_BYTES 64
+#define PROC_FILE_MAX_BYTES (4 * MIB)
 
 ssize_t proc_read(pid_t pid, char *data, size_t capacity, const char *format, ...)
 {
@@ -18,6 +19,27 @@ ssize_t proc_read(pid_t pid, char *data, size_t capacity, const char *format, ..
     vsnprintf(path + prefix, sizeof path - (size_t)prefix, format, arguments);
     va_end(arguments);
     return io_read_small(AT_FDCWD, path, data, capacity);
+}
+
+int proc_read_whole(pid_t pid, const char *name, struct buffer *text)
+{
+    char path[PROC_PATH_BYTES];
+
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    return io_read_file(AT_FDCWD, path, PROC_FILE_MAX_BYTES, text);
+}
+
+const char *proc_status(pid_t tid, struct buffer *text)
+{
+    return proc_read_whole(tid, "status", text) < 0 ? "" : buffer_string(text);
+}
+
+char proc_state(pid_t tid)
+{
+    CLEANUP_BUFFER struct buffer status = {0};
+    const char *state = proc_field(proc_status(tid, &status), "State");
+
+    return *(*state ? state : "X");
 }
 
 int proc_link(pid_t pid, const char *name, char *target, size_t capacity)
@@ -130,6 +152,23 @@ int proc_descriptor(pid_t pid, int fd, struct descriptor *descriptor)
     descriptor->writable = access != O_RDONLY;
     descriptor->locked = *proc_field(text, "lock") != '\0';
     return 0;
+}
+
+bool descriptor_walk_next(struct descriptor_walk *walk, struct descriptor *descriptor)
+{
+    if (!walk->list)
+        walk->list = proc_list(walk->pid, "fd");
+    for (int fd;
+         walk->list && walk->count++ < DESCRIPTORS_MAX && (fd = proc_next(walk->list)) >= 0;)
+        if (proc_descriptor(walk->pid, fd, descriptor) == 0)
+            return true;
+    return false;
+}
+
+void descriptor_walk_end(struct descriptor_walk *walk)
+{
+    if (walk->list)
+        closedir(walk->list);
 }
 
 int proc_copy_descriptor(pid_t pid, int fd)

@@ -1,20 +1,26 @@
 /*
  * Reads a job's processes through /proc. Nothing here calls into the job's own file systems, which
- * may hang. Any process can vanish at any time, so every failure is an ordinary one.
+ * may hang, but all except proc_status() and the lists can wait for a lock that the job holds.
+ * Any process can vanish at any time, so every failure is an ordinary one.
  */
 #pragma once
 
 #include <dirent.h>
-#include <limits.h>
 
 #include "lib/io.h"
 
-#define PROC_STATUS_BYTES 4096
 #define SYSCALL_ARGUMENTS 6
 #define DESCRIPTOR_PATH_BYTES 256
+#define DESCRIPTORS_MAX 256
 
 /* io_read_small() of /proc/PID/ followed by the formatted name. */
 PRINTF_LIKE(4) ssize_t proc_read(pid_t pid, char *data, size_t capacity, const char *format, ...);
+/* Appends the whole of /proc/PID/NAME. */
+int proc_read_whole(pid_t pid, const char *name, struct buffer *text);
+/* A thread's status, or "", kept in `text`. Its list of groups makes it any length. */
+const char *proc_status(pid_t tid, struct buffer *text);
+/* Its state, as the letter that ps shows; 'X' if it has gone. */
+char proc_state(pid_t tid);
 /* The target of the link /proc/PID/NAME, cut to fit. */
 int proc_link(pid_t pid, const char *name, char *target, size_t capacity);
 
@@ -55,6 +61,18 @@ struct descriptor {
 };
 
 int proc_descriptor(pid_t pid, int fd, struct descriptor *descriptor);
+
+/* Walks the first DESCRIPTORS_MAX that a process holds. Set `pid`, and leave the rest zero. */
+struct descriptor_walk {
+    pid_t pid;
+    DIR *list;
+    int count;
+};
+
+bool descriptor_walk_next(struct descriptor_walk *walk, struct descriptor *descriptor);
+void descriptor_walk_end(struct descriptor_walk *walk);
+
+#define CLEANUP_WALK __attribute__((cleanup(descriptor_walk_end)))
 
 /* Our own copy of a process's descriptor. Closing it flushes, so never copy a remote file. */
 int proc_copy_descriptor(pid_t pid, int fd);

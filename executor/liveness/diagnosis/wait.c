@@ -117,21 +117,36 @@ static bool is_still_waking(const struct waiter *waiter)
     return waiter->now_ms - thread->ran_before_ms <= rhythm_ms;
 }
 
+static void offer_time_left(struct wait *wait, enum wait_kind kind, const char *what,
+                            int64_t left_ms)
+{
+    int64_t step_ms = left_ms < 10 * SECOND_MS ? 100 : SECOND_MS;
+
+    wait_offer(wait, kind, "%s, with about %s left", what,
+               units_duration((left_ms + step_ms / 2) / step_ms * step_ms).text);
+}
+
+static void wait_on_signal(const struct waiter *waiter, struct wait *wait)
+{
+    if (waiter->alarm_ms > 0)
+        offer_time_left(wait, WAIT_ALARM, "an event or a timer's signal",
+                        MAX(waiter->alarm_ms - waiter->now_ms, 0));
+    else
+        wait_offer(wait, WAIT_IDLE, "an event or a signal%s",
+                   waiter->patient->no_alarms ? ", with nothing due" : "");
+}
+
 /* For a wait that nothing but its timer, if it has one, explains. */
 static void wait_on_timer(const struct waiter *waiter, struct wait *wait)
 {
     bool repeats = wait_repeats(waiter->patient, waiter->thread);
-    int64_t left_ms = wait->timer.least_ms;
 
     if (!wait->timer.set && !(repeats && waiter->leads && is_still_waking(waiter)))
-        wait_offer(wait, WAIT_IDLE, "an event or a signal, with nothing due");
+        wait_on_signal(waiter, wait);
     else if (repeats && wait->timer.length_ms <= 2 * waiter->patient->terms->window_ms)
         wait_offer(wait, WAIT_POLLING, "nothing: it keeps waking, does no work and sleeps again");
     else
-        wait_offer(wait, WAIT_SLEEP, "a timer, with about %s left",
-                   units_duration(left_ms < 10 * SECOND_MS ? (left_ms + 50) / 100 * 100
-                                                           : (left_ms + 500) / 1000 * 1000)
-                       .text);
+        offer_time_left(wait, WAIT_SLEEP, "a timer", wait->timer.least_ms);
 }
 
 static void on_clock_sleep(const struct waiter *waiter, const struct blocked_call *call,
@@ -361,14 +376,10 @@ static void inspect_call(const struct waiter *waiter, const struct blocked_call 
 
 void wait_inspect(const struct waiter *waiter, struct wait *wait)
 {
-    char stat[128];
+    char state = proc_state(waiter->thread->tid);
     struct blocked_call call;
 
     *wait = (struct wait){0};
-    proc_read(waiter->thread->pid, stat, sizeof stat, "task/%d/stat", waiter->thread->tid);
-    const char *name_end = strrchr(stat, ')');
-    int state = name_end && name_end[1] ? name_end[2] : 'X';
-
     if (state == 'T')
         wait_offer(wait, WAIT_STOPPED, "SIGCONT: it is stopped");
     else if (state == 't')

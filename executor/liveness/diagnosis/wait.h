@@ -8,6 +8,7 @@
 enum wait_kind {
     WAIT_NOTHING, /* gone, or a runtime's helper thread with no work */
     WAIT_IDLE,
+    WAIT_ALARM, /* idle, but a timer will signal it */
     WAIT_FUTEX,
     WAIT_CHILD,
     WAIT_SLEEP,
@@ -45,6 +46,7 @@ struct waiter {
     const struct thread_history *thread;
     bool leads; /* the program's main thread, or the one which that is joining */
     int64_t now_ms;
+    int64_t alarm_ms; /* when a timer will signal its process, or 0 */
 };
 
 void wait_inspect(const struct waiter *waiter, struct wait *wait);

@@ -11,7 +11,6 @@
 #include "executor/liveness/diagnosis/mounts.h"
 
 #define SET_MAX 64
-#define DESCRIPTORS_MAX 256 /* searched for the other end of a pipe */
 #define EPOLL_MAX_DEPTH 2
 #define EPOLL_INFO_BYTES (8 * KIB)
 
@@ -21,18 +20,16 @@ struct awaited_set {
 };
 
 static void offer_mount(const struct waiter *waiter, const char *path,
-                        const struct mount_entry *mount, struct wait *wait)
+                        const struct mount_line *mount, struct wait *wait)
 {
     wait_offer(wait, WAIT_DISK, "I/O on %s, in the %s mount at %s", wait_short_path(waiter, path),
                mount->type, mount->point);
 }
 
-static bool sleeps_uninterruptibly(const struct waiter *waiter)
+/* False for a wait on a local file that can be interrupted, which is therefore on a FIFO. */
+static bool waits_for_storage(const struct waiter *waiter, const struct mount_line *mount)
 {
-    char status[PROC_STATUS_BYTES];
-
-    proc_read(waiter->thread->tid, status, sizeof status, "status");
-    return *proc_field(status, "State") == 'D';
+    return mount_class(mount) == FILESYSTEM_REMOTE || proc_state(waiter->thread->tid) == 'D';
 }
 
 static void offer_pipe(const struct waiter *waiter, const struct descriptor *pipe, bool writing,
@@ -51,16 +48,14 @@ static void offer_pipe(const struct waiter *waiter, const struct descriptor *pip
     }
 }
 
-/* A local file never makes a thread sleep interruptibly, so one that does is a FIFO. */
 static void offer_file(const struct waiter *waiter, const struct descriptor *file, bool writing,
                        struct wait *wait)
 {
     CLEANUP_BUFFER struct buffer table = {0};
-    struct mount_entry mount;
+    struct mount_line mount;
 
-    mounts_read(waiter->thread->tid, &table);
-    if (mounts_find_id(&table, file->mount_id, &mount) &&
-        (mount.class == FILESYSTEM_REMOTE || sleeps_uninterruptibly(waiter)))
+    proc_read_whole(waiter->thread->tid, "mountinfo", &table);
+    if (mounts_find_id(table.data, file->mount_id, &mount) && waits_for_storage(waiter, &mount))
         offer_mount(waiter, file->path, &mount, wait);
     else if (file->position == 0)
         offer_pipe(waiter, file, writing, wait);
@@ -145,18 +140,13 @@ static void offer(const struct waiter *waiter, const struct descriptor *descript
 /* An event loop wakes itself through a pipe of which it holds both ends. */
 static bool is_own_pipe(const struct waiter *waiter, const struct descriptor *pipe)
 {
-    DIR *list = proc_list(waiter->thread->tid, "fd");
-    struct descriptor other;
-    bool found = false;
+    CLEANUP_WALK struct descriptor_walk walk = {.pid = waiter->thread->tid};
 
-    if (!list)
-        return false;
-    for (int i = 0, fd; i < DESCRIPTORS_MAX && !found && (fd = proc_next(list)) >= 0; i++)
-        found = proc_descriptor(waiter->thread->tid, fd, &other) == 0 &&
-                other.type == DESCRIPTOR_PIPE && other.inode == pipe->inode &&
-                other.writable != pipe->writable;
-    closedir(list);
-    return found;
+    for (struct descriptor other; descriptor_walk_next(&walk, &other);)
+        if (other.type == DESCRIPTOR_PIPE && other.inode == pipe->inode &&
+            other.writable != pipe->writable)
+            return true;
+    return false;
 }
 
 void wait_on_descriptor(const struct waiter *waiter, struct awaited awaited, struct wait *wait)
@@ -172,11 +162,15 @@ void wait_on_descriptor(const struct waiter *waiter, struct awaited awaited, str
     offer(waiter, &descriptor, awaited.writing, wait);
 }
 
-/* Spells out a path that the thread passed to the kernel, and finds its mount. */
-static bool locate(const struct waiter *waiter, int folder, uint64_t address, char *path,
-                   size_t capacity, struct mount_entry *mount)
+/* A path that the thread passed to the kernel, spelled out, and its mount. */
+struct place {
+    char path[2 * DESCRIPTOR_PATH_BYTES];
+    struct mount_line mount;
+};
+
+static bool locate(const struct waiter *waiter, int folder, uint64_t address, struct buffer *table,
+                   struct place *place)
 {
-    CLEANUP_BUFFER struct buffer table = {0};
     char name[DESCRIPTOR_PATH_BYTES] = "", base[DESCRIPTOR_PATH_BYTES] = "", link[32] = "cwd";
 
     wait_peek(waiter, address, name, sizeof name - 1);
@@ -184,33 +178,32 @@ static bool locate(const struct waiter *waiter, int folder, uint64_t address, ch
         snprintf(link, sizeof link, "fd/%d", folder);
     if (name[0] != '/')
         proc_link(waiter->thread->tid, link, base, sizeof base);
-    snprintf(path, capacity, "%s%s%s", base, base[0] && name[0] ? "/" : "",
+    snprintf(place->path, sizeof place->path, "%s%s%s", base, base[0] && name[0] ? "/" : "",
              name + (strncmp(name, "./", 2) == 0 ? 2 : 0));
-    mounts_read(waiter->thread->tid, &table);
-    return mounts_find_path(&table, path, mount);
+    proc_read_whole(waiter->thread->tid, "mountinfo", table);
+    return mounts_find_path(table->data, place->path, &place->mount);
 }
 
 void wait_on_path(const struct waiter *waiter, int folder, uint64_t address, struct wait *wait)
 {
-    char path[2 * DESCRIPTOR_PATH_BYTES];
-    struct mount_entry mount;
+    CLEANUP_BUFFER struct buffer table = {0};
+    struct place place;
 
-    if (locate(waiter, folder, address, path, sizeof path, &mount))
-        offer_mount(waiter, path, &mount, wait);
+    if (locate(waiter, folder, address, &table, &place))
+        offer_mount(waiter, place.path, &place.mount, wait);
 }
 
 void wait_on_open(const struct waiter *waiter, int folder, uint64_t address, uint64_t flags,
                   struct wait *wait)
 {
-    char path[2 * DESCRIPTOR_PATH_BYTES];
-    struct mount_entry mount;
+    CLEANUP_BUFFER struct buffer table = {0};
+    struct place place;
     bool writing = (flags & O_ACCMODE) == O_WRONLY;
 
-    if (locate(waiter, folder, address, path, sizeof path, &mount) &&
-        (mount.class == FILESYSTEM_REMOTE || sleeps_uninterruptibly(waiter)))
-        offer_mount(waiter, path, &mount, wait);
+    if (locate(waiter, folder, address, &table, &place) && waits_for_storage(waiter, &place.mount))
+        offer_mount(waiter, place.path, &place.mount, wait);
     else if (wait_offer(wait, WAIT_PIPE, "a %s to open the other end of the FIFO %s",
-                        writing ? "reader" : "writer", wait_short_path(waiter, path)))
+                        writing ? "reader" : "writer", wait_short_path(waiter, place.path)))
         wait->writing = true; /* in that there is no writer to go on to */
 }
 

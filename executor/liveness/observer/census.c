@@ -67,8 +67,11 @@ static void add_thread(struct walk *walk, struct process *process, const struct 
     int64_t last_ms = walk->old->taken_ms, now_ms = walk->new->taken_ms;
 
     *thread = (struct thread){
-        .history = {record->tid, record->pid, process->born_ms, MAX(last_ms, process->born_ms),
-                    now_ms, 0},
+        .history = {.tid = record->tid,
+                    .pid = record->pid,
+                    .born_ms = process->born_ms,
+                    .ran_after_ms = MAX(last_ms, process->born_ms),
+                    .ran_before_ms = now_ms},
         .state = record->state,
         .run_ns = record->run_ns,
         .wait_ns = record->wait_ns,
@@ -83,12 +86,27 @@ static void add_thread(struct walk *walk, struct process *process, const struct 
         thread->woken = before != NULL;
         thread->history.earlier_run_ms = before && before->woken ? before->history.ran_after_ms : 0;
     }
+    thread->history.alarm_ms = record->alarm_ns / 1000000;
     if (!before)
         before = &unborn;
     count_demand(walk->change, thread, before);
     thread->read_bytes = thread->io.read_bytes - before->io.read_bytes;
     io_counters_add(&process->own, &thread->io, &before->io);
     io_counters_add(&walk->new->total, &thread->io, NULL);
+}
+
+static void count_growth(struct process *process, struct memory before,
+                         const struct task_record *records)
+{
+    struct memory *peak = &process->peak;
+
+    *peak = before;
+    for (size_t i = 0; i < process->thread_count; i++) {
+        peak->private_bytes = MAX(peak->private_bytes, records[i].private_pages * getpagesize());
+        peak->shared_bytes = MAX(peak->shared_bytes, records[i].shared_pages * getpagesize());
+    }
+    process->grown = (struct memory){peak->private_bytes - before.private_bytes,
+                                     peak->shared_bytes - before.shared_bytes};
 }
 
 static void add_process(struct walk *walk, const struct task_record *records, size_t count)
@@ -111,6 +129,7 @@ static void add_process(struct walk *walk, const struct task_record *records, si
         process->holdings = before->holdings;
         before->holdings = NULL;
     }
+    count_growth(process, before ? before->peak : (struct memory){0}, records);
     io_counters_add(&walk->new->total, &process->gone, NULL);
     for (size_t i = 0; i < count; i++) {
         while (next != end && next->history.tid < records[i].tid)

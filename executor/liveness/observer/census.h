@@ -15,6 +15,10 @@ struct thread {
     int64_t read_bytes; /* since the last sample */
 };
 
+struct memory {
+    int64_t private_bytes, shared_bytes;
+};
+
 struct process {
     int32_t pid;
     int64_t born_ms;
@@ -24,7 +28,9 @@ struct process {
     struct io_counters gone;      /* as in the task record */
     struct io_counters own;       /* what its threads did since the last sample */
     int64_t reaped_written_bytes; /* what the children that it reaped since then wrote */
-    struct holdings *holdings;    /* NULL until its descriptors are looked at; freed with it */
+    struct memory peak;
+    struct memory grown;       /* how far the peak has risen since the last sample */
+    struct holdings *holdings; /* NULL until its descriptors are looked at; freed with it */
 };
 
 /* A zeroed struct is a census that has yet to be taken. */

@@ -7,16 +7,15 @@ static bool keeps_fetching(const struct flow_evidence *evidence, struct flow_mem
     return memory->fetch_streak >= FETCH_STREAK;
 }
 
-/* Statistics in a mapped file are dirtied again after each writeback, however hung their owner. */
-static bool dirties_pages(const struct flow_evidence *evidence, struct flow_memory *memory)
+/* Noise that comes in bursts gets an allowance, which builds up for half a window at most. */
+static bool overdraws(int64_t *allowance_bytes, int64_t bytes, int64_t bytes_per_second,
+                      int64_t max_bytes, const struct flow_evidence *evidence)
 {
-    int64_t most =
-        MIN(evidence->window_ms / 2 * IDLE_DIRTY_BYTES_PER_SECOND / 1000, IDLE_DIRTY_MAX_BYTES);
-    int64_t earned = evidence->span_ms * IDLE_DIRTY_BYTES_PER_SECOND / 1000;
-    int64_t left =
-        MIN(memory->dirty_allowance_bytes + earned, most) - MAX(evidence->io.dirtied_bytes, 0);
+    int64_t most = MIN(evidence->window_ms / 2 * bytes_per_second / 1000, max_bytes);
+    int64_t earned = evidence->span_ms * bytes_per_second / 1000;
+    int64_t left = MIN(*allowance_bytes + earned, most) - MAX(bytes, 0);
 
-    memory->dirty_allowance_bytes = MAX(left, 0);
+    *allowance_bytes = MAX(left, 0);
     return left < 0;
 }
 
@@ -40,6 +39,7 @@ struct flow {
     int64_t captured_bytes; /* written by a child and read by its parent, as in $(...) */
     int64_t socket_bytes;   /* written by processes that hold a socket */
     int64_t read_bytes;     /* by settled processes, less wake-ups and what they captured */
+    int64_t grown_bytes;    /* of the private memory of settled processes */
     bool inlet_read, advanced;
 };
 
@@ -57,8 +57,12 @@ static void add_process(const struct process *process, const struct flow_evidenc
         flow->socket_bytes += process->own.written_bytes;
     }
     flow->captured_bytes += captured;
-    if (process->settled)
+    if (process->settled) {
         flow->read_bytes += MAX(read_bytes, 0);
+        flow->grown_bytes += process->grown.private_bytes;
+        /* No I/O counter shows a mapped file on tmpfs being filled. */
+        flow->advanced |= process->grown.shared_bytes > 0;
+    }
     if (holdings) {
         flow->advanced |= holdings->still_file && process->settled && read_bytes > 0 &&
                           read_bytes >= process->own.read_calls * POSITIONED_READ_MIN_BYTES;
@@ -76,7 +80,12 @@ void flow_judge(const struct census *census, const struct flow_evidence *evidenc
         add_process(&census->processes[i], evidence, &flow);
 
     activity->moved |= keeps_fetching(evidence, memory);
-    activity->moved |= dirties_pages(evidence, memory);
+    /* A hung runtime dirties its mapped statistics again after each writeback. */
+    activity->moved |= overdraws(&memory->dirty_allowance_bytes, evidence->io.dirtied_bytes,
+                                 IDLE_DIRTY_BYTES_PER_SECOND, IDLE_DIRTY_MAX_BYTES, evidence);
+    /* A polling loop's garbage makes its heap grow too, but slowly. */
+    activity->moved |= overdraws(&memory->growth_allowance_bytes, flow.grown_bytes,
+                                 IDLE_GROWTH_BYTES_PER_SECOND, IDLE_GROWTH_MAX_BYTES, evidence);
     activity->moved |= flow.advanced || (flow.inlet_read && flow.written_bytes > 0) ||
                        flow.read_bytes >= evidence->span_ms * STEADY_READ_BYTES_PER_SECOND / 1000;
     activity->unsure_bytes = evidence->writes_seen

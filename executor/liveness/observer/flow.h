@@ -7,6 +7,8 @@
 #define POSITIONED_READ_MIN_BYTES 128
 #define IDLE_DIRTY_BYTES_PER_SECOND 3072
 #define IDLE_DIRTY_MAX_BYTES (128 * KIB)
+#define IDLE_GROWTH_BYTES_PER_SECOND (256 * KIB)
+#define IDLE_GROWTH_MAX_BYTES (4 * MIB)
 #define FETCH_STREAK 3
 
 /* What is known of the time since the last sample, besides the census. */
@@ -19,7 +21,7 @@ struct flow_evidence {
 
 /* What is carried from one sample to the next. It starts zeroed. */
 struct flow_memory {
-    int64_t dirty_allowance_bytes;
+    int64_t dirty_allowance_bytes, growth_allowance_bytes;
     unsigned fetch_streak;
 };
 

@@ -9,35 +9,7 @@
 
 #include "executor/liveness/diagnosis/wait.h"
 
-#define HOLDINGS_MAX 256
 #define THREADS_ASKED_MAX 8
-
-void terrain_survey(struct terrain *terrain, pid_t pid)
-{
-    CLEANUP_BUFFER struct buffer table = {0};
-    struct mount_entry mount;
-
-    if (terrain->known || mounts_read(pid, &table) < 0)
-        return;
-    terrain->known = true;
-    for (const char *cursor = buffer_string(&table); mounts_next(&cursor, &mount);) {
-        if (mount.writable)
-            terrain->writable = MAX(terrain->writable, mount.class);
-        if (mount.class == FILESYSTEM_REMOTE && terrain->remote_count++ < REMOTE_MOUNTS_MAX)
-            terrain->remote_ids[terrain->remote_count - 1] = mount.id;
-    }
-}
-
-static bool is_local(struct terrain *terrain, pid_t pid, int64_t mount_id)
-{
-    terrain_survey(terrain, pid);
-    if (!terrain->known || terrain->remote_count > REMOTE_MOUNTS_MAX)
-        return false;
-    for (size_t i = 0; i < terrain->remote_count; i++)
-        if (terrain->remote_ids[i] == mount_id)
-            return false;
-    return true;
-}
 
 static void measure_pipe(pid_t pid, struct holding *item)
 {
@@ -81,29 +53,26 @@ static void measure_socket(pid_t pid, struct holding *item, struct holdings *hol
     item->uncounted = timeout.tv_sec == 0 && timeout.tv_usec == 0;
 }
 
-static void add(pid_t pid, int fd, struct terrain *terrain, struct holdings *holdings)
+static void add(pid_t pid, const struct descriptor *descriptor, const struct terrain *terrain,
+                struct holdings *holdings)
 {
-    struct descriptor descriptor;
-
-    if (proc_descriptor(pid, fd, &descriptor) < 0)
-        return;
-    holdings->waker |= descriptor.type == DESCRIPTOR_EVENT;
-    holdings->inlet |= descriptor.type == DESCRIPTOR_TERMINAL && strstr(descriptor.path, "ptmx");
+    holdings->waker |= descriptor->type == DESCRIPTOR_EVENT;
+    holdings->inlet |= descriptor->type == DESCRIPTOR_TERMINAL && strstr(descriptor->path, "ptmx");
 
     struct holding item = {
-        .fd = fd,
-        .type = (uint8_t)descriptor.type,
-        .readable = descriptor.readable,
-        .writable = descriptor.writable,
-        .inode = descriptor.inode,
-        .level = descriptor.position,
+        .fd = descriptor->fd,
+        .type = (uint8_t)descriptor->type,
+        .readable = descriptor->readable,
+        .inode = descriptor->inode,
+        .level = descriptor->position,
     };
     if (item.inode == 0)
         return;
     if (item.type == DESCRIPTOR_SOCKET)
         measure_socket(pid, &item, holdings);
-    else if (item.readable && (item.type == DESCRIPTOR_PIPE ||
-                               (item.level == 0 && is_local(terrain, pid, descriptor.mount_id))))
+    else if (item.readable &&
+             (item.type == DESCRIPTOR_PIPE ||
+              (item.level == 0 && terrain_is_local(terrain, descriptor->mount_id))))
         measure_pipe(pid, &item);
     holdings->items[holdings->count++] = item;
 }
@@ -181,26 +150,26 @@ static bool any_was_served(const struct census *census, const struct process *pr
     return false;
 }
 
-void holdings_look(const struct census *census, struct process *process, uint64_t stdin_inode,
-                   struct terrain *terrain)
+bool holdings_look(const struct census *census, struct process *process, uint64_t stdin_inode,
+                   const struct terrain *terrain)
 {
-    struct holdings *all = malloc(sizeof *all + HOLDINGS_MAX * sizeof all->items[0]);
-    DIR *list = all ? proc_list(process->pid, "fd") : NULL;
+    struct holdings *all = malloc(sizeof *all + DESCRIPTORS_MAX * sizeof all->items[0]);
+    CLEANUP_WALK struct descriptor_walk walk = {.pid = process->pid};
 
-    if (!list) {
-        free(all);
-        return;
-    }
+    if (!all)
+        return false;
     *all = (struct holdings){0};
-    for (int i = 0, fd; i < HOLDINGS_MAX && (fd = proc_next(list)) >= 0; i++)
-        add(process->pid, fd, terrain, all);
-    closedir(list);
+    for (struct descriptor descriptor; descriptor_walk_next(&walk, &descriptor);)
+        add(process->pid, &descriptor, terrain, all);
     compare(all, process->holdings, stdin_inode);
     if (process->holdings && !all->advanced)
         all->advanced = any_was_served(census, process, all);
-
-    struct holdings *trimmed = realloc(all, sizeof *all + all->count * sizeof all->items[0]);
-
     free(process->holdings);
-    process->holdings = trimmed ? trimmed : all;
+    process->holdings = all;
+    return true;
+}
+
+size_t holdings_bytes(const struct holdings *holdings)
+{
+    return sizeof *holdings + holdings->count * sizeof holdings->items[0];
 }

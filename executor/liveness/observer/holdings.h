@@ -1,13 +1,13 @@
 /* The descriptors that a process holds, compared between two looks to see whether data moved. */
 #pragma once
 
-#include "executor/liveness/diagnosis/mounts.h"
 #include "executor/liveness/observer/census.h"
+#include "executor/liveness/observer/terrain.h"
 
 struct holding {
     int fd;
     uint8_t type; /* an enum descriptor_type, by which a FIFO is a pipe */
-    bool readable, writable;
+    bool readable;
     bool lasting;   /* it was there at the look before */
     bool uncounted; /* a socket whose `level` says nothing */
     uint64_t inode;
@@ -31,18 +31,7 @@ struct holdings {
     struct holding items[];
 };
 
-#define REMOTE_MOUNTS_MAX 8
-
-/* What a job's mount table means for sampling it. It is read when first needed. */
-struct terrain {
-    bool known;
-    enum filesystem_class writable; /* the most doubtful class that the job can write to */
-    size_t remote_count;            /* may exceed what is listed */
-    int64_t remote_ids[REMOTE_MOUNTS_MAX];
-};
-
-void terrain_survey(struct terrain *terrain, pid_t pid);
-
-/* Replaces the process's holdings, or leaves them if it cannot. */
-void holdings_look(const struct census *census, struct process *process, uint64_t stdin_inode,
-                   struct terrain *terrain);
+/* Replaces the process's holdings, or returns false. The job can block it, so it is for errands. */
+bool holdings_look(const struct census *census, struct process *process, uint64_t stdin_inode,
+                   const struct terrain *terrain);
+size_t holdings_bytes(const struct holdings *holdings);

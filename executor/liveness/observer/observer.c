@@ -45,6 +45,8 @@ static void forget(struct observer *observer, struct subject *subject)
     if (observer->sampler->ebpf)
         observer->sampler->calls->remove(observer->sampler, &subject->job);
     observer->subjects[subject->job.id.slot] = NULL;
+    observer->subject_count--;
+    errand_requests_free(&subject->errands);
     census_free(&subject->census);
     free(subject);
 }
@@ -77,7 +79,9 @@ static int watch(struct observer *observer, const struct request *request, struc
         .census.taken_ms = request->terms.started_ms,
         .question.at_ms = NEVER,
     };
+    errand_requests_init(&subject->errands);
     observer->subjects[request->id.slot] = subject;
+    observer->subject_count++;
 
     struct sampler *sampler = observer->sampler;
     int status = sampler->ebpf ? sampler->calls->add(sampler, &subject->job) : 0;
@@ -120,7 +124,7 @@ static int take_requests(struct observer *observer, struct error *error)
 
 static int64_t due_ms(const struct subject *subject)
 {
-    return MIN(subject->next_sample_ms, subject->question.at_ms);
+    return subject->draft.open ? NEVER : MIN(subject->next_sample_ms, subject->question.at_ms);
 }
 
 static int64_t first_due_ms(const struct observer *observer)
@@ -166,8 +170,7 @@ static int work(struct observer *observer, struct error *error)
     struct sampler *sampler = observer->sampler;
     int64_t now_ms = clock_now_ms();
 
-    for (int type = 0; type < ERRAND_TYPES; type++)
-        errand_continue(observer, type);
+    errands_continue(observer);
     if (observer->next_pass_ms <= now_ms) {
         bool alarmed = guard_is_alarmed(observer, now_ms);
         int status = alarmed || first_due_ms(observer) <= now_ms
@@ -179,32 +182,34 @@ static int work(struct observer *observer, struct error *error)
     }
     guard_enforce(observer, now_ms);
     flush(observer);
-    for (int type = 0; type < ERRAND_TYPES; type++)
-        errand_start(observer, type);
+    errands_start(observer);
     flush(observer);
     if (sampler->ebpf)
         sampler->calls->count_local(sampler, observer->count_local_until_ms > now_ms &&
-                                                 first_due_ms(observer) != NEVER);
+                                                 observer->subject_count > 0);
     if (observer->send_status == -ENOMEM)
         return error_system(error, ENOMEM, "cannot report to the daemon");
     return observer->send_status < 0 ? -EPIPE : 0;
 }
 
 /* With no job there is no timeout. */
-static void wait_for_work(const struct observer *observer)
+static int wait_for_work(const struct observer *observer, struct error *error)
 {
-    struct pollfd polled[1 + ERRAND_TYPES] = {{.fd = HELPER_CHANNEL_FD, .events = POLLIN}};
-    int64_t wake_ms = first_due_ms(observer);
+    CLEANUP_BUFFER struct buffer polled = {0};
+    struct pollfd daemon = {.fd = HELPER_CHANNEL_FD, .events = POLLIN};
+    int64_t wake_ms = errands_awaited(observer, &polled);
+    int64_t round_ms = MIN(first_due_ms(observer), observer->guard.next_ms);
 
-    if (wake_ms != NEVER)
-        wake_ms = MAX(MIN(wake_ms, observer->guard.next_ms), observer->next_pass_ms);
-    for (int type = 0; type < ERRAND_TYPES; type++) {
-        polled[1 + type] = (struct pollfd){.fd = observer->errands[type].channel, .events = POLLIN};
-        wake_ms = MIN(wake_ms, observer->errands[type].deadline_ms);
-    }
+    buffer_append(&polled, &daemon, sizeof daemon);
+    if (polled.failed)
+        return error_system(error, ENOMEM, "cannot wait for work");
+    if (observer->subject_count > 0)
+        wake_ms = MIN(wake_ms, MAX(round_ms, observer->next_pass_ms));
     int64_t wait_ms = wake_ms - clock_now_ms();
 
-    poll(polled, ARRAY_LENGTH(polled), wake_ms == NEVER ? -1 : (int)MAX(wait_ms, 0));
+    poll((struct pollfd *)polled.data, polled.length / sizeof daemon,
+         wake_ms == NEVER ? -1 : (int)MAX(wait_ms, 0));
+    return 0;
 }
 
 static int begin(struct observer *observer, struct error *error)
@@ -241,8 +246,7 @@ static int begin(struct observer *observer, struct error *error)
 
 static void finish(struct observer *observer)
 {
-    for (int type = 0; type < ERRAND_TYPES; type++)
-        errand_stop(&observer->errands[type]);
+    errands_stop(observer);
     FOR_EACH_SUBJECT (subject, observer) {
         forget(observer, subject);
     }
@@ -257,8 +261,6 @@ int observer_main(void)
     struct observer observer = {.guard.cpus = MAX(sysconf(_SC_NPROCESSORS_ONLN), 1)};
     struct error error;
 
-    for (int type = 0; type < ERRAND_TYPES; type++)
-        observer.errands[type] = (struct errand){.channel = -1, .child = -1, .deadline_ms = NEVER};
     prctl(PR_SET_NAME, "sandglass-watch");
     signal(SIGCHLD, SIG_IGN);
 
@@ -269,7 +271,7 @@ int observer_main(void)
         if (status == 0)
             status = work(&observer, &error);
         if (status == 0)
-            wait_for_work(&observer);
+            status = wait_for_work(&observer, &error);
     }
     finish(&observer);
     if (status == -EPIPE)

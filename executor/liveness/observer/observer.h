@@ -1,16 +1,15 @@
-/* The observer's state, shared by its files. It has one thread, and may block on the daemon. */
+/*
+ * The observer's state, shared by its files. It has one thread, which may block on the daemon and
+ * never on a job: whatever a job could hold up is an errand.
+ */
 #pragma once
 
+#include "executor/liveness/observer/errand.h"
 #include "executor/liveness/observer/flow.h"
 #include "executor/liveness/observer/sampler.h"
 
 #define NEVER INT64_MAX
-
-enum errand_type {
-    ERRAND_DIAGNOSE,
-    ERRAND_WEIGH,
-    ERRAND_TYPES,
-};
+#define READ_PATIENCE_MS 1500 /* for the errands that a verdict waits for */
 
 struct footprint {
     int64_t tasks;
@@ -20,36 +19,43 @@ struct footprint {
     int64_t peak_bytes;
 };
 
+/* The sample that is being taken. The job gets no other while this one waits for an errand. */
+struct draft {
+    bool open;
+    bool asked;            /* a diagnosis is to follow it */
+    bool may_have_written; /* a file changed in a way that a write would explain */
+    struct activity activity;
+    struct census_change change;
+};
+
+/* A job that is being watched. */
 struct subject {
     struct sampled_job job;
     int64_t sampled_ms, next_sample_ms;
-    struct question question;   /* its `at_ms` is NEVER unless it has yet to be taken up */
-    bool errands[ERRAND_TYPES]; /* wanted, and not yet started */
+    struct question question; /* its `at_ms` is NEVER unless it has yet to be taken up */
+    struct errand_requests errands;
+    struct draft draft;
 
     /* As of the last sample. */
     struct census census;
     struct job_events events;
-    struct terrain terrain;
     struct flow_memory flow;
     int64_t cpu_us, throttled_us;
-    int64_t listed_ms, looked_ms;
+    int64_t listed_ms;
     int64_t exec_ms, earlier_exec_ms; /* the last two samples that saw a program start */
-    int64_t private_packets;
     int64_t io_bytes, net_bytes;
     unsigned runnable_streak;
-    bool look_due; /* it has run since its descriptors were looked at */
 
+    /* As of the last look at its descriptors. */
+    struct terrain terrain;
+    int64_t looked_ms, private_packets;
+    bool look_due; /* it has run since */
+    bool look_failed;
+
+    /* The guard's. */
     struct footprint footprint;
     int64_t next_weighing_ms, weighing_since_ms, next_cpu_check_ms;
-    bool breached;
-};
-
-/* Reads that can hang are made by a child, for one batch of jobs after another. */
-struct errand {
-    int channel, child; /* -1 when idle */
-    struct watch_id *batch;
-    size_t count, done;
-    int64_t deadline_ms;
+    bool doomed; /* it has been reported for memory or processes, and is being killed */
 };
 
 /* Watches the machine's own totals, which cost little, to know when the jobs' need a look. */
@@ -65,8 +71,8 @@ struct observer {
     int cgroup_dir;
     struct sampler *sampler;
     struct subject **subjects; /* by slot */
-    size_t slot_count;
-    struct errand errands[ERRAND_TYPES];
+    size_t slot_count, subject_count;
+    struct errand *errands; /* those that are out */
     struct guard guard;
     int64_t next_pass_ms;
     int64_t count_local_until_ms;
@@ -79,18 +85,23 @@ struct observer {
          slot_ < (observer)->subjects + (observer)->slot_count; slot_++)                           \
         if (((subject) = *slot_))
 
+/* observer.c */
 struct subject *observer_find(const struct observer *observer, struct watch_id id);
 void observer_report(struct observer *observer, const void *report, size_t bytes);
 
 /* subject.c */
+/* Begins a sample, which is reported once the errands that it needs are over. */
 void subject_sample(struct observer *observer, struct subject *subject, int64_t now_ms);
-/* From cpu.stat. `throttled_us` may be NULL. Negative if the cgroup is gone. */
-int64_t subject_cpu_us(const struct observer *observer, const struct subject *subject,
-                       int64_t *throttled_us);
-int subject_diagnose(const struct subject *subject, struct diagnosis_report *report);
-/* `report` is NULL if the diagnosis hung or failed. */
-void subject_diagnosed(struct observer *observer, struct subject *subject,
-                       struct diagnosis_report *report);
+/* Completes it. `looked` says whether the processes' holdings are of this sample. */
+void subject_judge(struct observer *observer, struct subject *subject, bool looked);
+/* The age by which a program has read its libraries and opened what it means to keep. */
+int64_t subject_settle_ms(const struct subject *subject);
+
+/* look.c */
+/* True if a look could show something that the last did not. */
+bool look_is_stale(const struct subject *subject);
+/* True if the sample that is being taken needs one. */
+bool look_is_needed(const struct subject *subject);
 
 /* guard.c */
 void guard_measure(struct subject *subject, struct task_list tasks);
@@ -99,13 +110,6 @@ bool guard_is_alarmed(struct observer *observer, int64_t now_ms);
 void guard_measure_all(struct observer *observer);
 /* Reports the limits that are exceeded, and sets the time of the next check. */
 void guard_enforce(struct observer *observer, int64_t now_ms);
+/* The best estimate of the job's memory, and what it certainly uses: only that gets it killed. */
 int64_t guard_memory_bytes(const struct subject *subject);
-int64_t guard_weigh(const struct observer *observer, const struct subject *subject);
-/* `bytes` is negative if the weighing hung or failed. */
-void guard_weighed(struct subject *subject, int64_t bytes);
-
-/* errand.c */
-void errand_start(struct observer *observer, enum errand_type type);
-/* Takes the answers that have come, and gives up on one that is overdue. */
-void errand_continue(struct observer *observer, enum errand_type type);
-void errand_stop(struct errand *errand);
+int64_t guard_proven_bytes(const struct subject *subject);

@@ -4,6 +4,7 @@
 #include "bpf/sampler.h"
 #include "executor/liveness/diagnosis/mounts.h"
 #include "executor/liveness/protocol.h"
+#include "lib/io.h"
 
 struct sampled_job {
     struct watch_id id;
@@ -16,6 +17,11 @@ struct task_list {
     size_t count;
 };
 
+enum listing {
+    LIST_SIZES,      /* ids and memory */
+    LIST_EVERYTHING, /* through /proc, the job can block this */
+};
+
 struct sampler {
     const struct sampler_calls *calls;
     /* It counts `job_events`, and after a pass a job's tasks cost nothing to list. */
@@ -26,7 +32,8 @@ struct sampler {
 };
 
 struct sampler_calls {
-    int (*list)(struct sampler *sampler, const struct sampled_job *job, struct task_list *tasks);
+    int (*list)(struct sampler *sampler, const struct sampled_job *job, enum listing listing,
+                struct task_list *tasks);
     void (*close)(struct sampler *sampler);
 
     /* Only the eBPF sampler has the rest. */
@@ -40,14 +47,14 @@ struct sampler_calls {
     void (*count_local)(struct sampler *sampler, bool wanted);
 };
 
+/* With no `cgroup_dir`, the packet programs are loaded and not attached. */
 int sampler_open_bpf(int cgroup_dir, struct sampler **sampler, struct error *error);
 int sampler_open_proc(int cgroup_dir, struct sampler **sampler, struct error *error);
 
 /* Appends the pid_t of each process in the job's cgroup. */
 int sampled_job_pids(int cgroup_dir, const struct sampled_job *job, struct buffer *pids);
+/* From its cpu.stat. `throttled_us` may be NULL. Negative if the cgroup is gone. */
+int64_t sampled_job_cpu_us(int cgroup_dir, const struct sampled_job *job, int64_t *throttled_us);
 
 /* Orders a buffer of task records by job, process and thread. */
 struct task_list task_list_sort(struct buffer *records);
-
-/* Data segments and datagrams in the process's network namespace; -1 if that is the host's. */
-int64_t proc_private_packets(pid_t pid);

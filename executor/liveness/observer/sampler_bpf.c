@@ -2,17 +2,13 @@
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
-#include <fcntl.h>
-#include <linux/capability.h>
-#include <stdio.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 
-#include "executor/liveness/bpf_check.h"
 #include "executor/liveness/observer/sampler.h"
+#include "policy/deadline.h"
 
-#define KERNEL_BTF "/sys/kernel/btf/vmlinux"
 #define READ_BYTES (32 * KIB)
+
+_Static_assert(SAMPLER_MAX_JOBS >= MAX_SLOTS, "every running job must fit in the eBPF map");
 
 extern const char sampler_object_start[], sampler_object_end[];
 
@@ -95,11 +91,13 @@ static int run_pass(struct sampler *sampler)
     return 0;
 }
 
-static int list_job(struct sampler *sampler, const struct sampled_job *job, struct task_list *tasks)
+static int list_job(struct sampler *sampler, const struct sampled_job *job, enum listing listing,
+                    struct task_list *tasks)
 {
     const struct task_list *all = &own(sampler)->all;
     size_t first = 0, end = all->count;
 
+    (void)listing;
     while (first < end) {
         size_t middle = first + (end - first) / 2;
 
@@ -187,6 +185,7 @@ static int load(struct bpf_sampler *bpf, int cgroup_dir, struct error *error)
         return error_system(error, -status, "the kernel refused the eBPF programs");
     bpf->jobs = bpf_object__find_map_fd_by_name(bpf->object, "jobs");
 
+    /* The last program is attached only while it is needed. */
     for (int i = 0; i < COUNT_LOCAL; i++) {
         bool on_cgroup = i == COUNT_INCOMING || i == COUNT_OUTGOING;
 
@@ -218,42 +217,5 @@ int sampler_open_bpf(int cgroup_dir, struct sampler **sampler, struct error *err
         close_sampler(&bpf->sampler);
     else
         *sampler = &bpf->sampler;
-    return status;
-}
-
-int bpf_sampler_probe(struct error *error)
-{
-    static const struct {
-        int number;
-        const char *name;
-    } needed[] = {
-        {CAP_BPF, "CAP_BPF"},
-        {CAP_PERFMON, "CAP_PERFMON"},
-        {CAP_NET_ADMIN, "CAP_NET_ADMIN"},
-    };
-
-    /* The observer is executed afresh, so what counts is the bounding set. */
-    for (size_t i = 0; i < ARRAY_LENGTH(needed); i++)
-        if (geteuid() != 0 || prctl(PR_CAPBSET_READ, needed[i].number) != 1)
-            return error_set(error, EPERM, "the eBPF sampler needs root with %s", needed[i].name);
-    /* No such command exists, so these answers come from a filter or a kernel without BPF. */
-    if (syscall(SYS_bpf, -1L, NULL, 0L, NULL, 0L) < 0 && (errno == EPERM || errno == ENOSYS))
-        return error_system(error, errno, "the eBPF sampler cannot call bpf()");
-    if (access(KERNEL_BTF, R_OK) < 0)
-        return error_system(error, errno,
-                            "the eBPF sampler needs a kernel with CONFIG_DEBUG_INFO_BTF: %s",
-                            KERNEL_BTF);
-    return 0;
-}
-
-int bpf_sampler_check(struct error *error)
-{
-    struct sampler *sampler = NULL;
-    int status = bpf_sampler_probe(error);
-
-    if (status == 0)
-        status = sampler_open_bpf(-1, &sampler, error);
-    if (sampler)
-        close_sampler(sampler);
     return status;
 }

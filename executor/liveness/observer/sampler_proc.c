@@ -1,6 +1,4 @@
 /* Fills the eBPF sampler's task records from /proc, some twenty times more slowly. */
-#include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 #include <time.h>
 
@@ -8,33 +6,13 @@
 #include "executor/liveness/observer/census.h"
 #include "executor/liveness/observer/sampler.h"
 
-#define PROCESS_LIST_MAX_BYTES (32 * MIB)
 #define START_TIME_FIELD 22 /* of /proc/PID/stat, where the name is the second */
-#define NET_TABLE_BYTES (16 * KIB)
 
 struct proc_sampler {
     struct sampler sampler;
     int cgroup_dir;
     struct buffer records;
 };
-
-static int compare_records(const void *left, const void *right)
-{
-    const struct task_record *a = left, *b = right;
-
-    if (a->slot != b->slot)
-        return a->slot < b->slot ? -1 : 1;
-    return a->pid != b->pid ? a->pid - b->pid : a->tid - b->tid;
-}
-
-struct task_list task_list_sort(struct buffer *records)
-{
-    size_t count = records->length / sizeof(struct task_record);
-
-    if (count > 1)
-        qsort(records->data, count, sizeof(struct task_record), compare_records);
-    return (struct task_list){(const struct task_record *)records->data, count};
-}
 
 static int64_t number(const char *text, const char *key)
 {
@@ -77,20 +55,25 @@ static int64_t start_ns_of(pid_t pid)
     return MAX(ticks, 0) * tick_ms * 1000000;
 }
 
-static bool read_thread(struct task_record *record)
+static bool read_status(struct task_record *record)
 {
-    char text[PROC_STATUS_BYTES];
-    char *rest;
-
-    if (proc_read(record->pid, text, sizeof text, "task/%d/status", record->tid) <= 0)
-        return false;
-    char state = *proc_field(text, "State");
+    CLEANUP_BUFFER struct buffer text = {0};
+    const char *status = proc_status(record->tid, &text);
+    char state = *proc_field(status, "State");
+    int64_t page_kib = getpagesize() / KIB;
 
     record->state = state == 'R' ? TASK_RUNNABLE : state == 'D' ? TASK_IN_DISK_WAIT : TASK_ASLEEP;
-    record->sleeps = number(text, "voluntary_ctxt_switches");
-    record->memory_pages =
-        (number(text, "RssAnon") + number(text, "RssShmem") + number(text, "VmSwap")) * KIB /
-        getpagesize();
+    record->sleeps = number(status, "voluntary_ctxt_switches");
+    record->private_pages = (number(status, "RssAnon") + number(status, "VmSwap")) / page_kib;
+    record->shared_pages = number(status, "RssShmem") / page_kib;
+    return state != '\0';
+}
+
+static bool read_counters(struct task_record *record)
+{
+    char text[512];
+    char *rest;
+
     proc_read(record->pid, text, sizeof text, "task/%d/schedstat", record->tid);
     record->run_ns = strtoll(text, &rest, 10);
     record->wait_ns = strtoll(rest, NULL, 10);
@@ -100,53 +83,48 @@ static bool read_thread(struct task_record *record)
     return true;
 }
 
-static void read_process(pid_t pid, struct buffer *records)
+/* Completes the records of one process's threads. False if it has gone. */
+static bool read_shared(struct task_record *threads, size_t count)
 {
-    struct task_record record = {.pid = pid, .start_ns = start_ns_of(pid)};
-    struct io_counters living = {0};
-    size_t first = records->length;
+    int64_t start_ns = start_ns_of(threads->pid);
     char text[512];
-    DIR *threads = record.start_ns < 0 ? NULL : proc_list(pid, "task");
+
+    if (start_ns < 0 || proc_read(threads->pid, text, sizeof text, "io") < 0)
+        return false;
+    struct io_counters whole = parse_io(text), living = {0};
+
+    for (size_t i = 0; i < count; i++)
+        io_counters_add(&living, &threads[i].io, NULL);
+    for (size_t i = 0; i < count; i++) {
+        threads[i].start_ns = start_ns;
+        io_counters_add(&threads[i].gone, &whole, &living);
+    }
+    return true;
+}
+
+/* A thread's status takes no lock that the job can hold. Its `io` and `stat` wait for an exec. */
+static void read_process(pid_t pid, enum listing listing, struct buffer *records)
+{
+    struct task_record record = {.pid = pid};
+    size_t first = records->length;
+    DIR *threads = proc_list(pid, "task");
 
     if (!threads)
         return;
-    while ((record.tid = proc_next(threads)) >= 0) {
-        if (!read_thread(&record))
-            continue;
-        io_counters_add(&living, &record.io, NULL);
-        buffer_append(records, &record, sizeof record);
-    }
+    while ((record.tid = proc_next(threads)) >= 0)
+        if (read_status(&record) && (listing == LIST_SIZES || read_counters(&record)))
+            buffer_append(records, &record, sizeof record);
     closedir(threads);
-    if (proc_read(pid, text, sizeof text, "io") < 0) {
+
+    size_t count = (records->length - first) / sizeof record;
+
+    if (listing == LIST_EVERYTHING && count > 0 &&
+        !read_shared((struct task_record *)(records->data + first), count))
         buffer_truncate(records, first);
-        return;
-    }
-    struct io_counters whole = parse_io(text);
-
-    for (size_t at = first; at < records->length; at += sizeof record)
-        io_counters_add(&((struct task_record *)(records->data + at))->gone, &whole, &living);
 }
 
-int sampled_job_pids(int cgroup_dir, const struct sampled_job *job, struct buffer *pids)
-{
-    CLEANUP_BUFFER struct buffer text = {0};
-    char path[CGROUP_NAME_BYTES + sizeof "/cgroup.procs"];
-
-    snprintf(path, sizeof path, "%s/cgroup.procs", job->terms.cgroup_name);
-    int status = io_read_file(cgroup_dir, path, PROCESS_LIST_MAX_BYTES, &text);
-
-    if (status < 0)
-        return status;
-    for (const char *line = buffer_string(&text); *line; line += *line == '\n') {
-        pid_t pid = (pid_t)strtol(line, NULL, 10);
-
-        buffer_append(pids, &pid, sizeof pid);
-        line = strchrnul(line, '\n');
-    }
-    return pids->failed ? -ENOMEM : 0;
-}
-
-static int list_job(struct sampler *sampler, const struct sampled_job *job, struct task_list *tasks)
+static int list_job(struct sampler *sampler, const struct sampled_job *job, enum listing listing,
+                    struct task_list *tasks)
 {
     struct proc_sampler *proc = CONTAINER_OF(sampler, struct proc_sampler, sampler);
     CLEANUP_BUFFER struct buffer pids = {0};
@@ -156,7 +134,7 @@ static int list_job(struct sampler *sampler, const struct sampled_job *job, stru
         return status;
     buffer_free(&proc->records);
     for (size_t i = 0; i < pids.length / sizeof(pid_t); i++)
-        read_process(((const pid_t *)pids.data)[i], &proc->records);
+        read_process(((const pid_t *)pids.data)[i], listing, &proc->records);
     *tasks = task_list_sort(&proc->records);
     return proc->records.failed ? -ENOMEM : 0;
 }
@@ -180,34 +158,4 @@ int sampler_open_proc(int cgroup_dir, struct sampler **sampler, struct error *er
     proc->cgroup_dir = cgroup_dir;
     *sampler = &proc->sampler;
     return 0;
-}
-
-/* These tables have a line of names, and under it a line of values. */
-static int64_t table_value(const char *table, const char *row, const char *column)
-{
-    const char *name = strstr(table, row);
-    const char *value = name ? strstr(name + 1, row) : NULL;
-    const char *wanted = name ? strstr(name, column) : NULL;
-
-    if (!value || !wanted || wanted > value)
-        return 0;
-    while (value && (name = strchr(name + 1, ' ')) && name <= wanted)
-        value = strchr(value + 1, ' ');
-    return value ? strtoll(value, NULL, 10) : 0;
-}
-
-int64_t proc_private_packets(pid_t pid)
-{
-    char ours[64], theirs[64], table[NET_TABLE_BYTES];
-
-    if (proc_link(pid, "ns/net", theirs, sizeof theirs) < 0 ||
-        proc_link(getpid(), "ns/net", ours, sizeof ours) < 0 || strcmp(ours, theirs) == 0)
-        return -1;
-    proc_read(pid, table, sizeof table, "net/netstat");
-    int64_t packets = table_value(table, "TcpExt:", " TCPOrigDataSent ");
-
-    proc_read(pid, table, sizeof table, "net/snmp");
-    packets += table_value(table, "\nUdp:", " InDatagrams ");
-    proc_read(pid, table, sizeof table, "net/snmp6");
-    return packets + number(table, "Udp6InDatagrams");
 }

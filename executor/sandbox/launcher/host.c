@@ -10,6 +10,7 @@
 #include "executor/sandbox/launcher/path.h"
 
 #define MAX_SYMLINKS 40
+#define MAX_ARENA_BYTES (32 * MIB)
 
 /* One name that was looked up. Its parents are nodes too, and all of them are folders. */
 struct node {
@@ -39,6 +40,13 @@ static int noting(struct host *host, const char *path, int result)
         host->failed_path = path;
     }
     return result;
+}
+
+bool host_overspent(struct host *host)
+{
+    if (host->arena->bytes > MAX_ARENA_BYTES)
+        host->failure = E2BIG;
+    return host->failure == E2BIG;
 }
 
 static int ask(int dir, const char *path, struct stat *status, char target[PATH_MAX])
@@ -140,6 +148,8 @@ static int walk(struct host *host, const char *rest, bool follow_last, struct pl
 
         place->rest = name;
         rest += length;
+        if (host_overspent(host))
+            return -E2BIG;
         if (!S_ISDIR(place->node->status.st_mode))
             return -ENOTDIR;
         if (length == 2 && strncmp(name, "..", length) == 0) {

@@ -32,6 +32,13 @@ struct place {
     struct strings detours;   /* folders that the way entered and left again by ".." */
 };
 
+/*
+ * An init is outside every job's limits, and a job can leave it a maze of links to follow. So once
+ * the arena has grown too large, this is true, `failure` is E2BIG, and every lookup fails.
+ */
+bool host_overspent(struct host *host);
+
+/* Follows an absolute path to its end, a name at a time. `place` is filled even on failure. */
 int host_resolve(struct host *host, const char *path, struct place *place);
 /*
  * Opens what was resolved, at its real path and with no magic link on the way. -ESTALE if any part

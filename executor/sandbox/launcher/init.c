@@ -17,6 +17,12 @@
 #include "executor/sandbox/launcher/survey.h"
 #include "executor/sandbox/mountinfo.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#define LAST_DROPPED_FD STDOUT_FILENO /* stderr is the sanitizers' log */
+#else
+#define LAST_DROPPED_FD STDERR_FILENO
+#endif
+
 struct build {
     struct init *init;
     const struct plan *plan;
@@ -38,7 +44,7 @@ static int receive_plan(struct init *init, struct error *error)
 static int open_witness(struct init *init, int which, const char *path, int flags,
                         struct error *error)
 {
-    if (!init->plan.ahead)
+    if (init->plan.use != BOX_SPARE)
         return 0;
     init->witnesses[which] = open(path, flags | O_CLOEXEC);
     return init->witnesses[which] < 0 ? error_system(error, errno, "cannot open %s", path) : 0;
@@ -128,7 +134,7 @@ static int drop_host_stdio(struct build *build, struct error *error)
     CLEANUP_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 
     (void)build;
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+    for (int fd = STDIN_FILENO; fd <= LAST_DROPPED_FD; fd++)
         if (null < 0 || dup2(null, fd) < 0)
             return error_system(error, errno, "cannot open /dev/null");
     return 0;
@@ -178,6 +184,11 @@ static int build_box(struct init *init, struct error *error)
     for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(steps); i++)
         if (steps[i].modes & mode)
             result = steps[i].take(&build, error);
+    if (result < 0 && init->host.failure == E2BIG)
+        error_set(error, E2BIG,
+                  "the sandbox for %s is too complex to build: look for long chains of symlinks or "
+                  "very deep folders in its .git, and in the profile's paths",
+                  init->plan.confinement.workspace);
     umask(inherited_mask);
     for (size_t i = 0; i < build.layout.count; i++)
         fd_close(&build.layout.entries[i].source);

@@ -19,7 +19,7 @@ static int allow(int ruleset, int beneath, uint64_t access)
     return (int)syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
 }
 
-/* Returns -1 with errno set. */
+/* On failure, returns -1 with errno set. */
 static int add_file_rules(int ruleset, const struct layout *layout)
 {
     CLEANUP_CLOSE int root = open("/", O_PATH | O_CLOEXEC);

@@ -13,7 +13,9 @@ struct entry *layout_add(struct layout *layout, enum entry_kind kind, const char
 
     if (layout->count == layout->capacity) {
         size_t capacity = MAX(layout->capacity * 2, FIRST_CAPACITY);
-        struct entry *entries = arena_alloc(layout->arena, capacity, sizeof(*entries));
+        struct entry *entries = host_overspent(layout->host)
+                                    ? NULL
+                                    : arena_alloc(layout->arena, capacity, sizeof(*entries));
 
         if (!entries)
             return &discarded;
@@ -122,11 +124,21 @@ static void protect_behind_planted_links(struct layout *layout)
     }
 }
 
+static bool is_pinned(const struct layout *layout, const char *path)
+{
+    for (size_t i = layout->count; i-- > 0;)
+        if (layout->entries[i].kind == ENTRY_PINNED && strcmp(layout->entries[i].path, path) == 0)
+            return true;
+    return false;
+}
+
 /* Or a job could rename a folder above the entry, and the next job would find it unguarded. */
 static void pin_parents(struct layout *layout, const char *path)
 {
-    while (find_above(layout, ENTRY_WRITABLE, path, NULL)) {
+    while (!host_overspent(layout->host) && find_above(layout, ENTRY_WRITABLE, path, NULL)) {
         path = path_parent(layout->arena, path);
+        if (is_pinned(layout, path))
+            return; /* that entry sees to the folders above it */
         layout_add(layout, ENTRY_PINNED, path);
     }
 }
@@ -203,7 +215,7 @@ int layout_finish(struct layout *layout, struct error *error)
         if (!entry->dropped && entry->kind >= ENTRY_SCRATCH && entry->kind != ENTRY_WRITABLE)
             pin_parents(layout, entry->path);
     }
-    if (layout->arena->failed)
+    if (layout->arena->failed || host_overspent(layout->host))
         return error_system(error, ENOMEM, "cannot lay the sandbox out");
 
     qsort(layout->entries, layout->count, sizeof(*layout->entries), compare_entries);

@@ -7,7 +7,8 @@
 #include "executor/sandbox/launcher/host.h"
 #include "executor/sandbox/wire.h"
 
-/* Of two entries at one path, the later kind goes on top. */
+/* Of two entries at one path, the later kind goes on top. From ENTRY_SCRATCH on, each is a mount.
+ */
 enum entry_kind {
     ENTRY_FOLDER,    /* these three are made only where the tree is our own */
     ENTRY_SYMLINK,   /* `text` is its target */
@@ -41,21 +42,22 @@ struct layout {
     const struct plan *plan;
     const char *workspace; /* real paths */
     const char *home;
-    struct strings roots;
+    struct strings roots; /* the workspace_roots that exist */
     struct entry *entries;
     size_t count, capacity;
     struct strings forbidden; /* paths that do not exist, and that a job must not leave behind */
 };
 
-/* Adds an entry with no source. Running out of memory is remembered by the arena. */
+/* Adds an entry with no source. If there is no room for it, layout_finish() will fail. */
 struct entry *layout_add(struct layout *layout, enum entry_kind kind, const char *path);
 /* Makes the way to `place` exist in the box. */
 void layout_add_way(struct layout *layout, const struct place *place);
 /* Opens a host path and shows it. */
 int layout_add_source(struct layout *layout, enum entry_kind kind, const struct place *place,
                       struct entry **added);
-/* Protects or hides whatever is at `path`. Returns -ENOENT if nothing is. */
+/* Pins, protects or hides whatever is at `path`. Returns -ENOENT if nothing is. */
 int layout_guard(struct layout *layout, enum entry_kind kind, const char *path);
+/* True if the plan has no workspace_roots, or the real `path` is inside one. */
 bool layout_within_roots(const struct layout *layout, const char *path);
 
 /* Adds the pins, sorts parents first, and marks what has no effect as dropped. */

@@ -8,6 +8,9 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/common_interface_defs.h>
+#endif
 
 #include "executor/loop/helper.h"
 #include "executor/sandbox/launcher/init.h"
@@ -46,6 +49,18 @@ static int shed_inheritance(struct error *error)
     return result < 0 ? result : privilege_limit(ROLE_LAUNCHER, error);
 }
 
+/* A sanitizer opens its log when it has something to say, but in a box that path does not exist. */
+static void open_sanitizer_log(void)
+{
+#ifdef __SANITIZE_ADDRESS__
+    const char *path = __sanitizer_get_report_path();
+    CLEANUP_CLOSE int log = open(path ? path : "", O_WRONLY | O_APPEND | O_CLOEXEC);
+
+    if (log >= 0 && dup2(log, STDERR_FILENO) >= 0)
+        __sanitizer_set_report_path("stderr");
+#endif
+}
+
 static void launch(const struct launch_setup *setup, int channel, bool pid_namespace)
 {
     CLEANUP_CLOSE int pidfd = -1;
@@ -77,6 +92,7 @@ int main(void)
     struct error error;
 
     prctl(PR_SET_NAME, "sandglass-launch");
+    open_sanitizer_log();
     if (shed_inheritance(&error) < 0) {
         log_line("%s", error.message);
         return EXIT_FAILURE;

@@ -4,6 +4,7 @@
 #include "executor/sandbox/sandbox.h"
 
 void members_signal(int cgroup, int signal);
+/* True if there is one, or if that cannot be ruled out. */
 bool members_remain(int cgroup);
 /* Those that are not already on their way out. Returns how many were stored. */
 uint32_t members_list(int cgroup, struct leftover *leftovers, uint32_t capacity);

@@ -1,5 +1,6 @@
 #include "executor/sandbox/launcher/mounts.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -47,11 +48,7 @@ static const struct {
     {ROOT "/dev/ptmx", "pts/ptmx"},
 };
 
-/* Parts of /proc that uid 0 can write, or read, without any capability. */
-static const char *const proc_read_only[] = {
-    "sys",    "sysrq-trigger", "irq",           "bus",           "fs",  "acpi", "scsi",
-    "asound", "driver",        "dynamic_debug", "latency_stats", "spl",
-};
+/* Secrets in /proc that uid 0 can read without any capability. */
 static const char *const proc_hidden[] = {
     "keys",        "timer_list",  "kpageflags", "kpagecount",
     "kpagecgroup", "vmallocinfo", "slabinfo",   "vmcore",
@@ -256,16 +253,49 @@ static int add_dev(int root)
                                       "newinstance,ptmxmode=0666,mode=0600,max=256"));
 }
 
-/* By path, which is several times quicker: nobody else can alter these. */
-static int cover_proc(const char *name, bool hidden)
+static bool is_hidden_in_proc(const char *name)
 {
-    char source[64] = STAND_INS "/" BLANK_FILE;
-    char target[64];
+    for (size_t i = 0; i < ARRAY_LENGTH(proc_hidden); i++)
+        if (strcmp(name, proc_hidden[i]) == 0)
+            return true;
+    return false;
+}
 
-    if (!hidden)
+/* By path, which is several times quicker: nobody else can alter these. */
+static int cover_in_proc(const char *name)
+{
+    char source[sizeof(PROC_VIEW "/") + NAME_MAX] = STAND_INS "/" BLANK_FILE;
+    char target[sizeof(ROOT "/proc/") + NAME_MAX];
+
+    if (!is_hidden_in_proc(name))
         snprintf(source, sizeof(source), PROC_VIEW "/%s", name);
     snprintf(target, sizeof(target), ROOT "/proc/%s", name);
     return mount(source, target, NULL, MS_BIND, NULL) < 0 && errno != ENOENT ? -errno : 0;
+}
+
+/*
+ * Uid 0 owns the kernel's settings, the init's, and the modes of these files, which every /proc on
+ * the machine shares. So all that is there before the job becomes read-only.
+ */
+static int cover_proc(void)
+{
+    int result = stage_read_only(ROOT "/proc", PROC_VIEW);
+    DIR *listing = result < 0 ? NULL : opendir(PROC_VIEW);
+
+    if (!listing)
+        return result < 0 ? result : -errno;
+    while (result == 0) {
+        errno = 0;
+        const struct dirent *entry = readdir(listing);
+        if (!entry) {
+            result = -errno;
+            break;
+        }
+        if (entry->d_type != DT_LNK && entry->d_name[0] != '.')
+            result = cover_in_proc(entry->d_name);
+    }
+    closedir(listing);
+    return result;
 }
 
 static int add_proc(uid_t uid)
@@ -274,14 +304,7 @@ static int add_proc(uid_t uid)
         mount("proc", ROOT "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
         return -errno;
     /* Anyone else is kept out by the files' own modes. */
-    if (uid != 0)
-        return 0;
-    int result = stage_read_only(ROOT "/proc", PROC_VIEW);
-    for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(proc_read_only); i++)
-        result = cover_proc(proc_read_only[i], false);
-    for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(proc_hidden); i++)
-        result = cover_proc(proc_hidden[i], true);
-    return result;
+    return uid == 0 ? cover_proc() : 0;
 }
 
 /* pivot_root(".", ".") leaves the old root on top of the new, to be taken off. */

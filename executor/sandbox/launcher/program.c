@@ -161,7 +161,12 @@ int program_execute(struct command *command, struct arena *arena, struct error *
         explain(&search, error);
         return EXIT_NOT_EXECUTABLE;
     }
-    if (strchr(name, '/'))
+    if (strchr(name, ' '))
+        error_set(error, ENOENT,
+                  "%s: command not found; all of it was taken for the program's name, so give each "
+                  "argument separately, or a shell line with -c or `command`",
+                  name);
+    else if (strchr(name, '/'))
         error_set(error, ENOENT, "%s: no such file in the sandbox", name);
     else
         error_set(error, ENOENT, "%s: command not found in the job's PATH (%s)", name, folders);

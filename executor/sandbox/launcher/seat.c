@@ -56,8 +56,9 @@ static bool is_stale(const struct init *init)
         {.fd = init->witnesses[WITNESS_OWN_MOUNTS], .events = POLLPRI},
     };
 
-    return init->plan.ahead && (!host_unchanged(&init->host, init->witnesses[WITNESS_HOST_ROOT]) ||
-                                poll(tables, ARRAY_LENGTH(tables), 0) != 0);
+    return init->plan.use == BOX_SPARE &&
+           (!host_unchanged(&init->host, init->witnesses[WITNESS_HOST_ROOT]) ||
+            poll(tables, ARRAY_LENGTH(tables), 0) != 0);
 }
 
 /* Made here, by the caller's uid, or the job could not reopen them as /dev/stdout. */

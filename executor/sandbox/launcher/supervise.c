@@ -21,9 +21,10 @@
 /* A process can leave a cgroup without our hearing of it, if it was moved or is being traced. */
 #define RECHECK_MS 100
 
-struct tenant {
-    LIST_ENTRY(tenant) link;
-    uint64_t seat;
+/* What an init knows of a seat, from its clone until all of its job is gone. */
+struct seat {
+    LIST_ENTRY(seat) link;
+    uint64_t id;
     int cgroup;
     int used;  /* see struct seat_setup; only where there is something to undo */
     pid_t pid; /* of its main process; 0 once that is reaped */
@@ -35,7 +36,7 @@ struct tenant {
 
 struct supervisor {
     struct init *init;
-    LIST_HEAD(, tenant) tenants;
+    LIST_HEAD(, seat) seats;
     bool childless;
     bool ending;
 };
@@ -52,13 +53,13 @@ static void send_word(const struct init *init, enum message_type type, uint64_t 
     tell(init, &(struct message){.type = type, .seat = seat});
 }
 
-static void free_tenant(struct tenant *tenant)
+static void free_seat(struct seat *seat)
 {
-    if (!tenant)
+    if (!seat)
         return;
-    fd_close(&tenant->cgroup);
-    fd_close(&tenant->used);
-    free(tenant);
+    fd_close(&seat->cgroup);
+    fd_close(&seat->used);
+    free(seat);
 }
 
 static int open_cgroup(const struct init *init, const struct message *request, struct error *error)
@@ -67,7 +68,7 @@ static int open_cgroup(const struct init *init, const struct message *request, s
     struct limits limits;
 
     memcpy(&limits, request->body, sizeof(limits));
-    cgroup_name_for_seat(request->seat, name);
+    cgroup_name_for_seat(init->plan.user.uid, request->seat, name);
     mode_t mask = umask(0);
     int made = mkdirat(init->setup.cgroup_tree, name, 0755);
     umask(mask);
@@ -80,27 +81,27 @@ static int open_cgroup(const struct init *init, const struct message *request, s
 }
 
 /* The cgroup has its limits before it has a process, and the process is never outside it. */
-static int clone_seat(struct init *init, struct tenant *tenant, const struct message *request,
+static int clone_seat(struct init *init, struct seat *seat, const struct message *request,
                       struct error *error)
 {
     struct stat status;
 
-    tenant->cgroup = open_cgroup(init, request, error);
-    if (tenant->cgroup < 0)
-        return tenant->cgroup;
-    if (fstat(tenant->cgroup, &status) < 0)
+    seat->cgroup = open_cgroup(init, request, error);
+    if (seat->cgroup < 0)
+        return seat->cgroup;
+    if (fstat(seat->cgroup, &status) < 0)
         return error_system(error, errno, "cannot identify the job's cgroup");
-    if (init->forbidden.count > 0 && (tenant->used = eventfd(0, EFD_CLOEXEC)) < 0)
+    if (init->forbidden.count > 0 && (seat->used = eventfd(0, EFD_CLOEXEC)) < 0)
         return error_system(error, errno, "cannot make an eventfd");
-    tenant->pid =
-        process_clone(&(struct clone_args){.flags = CLONE_INTO_CGROUP, .cgroup = tenant->cgroup});
-    if (tenant->pid == 0)
+    seat->pid =
+        process_clone(&(struct clone_args){.flags = CLONE_INTO_CGROUP, .cgroup = seat->cgroup});
+    if (seat->pid == 0)
         seat_main(init, &(struct seat_setup){request->seat, status.st_ino, request->fds.fds[0],
-                                             tenant->used});
-    if (tenant->pid > 0)
+                                             seat->used});
+    if (seat->pid > 0)
         return 0;
-    return error_system(error, -tenant->pid, "cannot start the job's first process%s",
-                        tenant->pid == -EAGAIN ? " (the limit on processes is reached)" : "");
+    return error_system(error, -seat->pid, "cannot start the job's first process%s",
+                        seat->pid == -EAGAIN ? " (the limit on processes is reached)" : "");
 }
 
 /* A box for one job needs nothing of root's or the host's once that job's seat is made. */
@@ -117,75 +118,75 @@ static void retire(struct init *init)
     }
 }
 
-static void add_tenant(struct supervisor *supervisor, const struct message *request)
+static void add_seat(struct supervisor *supervisor, const struct message *request)
 {
     struct init *init = supervisor->init;
-    struct tenant *tenant = malloc(sizeof(*tenant));
+    struct seat *seat = malloc(sizeof(*seat));
     struct error error;
     int result = -ENOMEM;
 
-    if (tenant)
-        *tenant = (struct tenant){.seat = request->seat, .cgroup = -1, .used = -1};
-    if (tenant && request->fds.count == 1 && request->length == sizeof(struct limits)) {
+    if (seat)
+        *seat = (struct seat){.id = request->seat, .cgroup = -1, .used = -1};
+    if (seat && request->fds.count == 1 && request->length == sizeof(struct limits)) {
         credentials_act_as(0);
-        result = clone_seat(init, tenant, request, &error);
+        result = clone_seat(init, seat, request, &error);
         credentials_act_as(init->plan.user.uid);
     } else {
         error_set(&error, ENOMEM, "the sandbox's init has no memory or descriptors left");
     }
-    if (!init->plan.shared)
+    if (init->plan.use != BOX_SHARED)
         retire(init);
     if (result < 0) {
         process_report(init->channel, MESSAGE_FAILED, request->seat, 0, &error);
         send_word(init, MESSAGE_EMPTY, request->seat);
-        free_tenant(tenant);
+        free_seat(seat);
         return;
     }
-    LIST_INSERT_HEAD(&supervisor->tenants, tenant, link);
+    LIST_INSERT_HEAD(&supervisor->seats, seat, link);
     supervisor->childless = false;
 }
 
-static void signal_tenant(const struct init *init, struct tenant *tenant, int signal)
+static void signal_seat(const struct init *init, struct seat *seat, int signal)
 {
-    tenant->killed |= signal == SIGKILL;
+    seat->killed |= signal == SIGKILL;
     /* Where the job has the PID namespace to itself, this cannot miss a process that forks. */
-    if (!init->plan.shared && getpid() == 1)
+    if (init->plan.use != BOX_SHARED && getpid() == 1)
         kill(-1, signal);
     else
-        members_signal(tenant->cgroup, signal);
+        members_signal(seat->cgroup, signal);
 }
 
 static void end_all(struct supervisor *supervisor)
 {
-    struct tenant *tenant;
+    struct seat *seat;
 
     supervisor->ending = true;
-    LIST_FOREACH (tenant, &supervisor->tenants, link)
-        signal_tenant(supervisor->init, tenant, SIGKILL);
+    LIST_FOREACH (seat, &supervisor->seats, link)
+        signal_seat(supervisor->init, seat, SIGKILL);
 }
 
 static void serve_daemon(struct supervisor *supervisor)
 {
     struct init *init = supervisor->init;
     struct message message;
-    struct tenant *tenant;
+    struct seat *seat;
 
     if (wire_receive(init->channel, init->inbox, NULL, &message, 0) <= 0) {
         end_all(supervisor);
         return;
     }
     if (message.type == MESSAGE_SEAT)
-        add_tenant(supervisor, &message);
-    LIST_FOREACH (tenant, &supervisor->tenants, link)
-        if (message.type == MESSAGE_SIGNAL && tenant->seat == message.seat)
-            signal_tenant(init, tenant, message.value);
+        add_seat(supervisor, &message);
+    LIST_FOREACH (seat, &supervisor->seats, link)
+        if (message.type == MESSAGE_SIGNAL && seat->id == message.seat)
+            signal_seat(init, seat, message.value);
     io_close_fds(&message.fds);
 }
 
-/* Returns -1 with errno set. */
+/* On failure, returns -1 with errno set. */
 static int reap(struct supervisor *supervisor)
 {
-    struct tenant *tenant;
+    struct seat *seat;
     struct rusage usage;
     int status;
     pid_t pid;
@@ -193,17 +194,17 @@ static int reap(struct supervisor *supervisor)
     while ((pid = wait4(-1, &status, WNOHANG | WUNTRACED | __WALL, &usage)) > 0) {
         /* A job that stops all that it can see must not hold up the next job's seat. */
         if (WIFSTOPPED(status)) {
-            LIST_FOREACH (tenant, &supervisor->tenants, link)
-                if (tenant->pid == pid && members_awaits_exec(pid))
+            LIST_FOREACH (seat, &supervisor->seats, link)
+                if (seat->pid == pid && members_awaits_exec(pid))
                     kill(pid, SIGCONT);
             continue;
         }
-        LIST_FOREACH (tenant, &supervisor->tenants, link) {
-            if (tenant->pid == pid || !supervisor->init->plan.shared)
-                tenant->largest_rss_bytes = MAX(tenant->largest_rss_bytes, usage.ru_maxrss * KIB);
-            if (tenant->pid == pid) {
-                tenant->pid = 0;
-                tenant->wait_status = status;
+        LIST_FOREACH (seat, &supervisor->seats, link) {
+            if (seat->pid == pid || supervisor->init->plan.use != BOX_SHARED)
+                seat->largest_rss_bytes = MAX(seat->largest_rss_bytes, usage.ru_maxrss * KIB);
+            if (seat->pid == pid) {
+                seat->pid = 0;
+                seat->wait_status = status;
             }
         }
     }
@@ -211,18 +212,18 @@ static int reap(struct supervisor *supervisor)
     return supervisor->childless ? 0 : pid;
 }
 
-static void report_exit(const struct init *init, const struct tenant *tenant, bool empty,
+static void report_exit(const struct init *init, const struct seat *seat, bool empty,
                         const char *note)
 {
-    struct exit_report report = {.largest_rss_bytes = tenant->largest_rss_bytes, .empty = empty};
+    struct exit_report report = {.largest_rss_bytes = seat->largest_rss_bytes, .empty = empty};
 
     snprintf(report.note, sizeof(report.note), "%s", note);
     if (!empty)
-        report.leftover_count = members_list(tenant->cgroup, report.leftovers, CELL_MAX_LEFTOVERS);
+        report.leftover_count = members_list(seat->cgroup, report.leftovers, CELL_MAX_LEFTOVERS);
     const struct message message = {
         .type = MESSAGE_EXITED,
-        .value = tenant->wait_status,
-        .seat = tenant->seat,
+        .value = seat->wait_status,
+        .seat = seat->id,
         .body = &report,
         .length = offsetof(struct exit_report, leftovers) +
                   report.leftover_count * sizeof(report.leftovers[0]),
@@ -231,28 +232,28 @@ static void report_exit(const struct init *init, const struct tenant *tenant, bo
 }
 
 /* What appears while a seat only waits is the user's own doing, and is not to be undone. */
-static bool was_used(const struct tenant *tenant)
+static bool was_used(const struct seat *seat)
 {
-    return tenant->used >= 0 && poll(&(struct pollfd){tenant->used, POLLIN, 0}, 1, 0) != 0;
+    return seat->used >= 0 && poll(&(struct pollfd){seat->used, POLLIN, 0}, 1, 0) != 0;
 }
 
-/* Reports on a tenant whose main process is gone. Returns true once all of it is. */
-static bool settle(const struct supervisor *supervisor, struct tenant *tenant)
+/* Reports on a seat whose main process is gone. Returns true once all of it is. */
+static bool settle(const struct supervisor *supervisor, struct seat *seat)
 {
     const struct init *init = supervisor->init;
-    bool empty = supervisor->childless || !members_remain(tenant->cgroup);
+    bool empty = supervisor->childless || !members_remain(seat->cgroup);
     CLEANUP_BUFFER struct buffer note = {0};
 
     /* At the exit, so that it can be reported; and at the end, when nothing can redo it. */
-    if ((empty || !tenant->exit_reported) && was_used(tenant))
+    if ((empty || !seat->exit_reported) && was_used(seat))
         git_undo(&init->forbidden, &note);
-    if (!tenant->exit_reported)
-        report_exit(init, tenant, empty, buffer_string(&note));
+    if (!seat->exit_reported)
+        report_exit(init, seat, empty, buffer_string(&note));
     else if (empty)
-        send_word(init, MESSAGE_EMPTY, tenant->seat);
-    tenant->exit_reported = true;
-    if (!empty && tenant->killed)
-        signal_tenant(init, tenant, SIGKILL);
+        send_word(init, MESSAGE_EMPTY, seat->id);
+    seat->exit_reported = true;
+    if (!empty && seat->killed)
+        signal_seat(init, seat, SIGKILL);
     return empty;
 }
 
@@ -261,16 +262,16 @@ static int settle_all(struct supervisor *supervisor)
 {
     int wait_ms = -1;
 
-    for (struct tenant *tenant = LIST_FIRST(&supervisor->tenants), *next; tenant; tenant = next) {
-        next = LIST_NEXT(tenant, link);
-        if (tenant->pid != 0)
+    for (struct seat *seat = LIST_FIRST(&supervisor->seats), *next; seat; seat = next) {
+        next = LIST_NEXT(seat, link);
+        if (seat->pid != 0)
             continue;
-        if (!settle(supervisor, tenant)) {
+        if (!settle(supervisor, seat)) {
             wait_ms = RECHECK_MS;
             continue;
         }
-        LIST_REMOVE(tenant, link);
-        free_tenant(tenant);
+        LIST_REMOVE(seat, link);
+        free_seat(seat);
     }
     return wait_ms;
 }
@@ -289,10 +290,10 @@ int supervise(struct init *init, struct error *error)
     CLEANUP_CLOSE int children = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
     if (children < 0)
         return error_system(error, errno, "cannot watch for the job's exit");
-    if (init->plan.shared)
+    if (init->plan.use == BOX_SHARED)
         send_word(init, MESSAGE_READY, 0);
 
-    for (int wait_ms = -1; !supervisor.ending || !LIST_EMPTY(&supervisor.tenants);) {
+    for (int wait_ms = -1; !supervisor.ending || !LIST_EMPTY(&supervisor.seats);) {
         struct pollfd watched[] = {
             {.fd = children, .events = POLLIN},
             {.fd = supervisor.ending ? -1 : init->channel, .events = POLLIN},

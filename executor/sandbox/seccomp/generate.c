@@ -9,6 +9,7 @@
  */
 #include <endian.h>
 #include <linux/filter.h>
+#include <linux/ioprio.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -16,6 +17,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "executor/sandbox/seccomp/rules.h"
@@ -25,6 +27,7 @@
 #define INT_IS(index, value) SCMP_CMP64(index, SCMP_CMP_MASKED_EQ, UINT32_MAX, value)
 #define FIRST_INT_OFFSET (offsetof(struct seccomp_data, args) + (BYTE_ORDER == BIG_ENDIAN ? 4 : 0))
 #define CALL_NUMBERS 1024
+#define INIT_PID 1
 
 /* The calls from `first` up to the next run's. */
 struct run {
@@ -53,6 +56,21 @@ static void refuse_if(scmp_filter_ctx filter, int code, int call, struct scmp_ar
     check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(code), call, 1, condition), "an exception");
 }
 
+/* It has the job's uid. Killed or starved, it could not tidy up after the job. */
+static void shield_init(scmp_filter_ctx filter)
+{
+    static const int pid_first[] = {SCMP_SYS(prlimit64), SCMP_SYS(sched_setaffinity),
+                                    SCMP_SYS(sched_setattr), SCMP_SYS(sched_setparam),
+                                    SCMP_SYS(sched_setscheduler)};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(pid_first); i++)
+        refuse_if(filter, EPERM, pid_first[i], INT_IS(0, INIT_PID));
+    refuse_if(filter, EPERM, SCMP_SYS(setpriority), INT_IS(1, INIT_PID));
+    refuse_if(filter, EPERM, SCMP_SYS(setpriority), INT_IS(0, PRIO_USER));
+    refuse_if(filter, EPERM, SCMP_SYS(ioprio_set), INT_IS(1, INIT_PID));
+    refuse_if(filter, EPERM, SCMP_SYS(ioprio_set), INT_IS(0, IOPRIO_WHO_USER));
+}
+
 static scmp_filter_ctx exceptions(void)
 {
     static const uint64_t namespaces[] = {CLONE_NEWNS,  CLONE_NEWUSER, CLONE_NEWPID,   CLONE_NEWNET,
@@ -71,13 +89,12 @@ static scmp_filter_ctx exceptions(void)
     refuse_if(filter, EPERM, SCMP_SYS(ioctl), INT_IS(1, TIOCSTI));
     refuse_if(filter, EPERM, SCMP_SYS(ioctl), INT_IS(1, TIOCLINUX));
     /*
-     * Waiting on a socket inside these holds the pipe's lock, and the daemon would block on that
-     * job's output. An offset proves that the source is a file; programs fall back on EINVAL.
+     * Waiting on a socket inside these holds the lock of the job's output pipe, which keeps back
+     * its output. An offset proves that the source is a file; programs fall back on EINVAL.
      */
     refuse_if(filter, EINVAL, SCMP_SYS(splice), SCMP_A1(SCMP_CMP_EQ, 0));
     refuse_if(filter, EINVAL, SCMP_SYS(sendfile), SCMP_A2(SCMP_CMP_EQ, 0));
-    /* Lowering the init's limits would kill it before it had tidied up. */
-    refuse_if(filter, EPERM, SCMP_SYS(prlimit64), INT_IS(0, 1));
+    shield_init(filter);
     return filter;
 }
 

@@ -1,22 +1,22 @@
-#include "tools/mcp/mcp.h"
-
+/* sandglass mcp: the options of the server in tools/mcp. */
 #include "lib/jsonwrite.h"
 #include "lib/units.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/params.h"
-#include "tools/mcp/protocol.h"
+#include "tools/cli/remote.h"
 #include "tools/mcp/server.h"
 
 /* Well inside the 60 s after which most clients give up on a call. */
 #define DEFAULT_WAIT_MS (30 * SECOND_MS)
 
-static const struct command_option mcp_options[] = {
-    {"wait", OPTION_DURATION, "DURATION", NULL,
-     "return a job id from a call that lasts longer (30s)", 0},
-    {"stall", OPTION_DURATION, "DURATION", "stall", "the stall window, unless a call gives its own",
-     0},
-    {"memory", OPTION_SIZE, "SIZE", "memory", "limit each job's memory", 0},
-    {"pids", OPTION_COUNT, "N", "pids", "limit each job's processes and threads", 0},
-    {"cpus", OPTION_CPUS, "N", "cpus", "limit each job's share of the CPUs", 0},
+static const struct command_option server_options[] = {
+    {"wait", OPTION_DURATION, "TIME",
+     .help = "return a job id from a call that lasts longer (30s)"},
+    {"stall", OPTION_DURATION, "TIME", "stall",
+     .help = "the stall window, unless a call gives its own"},
+    {"memory", OPTION_SIZE, "SIZE", "memory", .help = "limit each job's memory"},
+    {"pids", OPTION_COUNT, "N", "pids", .help = "limit each job's processes and threads"},
+    {"cpus", OPTION_CPUS, "N", "cpus", .help = "limit each job's share of the CPUs"},
     {0},
 };
 
@@ -46,7 +46,7 @@ static int serve(const struct mcp_options *options)
 static int mcp_run(struct invocation *call)
 {
     CLEANUP_BUFFER struct buffer sandbox_text = {0}, job_text = {0};
-    CLEANUP_JSON json_t *sandbox_pins = NULL, *job_pins = NULL;
+    json_auto_t *sandbox_pins = NULL, *job_pins = NULL;
     int64_t wait_ms = command_number(call, "wait", DEFAULT_WAIT_MS);
 
     if (remote_check_choice(call) != 0)
@@ -57,7 +57,7 @@ static int mcp_run(struct invocation *call)
     if (params_put_confinement(call, &sandbox_text) != 0)
         return EXIT_ERROR;
     buffer_append(&job_text, sandbox_text.data, sandbox_text.length);
-    if (params_put_options(call, mcp_options, &job_text) != 0)
+    if (params_put_options(call, server_options, &job_text) != 0)
         return EXIT_ERROR;
     params_put_environment(&job_text);
     sandbox_pins = object_finish(&sandbox_text);
@@ -80,6 +80,6 @@ const struct command mcp_command = {
         "which ends with the server. It cannot loosen the sandbox or approve a job.\n",
     .examples = "sandglass mcp --workspace ~/src/app\n"
                 "sandglass mcp --profile online --stall 2m --memory 4G\n",
-    .options = {mcp_options, confinement_options, socket_options, policy_options},
+    .options = {server_options, confinement_options, socket_options, policy_options},
     .run = mcp_run,
 };

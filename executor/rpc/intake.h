@@ -1,0 +1,7 @@
+/* Where lines become requests. */
+#pragma once
+
+#include "executor/rpc/connection.h"
+
+/* For struct connections. */
+void intake_line(struct connection *connection, const struct line *line);

@@ -1,2 +1,0 @@
-# The compiler's dependency files do not mention what the assembler includes.
-$(BUILD)/obj/policy/load.o: policy/default.toml
