@@ -1,6 +1,7 @@
 """The commands that show and steer jobs and sandboxes."""
 
 import json
+import os
 import re
 import signal
 
@@ -38,7 +39,7 @@ def row_of(output, key):
 def test_detached_job_outlives_the_command_and_wait_gives_its_status(sandglass, detach, workspace):
     job = detach("-c", "until [ -e go ]; do sleep 0.05; done; echo out; echo err >&2; exit 4")
     early = sandglass("wait", "--timeout", "100ms", job)
-    assert early.returncode == 124 and "has not ended" in early.stderr
+    assert early.returncode == 124 and "has not ended after 100 ms" in early.stderr
     (workspace / "go").touch()
     assert sandglass("wait", job).returncode == 4
     assert json.loads(sandglass("wait", "--json", job).stdout)["text"] == "out\nerr\n"
@@ -49,6 +50,25 @@ def test_detached_job_outlives_the_command_and_wait_gives_its_status(sandglass, 
 def test_detached_job_that_is_denied_gives_no_id(sandglass):
     done = sandglass("run", "--detach", "--network", "host", "true")
     assert (done.returncode, done.stdout) == (125, "") and "denied" in done.stderr
+
+
+def test_detach_says_that_it_leaves_its_stdin_unread(sandglass, scratch):
+    def says_so(stdin, *options):
+        done = sandglass("run", "--detach", *options, "cat", stdin=stdin)
+        assert done.returncode == 0 and done.stdout
+        return "gets no stdin" in done.stderr
+
+    read_end, write_end = os.pipe()
+    with open(read_end, "rb") as pipe:
+        assert says_so(pipe), "its writer may just be slow"
+        os.write(write_end, b"data")
+        os.close(write_end)
+        assert says_so(pipe) and says_so(pipe, "--json") and not says_so(pipe, "-n")
+        assert pipe.read() == b"data" and not says_so(pipe)
+    (scratch / "input").write_text("data")
+    with open(scratch / "input") as file, open(os.devnull) as null:
+        assert says_so(file) and file.read() == "data"
+        assert not says_so(file) and not says_so(null)
 
 
 def test_ps_lists_running_jobs_and_finished_ones_on_request(sandglass, detach, client):

@@ -216,6 +216,38 @@ def test_options_reach_the_job(cli, daemon, workspace):
     assert len(stdout(result)) == 1024 and "hidden text" not in stdout(result)
 
 
+def test_hide_finds_a_relative_path_from_outside_the_workspace_too(cli, daemon, workspace):
+    (workspace / "sub").mkdir()
+    (workspace / "top..env").write_text("top\n")
+    (workspace / "sub/top..env").write_text("sub\n")
+
+    def seen(cwd, path):
+        return cli("run", "--workspace", workspace, "--cwd", ".", "--hide", path, "cat", "top..env",
+                   "sub/top..env", cwd=cwd, daemon=daemon).stdout.split()
+
+    assert seen("/", "top..env") == seen(workspace, "top..env") == ["sub"]
+    assert seen(workspace.parent, "workspace/top..env") == ["sub"]
+    assert seen(workspace / "sub", "../top..env") == ["sub"]
+    assert seen("/usr", f"..{workspace}/top..env") == ["sub"]
+    assert seen(workspace / "sub", "top..env") == ["top"]
+    assert seen("/usr/share", ".") == ["top", "sub"]
+
+
+def test_hide_takes_a_tilde_that_no_shell_expanded(cli, daemon):
+    done = cli("policy", "explain", "--json", "--user", "nobody", "--hide=~/notes", daemon=daemon)
+    hidden = json.loads(done.stdout)["job"]["hidden_paths"]
+    assert hidden[-1] == os.path.expanduser("~nobody/notes")
+
+
+def test_ten_thousand_arguments_are_ordinary_and_too_many_get_one_line(cli, daemon):
+    words = [f"word{number}" for number in range(10_000)]
+    assert cli("run", "echo", *words, daemon=daemon).stdout.split() == words
+    for args, limit in [(["a"] * 70_000, "the limit is 65536"),
+                        (["\1" * 100_000] * 15, "the limit of 8 MiB")]:
+        done = cli("run", "true", *args, daemon=daemon)
+        assert (done.returncode, done.stderr.count("\n")) == (125, 1) and limit in done.stderr
+
+
 def test_tool_gets_the_arguments_appended(cli, start_daemon):
     daemon = start_daemon('[tools.greet]\ncommand = ["/bin/echo", "hello"]\n')
     assert cli("run", "--tool", "greet", daemon=daemon).stdout == "hello\n"

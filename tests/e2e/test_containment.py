@@ -131,6 +131,26 @@ def test_a_read_only_path_behind_a_link_in_the_workspace_is_read_only(start_daem
 
 
 @pytest.mark.host
+def test_the_deeper_path_decides_and_at_one_path_writable_wins(start_daemon, scratch, workspace):
+    on_host("mkdir -p kept/open both", workspace)
+    client = start_daemon(profile(read_only_paths=[scratch, workspace, "kept", "both"],
+                                  writable_paths=["kept/open", "both"])).client
+    succeeds(client, "touch a kept/open/a both/a")
+    for path in ("../a", "kept/a"):
+        assert "Read-only" in fails(client, f"touch {path}")
+
+
+@pytest.mark.host
+def test_the_home_stays_private_inside_a_workspace_above_it(start_daemon, scratch, uid):
+    home, prefix = with_home(scratch, uid)
+    (home / "notes").touch()
+    client = start_daemon(prefix=prefix).connect(uid, workspace=scratch)
+    only_unconfined_can(client, "test -e home/notes")
+    succeeds(client, "test -e passwd && touch home/new")
+    assert not (home / "new").exists()
+
+
+@pytest.mark.host
 def test_a_workspace_inside_a_hidden_path_is_refused(client, scratch):
     assert "hidden" in refused(client, hidden_paths=[scratch])
 
@@ -245,6 +265,28 @@ def test_roots_job_cannot_write_the_kernels_settings(client):
     only_unconfined_can(client, "test -w /proc/sys/kernel/core_pattern")
     only_unconfined_can(client, "test -r /proc/timer_list")
     only_unconfined_can(client, "test -w /sys/kernel/mm/transparent_hugepage/enabled")
+
+
+def test_roots_job_finds_only_its_own_processes_writable_in_proc(client):
+    listing = "find /proc -mindepth 1 -maxdepth 1 ! -type l ! -name $$"
+    points = succeeds(client, "awk '$6 ~ /^ro,/ {print $5}' /proc/self/mountinfo").split()
+    entries = succeeds(client, f"exec {listing}").split()
+    assert "/proc/meminfo" in entries and set(entries) <= set(points)
+    succeeds(client, "echo renamed >/proc/$$/comm")
+
+
+@pytest.mark.guest
+def test_roots_job_cannot_change_the_modes_of_the_hosts_proc(client):
+    only_unconfined_can(client, "chmod 444 /proc/meminfo")
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("change", [
+    "renice -n 1 -p PID", "chrt --idle -p 0 PID", "taskset -p $(taskset -p $$ | cut -d: -f2) PID",
+    "ionice -c 3 -p PID", "prlimit --core=0 -p PID", "echo 500 >/proc/PID/oom_score_adj"])
+def test_a_job_cannot_slow_or_endanger_its_init(caller, change):
+    fails(caller, change.replace("PID", "1"))
+    succeeds(caller, change.replace("PID", "$$"))
 
 
 def test_a_host_proc_inside_the_workspace_is_hidden(start_daemon, workspace):

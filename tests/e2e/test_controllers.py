@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SLOWDOWN, cgroup_trees, stdout, wait_until
+from harness import NOBODY, SLOWDOWN, cgroup_trees, stdout, wait_until
 from sandboxing import refused, succeeds
 
 MIB = 2**20
@@ -47,7 +47,7 @@ def test_a_fork_bomb_is_held_to_its_limit_and_ends_whole(daemon, client):
     job = client.start(["perl", "-e", "1 while defined fork; $| = 1; print 'full'; fork while 1"],
                        pids=24)
     client.read_until(job, "full")
-    [cgroup] = cgroup_trees(daemon.pid)[0].glob("job.*")
+    [cgroup] = cgroup_trees(daemon.pid)[0].glob("*/job.*")
     assert (cgroup / "pids.current").read_text() == "24\n"
     assert succeeds(client, "echo unharmed") == "unharmed\n"
     client.call("job.cancel", id=job)
@@ -78,6 +78,38 @@ def test_the_totals_bind_jobs_that_have_no_limit_of_their_own(start_daemon):
 
 
 @pytest.mark.guest
+def test_one_user_cannot_take_the_last_processes_of_the_total(start_daemon):
+    daemon = start_daemon("[totals]\npids = 64\n")
+    greedy = daemon.connect(NOBODY)
+    fill = "$n = 1; while (1) { (fork // last) or sleep; $n++ } $| = 1; print qq($n full); sleep"
+    assert greedy.read_until(greedy.start(["perl", "-e", fill]), "full") == "56 full"
+    assert "limit on processes" in refused(greedy)
+    assert succeeds(daemon.client, "echo unharmed | cat") == "unharmed\n"
+    daemon.policy.write_text("[totals]\npids = 128\n")
+    daemon.client.call("policy.reload")
+    succeeds(greedy, "true")
+
+
+@pytest.mark.guest
+def test_busy_users_share_the_cpu_equally_however_many_jobs_they_have(daemon):
+    def spin(client):
+        job = client.start(["perl", "-e", "$| = 1; print 'up'; <STDIN>; fork for 1..3; 1 while 1"],
+                           stdin_open=True)
+        client.read_until(job, "up")
+        return job
+
+    def used(uid):
+        return int((cgroup_trees(daemon.pid)[0] / f"user.{uid}/cpu.stat").read_text().split()[1])
+
+    crowd = daemon.connect(NOBODY)
+    for job in [spin(daemon.client), *(spin(crowd) for _ in range(8))]:
+        daemon.client.call("job.write", id=job, data="\n")
+    before = used(0), used(NOBODY)
+    wait_until(lambda: used(NOBODY) - before[1] > 1_000_000, "the crowd to use a second")
+    assert used(0) - before[0] > (used(NOBODY) - before[1]) / 3
+
+
+@pytest.mark.guest
 def test_each_job_in_a_shared_sandbox_has_its_own_limits(client, workspace):
     client.call("sandbox.open", name="shared", workspace=workspace)
     for memory, reason in (("128M", "exited"), ("32M", "oom_killed"), ("128M", "exited")):
@@ -90,5 +122,5 @@ def test_a_cpu_rate_is_enforced_or_refused_and_never_ignored(daemon, client):
         assert "cpu controller" in refused(client, cpus=0.25)
         return
     client.start(["cat"], cpus=0.25, stdin_open=True)
-    wait_until(lambda: [path.read_text() for path in tree.glob("job.*/cpu.max")]
+    wait_until(lambda: [path.read_text() for path in tree.glob("*/job.*/cpu.max")]
                == ["25000 100000\n"], "the rate to be set")

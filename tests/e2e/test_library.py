@@ -78,13 +78,44 @@ def test_event_loop_example_follows_three_jobs_at_once(daemon, workspace):
     assert lines.index("| hanging") < lines.index("stalled, status 123")
 
 
-@pytest.mark.skipif((BUILD / "libsandglass.so").exists() and
-                    b"__asan_" in (BUILD / "libsandglass.so").read_bytes(),
-                    reason="Python cannot load a sanitized library; the plain build runs this")
-def test_library_speaks_over_a_commands_stdio(scratch, workspace):
-    library = ctypes.CDLL(str(BUILD / "libsandglass.so"))
-    library.sandglass_new.restype = ctypes.c_void_p
-    library.sandglass_get_string.restype = ctypes.c_char_p
+@pytest.fixture
+def library():
+    path = BUILD / "libsandglass.so"
+    if b"__asan_" in path.read_bytes():
+        pytest.skip("Python cannot load a sanitized library; the plain build runs this")
+    loaded = ctypes.CDLL(str(path))
+    loaded.sandglass_new.restype = ctypes.c_void_p
+    loaded.sandglass_get_string.restype = loaded.sandglass_error.restype = ctypes.c_char_p
+    return loaded
+
+
+def test_large_calls_are_ordinary_and_a_refusal_spares_the_connection(library, daemon, workspace):
+    client = ctypes.c_void_p(library.sandglass_new())
+
+    def run(what, params=b'{"workspace": "%s"}' % bytes(workspace)):
+        result = ctypes.c_void_p()
+        if isinstance(what, bytes):
+            status = library.sandglass_run_shell(client, what, params, ctypes.byref(result))
+        else:
+            argv = (ctypes.c_char_p * (len(what) + 1))(*what, None)
+            status = library.sandglass_run(client, argv, params, ctypes.byref(result))
+        if status < 0:
+            return library.sandglass_error(client)
+        text = library.sandglass_get_string(result, b"text")
+        library.sandglass_message_free(result)
+        return text
+
+    count = [b"sh", b"-c", b"echo $#", b"sh"]
+    assert library.sandglass_connect(client, bytes(daemon.socket), 0) == 0
+    assert b"the limit of 8 MiB" in run(b"#" * (9 << 20))
+    assert b"the limit is 65536" in run(count + [b"a"] * 70_000)
+    assert b"nest too deeply" in run(b"true", b'{"env": %s%s}' % (b"[" * 100, b"]" * 100))
+    assert run(b"#" + b"\xff" * (1 << 20) + b"\necho whole") == b"whole\n"
+    assert run(count + [b"a"] * 10_000) == b"10000\n"
+    library.sandglass_free(client)
+
+
+def test_library_speaks_over_a_commands_stdio(library, scratch, workspace):
     client, result = ctypes.c_void_p(library.sandglass_new()), ctypes.c_void_p()
     # Plain pipes stand between, as with ssh.
     words = ["sh", "-c", 'cat | "$0" --stdio --state-dir "$1" | cat', BUILD / "sandglassd", scratch]

@@ -85,6 +85,18 @@ def test_a_sleep_is_timed_from_the_job_s_start_and_not_its_sandbox_s(client):
     assert left >= 99 - result["usage"]["wall_ms"] / 1000
 
 
+@both_samplers
+def test_nothing_is_said_to_be_due_only_when_that_is_known(start_daemon, sampler):
+    client = start_daemon(args=["--sampler", sampler]).client
+    pause = ["/usr/bin/python3", "-ISc", "import signal; signal.pause()"]
+    alone, timed = (client.run(argv, stall=2 * WINDOW)["diagnosis"]
+                    for argv in (pause, ["timeout", "900", *pause]))
+    assert alone["kind"] == timed["kind"] == "idle"
+    assert ("nothing due" in alone["summary"]) == (sampler == "ebpf")
+    assert "nothing due" not in timed["summary"]
+    assert ("s left" in timed["processes"][0]["waits_for"]) == (sampler == "ebpf")
+
+
 @pytest.mark.host
 def test_a_job_cannot_put_escapes_in_its_diagnosis(client):
     result = client.run(r"mkfifo $'a\e[2J\nb\xff'; cat $'a\e[2J\nb\xff'",

@@ -72,6 +72,19 @@ def test_a_script_of_a_mebibyte_is_ordinary(host):
     assert report["output"] == f"{2**20}\n"
 
 
+def test_ten_thousand_arguments_are_ordinary_and_too_many_are_refused(host):
+    count = ["sh", "-c", "echo $#", "sh"]
+    refused = host.call("run", argv=count + ["a"] * 70_000)
+    assert refused["failed"] and "the limit is 65536" in refused["text"]
+    assert host.call("run", argv=count + ["a"] * 10_000)["output"] == "10000\n"
+
+
+def test_a_profile_without_the_shell_is_served(serve, start_daemon):
+    policy = "tools.greet.command = ['echo', 'hello']\nprofiles.default.tools = ['greet']"
+    host = serve(daemon=start_daemon(policy))
+    assert host.call("run", tool="greet")["output"] == "hello\n"
+
+
 def test_a_long_call_returns_a_job_and_later_reads_give_only_what_is_new(serve, daemon, workspace):
     host = serve("--wait", "300ms", daemon=daemon)
     block, release = gate(workspace)
@@ -333,6 +346,10 @@ def test_a_call_that_cannot_be_read_is_refused_by_its_id_and_the_next_served(hos
     (["--profile", "nonesuch"], "nonesuch"),
     (["--workspace", "/no/such/folder"], "/no/such/folder"),
     (["--wait", "soon"], "soon"),
+    (["--pids", "99999"], "more than profiles.default.pids allows"),
+    (["--memory", "512"], "512 B is out of range"),
+    (["--sandbox-mode", "none"], "more than profiles.default.sandbox_mode allows"),
+    (["--profile", "unconfined", "--network", "none"], "needs a sandbox"),
     (["--socket", "/no/such/socket"], "/no/such/socket"),
     (["--policy", "/no/such/policy"], "/no/such/policy"),
     (["--policy", "/dev/null", "--socket", "/no/such/socket"], "--socket"),

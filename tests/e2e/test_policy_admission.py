@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import NOBODY, RpcError, stdout
+from harness import NOBODY, RpcError, stdout, wait_until
 
 pytestmark = pytest.mark.host
 
@@ -81,6 +81,29 @@ def test_callers_take_turns_and_each_keeps_its_order(start_daemon, workspace):
     assert all(client.result(job)["exit_code"] == 0 for client, job in jobs)
     order = (workspace / "order").read_text().split()
     assert order in (["a0", "b0", "a1", "b1", "a2", "a3"], ["b0", "a0", "b1", "a1", "a2", "a3"])
+
+
+@pytest.mark.parametrize("policy", ["slots = 2\nextra_slots = 1",
+                                    "tools.shell = { slots = 2, extra_slots = 1 }"])
+def test_an_extra_slot_is_only_for_a_caller_with_nothing_running(start_daemon, policy):
+    daemon = start_daemon(policy)
+    alice, bob, root = daemon.connect(ALICE), daemon.connect(BOB), daemon.client
+    hogs = [hold(alice) for _ in range(3)]
+    first, second = hold(bob), hold(bob)
+    last = hold(root)
+    assert states(root, *hogs) == ["running", "running", "queued"]
+    assert states(root, first, second, last) == ["running", "queued", "queued"]
+    release(bob, first)
+    wait_until(lambda: states(root, last) == ["running"], "the extra slot to pass on")
+    assert states(root, hogs[2], second) == ["queued", "queued"]
+
+
+@pytest.mark.parametrize("policy, state", [("", "running"), ("tools.agent.slots = 8", "queued")])
+def test_only_slots_that_the_operator_set_can_shut_a_caller_out(start_daemon, policy, state):
+    daemon = start_daemon(policy)
+    alice, bob = daemon.connect(ALICE), daemon.connect(BOB)
+    hogs = [hold(alice, tool="agent") for _ in range(9)]
+    assert states(daemon.client, hogs[-1], hold(bob, tool="agent")) == ["queued", state]
 
 
 def test_time_awaiting_approval_or_a_slot_is_on_no_clock(start_daemon):

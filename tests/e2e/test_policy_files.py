@@ -90,6 +90,14 @@ def test_drop_ins_overlay_the_main_file_in_order(cli, scratch):
     assert re.search(rf"^slots = 3 +# {folder}/policy.d/20-b.toml:1$", shown, re.M)
 
 
+def test_a_named_folder_of_another_layout_is_not_passed_over_in_silence(cli, scratch, policy):
+    assert cli("policy", "check", scratch).stderr == ""
+    policy.rename(scratch / "strict.toml")
+    for args in (["policy", "check", scratch], ["run", "--policy", scratch, "true"]):
+        done = cli(*args)
+        assert done.returncode == 0 and "only the built-in policy applies" in done.stderr
+
+
 @pytest.mark.parametrize("example", sorted((ROOT / "policy/examples").iterdir()),
                          ids=lambda path: path.stem)
 def test_what_show_prints_loads_as_the_same_policy(cli, policy, example):

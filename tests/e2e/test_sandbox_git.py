@@ -129,6 +129,20 @@ def test_a_submodule_can_commit_and_its_controls_are_guarded(roots_project):
 
 
 @pytest.mark.host
+def test_hundreds_of_deep_submodules_are_each_guarded(client, workspace):
+    deep = "d/" * 30
+    on_host(f"""git init -q .
+        for i in {{1..200}}; do
+            mkdir -p .git/modules/{deep}$i/hooks {deep}$i; touch {deep}$i/.git
+            printf '\\tworktree = %s' $PWD/{deep}$i >.git/modules/{deep}$i/config
+        done""", workspace)
+    succeeds(client, f"""for i in {{1..200}}; do
+            : >.git/modules/{deep}$i/index && ! test -w .git/modules/{deep}$i/config &&
+                ! test -w {deep}$i/.git || exit 1
+        done; ! mv d e && ! mv d/d/d d/d/e && ! mv {deep}200 {deep}moved""")
+
+
+@pytest.mark.host
 def test_guards_follow_links_inside_the_git_folder(roots_project):
     roots_project.host("""cd repo; mv .git/hooks hooks; ln -s ../hooks .git/hooks
                           git init -q --bare store/lib; ln -s ../store .git/modules""")

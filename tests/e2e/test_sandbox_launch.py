@@ -16,6 +16,7 @@ from sandboxing import (after_mounting, fails, folder_for, inits_of, launcher_of
 @pytest.mark.parametrize("setup, program, code, named", [
     (":", "no-such-program", 127, "no-such-program"),
     (":", "./absent", 127, "./absent"),
+    (":", "ls /tmp", 127, "shell line"),
     ("touch a", "./a", 126, "Permission denied"),
     ("mkdir a", "./a", 126, "directory"),
     ("echo '#!/no/such/shell -x' >a; chmod +x a", "./a", 126, "/no/such/shell"),
@@ -47,6 +48,20 @@ def test_a_shell_line_may_be_longer_than_the_kernel_allows_an_argument(client):
 def test_a_missing_workspace_is_named(client, scratch):
     for name in ("default", "unconfined"):
         assert f"{scratch}/absent" in refused(client, workspace=scratch / "absent", profile=name)
+
+
+@pytest.mark.host
+def test_a_maze_of_links_in_the_repository_is_refused_before_it_fills_memory(client, workspace):
+    on_host("git init -q .; mkdir a", workspace)
+    for number in range(38):
+        (workspace / f"link{number}").symlink_to(f"link{number + 1}/" + "a/../" * 800)
+    (workspace / "link38").symlink_to(".")
+    for number in range(20):
+        (folder_for(0, workspace / f".git/worktrees/{number}") / "gitdir").symlink_to(
+            workspace / "link0")
+    assert "too complex" in refused(client)
+    on_host("rm link0", workspace)
+    succeeds(client, "true")
 
 
 def counter(daemon, name):
@@ -231,4 +246,4 @@ def test_a_32_bit_system_call_kills_the_process_and_the_result_says_why(client, 
     if client.run(["./a.out"], profile="unconfined")["exit_code"] != 0:
         pytest.skip("this kernel runs no 32-bit system calls")
     result = client.run(["./a.out"])
-    assert result["signal"] == "SIGSYS" and "32-bit" in result["error"]["message"]
+    assert result["signal"] == "SIGSYS" and result["error"]["message"].count("32-bit") == 1

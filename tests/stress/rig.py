@@ -9,10 +9,11 @@ import re
 import shutil
 import signal
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import ROOT, Daemon, cgroup_trees, raw_bytes, wait_until
+from harness import NOBODY, ROOT, Daemon, cgroup_trees, raw_bytes, wait_until
 
 FULL = os.environ.get("SANDGLASS_STRESS") == "full"
 SEED = os.environ.get("SANDGLASS_SEED", "1")
@@ -98,6 +99,26 @@ def assert_output(result, expected):
     assert raw_bytes(result["raw"]["stdout"]) == expected
 
 
+def beside_a_victim(daemon, pest, pests=1, jobs=scale(50, 2000)):
+    """Repeats pest(number) on some threads until another user's jobs have all come out right."""
+    victim = daemon.connect(NOBODY)
+    served = threading.Event()
+
+    def work(number):
+        if number < pests:
+            while not served.is_set():
+                pest(number)
+            return
+        try:
+            for _ in range(jobs):
+                daemon.prove_alive(victim)
+            assert daemon.run(["sleep", "1000"], victim, timeout=1)["reason"] == "timed_out"
+        finally:
+            served.set()
+
+    in_parallel(pests + 1, work)
+
+
 class Subject(Daemon):
     """A daemon that remembers what it held when idle, and the jobs that its clients heard of."""
 
@@ -151,7 +172,8 @@ class Subject(Daemon):
             self.bpf |= bpf_objects(helper.pid)
         return {
             "processes in sandboxes": [p.name for p in descendants(self.pid) if p not in helpers],
-            "cgroups": sum(1 for tree in cgroup_trees(self.pid) for _ in os.walk(tree)),
+            "cgroups": sum(os.path.basename(path).startswith("job.")
+                           for tree in cgroup_trees(self.pid) for path, _, _ in os.walk(tree)),
             "descriptors": descriptor_count(self.pid),
             "helpers' descriptors": sorted((p.name, descriptor_count(p.pid)) for p in helpers),
         }

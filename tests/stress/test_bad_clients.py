@@ -3,35 +3,15 @@
 import contextlib
 import json
 import socket
-import threading
 
 import pytest
 
 from harness import NOBODY, RpcError, stdout, wait_until
-from rig import SANITIZED, TOO_MUCH, assert_output, in_parallel, limit, resident_kib, scale, seeded
+from rig import (SANITIZED, TOO_MUCH, assert_output, beside_a_victim, limit, resident_kib, scale,
+                 seeded)
 
 STATUS = b'{"jsonrpc": "2.0", "id": 1, "method": "daemon.status"}\n'
 MIB = 1 << 20
-
-
-def beside_a_victim(daemon, pest, pests=1):
-    """Repeats pest(number) on some threads until another user's jobs have all come out right."""
-    victim = daemon.connect(NOBODY)
-    served = threading.Event()
-
-    def work(number):
-        if number < pests:
-            while not served.is_set():
-                pest(number)
-            return
-        try:
-            for _ in range(scale(50, 2000)):
-                daemon.prove_alive(victim)
-            assert daemon.run(["sleep", "1000"], victim, timeout=1)["reason"] == "timed_out"
-        finally:
-            served.set()
-
-    in_parallel(pests + 1, work)
 
 
 def raw_connection(daemon):
@@ -61,7 +41,9 @@ def test_floods_for_clients_that_never_read_still_time_out(daemon, delivery):
         wait_until(lambda: daemon.client.call("job.status", id=job)["state"] != "running",
                    "the deadline")
         daemon.expect(job)
-    assert SANITIZED or resident_kib(daemon.pid) - before < 64 << 10
+    # Each has 4 MiB unsent in a buffer that doubles, 1 MiB kept, and reads of 1 MiB that the
+    # workers' heaps hold on to. Unbounded, a second of flood would take hundreds.
+    assert SANITIZED or resident_kib(daemon.pid) - before < len(jobs) * 13 << 10
 
 
 def test_large_answers_do_not_pile_up_for_a_client_that_never_reads(daemon):

@@ -11,10 +11,14 @@ import time
 import pytest
 
 from hanging_fs import HangingFs
-from harness import BUILD, PATIENCE, RpcError, cgroup_trees, environment, stdout, wait_until
-from rig import assert_output, descriptor_count, in_parallel, scale, seeded, wait_for_equal
+from harness import (BUILD, NOBODY, PATIENCE, RpcError, cgroup_trees, environment, stdout,
+                     wait_until)
+from rig import (SANITIZED, TOO_MUCH, assert_output, descriptor_count, in_parallel, resident_kib,
+                 scale, seeded, wait_for_equal)
+from sandboxing import inits_of
 
 STUBBORN = "trap '' TERM; echo up; setsid sleep 1000 & sleep 1000"
+MAX_REMAINS = 128
 
 
 def start_stubborn_jobs(daemon):
@@ -248,3 +252,81 @@ def test_a_workspace_that_hangs_holds_up_only_its_own_job(rig, daemon, moment):
     for result in results[1:]:
         assert result["reason"] in ("timed_out", "failed_to_start"), result
         assert stdout(result) == ("up\n" if moment == "run" else "")
+
+
+@contextlib.contextmanager
+def hanging_folder(rig):
+    hanging = HangingFs(rig.folder / "hanging", hang_on_all=True)
+    try:
+        yield rig.folder / "hanging"
+    finally:
+        hanging.release()
+
+
+@contextlib.contextmanager
+def stopped_sandbox(daemon, client):
+    """A named sandbox whose init reads nothing. Gives the id of a job that runs in it."""
+    client.call("sandbox.open", name="stopped", workspace=client.workspace, profile="unconfined")
+    job = daemon.expect(client.start("echo up; sleep 1000", sandbox="stopped"))
+    client.read_until(job, "up")
+    [init] = inits_of(daemon)
+    os.kill(init, signal.SIGSTOP)
+    try:
+        yield job
+    finally:
+        os.kill(init, signal.SIGCONT)
+    client.call("sandbox.close", name="stopped")
+
+
+@pytest.mark.parametrize("stuck", ["workspace", "init"])
+def test_cancelled_launches_that_cannot_end_hold_up_only_their_own_user(rig, daemon, stuck):
+    client = daemon.connect(NOBODY)
+    with contextlib.ExitStack() as stack:
+        if stuck == "workspace":
+            where = {"workspace": stack.enter_context(hanging_folder(rig))}
+        else:
+            stack.enter_context(stopped_sandbox(daemon, client))
+            where = {"sandbox": "stopped"}
+        with few_descriptors(daemon.pid, 4 * MAX_REMAINS):
+            for _ in range(8 * MAX_REMAINS):
+                client.call("job.cancel", id=daemon.expect(client.start(["true"], **where)))
+            daemon.prove_alive()
+        held_up = client.start(["echo", "at last"])
+        daemon.prove_alive()
+        # An init that is killed before it reaches the file system does end, and makes room.
+        assert stuck == "workspace" or client.call("job.read", id=held_up)["next_offset"] == 0
+        stack.close()
+        assert_output(daemon.record(client.result(held_up)), b"at last\n")
+
+
+def test_closed_sandboxes_that_cannot_end_are_bounded(rig, daemon):
+    client = daemon.connect(NOBODY)
+    with hanging_folder(rig) as path:
+        for number in range(4 * MAX_REMAINS):
+            opening = client.send("sandbox.open", name="box", workspace=path)
+            with contextlib.suppress(RpcError):
+                client.call("sandbox.close", name="box")
+            with pytest.raises(RpcError) as failure:
+                client.answer(opening)
+            if failure.value.code == TOO_MUCH:
+                break
+        assert "have not ended" in failure.value.message and number >= MAX_REMAINS
+        daemon.client.call("sandbox.open", name="next", workspace=rig.workspace)
+        daemon.client.call("sandbox.close", name="next")
+    wait_until(lambda: not inits_of(daemon), "the inits to end")
+    client.call("sandbox.open", name="next", workspace=rig.workspace, ephemeral=True)
+
+
+@pytest.mark.skipif(SANITIZED, reason="the sanitizers keep freed memory")
+def test_signals_for_an_init_that_reads_nothing_are_not_kept_without_end(daemon):
+    client = daemon.connect(NOBODY)
+
+    def send_signals(job, thousands):
+        for _ in range(10 * thousands):
+            for request in [client.send("job.signal", id=job, signal="CONT") for _ in range(100)]:
+                client.answer(request)
+        return resident_kib(daemon.pid)
+
+    with stopped_sandbox(daemon, client) as job:
+        before = send_signals(job, 1)
+        assert send_signals(job, 30) - before < 1024

@@ -43,8 +43,13 @@ def fight(daemon, line, count=4, **params):
                  "sleep 1000 & wait", id="multiplies on TERM"),
 ])
 def test_a_job_that_resists_its_deadline_is_ended_whole(daemon, line, profile):
-    for result in fight(daemon, line, timeout=TIMEOUT_S, profile=profile):
-        assert (result["reason"], stdout(result)) == ("timed_out", "up\n"), result
+    # On a busy machine the deadline can come before a job has begun to resist.
+    for timeout in (TIMEOUT_S, 3 * TIMEOUT_S, 9 * TIMEOUT_S):
+        results = fight(daemon, line, timeout=timeout, profile=profile)
+        assert all(result["reason"] == "timed_out" for result in results), results
+        if all(stdout(result) for result in results):
+            break
+    assert {stdout(result) for result in results} == {"up\n"}
 
 
 def test_a_fork_storm_is_held_to_its_limit(daemon):

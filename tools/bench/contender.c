@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "sandglass.h"
+#include "include/sandglass.h"
 
 void contender_open(struct contender *contender, char ***words)
 {

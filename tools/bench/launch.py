@@ -74,10 +74,13 @@ def jobs_per_second(contender: list[str], callers: int) -> float:
 
 def rate() -> Iterator[Row]:
     callers = 2 * len(os.sched_getaffinity(0))
+    os.chmod("..", 0o755)
     with daemon() as served:
-        slices = [[jobs_per_second(contender, callers)
-                   for contender in (rpc(served, workspace=os.getcwd()), BWRAP)]
+        contenders = [rpc(served, workspace=os.getcwd(), user=user) for user in ("root", "nobody")]
+        slices = [[jobs_per_second(contender, callers) for contender in (*contenders, BWRAP)]
                   for _ in range(RATE_SLICES)]
-    ours, peer = (statistics.mean(column) for column in zip(*slices))
-    yield Row(f"Fresh sandboxes a second, {callers} callers", f"{ours:,.0f} ({ours / peer:.2f}×)",
-              f"bwrap: {peer:,.0f}", "1.5× or more", ours >= 1.5 * peer)
+    as_root, as_user, peer = (statistics.mean(column) for column in zip(*slices))
+    for measure, ours in ((f"Fresh sandboxes a second, {callers} callers", as_root),
+                          ("The same, for jobs that run as a plain user", as_user)):
+        yield Row(measure, f"{ours:,.0f} ({ours / peer:.2f}×)", f"bwrap: {peer:,.0f}",
+                  "1.5× or more", ours >= 1.5 * peer)

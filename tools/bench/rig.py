@@ -49,6 +49,11 @@ def drive(*arguments: object) -> list[list[int]]:
     return [[int(word) for word in line.split()] for line in output.splitlines()]
 
 
+def request(method: str, **params: object) -> bytes:
+    line = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+    return line.encode() + b"\n"
+
+
 class Daemon:
     """A daemon and one connection. Jobs run in the current folder."""
 
@@ -59,8 +64,7 @@ class Daemon:
         self._answers = connection.makefile("rb")
 
     def call(self, method: str, **params: object) -> Any:
-        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        self._connection.sendall(json.dumps(request).encode() + b"\n")
+        self._connection.sendall(request(method, **params))
         answer = json.loads(self._answers.readline())
         if "error" in answer:
             raise RuntimeError(f"{method}: {answer['error']['message']}")

@@ -1,0 +1,146 @@
+"""Whoever shares a pipe can sleep with its lock held. That holds up the one stream, and no more."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import socket
+import threading
+from pathlib import Path
+
+import pytest
+
+from harness import NOBODY, RpcError, processes_with, stdout, wait_until
+
+STATUS = b'{"jsonrpc": "2.0", "id": 0, "method": "daemon.status"}\n'
+STREAM_CALLS = 16
+PIDFD_GETFD = 438
+
+
+@contextlib.contextmanager
+def locked(pipe):
+    """Holds the lock by splicing into the write end `pipe` from a socket that stays silent."""
+    silent, other = socket.socketpair()
+    holder = threading.Thread(target=os.splice, args=(silent.fileno(), pipe, 1))
+    holder.start()
+    try:
+        waits_in = Path(f"/proc/self/task/{holder.native_id}/wchan")
+        wait_until(lambda: "unix_stream" in waits_in.read_text(), "the lock to be held")
+        yield
+    finally:
+        other.close()
+        holder.join()
+        silent.close()
+        os.close(pipe)
+
+
+@contextlib.contextmanager
+def paused(daemon):
+    os.kill(daemon.pid, signal.SIGSTOP)
+    try:
+        wait_until(lambda: ") T " in Path(f"/proc/{daemon.pid}/stat").read_text(), "the pause")
+        yield
+    finally:
+        os.kill(daemon.pid, signal.SIGCONT)
+
+
+def start_sleeper(client, fd, **params):
+    """A job, and a write end of the pipe that is its descriptor `fd`."""
+    name = f"sleeper-{os.urandom(8).hex()}"
+    job = client.start(f"exec -a {name} sleep 1000", **params)
+    pid, = wait_until(lambda: processes_with(f"{name} 1000"), "the job to start")
+    if fd == 0:
+        return job, os.open(f"/proc/{pid}/fd/0", os.O_WRONLY)
+    # The job's very file, so that its own exit is not the last close, and need not wait.
+    with open(os.pidfd_open(pid)) as process:
+        return job, ctypes.CDLL(None).syscall(PIDFD_GETFD, process.fileno(), fd, 0)
+
+
+def lock_with_unread_output(stack, daemon, pipe):
+    with paused(daemon):
+        os.write(pipe, b"held")
+        stack.enter_context(locked(pipe))
+
+
+def test_locked_output_stops_no_other_job_and_arrives_late(daemon, client):
+    job, pipe = start_sleeper(client, 1)
+    with contextlib.ExitStack() as stack:
+        lock_with_unread_output(stack, daemon, pipe)
+        assert stdout(client.run("echo other")) == "other\n"
+        assert client.run(["sleep", "1000"], timeout=1)["reason"] == "timed_out"
+        assert client.call("job.status", id=job)["output"]["stdout"] == 0
+    assert client.read_until(job, "held") == "held"
+
+
+def test_a_job_whose_output_stays_locked_still_gets_its_result(daemon, client):
+    job, pipe = start_sleeper(client, 1)
+    with contextlib.ExitStack() as stack:
+        lock_with_unread_output(stack, daemon, pipe)
+        client.call("job.cancel", id=job)
+        result = client.result(job)
+    assert result["reason"] == "cancelled"
+    assert "end of its output may be missing" in result["error"]["message"]
+
+
+def test_closing_a_locked_pipe_holds_up_nothing(client):
+    job, pipe = start_sleeper(client, 2)
+    with locked(pipe):
+        client.call("job.cancel", id=job)
+        assert "missing" not in client.result(job)["error"]["message"]
+        assert stdout(client.run("echo other")) == "other\n"
+
+
+def test_locked_input_waits_alone(client):
+    job, pipe = start_sleeper(client, 0, stdin_open=True)
+    with locked(pipe):
+        write = client.send("job.write", id=job, data="input")
+        assert stdout(client.run("cat", stdin="other")) == "other"
+    assert client.answer(write) == {"written": 5}
+
+
+@pytest.mark.host
+def test_a_caller_with_many_locked_pipes_is_refused_and_others_are_served(daemon):
+    pest = daemon.connect(NOBODY)
+    sleepers = [start_sleeper(pest, 1) for _ in range(STREAM_CALLS)]
+
+    def refusal():
+        try:
+            pest.call("job.cancel", id=pest.start(["true"]))
+        except RpcError as error:
+            return error
+
+    with contextlib.ExitStack() as stack:
+        for _, pipe in sleepers:
+            lock_with_unread_output(stack, daemon, pipe)
+        assert "held locked" in wait_until(refusal, "a refusal").message
+        assert stdout(daemon.client.run("echo other")) == "other\n"
+    for job, _ in sleepers:
+        pest.read_until(job, "held")
+    assert stdout(pest.run("echo again")) == "again\n"
+
+
+@pytest.mark.parametrize("is_read", [True, False], ids=["read", "dropped unread"])
+def test_a_locked_pipe_attached_to_a_request_holds_up_nothing(daemon, client, is_read):
+    """From Linux 6.16 the kernel refuses it. Before that, the daemon is left to close it."""
+    sender = daemon.connect()
+    sender.call("daemon.status")
+    if not is_read:
+        # Its answers pile up until the daemon reads no more from it.
+        sender.sock.settimeout(1)
+        with contextlib.suppress(TimeoutError):
+            while True:
+                sender.sock.sendall(STATUS.replace(b"daemon.status", b"rpc.discover") * 100)
+        sender.sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
+    attached, pipe = os.pipe()
+    with contextlib.ExitStack() as stack:
+        with paused(daemon):
+            with contextlib.suppress(PermissionError):
+                socket.send_fds(sender.sock, [STATUS], [attached])
+            os.close(attached)
+            # The daemon's is now the last of that file, but the pipe needs a reader.
+            stack.callback(os.close, os.open(f"/proc/self/fd/{pipe}", os.O_RDONLY))
+            stack.enter_context(locked(pipe))
+            sender.close()
+        wait_until(lambda: client.call("daemon.status")["gauges"]["connections"] == 1,
+                   "the connection to close")
+        assert stdout(client.run("echo other")) == "other\n"

@@ -1,0 +1,55 @@
+"""The project's own checks can fail, and its pages and CI agree with the tree."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from harness import ROOT
+
+pytestmark = pytest.mark.host
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("source, spelling, header, allowed", [
+    ("executor/job/a.c", '"policy/b.h"', "policy/b.h", True),
+    ("executor/job/a.c", '"executor/bounds.h"', "executor/bounds.h", True),
+    ("executor/job/a.c", '"executor/options.h"', "executor/options.h", False),
+    ("executor/job/a.c", '"executor/rpc/b.h"', "executor/rpc/b.h", False),
+    ("executor/job/a.c", '"../rpc/b.h"', "executor/rpc/b.h", False),
+    ("executor/sandbox/launcher/a.h", "<executor/job/b.h>", "executor/job/b.h", False),
+    ("lib/a.c", '"tests/unit/b.h"', "tests/unit/b.h", False),
+    ("tools/cli/a.c", '"policy/b.h"', "policy/b.h", False),
+    ("tools/cli/a.c", '"tools/mcp/b.h"', "tools/mcp/b.h", True),
+    ("tools/mcp/a.c", '"tools/cli/b.h"', "tools/cli/b.h", False),
+    ("library/a.c", '"lib/b.h"', "lib/b.h", False),
+])
+def test_an_include_against_the_order_fails_the_lint(tmp_path, source, spelling, header, allowed):
+    for name, text in ((header, ""), (source, f"#include <stdio.h>\n#include {spelling}\n")):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    done = subprocess.run([sys.executable, ROOT / "tools/testing/includes.py", source],
+                          cwd=tmp_path, text=True, capture_output=True)
+    assert (done.returncode, done.stderr.partition(":")[0]) == ((0, "") if allowed else (1, source))
+
+
+def test_the_workflow_runs_each_stage_of_the_ci_script_once():
+    stages = re.search(r"ALL_STAGES=\((.*?)\)", (ROOT / ".ci/run").read_text(), re.S)[1].split()
+    workflow = (ROOT / ".github/workflows/ci.yml").read_text()
+    matrix = re.search(r" stages:\n((?: +- .*\n)+)", workflow)
+    assert sorted(matrix[1].replace(" - ", " ").split()) == sorted(stages)
+
+
+def anchors(page):
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+            for heading in re.findall(r"^#+ (.*)", page.read_text(), re.M)}
+
+
+def test_every_link_between_pages_leads_somewhere():
+    links = [(page, *link) for page in PAGES
+             for link in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())]
+    assert links
+    for page, name, anchor in links:
+        target = page.parent / name if name else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (page, name, anchor)

@@ -1,0 +1,82 @@
+"""What one caller's jobs lose while another caller asks for all that it can."""
+
+import contextlib
+import multiprocessing
+import os
+import pwd
+import select
+import socket
+import statistics
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from tools.bench.rig import Daemon, Row, daemon, percentile, request
+
+CONNECTIONS = 500
+JOBS = 100
+JOB_GAP_S = 0.02
+WARM_UP_S = 1
+
+
+def pester(path: str, kind: str) -> None:
+    """As another user, repeats one costly request on every connection, until it is killed."""
+    os.setuid(pwd.getpwnam("nobody").pw_uid)
+    sockets = {sock.fileno(): sock for sock in
+               (socket.socket(socket.AF_UNIX) for _ in range(CONNECTIONS))}
+    for sock in sockets.values():
+        sock.connect(path)
+    if kind == "results":
+        job = Daemon(0, Path(path), sock).call("job.run", command="head -c 5M /dev/urandom")["id"]
+        line = request("job.status", id=job)
+    elif kind == "requests":
+        line = request("policy.explain", command="#" * (1 << 20))
+    else:
+        line = request("daemon.status") * 100
+    sent = dict.fromkeys(sockets, 0)
+    poll = select.poll()
+    for sock in sockets.values():
+        sock.setblocking(False)
+        poll.register(sock, select.POLLIN | select.POLLOUT)
+    while True:
+        for fd, events in poll.poll():
+            with contextlib.suppress(BlockingIOError):
+                if events & select.POLLIN:
+                    sockets[fd].recv(1 << 20)
+                if events & select.POLLOUT:
+                    sent[fd] += sockets[fd].send(memoryview(line)[sent[fd]:])
+                    sent[fd] %= len(line)
+
+
+def job_times_ms(served: Daemon) -> list[float]:
+    times = []
+    for _ in range(JOBS):
+        time.sleep(JOB_GAP_S)
+        start = time.monotonic()
+        if served.call("job.run", argv=["/bin/echo", "up"])["text"] != "up\n":
+            raise RuntimeError("a job failed beside the other caller")
+        times.append(1000 * (time.monotonic() - start))
+    return times
+
+
+def neighbour() -> Iterator[Row]:
+    os.chmod("..", 0o755)
+    for kind, what in (("status", "small requests"), ("requests", "1 MiB requests"),
+                       ("results", "5 MiB results")):
+        with daemon() as served:
+            os.chmod(served.socket, 0o666)
+            alone = statistics.median(job_times_ms(served))
+            pest = multiprocessing.Process(target=pester, args=(served.socket, kind))
+            pest.start()
+            try:
+                time.sleep(WARM_UP_S)
+                times = job_times_ms(served)
+                if not pest.is_alive():
+                    raise RuntimeError("the other caller stopped early")
+            finally:
+                pest.kill()
+                pest.join()
+        median = statistics.median(times)
+        yield Row(f"A job, while another user floods {CONNECTIONS} connections with {what}",
+                  f"{median:.1f} ms ({median / alone:.1f}×); p99 {percentile(times, 0.99):.0f} ms",
+                  f"alone: {alone:.1f} ms")
