@@ -37,8 +37,13 @@ createInterface({ input: socket })
   .on("line", (line) => take(JSON.parse(line)));
 
 try {
-  const params = { command: process.argv[2], workspace: process.cwd(), stall: "30s", stream: true };
-  const result = await call("job.run", params);
+  const result = await call("job.run", {
+    command: process.argv[2],
+    workspace: process.cwd(),
+    caller_env: process.env, // The profile picks PATH and the like out of these.
+    stall: "30s",
+    stream: true,
+  });
   if (result.error) console.error(`${result.reason}: ${result.error.message}`);
   process.exitCode = result.reason === "exited" ? result.exit_code : 1;
 } catch (error) {

@@ -36,7 +36,10 @@ class Sandglass:
 def main() -> int:
     if len(sys.argv) != 2:
         sys.exit("usage: run.py 'SHELL LINE'")
-    result = Sandglass().call("job.run", command=sys.argv[1], workspace=os.getcwd(), stall="30s")
+    # The profile picks PATH and the like out of these. JSON can carry only those that are text.
+    variables = {name: value for name, value in os.environ.items() if (name + value).isprintable()}
+    result = Sandglass().call("job.run", command=sys.argv[1], workspace=os.getcwd(), stall="30s",
+                              caller_env=variables)
     print(result["text"], end="")
     if result["error"]:
         print(f"{result['reason']}: {result['error']['message']}", file=sys.stderr)

@@ -1,5 +1,6 @@
 """A throwaway view of this machine, on which a test can install things."""
 
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,10 +11,11 @@ import pytest
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "e2e"))
 
-from harness import BUILD, PATIENCE, ROOT, environment  # noqa: E402
+from harness import BUILD, PATIENCE, ROOT, environment, wait_until  # noqa: E402
+from mcp_host import Host  # noqa: E402
 
 # Writes to the system's folders land in a tmpfs. The empty /run keeps the real service manager and
-# daemon out of reach, and the checkout and its build are covered over.
+# daemon out of reach, and the homes, the checkout and its build are covered over.
 BOOT = """
 set -e
 layers=$1; shift
@@ -24,10 +26,12 @@ for folder in usr etc var; do
         -o "lowerdir=/$folder,upperdir=$layers/$folder/upper,workdir=$layers/$folder/work"
 done
 mount -t tmpfs -o mode=755 tmpfs /run
+mount -t tmpfs -o mode=755 tmpfs /home
 for folder; do [ ! -d "$folder" ] || mount -t tmpfs tmpfs "$folder"; done
 [ "$(realpath /lib)" = /usr/lib ]
 rm -rf /etc/sandglass /var/lib/sandglass
 rm -f /var/lib/man-db/auto-update  # or each install would index every man page
+echo "127.0.1.1 $(uname -n)" >>/etc/hosts  # or sudo would warn
 ip link set lo up
 echo ready
 exec cat
@@ -54,9 +58,9 @@ class Machine:
 
     def run(self, script, user=None, status=0):
         """Runs a script in the test's folder, and returns all that it printed."""
-        done = subprocess.run(self._command(script, user), env=environment(), text=True,
-                              stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
-                              stderr=subprocess.STDOUT, timeout=3 * PATIENCE)
+        done = subprocess.run(self._command(script, user), env=environment(), text=True, input="",
+                              stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+                              timeout=3 * PATIENCE)
         assert done.returncode == status, done.stdout
         return done.stdout
 
@@ -72,7 +76,23 @@ class Machine:
     def add_user(self, name, *groups):
         """A user who owns the folder of the same name."""
         self.run(f"useradd --user-group --groups '{','.join(groups)}' --password '*' "
-                 f"--home-dir $PWD/{name}-home --create-home {name}; install -d -o {name} {name}")
+                 f"--home-dir /home/{name} --create-home {name}; install -d -o {name} {name}")
+
+    def add_sudo_rule(self, rule):
+        self.path("/etc/sudoers.d/sandglass").write_text(rule)
+        self.run("chmod 440 /etc/sudoers.d/sandglass")
+
+    def start_daemon(self):
+        self.start("sandglassd")
+        self.await_daemon("sandglass status")
+
+    def await_daemon(self, probe, user=None):
+        wait_until(lambda: self.run(f"if {probe} >/dev/null; then echo up; fi", user) == "up\n",
+                   "the daemon")
+
+    def mcp_host(self, command, user):
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        return Host(self.start(shlex.join(command), user, **pipes))
 
     def stop(self):
         for process in [*reversed(self._started), self._holder]:
@@ -97,9 +117,13 @@ def machine(scratch):
 
 
 @pytest.fixture
-def installed(machine):
+def package():
+    return max(BUILD.glob("sandglass_*.deb"), key=lambda path: path.stat().st_mtime)
+
+
+@pytest.fixture
+def installed(machine, package):
     """A machine with the package installed."""
-    package = max(BUILD.glob("sandglass_*.deb"), key=lambda path: path.stat().st_mtime)
     shutil.copy(package, machine.folder / "sandglass.deb")
     machine.run("dpkg --install sandglass.deb")
     return machine

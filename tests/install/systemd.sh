@@ -1,10 +1,12 @@
 #!/bin/bash
-# Usage: tools/guest/boot.sh 6.1 SANDGLASS_GUEST=1 tests/install/systemd.sh PACKAGE
-# Installs the package under a real systemd, and uses it as an operator would. It changes the
-# machine, so it runs only in the guest. Any command that fails ends it.
+# Usage: tools/guest/boot.sh 6.1 tests/install/systemd.sh PACKAGE
+# Installs Sandglass under a real systemd, and gives every command for systemd that
+# docs/operating.md names. It changes the machine, so it runs only in the guest. Any command that
+# fails ends it.
 set -euo pipefail
 [ "${SANDGLASS_GUEST:-}" = 1 ] || { echo "this is for the guest only" >&2 && exit 2; }
 package=$(realpath "$1")
+SOCKET=/run/sandglass/sandglass.sock
 
 await() {
     for _ in {1..600}; do
@@ -15,78 +17,135 @@ await() {
     return 1
 }
 
-# systemd must be PID 1, so it gets a namespace. It sees no unit of the host's.
+# systemd must be PID 1, so it gets a namespace. Of the host's units it sees only the journal's.
 boot() {
-    mount -t tmpfs units /etc/systemd/system
-    mount -t tmpfs units /lib/systemd/system
-    mount -t tmpfs generators /lib/systemd/system-generators
-    for target in default sysinit basic sockets; do
-        printf '[Unit]\nDefaultDependencies=no\n' >"/lib/systemd/system/$target.target"
+    local units=/lib/systemd/system
+    mkdir /run/kept
+    cp $units/systemd-journald.{service,socket} /run/kept
+    for folder in /etc/systemd/system $units $units-generators /var/log; do
+        mount -t tmpfs -o mode=755 empty "$folder"
     done
-    mkdir /etc/systemd/system/service.d
-    printf '[Service]\nStandardOutput=append:/run/services.log\n' \
-        >/etc/systemd/system/service.d/log.conf
+    cp /run/kept/* $units
+    for target in default sysinit basic sockets multi-user; do
+        printf '[Unit]\nDefaultDependencies=no\n' >$units/$target.target
+    done
+    echo 'Wants=systemd-journald.service' >>$units/default.target
     rm -f /usr/sbin/policy-rc.d /var/lib/man-db/auto-update
     container=other unshare --pid --fork --mount-proc --propagation unchanged \
-        /lib/systemd/systemd --log-target=null --show-status=no &
-    await test -S /run/systemd/private
+        /lib/systemd/systemd --show-status=no &
+    await systemctl_is_served
     exec nsenter --target "$(pgrep --parent $!)" --pid --mount --wd="$PWD" "$0" "$package"
+}
+
+systemctl_is_served() {
+    [ -S /run/systemd/private ] && [ -S /run/systemd/journal/stdout ]
 }
 
 step() {
     echo "systemd: $*"
 }
 
+# Runs a line of the manual, and notes it for the last step.
+documented() {
+    echo "$1" >>/run/documented
+    eval "$1"
+}
+
 as_member() {
     setpriv --reuid member --regid member --init-groups env --chdir /tmp/work "$@"
+}
+
+start_job() {
+    as_member sandglass run --json sleep 1000 >/tmp/result &
+    await job_count_is 1
+}
+
+job_was_cancelled() {
+    wait $! || true
+    grep -q '"reason":"cancelled"' /tmp/result
 }
 
 job_count_is() {
     [ "$(pgrep --count --full '^sleep 1000')" = "$1" ]
 }
 
-[ -d /run/systemd/system ] || boot
-trap 'echo "failed at line $LINENO"; cat /run/services.log' ERR
+journal_has() {
+    [[ $(documented 'journalctl -u sandglass') == *"$1"* ]]
+}
 
-step "the package starts the socket, and the first client starts the daemon"
+nothing_runs() {
+    [ ! -e $SOCKET ] && [ ! -e /sys/fs/cgroup/system.slice/sandglass.service ]
+}
+
+[ -d /run/systemd/system ] || boot
+trap 'echo "failed at line $LINENO"; journalctl --lines 40' ERR
+
+step "the package starts the socket, and a member's first call starts the daemon"
 dpkg --no-triggers --install "$package" >/dev/null
-[ "$(stat -c %G:%a /run/sandglass/sandglass.sock)" = sandglass:660 ]
-[ "$(systemctl is-active sandglass.service)" = inactive ]
-useradd --user-group --groups sandglass member
+[ "$(stat -c %G:%a $SOCKET)" = sandglass:660 ]
+useradd --user-group member
 install -d -o member /tmp/work
+[[ $(as_member sandglass run whoami 2>&1) == *group* ]]
+[ "$(systemctl is-active sandglass.service)" = inactive ]
+# shellcheck disable=SC2016
+USER=member documented 'usermod -aG sandglass "$USER"'
 [ "$(as_member sandglass run whoami)" = member ]
 systemctl is-active --quiet sandglass.service
 
 step "a job runs under the service's cgroup, whose controllers enforce its limits"
 result=$(as_member sandglass run --json --memory 32M -c 'exec tail /dev/zero') || true
 [[ $result == *'"reason":"oom_killed"'* && $result == *'"enforced_by":"cgroup"'* ]]
-as_member sandglass run --json sleep 1000 >/tmp/result &
-await job_count_is 1
-grep -q /system.slice/sandglass.service/ "/proc/$(pgrep --full '^sleep 1000')/cgroup"
+start_job
+[[ $(documented 'systemd-cgls -u sandglass.service') == *[0-9]' sleep 1000'* ]]
 
-step "a reload keeps the job, and fails on a bad policy"
+step "a reload keeps the job; a bad policy fails it, and the journal says why"
 systemctl daemon-reload
-systemctl reload sandglass.service
+documented 'systemctl reload sandglass'
 echo 'slots = "many"' >/etc/sandglass/policy.d/bad.toml
-[[ $(systemctl reload sandglass.service 2>&1) == *failed* ]]
+[[ $(systemctl reload sandglass 2>&1) == *failed* ]]
+await journal_has bad.toml:1
 rm /etc/sandglass/policy.d/bad.toml
 job_count_is 1
 
 step "an upgrade restarts the daemon, and the job gets its result"
 dpkg --no-triggers --install "$package" >/dev/null
-wait $! || true
-grep -q '"reason":"cancelled"' /tmp/result
+job_was_cancelled
 as_member sandglass run true
 
-step "after a crash no job is left, and the next client is served"
+step "after a crash no job is left, and the daemon is started again"
 as_member sandglass run --detach sleep 1000 >/dev/null
 await job_count_is 1
 systemctl kill --kill-whom=main --signal=KILL sandglass.service
 await job_count_is 0
+await systemctl is-active sandglass.service
+
+step "the daemon is stopped and started by hand"
+start_job
+documented 'systemctl stop sandglass.socket sandglass.service'
+job_was_cancelled
+nothing_runs
+documented 'systemctl enable --now sandglass.service'
+systemctl is-active --quiet sandglass.service
 as_member sandglass run true
 
-step "removal stops everything"
+step "removal stops everything, and leaves no unit enabled"
 dpkg --no-triggers --purge sandglass >/dev/null
-[ ! -e /run/sandglass/sandglass.sock ]
-[ ! -e /sys/fs/cgroup/system.slice/sandglass.service ]
+nothing_runs
+[ -z "$(find /etc/systemd/system -name 'sandglass*')" ]
+
+step "without the package: make install, a restart, make uninstall"
+make --silent install BUILD="$SANDGLASS_BUILD"
+documented 'systemctl enable --now sandglass.socket'
+start_job
+documented 'systemctl restart sandglass'
+job_was_cancelled
+as_member sandglass run true
+documented 'systemctl disable --now sandglass.socket sandglass.service'
+make --silent uninstall BUILD="$SANDGLASS_BUILD"
+nothing_runs
+[ "$(systemctl show --value --property LoadState sandglass.service)" = not-found ]
+
+step "those were the manual's commands, and all of them"
+grep -oP '(systemctl|journalctl|systemd-cgls|usermod)( [^ `#]+)+' docs/operating.md | sort -u |
+    diff - <(sort -u /run/documented)
 step "passed"

@@ -4,12 +4,10 @@ import json
 import os
 import shutil
 import subprocess
-import uuid
 
 import pytest
 
-from harness import BUILD, PATIENCE, ROOT, environment, processes_with, wait_until
-from mcp_host import Host
+from harness import BUILD, ROOT, environment, wait_until
 
 PROGRAM = r"""#include <sandglass.h>
 #include <stdio.h>
@@ -22,31 +20,6 @@ int main(void)
         sandglass_run_shell(client, "echo linked", NULL, &result) < 0)
         return puts(sandglass_error(client)), 1;
     fputs(sandglass_get_string(result, "text"), stdout);
-    sandglass_free(client);
-}
-"""
-
-# Moves 3 MB through ssh, then leaves the shell line in argv[1] running until stdin ends.
-SSH_PROGRAM = r"""#include <sandglass.h>
-#include <stdio.h>
-int main(int argc, char **argv)
-{
-    const char *ssh[] = {"ssh", "buildhost", "sudo", "sandglassd", "--stdio", NULL};
-    struct sandglass *client = sandglass_new();
-    struct sandglass_message *result;
-    char job[200];
-    size_t length = 0;
-
-    snprintf(job, sizeof(job), "{\"command\": \"%s\"}", argv[argc - 1]);
-    if (sandglass_connect_command(client, ssh) < 0 ||
-        sandglass_run_shell(client, "printf $(whoami) >&2; head -c 3000000 /dev/urandom", NULL,
-                            &result) < 0 ||
-        sandglass_send(client, "job.run", job) < 0)
-        return puts(sandglass_error(client)), 1;
-    sandglass_get_bytes(result, "raw.stdout", &length);
-    printf("%s %zu\n", sandglass_get_string(result, "raw.stderr.data"), length);
-    fflush(stdout);
-    getchar();
     sandglass_free(client);
 }
 """
@@ -76,12 +49,6 @@ def check_the_library(machine, setup=""):
         cc -o program program.c $(pkg-config --cflags --libs sandglass)
         ldd program | grep -c libsandglass.so.0
         ./program""") == "1\nlinked\n"
-
-
-def start_daemon(machine):
-    machine.start("sandglassd")
-    wait_until(lambda: machine.run("sandglass status >/dev/null && echo up || true") == "up\n",
-               "the daemon")
 
 
 @pytest.mark.timeout(900)
@@ -145,24 +112,25 @@ def test_the_package_has_a_changelog_and_the_notices_of_what_it_embeds(installed
 def test_the_package_serves_the_members_of_its_group_and_no_others(installed):
     installed.add_user("member", "sandglass")
     installed.add_user("stranger")
-    start_daemon(installed)
+    installed.start_daemon()
     check_the_main_job(installed, user="member")
     assert "group" in installed.run("cd stranger; sandglass run true", "stranger", status=125)
 
-    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    host = Host(installed.start("sandglass mcp --workspace member", "member", **pipes))
+    host = installed.mcp_host(["sandglass", "mcp", "--workspace", "member"], "member")
     assert host.call("run", command="whoami")["output"] == "member\n"
     assert host.close() == 0
 
 
 def test_the_package_keeps_the_policy_until_it_is_purged(installed):
     installed.run("echo 'slots = 3' >/etc/sandglass/policy.toml; sandglass run true")
-    installed.run("dpkg --install sandglass.deb; dpkg --remove sandglass")
+    installed.run("touch /etc/sandglass/policy.d/mine.toml\n"
+                  "dpkg --install sandglass.deb; apt-get --yes remove sandglass")
     assert installed.path("/etc/sandglass/policy.toml").read_text() == "slots = 3\n"
     assert installed.path("/var/lib/sandglass/audit.jsonl").exists()
-    installed.run("dpkg --purge sandglass")
-    assert installed.run("find /usr/{bin,sbin,include,lib/systemd} /etc /var/lib "
-                         "-iname '*sandglass*'") == ""
+    installed.run("apt-get --yes purge sandglass; getent group sandglass")
+    left = installed.run("find /usr/{bin,sbin,include,lib/systemd} /etc /var/lib "
+                         "-ipath '*sandglass*'")
+    assert left == "/etc/sandglass\n/etc/sandglass/policy.d\n/etc/sandglass/policy.d/mine.toml\n"
 
 
 def test_the_units_are_valid_and_the_socket_is_enabled(installed):
@@ -178,70 +146,10 @@ def test_logrotate_moves_the_audit_log_and_the_daemon_follows(installed):
     def run_job():
         return json.loads(installed.run("sandglass run --json true"))["id"]
 
-    start_daemon(installed)
+    installed.start_daemon()
     before = run_job()
     wait_until(lambda: logged("audit.jsonl", before), "the first line")
     installed.run("logrotate --force /etc/logrotate.d/sandglass")
     after = run_job()
     wait_until(lambda: logged("audit.jsonl", after), "the second line")
     assert logged("audit.jsonl.1", before) and not logged("audit.jsonl", before)
-
-
-def start_sshd(machine, user):
-    """An sshd on the machine's own loopback, which `user` reaches as `buildhost`."""
-    folder = machine.folder
-    if not os.path.exists("/usr/sbin/sshd"):
-        # Unpacked and not installed, which would start a server on the real machine.
-        subprocess.run(["apt-get", "-qq", "download", "openssh-server", "libwrap0"], cwd=folder,
-                       check=True)
-        machine.run("for deb in openssh-server_* libwrap0_*; do dpkg --fsys-tarfile $deb | "
-                    "tar -xC / --keep-directory-symlink; done")
-    machine.run("getent passwd sshd || useradd --system sshd; mkdir /run/sshd\n"
-                "ssh-keygen -q -t ed25519 -N '' -f host_key")
-    machine.run(f"""mkdir -m 700 {user}-home/.ssh; cd {user}-home/.ssh
-        ssh-keygen -q -t ed25519 -N '' -f id_ed25519; cp id_ed25519.pub authorized_keys
-        echo "127.0.0.1 $(cat {folder}/host_key.pub)" >known_hosts
-        printf 'Host buildhost\\nHostName 127.0.0.1\\nBatchMode yes\\n' >config""", user)
-    sshd = machine.start(f"/usr/sbin/sshd -D -e -f /dev/null -h {folder}/host_key "
-                         "-o ListenAddress=127.0.0.1 -o StrictModes=no", stderr=subprocess.PIPE)
-    assert "listening" in sshd.stderr.readline()
-
-
-@pytest.fixture
-def remote(installed):
-    """The user `agent` can reach a daemon through ssh, set up as docs/operating.md says."""
-    installed.add_user("agent")
-    installed.run("echo 'agent ALL=(root) NOPASSWD: /usr/sbin/sandglassd --stdio' "
-                  ">/etc/sudoers.d/sandglass; chmod 440 /etc/sudoers.d/sandglass")
-    start_sshd(installed, "agent")
-    return installed
-
-
-def test_a_remote_daemon_over_ssh_runs_jobs_as_the_user_who_logged_in(remote):
-    ssh = remote.start("ssh buildhost sudo sandglassd --stdio", "agent",
-                       stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-
-    def run(**params):
-        params.update(command="whoami", workspace=f"{remote.folder}/agent")
-        print(json.dumps({"jsonrpc": "2.0", "id": 1, "method": "job.run", "params": params}),
-              file=ssh.stdin, flush=True)
-        return json.loads(ssh.stdout.readline())
-
-    assert run()["result"]["text"] == "agent\n"
-    as_root = run(user="root")
-    assert "error" in as_root or as_root["result"]["reason"] == "denied"
-    ssh.stdin.close()
-    assert ssh.wait() == 0
-
-
-def test_the_library_runs_jobs_over_ssh_and_freeing_it_ends_them(remote):
-    (remote.folder / "program.c").write_text(SSH_PROGRAM)
-    remote.run("cc -o program program.c $(pkg-config --cflags --libs sandglass)")
-    marker = f"sleep {uuid.uuid4().int % 10**9}"
-    program = remote.start(f"./program '{marker}'", "agent", stdin=subprocess.PIPE,
-                           stdout=subprocess.PIPE)
-    assert program.stdout.readline() == "agent 3000000\n"
-    wait_until(lambda: set(processes_with(marker)) - {program.pid}, "the job")
-    program.stdin.close()
-    assert program.wait(PATIENCE) == 0
-    wait_until(lambda: not processes_with(marker), "the job to end")

@@ -1,0 +1,155 @@
+"""The manual's commands and snippets work as they are written, for a user who has sudo.
+
+test_remote.py has those that need ssh, and systemd.sh those that need systemd.
+"""
+
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from harness import BUILD, ROOT, SYSTEM_PATH, environment
+from manual import blocks_in, the_block
+
+APP = "/home/me/src/app"
+MAKEFILE = "all:\n\ttouch built\ntest:\n\t@echo tests pass\n"
+PACKAGE_JSON = '{"scripts": {"test": "make test"}}'
+C_HEAD = "#include <err.h>\n#include <sandglass.h>\n#include <stdio.h>\nint main(void) {\n"
+
+# These would build or test the project again, so only their targets are checked.
+MAKE_TARGET = re.compile(r"^(?:sudo )?make ([a-z][a-z0-9-]*)", re.M)
+BUILDING = [block for block in blocks_in("sh") if MAKE_TARGET.search(block.text)]
+REMOTE = blocks_in("sh", "ssh buildhost")
+SERVING = blocks_in("sh", " &\n")
+FROM_CHECKOUT = [block for block in blocks_in("sh", "build/") if block not in BUILDING + SERVING]
+INSTALLED = [block for block in blocks_in("sh")
+             if block not in BUILDING + REMOTE + SERVING + FROM_CHECKOUT]
+
+
+def each(blocks):
+    return pytest.mark.parametrize("block", blocks, ids=str)
+
+
+def skip_without_node(text):
+    if re.search("node|npm|mjs", text) and not shutil.which("npm", path=SYSTEM_PATH):
+        pytest.skip("Node is not installed for all users")
+
+
+@pytest.fixture
+def app(machine):
+    """The user `me` has a small project in APP. Gives a function that runs a script there."""
+    machine.add_user("me")
+    machine.add_sudo_rule("me ALL=(ALL) NOPASSWD: ALL\n")
+    shutil.copytree(ROOT / "examples", machine.path(f"{APP}/examples"))
+    machine.path(f"{APP}/Makefile").write_text(MAKEFILE)
+    machine.path(f"{APP}/package.json").write_text(PACKAGE_JSON)
+    machine.run("chown -R me: /home/me")
+    return lambda script, **options: machine.run(
+        f"export USER=me HOME=/home/me; cd {APP}\n{script}", "me", **options)
+
+
+@pytest.fixture
+def checkout(machine, app):
+    """The same with nothing installed, and what `make` builds in APP."""
+    shutil.copytree(ROOT / "include", machine.path(f"{APP}/include"))
+    build = machine.path(f"{APP}/build")
+    build.mkdir()
+    for name in ("sandglass", "sandglassd", "libsandglass.so", "libsandglass.so.0"):
+        shutil.copy(BUILD / name, build)
+    flags = (BUILD / "sandglass.pc").read_text()
+    (build / "sandglass.pc").write_text(
+        flags.replace(str(BUILD), f"{APP}/build").replace(f"{ROOT}/include", f"{APP}/include"))
+    machine.run("chown -R me: /home/me")
+    return app
+
+
+@pytest.fixture
+def member(installed, app):
+    """The same with the package installed, and a daemon that has served `me` once."""
+    installed.run("usermod -aG sandglass me")
+    installed.start_daemon()
+    app("sandglass run true")
+    return app
+
+
+def test_every_make_target_exists():
+    rules = subprocess.run(["make", "--print-data-base", "--question", "Makefile"], cwd=ROOT,
+                           env=environment(), text=True, capture_output=True).stdout
+    named = {target for block in BUILDING for target in MAKE_TARGET.findall(block.text)}
+    assert "demo" in named and named <= set(re.search(r"^\.PHONY: (.*)", rules, re.M)[1].split())
+
+
+def test_the_package_installs_as_described(machine, checkout, package):
+    shutil.copy(package, machine.path(f"{APP}/build"))
+    after_the_build = the_block("docs/operating.md", "make deb").text.split("make deb\n")[1]
+    assert "Jobs can run here" in checkout(after_the_build)
+    machine.start_daemon()
+    assert checkout("sandglass run whoami") == "me\n"
+
+
+@each(FROM_CHECKOUT)
+def test_commands_for_a_checkout_succeed(checkout, block):
+    checkout(block.text)
+
+
+@each(SERVING)
+def test_a_daemon_from_a_checkout_serves_who_started_it(machine, checkout, block):
+    machine.start(f"env --chdir {APP} {block.text.strip().removesuffix('&')}", "me")
+    machine.await_daemon(f"{APP}/build/sandglass status", "me")
+    assert checkout("build/sandglass run whoami") == "me\n"
+
+
+@each(INSTALLED)
+def test_commands_succeed(member, block):
+    skip_without_node(block.text)
+    if block.page.startswith("examples/"):
+        member(f"cp {block.page} .")
+    assert '"error":{' not in member(block.text)
+
+
+@each(blocks_in("console"))
+def test_a_stall_is_reported_in_the_words_shown(member, block):
+    line, _, output = block.text.removeprefix("$ ").partition("\n")
+    assert member(line, status=123) == output
+
+
+@each(blocks_in("python"))
+def test_python_snippet_runs_a_job(machine, member, block):
+    machine.path(f"{APP}/snippet.py").write_text(block.text)
+    assert member("python3 snippet.py") == "exited 0 tests pass\n\n"
+
+
+@pytest.mark.parametrize("example", ["run.py", "run.mjs"])
+def test_script_examples_pass_on_the_variables_that_the_profile_allows(member, example):
+    skip_without_node(example)
+    line = f"TZ=UTC0 SECRET=$'\\xff' examples/{example} 'echo $TZ $SECRET'"
+    assert member(line) == "UTC0\n"
+
+
+@each(blocks_in("c"))
+def test_c_snippet_runs_a_job(machine, member, block):
+    machine.path(f"{APP}/snippet.c").write_text(C_HEAD + block.text + "}\n")
+    output = member("cc -Wall -Werror snippet.c $(pkg-config --cflags --libs sandglass); ./a.out")
+    assert output in ("exited: tests pass\n", "status 0\n")
+
+
+@each(blocks_in("json", "mcpServers"))
+def test_mcp_configuration_starts_a_server(machine, member, block):
+    server = json.loads(block.text)["mcpServers"]["sandglass"]
+    host = machine.mcp_host([server["command"], *server["args"]], "me")
+    assert host.call("run", command="make test")["output"] == "tests pass\n"
+    assert host.close() == 0
+
+
+@each(blocks_in("toml"))
+def test_policy_snippet_loads(machine, member, block):
+    machine.path("/etc/sandglass/policy.toml").write_text(block.text)
+    member("sandglass policy check; sudo sandglass policy reload")
+
+
+def test_the_installed_policy_loads_with_its_suggestions_taken(member):
+    member(r"sudo sed -i 's/^#\([[a-z]\)/\1/' /etc/sandglass/policy.toml; "
+           "sudo sandglass policy reload")
+    assert "approval = true" in member("sandglass policy show --tool agent")
