@@ -63,6 +63,10 @@ def processes_with(marker):
     return found
 
 
+def descriptor_count(pid):
+    return len(os.listdir(f"/proc/{pid}/fd"))
+
+
 def raw_bytes(stream):
     """The bytes of a result's `raw.stdout` or `raw.stderr`, or of a chunk."""
     data = stream["data"]

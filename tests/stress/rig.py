@@ -13,7 +13,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import NOBODY, ROOT, Daemon, cgroup_trees, raw_bytes, wait_until
+from harness import NOBODY, ROOT, Daemon, cgroup_trees, descriptor_count, raw_bytes, wait_until
 
 FULL = os.environ.get("SANDGLASS_STRESS") == "full"
 SEED = os.environ.get("SANDGLASS_SEED", "1")
@@ -60,10 +60,6 @@ def descendants(ancestor):
 
 def resident_kib(pid):
     return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
-
-
-def descriptor_count(pid):
-    return len(os.listdir(f"/proc/{pid}/fd"))
 
 
 def bpf_objects(pid):

@@ -1,46 +1,16 @@
 """One user takes all that the limits allow, of slots, the loop and memory. Another is served."""
 
-import contextlib
-import json
-import select
 import socket
 
 import pytest
 
-from harness import NOBODY, PATIENCE, wait_until
-from rig import SANITIZED, beside_a_victim, descriptor_count, limit, resident_kib, scale
+from harness import NOBODY, PATIENCE, descriptor_count, wait_until
+from rig import SANITIZED, beside_a_victim, limit, resident_kib, scale
+from tools.bench.crowd import Crowd
+from tools.bench.rig import request
 
 MIB = 1 << 20
 CONNECTIONS = scale(100, 500)
-
-
-def request(method, **params):
-    line = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-    return line.encode() + b"\n"
-
-
-class Crowd:
-    """Many connections, each of which repeats a request as fast as the daemon takes it."""
-
-    def __init__(self, daemon, line):
-        self._line = memoryview(line)
-        self._sent = {daemon.connect().sock: 0 for _ in range(CONNECTIONS)}
-        self._sockets = {sock.fileno(): sock for sock in self._sent}
-        self._poll = select.poll()
-        self.received = 0
-        for sock in self._sent:
-            sock.setblocking(False)
-            self._poll.register(sock, select.POLLIN | select.POLLOUT)
-
-    def push(self, _):
-        for fd, events in self._poll.poll(100):
-            sock = self._sockets[fd]
-            with contextlib.suppress(BlockingIOError):
-                if events & select.POLLIN:
-                    self.received += len(sock.recv(MIB))
-                if events & select.POLLOUT:
-                    self._sent[sock] += sock.send(self._line[self._sent[sock]:])
-                    self._sent[sock] %= len(self._line)
 
 
 def large_results(daemon):
@@ -63,8 +33,9 @@ def long_lists(daemon):
 
 @pytest.mark.parametrize("ask_for", [large_results, large_reads, large_requests, long_lists])
 def test_costly_requests_on_many_connections_starve_nobody(daemon, ask_for):
-    crowd = Crowd(daemon, ask_for(daemon))
-    beside_a_victim(daemon, crowd.push, jobs=scale(20, 200))
+    line = ask_for(daemon)
+    crowd = Crowd([daemon.connect().sock for _ in range(CONNECTIONS)], line)
+    beside_a_victim(daemon, lambda _: crowd.push(), jobs=scale(20, 200))
     assert crowd.received
 
 

@@ -11,10 +11,10 @@ import time
 import pytest
 
 from hanging_fs import HangingFs
-from harness import (BUILD, NOBODY, PATIENCE, RpcError, cgroup_trees, environment, stdout,
-                     wait_until)
-from rig import (SANITIZED, TOO_MUCH, assert_output, descriptor_count, in_parallel, resident_kib,
-                 scale, seeded, wait_for_equal)
+from harness import (BUILD, NOBODY, PATIENCE, RpcError, cgroup_trees, descriptor_count, environment,
+                     stdout, wait_until)
+from rig import (SANITIZED, TOO_MUCH, assert_output, in_parallel, resident_kib, scale, seeded,
+                 wait_for_equal)
 from sandboxing import inits_of
 
 STUBBORN = "trap '' TERM; echo up; setsid sleep 1000 & sleep 1000"

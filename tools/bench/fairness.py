@@ -1,16 +1,15 @@
 """What one caller's jobs lose while another caller asks for all that it can."""
 
-import contextlib
 import multiprocessing
 import os
 import pwd
-import select
 import socket
 import statistics
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from tools.bench.crowd import Crowd
 from tools.bench.rig import Daemon, Row, daemon, percentile, request
 
 CONNECTIONS = 500
@@ -22,9 +21,8 @@ WARM_UP_S = 1
 def pester(path: str, kind: str) -> None:
     """As another user, repeats one costly request on every connection, until it is killed."""
     os.setuid(pwd.getpwnam("nobody").pw_uid)
-    sockets = {sock.fileno(): sock for sock in
-               (socket.socket(socket.AF_UNIX) for _ in range(CONNECTIONS))}
-    for sock in sockets.values():
+    sockets = [socket.socket(socket.AF_UNIX) for _ in range(CONNECTIONS)]
+    for sock in sockets:
         sock.connect(path)
     if kind == "results":
         job = Daemon(0, Path(path), sock).call("job.run", command="head -c 5M /dev/urandom")["id"]
@@ -33,19 +31,9 @@ def pester(path: str, kind: str) -> None:
         line = request("policy.explain", command="#" * (1 << 20))
     else:
         line = request("daemon.status") * 100
-    sent = dict.fromkeys(sockets, 0)
-    poll = select.poll()
-    for sock in sockets.values():
-        sock.setblocking(False)
-        poll.register(sock, select.POLLIN | select.POLLOUT)
+    crowd = Crowd(sockets, line)
     while True:
-        for fd, events in poll.poll():
-            with contextlib.suppress(BlockingIOError):
-                if events & select.POLLIN:
-                    sockets[fd].recv(1 << 20)
-                if events & select.POLLOUT:
-                    sent[fd] += sockets[fd].send(memoryview(line)[sent[fd]:])
-                    sent[fd] %= len(line)
+        crowd.push()
 
 
 def job_times_ms(served: Daemon) -> list[float]:
