@@ -148,16 +148,30 @@ void json_put_strings(struct buffer *out, const char *key, const char *const *it
     json_end_array(out);
 }
 
+void json_begin_bytes(struct buffer *out)
+{
+    put_literal(out, "data", "\"");
+}
+
+void json_append_bytes(struct buffer *out, const char *data, size_t length, bool is_text)
+{
+    if (is_text)
+        json_append_escaped(out, data, length);
+    else
+        base64_encode(out, data, length);
+}
+
+void json_end_bytes(struct buffer *out, bool is_text)
+{
+    buffer_append_byte(out, '"');
+    json_put_string(out, "encoding", is_text ? "utf-8" : "base64");
+}
+
 void json_put_bytes(struct buffer *out, const char *data, size_t length)
 {
-    bool text = utf8_is_text(data, length);
+    bool is_text = utf8_is_text(data, length);
 
-    if (text) {
-        json_put_text(out, "data", data, length);
-    } else {
-        put_literal(out, "data", "\"");
-        base64_encode(out, data, length);
-        buffer_append_byte(out, '"');
-    }
-    json_put_string(out, "encoding", text ? "utf-8" : "base64");
+    json_begin_bytes(out);
+    json_append_bytes(out, data, length, is_text);
+    json_end_bytes(out, is_text);
 }

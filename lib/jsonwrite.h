@@ -26,3 +26,7 @@ void json_append_escaped(struct buffer *out, const char *data, size_t length);
 void json_put_raw(struct buffer *out, const char *key, const char *json, size_t length);
 /* The members "data" and "encoding": UTF-8 text as it is, any other bytes as base64. */
 void json_put_bytes(struct buffer *out, const char *data, size_t length);
+/* The same in pieces. Cut text between characters, and other bytes at multiples of three. */
+void json_begin_bytes(struct buffer *out);
+void json_append_bytes(struct buffer *out, const char *data, size_t length, bool is_text);
+void json_end_bytes(struct buffer *out, bool is_text);

@@ -6,7 +6,6 @@
 
 #include "executor/job/digest.h"
 #include "executor/rpc/encode.h"
-#include "lib/base64.h"
 #include "lib/jsonscan.h"
 #include "lib/jsonwrite.h"
 #include "lib/text.h"
@@ -142,18 +141,16 @@ static bool put_raw(struct output *output, int stream, struct buffer *out)
     const struct shape *shape = &output->shapes[stream];
     bool last;
 
-    if (output->at == 0)
-        buffer_printf(out, "\"%s\":{\"data\":\"", stream_names[stream]);
+    if (output->at == 0) {
+        buffer_printf(out, "\"%s\":{", stream_names[stream]);
+        json_begin_bytes(out);
+    }
     last = take_slice(output, stream, &slice);
-    if (shape->is_text)
-        json_append_escaped(out, slice.data, slice.length);
-    else
-        base64_encode(out, slice.data, slice.length);
+    json_append_bytes(out, slice.data, slice.length, shape->is_text);
     out->failed |= slice.failed;
     if (!last)
         return false;
-    buffer_append_byte(out, '"');
-    json_put_string(out, "encoding", shape->is_text ? "utf-8" : "base64");
+    json_end_bytes(out, shape->is_text);
     json_put_int(out, "bytes", (int64_t)job_output(output->job, stream)->total);
     json_put_int(out, "dropped", (int64_t)shape->dropped);
     buffer_append_string(out, stream == STREAM_STDOUT ? "}," : "}}");
