@@ -199,13 +199,15 @@ def test_sharing_the_network_does_not_share_abstract_sockets(caller):
         only_unconfined_can(caller, connect, profile="online")
 
 
-@pytest.mark.skipif(LANDLOCK_ABI < 9, reason="needs Landlock ABI 9")
-def test_socket_files_are_closed_unless_the_policy_names_them(start_daemon, scratch, workspace):
+def test_from_landlock_abi_9_socket_files_are_closed_unless_the_policy_names_them(
+        start_daemon, scratch, workspace):
+    """Below it they are open, which docs/security.md says."""
+    check = only_unconfined_can if LANDLOCK_ABI >= 9 else succeeds
     shown, open_ = folder_for(0, scratch / "shown"), folder_for(0, scratch / "open")
     client = start_daemon(profile(read_only_paths=[shown], writable_paths=[open_])).client
     for folder in (shown, workspace):
         with unix_server(str(folder / "server")) as connect:
-            only_unconfined_can(client, connect)
+            check(client, connect)
     with unix_server(str(open_ / "server")) as connect:
         succeeds(client, connect)
 
