@@ -1,7 +1,7 @@
 /*
  * A unix socket whose peer is a stranger. The peer can attach descriptors to what it sends, and
- * discarding one is a close() that can wait for ever. From Linux 6.16 the kernel can be told to
- * refuse them; before that, they are closed on a lane.
+ * discarding one is a close() that can wait for ever. So none is ever received: from Linux 6.16 the
+ * kernel refuses them, and before that they stay in the socket, which is then closed on a lane.
  */
 #pragma once
 
@@ -9,9 +9,12 @@
 
 #include "executor/loop/lane.h"
 
-/* A listening socket passes this on to those that it accepts. */
+/* Call it before the socket is read, and on the socket that listens. */
 void socket_refuse_fds(int socket);
-/* Never waits. Returns the bytes read, or a negative errno. */
-ssize_t socket_receive(struct lane *lane, int socket, void *data, size_t capacity);
-/* Stop its watches first. A negative `socket` is harmless. */
+/* Never waits. Returns the bytes read, or a negative errno: -EPERM if descriptors come next. */
+ssize_t socket_receive(int socket, void *data, size_t capacity);
+/*
+ * However many of these closes hang, they take one of the lane's threads and one descriptor.
+ * Stop the socket's watches first. A negative `socket` is harmless.
+ */
 void socket_close(struct lane *lane, int socket);

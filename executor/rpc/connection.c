@@ -144,8 +144,7 @@ static ssize_t read_input(const struct connection *connection, char *data, size_
     ssize_t got;
 
     if (was_accepted(connection))
-        return socket_receive(&account_of(connection)->io_lane, connection->input.fd, data,
-                              capacity);
+        return socket_receive(connection->input.fd, data, capacity);
     got = read(connection->input.fd, data, capacity);
     return got < 0 ? -errno : got;
 }
@@ -159,6 +158,8 @@ static void receive(struct connection *connection)
         buffer_append(&connection->inbox.bytes, chunk, (size_t)got);
     else if (got != -EAGAIN)
         connection->inbox.ended = true;
+    if (got == -EPERM)
+        connection->all->on_descriptors(connection);
     if (connection->inbox.bytes.failed ||
         (got <= 0 && connection->is_socket && (connection->input_ready & POLLHUP)))
         connection->broken = true;

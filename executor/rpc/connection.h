@@ -19,6 +19,8 @@ struct connections {
     LIST_HEAD(, connection) open;
     int64_t count;
     void (*on_line)(struct connection *connection, const struct line *line);
+    /* The client attached descriptors, so its input has ended there. */
+    void (*on_descriptors)(struct connection *connection);
 };
 
 /* Takes over the descriptors, which may be one and the same, and the arena behind `caller`. */

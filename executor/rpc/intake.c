@@ -178,3 +178,10 @@ void intake_line(struct connection *connection, const struct line *line)
         intake.code = refuse_too_long(connection_caller(connection)->account, &intake.error);
     dispatch(connection, &intake);
 }
+
+void intake_descriptors(struct connection *connection)
+{
+    refusal_append(connection_begin(connection), "null", RPC_INVALID_REQUEST,
+                   "descriptors cannot be sent to the daemon; it reads no more of this connection");
+    connection_end(connection, NULL);
+}

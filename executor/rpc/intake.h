@@ -5,3 +5,4 @@
 
 /* For struct connections. */
 void intake_line(struct connection *connection, const struct line *line);
+void intake_descriptors(struct connection *connection);

@@ -47,7 +47,11 @@ static void welcome(struct server *server, int socket)
 
 static int accept_client(const struct server *server)
 {
-    return accept4(server->accepting.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    int socket = accept4(server->accepting.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+    if (socket >= 0)
+        socket_refuse_fds(socket);
+    return socket;
 }
 
 static void recover_from_accept(struct server *server, int cause)
@@ -144,7 +148,8 @@ int server_open(struct host *host, const struct server_options *options, struct 
 
     if (!server)
         return error_system(error, ENOMEM, "cannot start");
-    server->connections = (struct connections){.host = host, .on_line = intake_line};
+    server->connections = (struct connections){
+        .host = host, .on_line = intake_line, .on_descriptors = intake_descriptors};
     server->listener = (struct listener){.socket = -1};
     server->reserve = -1;
     fd_watch_init(&server->accepting, host->loop, -1, client_waiting);

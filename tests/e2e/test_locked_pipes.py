@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import NOBODY, RpcError, processes_with, stdout, wait_until
+from harness import NOBODY, RpcError, descriptor_count, processes_with, stdout, wait_until
 
 STATUS = b'{"jsonrpc": "2.0", "id": 0, "method": "daemon.status"}\n'
 STREAM_CALLS = 16
@@ -119,18 +119,9 @@ def test_a_caller_with_many_locked_pipes_is_refused_and_others_are_served(daemon
     assert stdout(pest.run("echo again")) == "again\n"
 
 
-@pytest.mark.parametrize("is_read", [True, False], ids=["read", "dropped unread"])
-def test_a_locked_pipe_attached_to_a_request_holds_up_nothing(daemon, client, is_read):
+@contextlib.contextmanager
+def hung_up_with_a_locked_pipe(daemon, sender):
     """From Linux 6.16 the kernel refuses it. Before that, the daemon is left to close it."""
-    sender = daemon.connect()
-    sender.call("daemon.status")
-    if not is_read:
-        # Its answers pile up until the daemon reads no more from it.
-        sender.sock.settimeout(1)
-        with contextlib.suppress(TimeoutError):
-            while True:
-                sender.sock.sendall(STATUS.replace(b"daemon.status", b"rpc.discover") * 100)
-        sender.sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
     attached, pipe = os.pipe()
     with contextlib.ExitStack() as stack:
         with paused(daemon):
@@ -141,6 +132,40 @@ def test_a_locked_pipe_attached_to_a_request_holds_up_nothing(daemon, client, is
             stack.callback(os.close, os.open(f"/proc/self/fd/{pipe}", os.O_RDONLY))
             stack.enter_context(locked(pipe))
             sender.close()
-        wait_until(lambda: client.call("daemon.status")["gauges"]["connections"] == 1,
-                   "the connection to close")
+        yield
+
+
+def await_lone_connection(client):
+    wait_until(lambda: client.call("daemon.status")["gauges"]["connections"] == 1,
+               "the other connections to close")
+
+
+@pytest.mark.parametrize("is_read", [True, False], ids=["read", "dropped unread"])
+def test_a_locked_pipe_attached_to_a_request_holds_up_nothing(daemon, client, is_read):
+    sender = daemon.connect()
+    sender.call("daemon.status")
+    if not is_read:
+        # Its answers pile up until the daemon reads no more from it.
+        sender.sock.settimeout(1)
+        with contextlib.suppress(TimeoutError):
+            while True:
+                sender.sock.sendall(STATUS.replace(b"daemon.status", b"rpc.discover") * 100)
+        sender.sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
+    with hung_up_with_a_locked_pipe(daemon, sender):
+        await_lone_connection(client)
+        assert stdout(client.run("echo other")) == "other\n"
+
+
+def test_descriptors_attached_behind_a_locked_pipe_are_refused_and_do_not_pile_up(daemon, client):
+    before = descriptor_count(daemon.pid)
+    with hung_up_with_a_locked_pipe(daemon, daemon.connect()), open(os.devnull) as attached:
+        for _ in range(100):
+            sender = daemon.connect()
+            with contextlib.suppress(PermissionError):
+                socket.send_fds(sender.sock, [STATUS], 10 * [attached.fileno()])
+                assert "descriptors cannot be sent" in sender.receive()["error"]["message"]
+                assert sender.sock.recv(1) == b""
+            sender.close()
+        await_lone_connection(client)
+        assert descriptor_count(daemon.pid) <= before + 2
         assert stdout(client.run("echo other")) == "other\n"

@@ -1,4 +1,4 @@
-#include "tests/unit/unit.h"
+#include "tests/unit/loop_support.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -9,19 +9,6 @@
 #include "lib/io.h"
 
 #define TIMER_COUNT 200
-
-static int make_loop(void **state)
-{
-    struct error error;
-
-    return loop_new((struct loop **)state, &error);
-}
-
-static int free_loop(void **state)
-{
-    loop_free(*state);
-    return 0;
-}
 
 static void heap_always_gives_the_soonest_timer(void **state)
 {
@@ -234,8 +221,7 @@ static void full_lane_holds_up_its_own_tasks_and_no_others(void **state)
     assert_false(lane_withdraw(&tasks[0].task));
     assert_true(lane_withdraw(&tasks[1].task));
     close(ends[1]);
-    while (loop_has_tasks(*state))
-        assert_int_equal(loop_turn(*state), 0);
+    finish_tasks(*state);
     assert_true(tasks[0].done && !tasks[1].done && tasks[2].done);
     for (int i = 0; i < 4; i++)
         close(tasks[i].gate);
@@ -254,8 +240,7 @@ static void close_on_a_lane_waits_for_the_stopped_poll(void **state)
     fd_watch_set(&watch, 0);
     lane_close(&lane, ends[0]);
     assert_int_equal(lane.running, 0);
-    while (loop_has_tasks(*state))
-        assert_int_equal(loop_turn(*state), 0);
+    finish_tasks(*state);
     assert_int_equal(fcntl(ends[0], F_GETFD), -1);
     close(ends[1]);
 }
@@ -282,8 +267,7 @@ static void poll_stopped_just_after_an_idle_wake_up_lets_go(void **state)
         assert_int_equal(loop_turn(*state), 0);
     timer_stop(&hurry);
     assert_int_equal(lane.running, 1);
-    while (loop_has_tasks(*state))
-        assert_int_equal(loop_turn(*state), 0);
+    finish_tasks(*state);
     close(ends[1]);
 }
 
@@ -321,8 +305,6 @@ static void many_claims_on_one_share_get_no_more_turns_than_one(void **state)
         share_withdraw(gluttons[i].share, &gluttons[i].claim);
     }
 }
-
-#define WITH_LOOP(test) cmocka_unit_test_setup_teardown(test, make_loop, free_loop)
 
 int main(void)
 {
