@@ -26,9 +26,8 @@ struct lane {
     struct loop *loop;
     struct tasks waiting;
     int width, running;
-    int64_t closing;           /* descriptors that lane_close() has yet to close */
-    int64_t moved_ms;          /* when a task last started */
-    struct disposal *disposal; /* socket_close()'s, while it has work here */
+    int64_t closing;  /* descriptors that lane_close() has yet to close */
+    int64_t moved_ms; /* when a task last started */
 };
 
 /* Up to `width` of its tasks run at once, and they start in order. */

@@ -11,10 +11,7 @@
 
 /* Call it before the socket is read, and on the socket that listens. */
 void socket_refuse_fds(int socket);
-/* Never waits. Returns the bytes read, or a negative errno: -EPERM if descriptors come next. */
+/* Never waits. Returns the bytes read, or a negative errno: -EPERM once it holds descriptors. */
 ssize_t socket_receive(int socket, void *data, size_t capacity);
-/*
- * However many of these closes hang, they take one of the lane's threads and one descriptor.
- * Stop the socket's watches first. A negative `socket` is harmless.
- */
+/* Stop its watches first. A negative `socket` is harmless. */
 void socket_close(struct lane *lane, int socket);

@@ -128,10 +128,10 @@ int listener_open(struct listener *listener, const struct server_options *option
     return result < 0 ? result : make(listener, options, gid, error);
 }
 
-void listener_close(struct listener *listener)
+void listener_close(struct listener *listener, struct lane *lane)
 {
     if (listener->path)
         unlink(listener->path);
     listener->path = NULL;
-    fd_close(&listener->socket);
+    lane_close(lane, fd_take(&listener->socket));
 }

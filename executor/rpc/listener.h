@@ -1,6 +1,7 @@
 /* The listening socket: one that systemd passes in, or a file that the daemon makes and removes. */
 #pragma once
 
+#include "executor/loop/lane.h"
 #include "executor/rpc/server.h"
 
 struct listener {
@@ -11,4 +12,5 @@ struct listener {
 /* Replaces a socket that a dead daemon left, and refuses to displace a live one. */
 int listener_open(struct listener *listener, const struct server_options *options,
                   struct error *error);
-void listener_close(struct listener *listener);
+/* On `lane`, since connections that were never accepted may hold descriptors. */
+void listener_close(struct listener *listener, struct lane *lane);

@@ -173,7 +173,7 @@ void server_stop_listening(struct server *server)
     timer_stop(&server->pause);
     fd_watch_set(&server->accepting, 0);
     fd_close(&server->reserve);
-    listener_close(&server->listener);
+    listener_close(&server->listener, loop_stray_lane(server->connections.host->loop));
 }
 
 bool server_is_flushed(const struct server *server)

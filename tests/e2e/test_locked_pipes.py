@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import NOBODY, RpcError, descriptor_count, processes_with, stdout, wait_until
+from harness import NOBODY, PATIENCE, RpcError, processes_with, stdout, wait_until
 
 STATUS = b'{"jsonrpc": "2.0", "id": 0, "method": "daemon.status"}\n'
 STREAM_CALLS = 16
@@ -119,25 +119,16 @@ def test_a_caller_with_many_locked_pipes_is_refused_and_others_are_served(daemon
     assert stdout(pest.run("echo again")) == "again\n"
 
 
-@contextlib.contextmanager
-def hung_up_with_a_locked_pipe(daemon, sender):
+def hang_up_with_a_locked_pipe(stack, sender):
     """From Linux 6.16 the kernel refuses it. Before that, the daemon is left to close it."""
     attached, pipe = os.pipe()
-    with contextlib.ExitStack() as stack:
-        with paused(daemon):
-            with contextlib.suppress(PermissionError):
-                socket.send_fds(sender.sock, [STATUS], [attached])
-            os.close(attached)
-            # The daemon's is now the last of that file, but the pipe needs a reader.
-            stack.callback(os.close, os.open(f"/proc/self/fd/{pipe}", os.O_RDONLY))
-            stack.enter_context(locked(pipe))
-            sender.close()
-        yield
-
-
-def await_lone_connection(client):
-    wait_until(lambda: client.call("daemon.status")["gauges"]["connections"] == 1,
-               "the other connections to close")
+    with contextlib.suppress(PermissionError):
+        socket.send_fds(sender.sock, [STATUS], [attached])
+    os.close(attached)
+    # The daemon's is now the last of that file, but the pipe needs a reader.
+    stack.callback(os.close, os.open(f"/proc/self/fd/{pipe}", os.O_RDONLY))
+    stack.enter_context(locked(pipe))
+    sender.close()
 
 
 @pytest.mark.parametrize("is_read", [True, False], ids=["read", "dropped unread"])
@@ -151,21 +142,33 @@ def test_a_locked_pipe_attached_to_a_request_holds_up_nothing(daemon, client, is
             while True:
                 sender.sock.sendall(STATUS.replace(b"daemon.status", b"rpc.discover") * 100)
         sender.sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
-    with hung_up_with_a_locked_pipe(daemon, sender):
-        await_lone_connection(client)
+    with contextlib.ExitStack() as stack:
+        with paused(daemon):
+            hang_up_with_a_locked_pipe(stack, sender)
+        wait_until(lambda: client.call("daemon.status")["gauges"]["connections"] == 1,
+                   "the connection to close")
         assert stdout(client.run("echo other")) == "other\n"
 
 
-def test_descriptors_attached_behind_a_locked_pipe_are_refused_and_do_not_pile_up(daemon, client):
-    before = descriptor_count(daemon.pid)
-    with hung_up_with_a_locked_pipe(daemon, daemon.connect()), open(os.devnull) as attached:
-        for _ in range(100):
-            sender = daemon.connect()
-            with contextlib.suppress(PermissionError):
-                socket.send_fds(sender.sock, [STATUS], 10 * [attached.fileno()])
-                assert "descriptors cannot be sent" in sender.receive()["error"]["message"]
-                assert sender.sock.recv(1) == b""
-            sender.close()
-        await_lone_connection(client)
-        assert descriptor_count(daemon.pid) <= before + 2
-        assert stdout(client.run("echo other")) == "other\n"
+def test_attached_descriptors_are_refused_and_jobs_under_way_still_answered(daemon, client):
+    sender = daemon.connect()
+    job = sender.start(["cat"], stdin_open=True)
+    waiting = sender.send("job.wait", id=job, until=[])
+    sender.call("daemon.status")
+    with open(os.devnull) as attached, contextlib.suppress(PermissionError):
+        socket.send_fds(sender.sock, [STATUS], [attached.fileno()])
+        assert "descriptors cannot be sent" in sender.receive()["error"]["message"]
+    client.call("job.write", id=job, data="whole", eof=True)
+    assert stdout(sender.answer(waiting)["result"]) == "whole"
+
+
+def test_a_locked_pipe_in_a_connection_not_yet_accepted_holds_up_no_stop(daemon, client):
+    job = client.start(["sleep", "1000"])
+    with contextlib.ExitStack() as stack:
+        with paused(daemon):
+            os.kill(daemon.pid, signal.SIGTERM)
+            # More than the daemon accepts in the turn in which it hears of the signal.
+            waiting = [daemon.connect() for _ in range(300)]
+            hang_up_with_a_locked_pipe(stack, waiting[-1])
+        wait_until(lambda: [line["id"] for line in daemon.audit()] == [job], "the job's end")
+    assert daemon.process.wait(PATIENCE) == 0

@@ -6,18 +6,7 @@
 #include "executor/loop/socket.h"
 #include "lib/io.h"
 
-#define SOCKET_COUNT 200
-#define HIGHEST_FD 1024
 #define SO_PASSRIGHTS_NUMBER 83
-
-static int count_descriptors(void)
-{
-    int count = 0;
-
-    for (int fd = 0; fd < HIGHEST_FD; fd++)
-        count += fcntl(fd, F_GETFD) >= 0;
-    return count;
-}
 
 /* ends[0] is set up as the daemon's, but lets descriptors in, as kernels before 6.16 do. */
 static void connect_stranger(int ends[2])
@@ -42,7 +31,7 @@ static bool has_writer(int pipe)
 static void check_descriptor_stays_in_socket(int flags)
 {
     int ends[2], attached[2];
-    char data[8];
+    char data[16];
 
     connect_stranger(ends);
     assert_int_equal(pipe2(attached, O_NONBLOCK), 0);
@@ -101,31 +90,22 @@ static void socket_with_only_unread_bytes_is_closed_at_once(void **state)
     assert_false(loop_has_tasks(*state));
 }
 
-/* The loop does not turn meanwhile, so as far as it knows the first close has not returned. */
-static void sockets_behind_a_slow_close_hold_one_descriptor_and_are_closed_later(void **state)
+static void socket_that_holds_a_descriptor_is_closed_on_the_lane(void **state)
 {
     struct lane lane;
-    int attached[2], before;
+    int ends[2], attached[2];
 
-    lane_init(&lane, *state, SOCKET_COUNT);
+    lane_init(&lane, *state, 1);
+    connect_stranger(ends);
     assert_int_equal(pipe2(attached, O_NONBLOCK), 0);
-    before = count_descriptors();
-    for (int i = 0; i < SOCKET_COUNT; i++) {
-        int ends[2];
-
-        connect_stranger(ends);
-        assert_int_equal(write(ends[1], "before", 6), 6);
-        attach(ends[1], attached[1], 0);
-        close(ends[1]);
-        socket_close(&lane, ends[0]);
-    }
+    assert_int_equal(write(ends[1], "before", 6), 6);
+    attach(ends[1], attached[1], 0);
     close(attached[1]);
-    assert_int_equal(lane.running, 1);
-    assert_in_range(count_descriptors(), before, before + 1);
-    assert_true(has_writer(attached[0]));
+    close(ends[1]);
+    socket_close(&lane, ends[0]);
+    assert_int_equal(lane.closing, 1);
     finish_tasks(*state);
     assert_false(has_writer(attached[0]));
-    assert_int_equal(count_descriptors(), before - 1);
     close(attached[0]);
 }
 
@@ -135,7 +115,7 @@ int main(void)
         cmocka_unit_test(attached_descriptor_is_neither_received_nor_discarded),
         cmocka_unit_test(nor_is_one_that_comes_out_of_band),
         WITH_LOOP(socket_with_only_unread_bytes_is_closed_at_once),
-        WITH_LOOP(sockets_behind_a_slow_close_hold_one_descriptor_and_are_closed_later),
+        WITH_LOOP(socket_that_holds_a_descriptor_is_closed_on_the_lane),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
