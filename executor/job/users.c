@@ -1,5 +1,6 @@
 #include "executor/job/users.h"
 
+#include <fcntl.h>
 #include <grp.h>
 #include <limits.h>
 #include <pwd.h>
@@ -22,10 +23,29 @@ struct entry {
     char home[HOME_BYTES];
 };
 
-static void entry_load(struct entry *entry, uid_t uid)
+/*
+ * By name, or else by uid. A database that cannot be opened looks empty, and errno does not tell,
+ * so first see that there is a descriptor to open it with.
+ */
+static int look_up(const char *name, uid_t uid, const struct passwd **user)
 {
-    const struct passwd *user = getpwuid(uid);
+    int probe = open("/", O_PATH | O_CLOEXEC);
 
+    *user = NULL;
+    if (probe < 0)
+        return -errno;
+    close(probe);
+    *user = name ? getpwnam(name) : getpwuid(uid);
+    return 0;
+}
+
+static int entry_load(struct entry *entry, uid_t uid)
+{
+    const struct passwd *user;
+    int result = look_up(NULL, uid, &user);
+
+    if (result < 0)
+        return result;
     entry->uid = uid;
     entry->expires_ms = clock_now_ms() + CACHE_MS;
     if (user)
@@ -36,6 +56,7 @@ static void entry_load(struct entry *entry, uid_t uid)
         snprintf(entry->home, sizeof(entry->home), "%s", user->pw_dir);
     else
         snprintf(entry->home, sizeof(entry->home), "/home/%u", uid);
+    return 0;
 }
 
 int users_describe(struct arena *arena, struct identity *identity)
@@ -43,8 +64,12 @@ int users_describe(struct arena *arena, struct identity *identity)
     static struct entry cache[CACHE_ENTRIES];
     struct entry *entry = &cache[identity->uid % CACHE_ENTRIES];
 
-    if (entry->uid != identity->uid || entry->expires_ms <= clock_now_ms())
-        entry_load(entry, identity->uid);
+    if (entry->uid != identity->uid || entry->expires_ms <= clock_now_ms()) {
+        int result = entry_load(entry, identity->uid);
+
+        if (result < 0)
+            return result;
+    }
     identity->name = arena_string(arena, entry->name);
     identity->home = arena_string(arena, entry->home);
     return arena->failed ? -ENOMEM : 0;
@@ -81,14 +106,15 @@ int users_find(struct arena *arena, const char *user, struct identity *identity,
 {
     uid_t uid;
     bool numeric = parse_uid(user, &uid);
-    const struct passwd *entry = numeric ? getpwuid(uid) : getpwnam(user);
-    int result;
+    const struct passwd *entry;
+    int result = look_up(numeric ? NULL : user, uid, &entry);
 
-    if (!entry && !numeric)
+    if (result == 0 && !entry && !numeric)
         return error_set(error, EINVAL, "user: there is no user \"%s\"", user);
     *identity = entry ? (struct identity){.uid = entry->pw_uid, .gid = entry->pw_gid}
                       : (struct identity){.uid = uid, .gid = uid};
-    result = users_describe(arena, identity);
+    if (result == 0)
+        result = users_describe(arena, identity);
     if (result == 0)
         result = find_groups(arena, identity);
     return result < 0 ? error_system(error, result, "cannot look up the user \"%s\"", user) : 0;

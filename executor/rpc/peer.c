@@ -40,15 +40,30 @@ static const char *read_folder(struct arena *arena, pid_t pid)
     return arena_copy(arena, folder, (size_t)length);
 }
 
-/* What /proc said of a pid was about the peer only if the peer is still alive afterwards. */
-static bool has_exited(int socket)
+static int check_alive(int socket)
 {
     CLEANUP_CLOSE int process = -1;
     socklen_t bytes = sizeof(process);
 
     if (getsockopt(socket, SOL_SOCKET, SO_PEERPIDFD, &process, &bytes) < 0)
-        return errno != ENOPROTOOPT;
-    return poll(&(struct pollfd){.fd = process, .events = POLLIN}, 1, 0) != 0;
+        return errno == ENOPROTOOPT ? 0 : -errno;
+    return poll(&(struct pollfd){.fd = process, .events = POLLIN}, 1, 0) == 0 ? 0 : -ESRCH;
+}
+
+/* What /proc said of a pid was about the peer only if the peer is still alive afterwards. */
+static int check_outside_jobs(int socket, pid_t pid, struct error *error)
+{
+    int result = sandbox_check_outside(pid);
+
+    if (result == 0)
+        result = check_alive(socket);
+    if (result == -EMFILE || result == -ENFILE || result == -ENOMEM)
+        return error_system(error, result, "the daemon cannot take the connection just now");
+    if (result < 0)
+        return error_set(error, EACCES,
+                         "a process inside a job cannot use the daemon, nor can one that exits "
+                         "before it is answered");
+    return 0;
 }
 
 static int open_account(struct host *host, struct caller *caller, struct error *error)
@@ -80,10 +95,9 @@ int peer_of_socket(struct host *host, int socket, struct arena *arena, struct ca
     /* A peer with no pid here is outside our PID namespace, and every job is inside it. */
     if (peer.pid > 0) {
         caller->folder = read_folder(arena, peer.pid);
-        if (sandbox_holds_process(peer.pid) || has_exited(socket))
-            return error_set(error, EACCES,
-                             "a process inside a job cannot use the daemon, nor can one that "
-                             "exits before it is answered");
+        result = check_outside_jobs(socket, peer.pid, error);
+        if (result < 0)
+            return result;
     }
     result = read_groups(socket, arena, &caller->identity);
     if (result == 0)

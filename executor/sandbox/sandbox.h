@@ -48,8 +48,8 @@ struct sandbox_counters {
 
 struct sandbox_counters sandboxes_counters(const struct sandboxes *sandboxes);
 
-/* True if `pid` belongs to a job of any Sandglass daemon, or if that cannot be ruled out. */
-bool sandbox_holds_process(pid_t pid);
+/* 0 if `pid` is in no job of any Sandglass daemon; -EACCES if it is; else why that is not known. */
+int sandbox_check_outside(pid_t pid);
 
 struct box_events {
     void (*ready)(void *owner);

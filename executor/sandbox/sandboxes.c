@@ -211,12 +211,14 @@ struct sandbox_counters sandboxes_counters(const struct sandboxes *sandboxes)
     return counters;
 }
 
-bool sandbox_holds_process(pid_t pid)
+int sandbox_check_outside(pid_t pid)
 {
     CLEANUP_BUFFER struct buffer text = {0};
     char path[32];
 
     snprintf(path, sizeof(path), "/proc/%d/cgroup", pid);
-    return io_read_file(AT_FDCWD, path, MIB, &text) < 0 ||
-           cgroup_inside_a_tree(buffer_string(&text));
+    int result = io_read_file(AT_FDCWD, path, MIB, &text);
+    if (result < 0)
+        return result;
+    return cgroup_inside_a_tree(buffer_string(&text)) ? -EACCES : 0;
 }

@@ -13,7 +13,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import NOBODY, ROOT, Daemon, cgroup_trees, descriptor_count, raw_bytes, wait_until
+from harness import (NOBODY, PATIENCE, ROOT, Daemon, cgroup_trees, descriptor_count, raw_bytes,
+                     wait_until)
 
 FULL = os.environ.get("SANDGLASS_STRESS") == "full"
 SEED = os.environ.get("SANDGLASS_SEED", "1")
@@ -121,6 +122,7 @@ class Subject(Daemon):
     def __init__(self, *args, **options):
         super().__init__(*args, **options)
         self.reasons = {}
+        self.was_ended = False
         self.lines_before = len(self.audit())
         self.bpf = set()
         self._wake_observer()
@@ -209,9 +211,22 @@ class Subject(Daemon):
         self.check_accounts()
         wait_for_equal(self._settled_holdings, self.idle, "the daemon to let go of everything")
 
+    def end(self, number):
+        """Sends a signal that must be what ends the daemon, and returns its exit status."""
+        self._note_end()
+        os.kill(self.pid, number)
+        return self.process.wait(PATIENCE)
+
     def kill(self):
-        os.kill(self.pid, signal.SIGKILL)
-        self.process.wait()
+        assert self.end(signal.SIGKILL) == -signal.SIGKILL
+
+    def stop(self):
+        self._note_end()
+        super().stop()
+
+    def _note_end(self):
+        assert self.process.poll() is None, f"the daemon died with {self.process.returncode}"
+        self.was_ended = True
 
 
 class Rig:
@@ -242,9 +257,10 @@ class Rig:
         return [p for p in children if not os.waitpid(p.pid, os.WNOHANG)[0]]
 
     def check(self):
-        for daemon in self.running():
-            daemon.check_idle()
-            daemon.stop()
+        for daemon in self.daemons:
+            if not daemon.was_ended:
+                daemon.check_idle()
+                daemon.stop()
         wait_for_equal(self.orphans, [], "every process to end")
         assert [tree for daemon in self.daemons for tree in cgroup_trees(daemon.pid)] == []
         assert Path("/proc/self/mountinfo").read_text() == self._mounts

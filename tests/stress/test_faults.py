@@ -1,7 +1,9 @@
 """The daemon and its helpers are killed, starved of descriptors and disk, or left waiting."""
 
 import contextlib
+import json
 import os
+import pwd
 import resource
 import signal
 import subprocess
@@ -11,11 +13,11 @@ import time
 import pytest
 
 from hanging_fs import HangingFs
-from harness import (BUILD, NOBODY, PATIENCE, RpcError, cgroup_trees, descriptor_count, environment,
-                     stdout, wait_until)
+from harness import (BUILD, NOBODY, PATIENCE, RpcError, cgroup_trees, environment, stdout,
+                     wait_until)
 from rig import (SANITIZED, TOO_MUCH, assert_output, in_parallel, resident_kib, scale, seeded,
                  wait_for_equal)
-from sandboxing import inits_of
+from sandboxing import children_named, inits_of
 
 STUBBORN = "trap '' TERM; echo up; setsid sleep 1000 & sleep 1000"
 MAX_REMAINS = 128
@@ -116,8 +118,7 @@ def test_a_daemon_stopped_under_load_accounts_for_every_job(rig):
 
         def stop():
             time.sleep(random.uniform(0, 0.2))
-            daemon.process.terminate()
-            assert daemon.process.wait(PATIENCE) == 0
+            assert daemon.end(signal.SIGTERM) == 0
         churn_during(daemon, stop, right_or_explained(daemon))
         audited = [line["id"] for line in daemon.audit()]
         assert sorted(audited) == sorted(daemon.reasons)
@@ -162,24 +163,32 @@ def test_daemons_side_by_side_leave_each_other_alone(rig, daemon):
 
 
 def test_many_private_daemons_start_and_end_at_once(rig):
-    policy = rig.folder / "policy.toml"
+    policy, state, rounds = rig.folder / "policy.toml", rig.folder / "state", scale(5, 100)
     policy.touch(0o644)
 
-    def work(number):
-        for _ in range(scale(5, 100)):
-            said = subprocess.check_output(
-                [BUILD / "sandglass", "run", "--policy", policy, "echo", str(number)],
-                cwd=rig.workspace, env=environment(SANDGLASS_STATE_DIR=str(rig.folder / "state")),
-                stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT)
-            assert said == b"%d\n" % number
+    def run_one(number):
+        with subprocess.Popen(
+                [BUILD / "sandglass", "run", "--policy", policy, "-c", f"echo {number}; cat"],
+                cwd=rig.workspace, env=environment(SANDGLASS_STATE_DIR=str(state)),
+                stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as cli:
+            assert cli.stdout.readline() == b"%d\n" % number
+            [pid] = children_named(cli.pid, "sandglassd")
+            assert cgroup_trees(pid)
+            assert cli.communicate(b"end", PATIENCE)[0] == b"end"
+        assert cli.returncode == 0 and not cgroup_trees(pid)
 
-    in_parallel(8, work)
+    in_parallel(8, lambda number: [run_one(number) for _ in range(rounds)])
+    lines = [json.loads(line) for line in (state / "audit.jsonl").read_text().splitlines()]
+    assert len(lines) == len({line["id"] for line in lines}) == 8 * rounds
 
 
 @contextlib.contextmanager
 def few_descriptors(pid, spare):
     usual = resource.prlimit(pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(pid, resource.RLIMIT_NOFILE, (descriptor_count(pid) + spare, usual[1]))
+    # The limit is on a descriptor's number, and there may be gaps among those in use.
+    used = set(map(int, os.listdir(f"/proc/{pid}/fd")))
+    free = [fd for fd in range(len(used) + spare + 1) if fd not in used]
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (free[spare], usual[1]))
     try:
         yield
     finally:
@@ -205,13 +214,24 @@ def test_running_out_of_descriptors_fails_jobs_one_by_one(daemon, victim):
     assert reasons - {"exited"}, "the limit was never felt"
 
 
-def test_connections_past_the_last_descriptor_do_not_wedge_the_daemon(daemon):
-    with few_descriptors(daemon.pid, 4):
+@pytest.mark.parametrize("spare", [0, 4])
+def test_connections_past_the_last_descriptor_are_told_so(daemon, spare):
+    """With none to spare the daemon cannot accept. With a last one it cannot see who calls."""
+    with few_descriptors(daemon.pid, spare):
         crowd = [daemon.connect() for _ in range(32)]
+        refusal = crowd[-1].receive()["error"]
+        assert refusal["code"] == TOO_MUCH and "open files" in refusal["message"]
         assert daemon.client.call("daemon.status")["pid"] == daemon.pid
     for client in crowd:
         client.close()
     daemon.prove_alive(daemon.connect())
+
+
+@pytest.mark.parametrize("user", ["nobody", str(NOBODY)])
+def test_a_user_database_that_cannot_be_opened_does_not_pass_for_an_empty_one(daemon, user):
+    with few_descriptors(daemon.pid, 0), pytest.raises(RpcError, match="cannot look.*open files"):
+        daemon.run("true", user=user)
+    assert stdout(daemon.run("echo $HOME", user=user)) == pwd.getpwuid(NOBODY).pw_dir + "\n"
 
 
 def test_a_full_disk_stops_no_job_and_loses_no_audit_line(rig):
