@@ -7,7 +7,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from harness import as_user, environment, stdout
+from harness import as_user, environment, stdout, wait_until
 
 LANDLOCK_ABI = ctypes.CDLL(None).syscall(444, None, 0, 1)
 
@@ -96,3 +96,10 @@ def parked_seats(daemon):
             found += [seat for seat in children_named(init, "sandglass-seat")
                       if status_of(seat)["State"].startswith("S")]
     return found
+
+
+def build_ahead(daemon, client=None, **params):
+    """Returns the host pid of the seat that the next such job would get."""
+    for _ in range(2):
+        succeeds(client or daemon.client, "true", **params)
+    return wait_until(lambda: parked_seats(daemon), "a spare")[0]

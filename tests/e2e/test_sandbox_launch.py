@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from harness import NOBODY, cgroup_trees, processes_with, wait_until
-from sandboxing import (after_mounting, fails, folder_for, inits_of, launcher_of, on_host,
-                        parked_seats, profile, refused, succeeds)
+from sandboxing import (after_mounting, build_ahead, fails, folder_for, inits_of, launcher_of,
+                        on_host, parked_seats, profile, refused, succeeds)
 
 
 @pytest.mark.host
@@ -66,13 +66,6 @@ def test_a_maze_of_links_in_the_repository_is_refused_before_it_fills_memory(cli
 
 def counter(daemon, name):
     return daemon.client.call("daemon.status")["counters"][name]
-
-
-def build_ahead(daemon, client=None, **params):
-    """Returns the host pid of the seat that the next such job would get."""
-    for _ in range(2):
-        succeeds(client or daemon.client, "true", **params)
-    return wait_until(lambda: parked_seats(daemon), "a spare")[0]
 
 
 def test_a_spare_is_built_for_a_repeated_job_and_serves_one(daemon, client):

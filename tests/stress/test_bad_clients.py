@@ -40,7 +40,8 @@ def test_floods_for_clients_that_never_read_still_time_out(daemon, delivery):
     for job in jobs:
         wait_until(lambda: daemon.client.call("job.status", id=job)["state"] != "running",
                    "the deadline")
-        daemon.expect(job)
+        result = daemon.record(daemon.client.result(job))
+        assert result["reason"] == "timed_out" and result["raw"]["stdout"]["bytes"] > 0
     # Each has 4 MiB unsent in a buffer that doubles, 1 MiB kept, and reads of 1 MiB that the
     # workers' heaps hold on to. Unbounded, a second of flood would take hundreds.
     assert SANITIZED or resident_kib(daemon.pid) - before < len(jobs) * 13 << 10

@@ -34,6 +34,8 @@ def long_lists(daemon):
 @pytest.mark.parametrize("ask_for", [large_results, large_reads, large_requests, long_lists])
 def test_costly_requests_on_many_connections_starve_nobody(daemon, ask_for):
     line = ask_for(daemon)
+    daemon.client.sock.sendall(line)
+    assert "result" in daemon.client.receive()
     crowd = Crowd([daemon.connect().sock for _ in range(CONNECTIONS)], line)
     beside_a_victim(daemon, lambda _: crowd.push(), jobs=scale(20, 200))
     assert crowd.received

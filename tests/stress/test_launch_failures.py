@@ -1,4 +1,8 @@
-"""Each system call of a launch is made to fail in turn, from outside, by strace."""
+"""Each system call of a launch is made to fail in turn, from outside, by strace.
+
+strace counts calls for each process, so a parent's nth call hides its child's. It is therefore
+attached at each generation in turn.
+"""
 
 import collections
 import contextlib
@@ -8,8 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import NOBODY, PATIENCE, stdout, wait_until
+from harness import NOBODY, PATIENCE, RpcError, stdout, wait_until
 from rig import SANITIZED, scale, seeded
+from sandboxing import build_ahead, inits_of, launcher_of
 
 # What a job can see of its confinement, with the numbers that differ from job to job left out.
 SELF_PORTRAIT = r"""
@@ -30,14 +35,12 @@ INFALLIBLE = {"exit", "exit_group", "close", "brk", "munmap", "umask", "getpid",
 
 
 @contextlib.contextmanager
-def traced(daemon, log, *options):
-    """Follows the launcher, and what it starts until it becomes the job's program."""
-    [pid] = [helper.pid for helper in daemon.helpers()
-             if b"launcher" in Path(f"/proc/{helper.pid}/cmdline").read_bytes()]
-    command = ["strace", "-qq", "-f", "-b", "execve", "-o", log, "-p", str(pid), *options]
+def traced(pid, log, *options):
+    """Follows a process, and with -f what it starts, until that becomes the job's program."""
+    command = ["strace", "-qq", "-b", "execve", "-o", log, "-p", str(pid), *options]
 
     def attached():
-        # The failure may end the launcher at once, in the call in which it was waiting.
+        # The failure may end the process at once, in the call in which it was waiting.
         with contextlib.suppress(OSError):
             return f"TracerPid:\t{strace.pid}\n" in Path(f"/proc/{pid}/status").read_text()
         return True
@@ -53,7 +56,7 @@ def traced(daemon, log, *options):
 
 def steps_in(log):
     """Each (call, n) such that some process made that call n times."""
-    made = collections.Counter(re.findall(r"^(\d+) +(\w+)\(", log.read_text(), re.MULTILINE))
+    made = collections.Counter(re.findall(r"^(\d*) *(\w+)\(", log.read_text(), re.MULTILINE))
     return sorted({(call, nth) for (_, call), count in made.items() if call not in INFALLIBLE
                    for nth in range(1, count + 1)})
 
@@ -64,36 +67,80 @@ def portrait(result):
     return re.sub(r"(\w+):\[\d+\]", whose, stdout(result))
 
 
-@pytest.mark.skipif(SANITIZED, reason="LeakSanitizer cannot run under strace")
-@pytest.mark.parametrize("options", [{}, {"pty": True}], ids=["pipes", "terminal"])
-def test_a_failed_step_fails_the_job_or_changes_nothing(rig, daemon, options):
+@contextlib.contextmanager
+def at_the_daemon(daemon, client):
+    """Its loop's thread alone. Each of these gives a pid, strace's options and the job's."""
+    yield daemon.pid, [], {}
+
+
+@contextlib.contextmanager
+def at_the_launcher(daemon, client):
+    yield launcher_of(daemon), ["-f"], {}
+
+
+@contextlib.contextmanager
+def at_a_built_init(daemon, client):
+    wait_until(lambda: not inits_of(daemon), "earlier sandboxes to end")
+    client.call("sandbox.open", name="box", workspace=client.workspace)
+    [init] = inits_of(daemon)
+    yield init, ["-f"], {"sandbox": "box"}
+    with contextlib.suppress(RpcError):
+        client.call("sandbox.close", name="box")
+
+
+@contextlib.contextmanager
+def at_a_parked_seat(daemon, client):
+    """If that fails, the daemon builds the job another sandbox."""
+    wait_until(lambda: not inits_of(daemon), "earlier sandboxes to end")
+    yield build_ahead(daemon, client), [], {}
+
+
+def result_beside_a_failure(daemon, client, **params):
+    """None if the failure fell on the connection. The job is still accounted for."""
+    with contextlib.suppress(ConnectionError):
+        client.send("job.run", **client.job(["sh", "-c", SELF_PORTRAIT], **params))
+        if answer := client.receive():
+            return daemon.record(answer["result"])
+
+
+@pytest.mark.parametrize("attach, pty, must_reach", [
+    (at_the_daemon, False, {"socketpair", "sendmsg"}),
+    (at_the_daemon, True, {"ioctl"}),
+    (at_the_launcher, False, {"unshare", "pivot_root"}),
+    (at_a_built_init, False, {"setresuid", "seccomp", "chdir", "dup2"}),
+    (at_a_parked_seat, True, {"recvmsg", "openat", "ioctl"}),
+], ids=["daemon", "daemon, terminal", "launcher", "init", "seat, terminal"])
+def test_a_failed_step_fails_the_job_or_changes_nothing(rig, daemon, attach, pty, must_reach):
+    if SANITIZED and attach is not at_the_daemon:
+        pytest.skip("LeakSanitizer cannot check a process that ends under strace")
     client = daemon.connect(NOBODY)
     log = rig.folder / "trace"
 
     def launch(*injection):
         daemon.client.call("policy.reload")
-        with traced(daemon, log, *injection):
-            return daemon.run(["sh", "-c", SELF_PORTRAIT], client, timeout=PATIENCE / 6, **options)
+        with attach(daemon, client) as (pid, how, where), traced(pid, log, *how, *injection):
+            return result_beside_a_failure(daemon, client, timeout=PATIENCE / 6, pty=pty, **where)
 
     expected = portrait(launch())
     steps = steps_in(log)
     assert "CapEff:\t0000000000000000" in expected and "host" not in expected.split()
-    assert {"pivot_root", "execve"} <= {call for call, _ in steps}
-    if options:
-        steps = [step for step in steps if step[0] in ("ioctl", "open", "openat", "dup2", "dup3")]
 
     # The short form tries each call's first use, and a seeded sample of the rest.
     later = [step for step in steps if step[1] > 1]
     later = seeded("launch").sample(later, scale(min(30, len(later)), len(later)))
-    wrong, failed = [], 0
+    wrong, reached = [], set()
     for call, nth in [step for step in steps if step[1] == 1] + later:
         result = launch("-e", f"trace={call}", "-e", f"inject={call}:error=ENOMEM:when={nth}")
-        failed += result["reason"] == "failed_to_start"
-        if result["reason"] == "timed_out" or (result["reason"] == "exited" and
-                                               portrait(result) != expected):
+        if injected := re.findall(".*INJECTED.*", log.read_text()):
+            reached.add(call)
+        if not result:
+            assert attach is at_the_daemon
+            client.close()
+            client = daemon.connect(NOBODY)
+        elif result["reason"] == "timed_out" or (result["reason"] == "exited" and
+                                                 portrait(result) != expected):
             lines = set(portrait(result).splitlines()) ^ set(expected.splitlines())
-            wrong.append((re.findall(".*INJECTED.*", log.read_text()), result["error"],
-                          sorted(lines)[:4]))
+            wrong.append((injected, result["error"], sorted(lines)[:4]))
         wait_until(lambda: daemon.run(["true"], client)["reason"] == "exited", "a good launch")
     assert not wrong, "\n".join(map(str, wrong))
-    assert failed > 0
+    assert must_reach <= reached

@@ -1,6 +1,5 @@
 """Many jobs, many at once, and everything that can end a job racing with everything else."""
 
-import collections
 import contextlib
 import itertools
 import time
@@ -147,11 +146,12 @@ def test_a_full_queue_refuses_its_filler_and_serves_others(rig):
     assert filler.call("job.status", id=queued[-1])["state"] == "queued"
 
 
-RACE_POLICY = QUICK_GRACE + """slots = 12
-[tools.gated]
+STATES = ["pending_approval", "queued", "running", "stopping", "done"]
+GATED_TOOL = """[tools.gated]
 command = ["/usr/bin/env"]
 approval = true
 """
+RACE_POLICY = QUICK_GRACE + "slots = 12\n" + GATED_TOOL
 RACE_JOBS = {
     "quick": "echo up",
     "ends at its deadline": "echo up; sleep 0.99",
@@ -165,7 +165,7 @@ RACE_PARAMS = {"job.signal": {"signal": "KILL"}, "job.extend": {"by": "50ms"}}
 
 def test_cancel_exit_deadline_and_disconnect_race_in_every_state(rig):
     daemon = rig.start(RACE_POLICY)
-    states = collections.Counter()
+    met = set()
 
     def race(random, watcher):
         owner = daemon.connect()
@@ -174,7 +174,7 @@ def test_cancel_exit_deadline_and_disconnect_race_in_every_state(rig):
         waits = [watcher.send("job.wait", id=job, until=[]) for _ in range(2)]
         for move in random.sample(RACE_MOVES, 3) + ["job.approve"]:
             time.sleep(random.choice([0, 0, 0.001, 0.004, 0.1, 1]) * random.uniform(0.9, 1.1))
-            states[watcher.call("job.status", id=job)["state"]] += 1
+            met.add((move, watcher.call("job.status", id=job)["state"]))
             if move == "disconnect":
                 owner.close()
                 continue
@@ -194,7 +194,32 @@ def test_cancel_exit_deadline_and_disconnect_race_in_every_state(rig):
             race(random, watcher)
 
     in_parallel(CLIENTS, work)
-    assert set(states) == {"pending_approval", "queued", "running", "stopping", "done"}
+    assert {state for _, state in met} == set(STATES)
+    assert not FULL or met == set(itertools.product(RACE_MOVES, STATES))
+
+
+@pytest.mark.parametrize("move", ["job.cancel", "disconnect"])
+@pytest.mark.parametrize("state", STATES)
+def test_a_cancel_or_a_disconnect_ends_a_job_that_is_held_in_each_state(rig, state, move):
+    """What the races meet only by chance."""
+    daemon = rig.start('grace = "10m"\nslots = 1\n' + GATED_TOOL)
+    watcher, owner = daemon.client, daemon.connect()
+    blocker = watcher.start(["cat"] if state == "queued" else ["true"], stdin_open=True)
+    script = {"stopping": "trap '' TERM; echo up; cat", "done": "true"}.get(state, "exec cat")
+    job = owner.start(["sh", "-c", script], stdin_open=True,
+                      tool="gated" if state == "pending_approval" else "shell",
+                      timeout=2 if state == "stopping" else None)
+    wait_until(lambda: watcher.call("job.status", id=job)["state"] == state, f"it to be {state}")
+    if move == "disconnect":
+        owner.close()
+        wait_until(lambda: watcher.call("daemon.status")["gauges"]["connections"] == 1, "the close")
+    else:
+        owner.call(move, id=job)
+    for held in [blocker] * (state == "queued") + [job] * (state == "stopping"):
+        with contextlib.suppress(RpcError):
+            watcher.call("job.write", id=held, data="", eof=True)
+    reason = {"stopping": "timed_out", "done": "exited"}.get(state, "cancelled")
+    assert daemon.record(watcher.result(job))["reason"] == reason
 
 
 def test_clients_that_vanish_during_a_launch_leave_nothing(daemon):
