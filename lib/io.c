@@ -179,6 +179,15 @@ int64_t io_keyed_number(const char *text, const char *key)
     return -1;
 }
 
+int64_t io_stat_field(const char *text, int number)
+{
+    const char *field = strrchr(text, ')'); /* the name, field 2, can hold anything */
+
+    for (int i = 2; field && i < number; i++)
+        field = strchr(field + 1, ' ');
+    return field ? strtoll(field, NULL, 10) : -1;
+}
+
 int64_t clock_now_us(void)
 {
     struct timespec now;

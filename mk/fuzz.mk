@@ -20,6 +20,6 @@ $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(ALL_ARCHIVES)
 $(FUZZ_RUNS): run-fuzz-%: $(BUILD)/fuzz_%
 	@mkdir -p $(BUILD)/corpus/$*
 	@$< -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=$(BUILD)/$*- \
-		$(addprefix -dict=,$(wildcard tests/fuzz/$*.dict)) $(BUILD)/corpus/$* \
-		$(wildcard tests/fuzz/corpus/$*) >$<.log 2>&1 || { tail -n 60 $<.log; exit 1; }
+		$(BUILD)/corpus/$* $(wildcard tests/fuzz/corpus/$*) \
+		>$<.log 2>&1 || { tail -n 60 $<.log; exit 1; }
 	@echo "fuzz_$*: $$(grep '^Done' $<.log)"

@@ -101,9 +101,9 @@ static int resolve_folders(struct resolver *resolver)
         return error_set(resolver->error, EINVAL, "%s: it is longer than a path can be, %d bytes",
                          call->workspace && strlen(workspace) >= PATH_MAX ? "workspace" : "cwd",
                          PATH_MAX - 1);
-    spec->confinement.workspace = path_join(&spec->arena, workspace, "");
-    spec->cwd =
-        cwd[0] == '/' ? path_join(&spec->arena, cwd, "") : path_join(&spec->arena, workspace, cwd);
+    spec->confinement.workspace = path_under(&spec->arena, workspace, "");
+    spec->cwd = cwd[0] == '/' ? path_under(&spec->arena, cwd, "")
+                              : path_under(&spec->arena, workspace, cwd);
     return spec->arena.failed ? -ENOMEM : 0;
 }
 

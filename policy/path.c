@@ -4,6 +4,8 @@
 #include <limits.h>
 #include <string.h>
 
+#include "lib/path.h"
+
 bool path_in_home(const char *path)
 {
     return path[0] == '~' && (path[1] == '\0' || path[1] == '/');
@@ -60,22 +62,15 @@ int path_clean(struct arena *arena, const char *path, const char **clean, struct
     return 0;
 }
 
-const char *path_join(struct arena *arena, const char *base, const char *rest)
+const char *path_under(struct arena *arena, const char *base, const char *rest)
 {
-    size_t base_length = strlen(base), rest_length = strlen(rest);
+    size_t length = strlen(base);
 
-    while (base_length > 0 && base[base_length - 1] == '/')
-        base_length--;
-    char *path = arena_alloc(arena, base_length + rest_length + 2, 1);
+    while (length > 1 && base[length - 1] == '/')
+        length--;
+    const char *folder = arena_copy(arena, base, length);
 
-    if (!path)
-        return NULL;
-    char *end = mempcpy(path, base, base_length);
-
-    if (rest_length > 0 || base_length == 0)
-        *end++ = '/';
-    memcpy(end, rest, rest_length + 1);
-    return path;
+    return folder && *rest ? path_join(arena, folder, rest) : folder;
 }
 
 const char *path_expand(struct arena *arena, const char *path, const char *home, const char *base)
@@ -86,5 +81,5 @@ const char *path_expand(struct arena *arena, const char *path, const char *home,
 
     if (in_home || (path[0] == '.' && (path[1] == '\0' || path[1] == '/')))
         path += path[1] ? 2 : 1;
-    return path_join(arena, in_home ? home : base, path);
+    return path_under(arena, in_home ? home : base, path);
 }

@@ -16,5 +16,5 @@ bool path_in_home(const char *path);
 /* Makes a clean path absolute: `~` is `home`, and a relative path is under `base`. */
 const char *path_expand(struct arena *arena, const char *path, const char *home, const char *base);
 
-/* `base`, a slash if it needs one, and `rest`. */
-const char *path_join(struct arena *arena, const char *base, const char *rest);
+/* path_join() for a `base` that may end in slashes, and a `rest` that may be empty. */
+const char *path_under(struct arena *arena, const char *base, const char *rest);

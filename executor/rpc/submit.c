@@ -4,9 +4,6 @@
 #include "executor/job/named.h"
 #include "executor/rpc/follow.h"
 
-#define DEFAULT_ROWS 24
-#define DEFAULT_COLS 80
-
 static bool wants_pipe(const struct job_params *params, enum pipe_name pipe)
 {
     return params->pipes >> pipe & 1;
@@ -17,7 +14,7 @@ static int check_delivery(const struct request *request, struct job_params *para
 {
     params->pipes = MAX(params->pipes, 0);
     params->rows = params->rows == CALL_UNSET ? DEFAULT_ROWS : params->rows;
-    params->cols = params->cols == CALL_UNSET ? DEFAULT_COLS : params->cols;
+    params->cols = params->cols == CALL_UNSET ? DEFAULT_COLUMNS : params->cols;
     if (params->pipes && !connection_passes_fds(request->tie.connection))
         return error_set(error, EINVAL, "pipes: needs a unix socket; use `stream` instead");
     if (params->pipes && params->call.detach)

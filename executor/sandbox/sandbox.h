@@ -64,6 +64,9 @@ int box_open(struct sandboxes *sandboxes, const struct job_spec *spec,
 void box_release(struct box *box);
 
 #define CELL_CGROUP_NAME_BYTES 48
+/* The size of a new terminal. */
+#define DEFAULT_ROWS 24
+#define DEFAULT_COLUMNS 80
 
 /* How to reach a started cell. The descriptors are the owner's to close, and -1 if absent. */
 struct cell_ports {

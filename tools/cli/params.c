@@ -6,6 +6,7 @@
 
 #include "lib/client/argument.h"
 #include "lib/jsonwrite.h"
+#include "lib/path.h"
 #include "lib/text.h"
 
 #define MILLIS_PER_CPU 1000
@@ -94,12 +95,10 @@ static const char *current_folder_in(const char *folder, char here[PATH_MAX])
 {
     char top[PATH_MAX];
 
-    if (!realpath(folder, top) || !getcwd(here, PATH_MAX))
+    if (!realpath(folder, top) || !getcwd(here, PATH_MAX) || !path_within(here, top))
         return NULL;
 
     size_t length = strlen(top);
-    if (strncmp(here, top, length) != 0 || (here[length] && here[length] != '/'))
-        return NULL;
     return here + length + (here[length] == '/');
 }
 

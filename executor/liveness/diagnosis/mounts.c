@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "lib/path.h"
+
 enum filesystem_class mount_class(const struct mount_line *mount)
 {
     static const char *const classes[] = {
@@ -38,8 +40,7 @@ bool mounts_find_path(char *table, const char *path, struct mount_line *found)
     for (struct mount_line mount; mountinfo_next(&table, &mount);) {
         size_t length = strlen(mount.point);
 
-        if (length >= longest && strncmp(path, mount.point, length) == 0 &&
-            (length == 1 || path[length] == '/' || path[length] == '\0')) {
+        if (length >= longest && path_within(path, mount.point)) {
             *found = mount;
             longest = length;
         }

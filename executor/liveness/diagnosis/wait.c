@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <time.h>
 
+#include "lib/path.h"
 #include "lib/units.h"
 
 #define TIMER_MAX_SECONDS (INT64_C(1) << 40)
@@ -54,7 +55,7 @@ const char *wait_short_path(const struct waiter *waiter, const char *path)
 
     proc_link(waiter->thread->tid, "cwd", folder, sizeof folder);
     size_t length = strlen(folder);
-    bool inside = length > 1 && strncmp(path, folder, length) == 0 && path[length] == '/';
+    bool inside = length > 1 && path_within(path, folder) && path[length];
 
     return inside ? path + length + 1 : path;
 }

@@ -39,18 +39,16 @@ static int64_t start_ns_of(pid_t pid)
     struct timespec since_boot;
 
     proc_read(pid, stat, sizeof stat, "task/%d/stat", pid);
-    const char *field = strrchr(stat, ')');
+    int64_t start_ticks = io_stat_field(stat, START_TIME_FIELD);
 
-    for (int i = 2; field && i < START_TIME_FIELD; i++)
-        field = strchr(field + 1, ' ');
-    if (!field)
+    if (start_ticks < 0)
         return -1;
     clock_gettime(CLOCK_BOOTTIME, &since_boot);
 
     /* In whole ticks, so that processes born in the same tick come out the same. */
     int64_t tick_ms = MAX(1000 / sysconf(_SC_CLK_TCK), 1);
     int64_t suspended_ms = since_boot.tv_sec * 1000 + since_boot.tv_nsec / 1000000 - clock_now_ms();
-    int64_t ticks = strtoll(field, NULL, 10) - MAX(suspended_ms + tick_ms / 2, 0) / tick_ms;
+    int64_t ticks = start_ticks - MAX(suspended_ms + tick_ms / 2, 0) / tick_ms;
 
     return MAX(ticks, 0) * tick_ms * 1000000;
 }

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "executor/sandbox/launcher/git_identity.h"
-#include "executor/sandbox/launcher/path.h"
+#include "lib/path.h"
 
 /* Past this many worktrees, or folders of submodules, their whole folder is made read-only. */
 #define MAX_FOLDERS 256

@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "executor/sandbox/launcher/path.h"
+#include "lib/path.h"
 
 #define MAX_FILE_BYTES MIB
 #define MAX_FILES 16
@@ -18,7 +18,7 @@ enum section {
 };
 
 struct search {
-    struct host *host;
+    struct host_files *host;
     const char *home, *repository;
     const char *name, *email; /* as written, quotes and all */
     int files_read;
@@ -109,7 +109,7 @@ static void read_file(struct search *search, const char *path)
     }
 }
 
-const char *git_identity(struct host *host, const char *home, const char *repository)
+const char *git_identity(struct host_files *host, const char *home, const char *repository)
 {
     struct search search = {.host = host, .home = home, .repository = repository};
 

@@ -7,4 +7,4 @@
  * A configuration file with just the user.name and user.email that are set under `home`, or NULL.
  * `repository` is the git folder that includeIf is tested against, and may be NULL.
  */
-const char *git_identity(struct host *host, const char *home, const char *repository);
+const char *git_identity(struct host_files *host, const char *home, const char *repository);

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 
-#include "executor/sandbox/launcher/path.h"
+#include "lib/path.h"
 
 #define MAX_SYMLINKS 40
 #define MAX_ARENA_BYTES (32 * MIB)
@@ -30,7 +30,7 @@ int host_openat(int dir, const char *path, uint64_t flags, uint64_t resolve)
     return fd < 0 ? -errno : (int)fd;
 }
 
-static int noting(struct host *host, const char *path, int result)
+static int noting(struct host_files *host, const char *path, int result)
 {
     bool is_answer = result >= 0 || result == -ENOENT || result == -ENOTDIR || result == -EACCES ||
                      result == -ELOOP;
@@ -42,7 +42,7 @@ static int noting(struct host *host, const char *path, int result)
     return result;
 }
 
-bool host_overspent(struct host *host)
+bool host_overspent(struct host_files *host)
 {
     if (host->arena->bytes > MAX_ARENA_BYTES)
         host->failure = E2BIG;
@@ -114,12 +114,12 @@ static bool children_hold(const struct node *parent, int root)
     return true;
 }
 
-bool host_unchanged(const struct host *host, int root)
+bool host_unchanged(const struct host_files *host, int root)
 {
     return !host->top || children_hold(host->top, root);
 }
 
-static struct node *top_of(struct host *host)
+static struct node *top_of(struct host_files *host)
 {
     if (!host->top && (host->top = arena_alloc(host->arena, 1, sizeof(*host->top))))
         *host->top = (struct node){.parent = host->top, .path = "/", .status.st_mode = S_IFDIR};
@@ -140,7 +140,7 @@ static const char *follow(struct arena *arena, const struct node *node, const ch
 }
 
 /* Leaves place->node at the last thing that it reached. */
-static int walk(struct host *host, const char *rest, bool follow_last, struct place *place)
+static int walk(struct host_files *host, const char *rest, bool follow_last, struct place *place)
 {
     for (int followed = 0; *(rest += strspn(rest, "/"));) {
         const char *name = rest;
@@ -174,7 +174,7 @@ static int walk(struct host *host, const char *rest, bool follow_last, struct pl
     return 0;
 }
 
-static int find(struct host *host, const char *path, bool follow_last, struct place *place)
+static int find(struct host_files *host, const char *path, bool follow_last, struct place *place)
 {
     *place = (struct place){.spelled = path, .path = "/", .node = top_of(host)};
     if (!place->node || path[0] != '/')
@@ -185,12 +185,12 @@ static int find(struct host *host, const char *path, bool follow_last, struct pl
     return noting(host, path, result);
 }
 
-int host_resolve(struct host *host, const char *path, struct place *place)
+int host_resolve(struct host_files *host, const char *path, struct place *place)
 {
     return find(host, path, true, place);
 }
 
-int host_lstat(struct host *host, const char *path, struct stat *status)
+int host_lstat(struct host_files *host, const char *path, struct stat *status)
 {
     struct place place;
     int result = find(host, path, false, &place);
@@ -211,7 +211,7 @@ static int open_same(const struct place *place, const char *path, uint64_t flags
     return same_file(&status, &place->status) ? fd_take(&fd) : -ESTALE;
 }
 
-int host_open(struct host *host, const struct place *place, uint64_t flags)
+int host_open_place(struct host_files *host, const struct place *place, uint64_t flags)
 {
     /* The kernel has its say on the links too: it distrusts some, such as a stranger's in /tmp. */
     if (place->symlinks) {
@@ -223,7 +223,7 @@ int host_open(struct host *host, const struct place *place, uint64_t flags)
     return noting(host, place->path, open_same(place, place->path, flags, RESOLVE_NO_SYMLINKS));
 }
 
-static int open_to_read(struct host *host, const char *path, mode_t type, struct place *place)
+static int open_to_read(struct host_files *host, const char *path, mode_t type, struct place *place)
 {
     int result = host_resolve(host, path, place);
 
@@ -232,10 +232,10 @@ static int open_to_read(struct host *host, const char *path, mode_t type, struct
     if ((place->status.st_mode & S_IFMT) != type)
         return -ENOTDIR;
     place->node->was_read = true;
-    return host_open(host, place, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    return host_open_place(host, place, O_RDONLY | O_NONBLOCK | O_NOCTTY);
 }
 
-char *host_read(struct host *host, const char *path, size_t max_bytes)
+char *host_read(struct host_files *host, const char *path, size_t max_bytes)
 {
     struct place place;
     CLEANUP_CLOSE int fd = open_to_read(host, path, S_IFREG, &place);
@@ -248,7 +248,8 @@ char *host_read(struct host *host, const char *path, size_t max_bytes)
     return text;
 }
 
-int host_list_folders(struct host *host, const char *path, size_t max_count, struct strings *paths)
+int host_list_folders(struct host_files *host, const char *path, size_t max_count,
+                      struct strings *paths)
 {
     struct place place;
     int fd = open_to_read(host, path, S_IFDIR, &place);

@@ -8,7 +8,7 @@
 
 #include "lib/arena.h"
 
-struct host {
+struct host_files {
     struct arena *arena;
     struct node *top;
     /* The first errno that was no answer about a file. Whatever was being decided is in doubt. */
@@ -36,24 +36,25 @@ struct place {
  * An init is outside every job's limits, and a job can leave it a maze of links to follow. So once
  * the arena has grown too large, this is true, `failure` is E2BIG, and every lookup fails.
  */
-bool host_overspent(struct host *host);
+bool host_overspent(struct host_files *host);
 
 /* Follows an absolute path to its end, a name at a time. `place` is filled even on failure. */
-int host_resolve(struct host *host, const char *path, struct place *place);
+int host_resolve(struct host_files *host, const char *path, struct place *place);
 /*
  * Opens what was resolved, at its real path and with no magic link on the way. -ESTALE if any part
  * has been swapped since.
  */
-int host_open(struct host *host, const struct place *place, uint64_t flags);
+int host_open_place(struct host_files *host, const struct place *place, uint64_t flags);
 /* The status of a last part that is not followed. */
-int host_lstat(struct host *host, const char *path, struct stat *status);
+int host_lstat(struct host_files *host, const char *path, struct stat *status);
 /* A regular file's text, or NULL if there is none of at most `max_bytes`. */
-char *host_read(struct host *host, const char *path, size_t max_bytes);
+char *host_read(struct host_files *host, const char *path, size_t max_bytes);
 /* The paths of the folders in a folder; -E2BIG past `max_count` entries of any kind. */
-int host_list_folders(struct host *host, const char *path, size_t max_count, struct strings *paths);
+int host_list_folders(struct host_files *host, const char *path, size_t max_count,
+                      struct strings *paths);
 
 /* Asks everything again, below `root`. */
-bool host_unchanged(const struct host *host, int root);
+bool host_unchanged(const struct host_files *host, int root);
 
 /* openat2(), close-on-exec. */
 int host_openat(int dir, const char *path, uint64_t flags, uint64_t resolve);

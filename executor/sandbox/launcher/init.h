@@ -23,7 +23,7 @@ struct init {
     struct arena arena;
     struct inbox *inbox;
     struct plan plan;
-    struct host host;
+    struct host_files host;
     int witnesses[WITNESSES];
     struct strings forbidden; /* see git_undo() */
 };

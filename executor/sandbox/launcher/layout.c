@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "executor/sandbox/launcher/path.h"
+#include "lib/path.h"
 
 #define FIRST_CAPACITY 64
 
@@ -39,7 +39,7 @@ void layout_add_way(struct layout *layout, const struct place *place)
 int layout_add_source(struct layout *layout, enum entry_kind kind, const struct place *place,
                       struct entry **added)
 {
-    int source = host_open(layout->host, place, O_PATH);
+    int source = host_open_place(layout->host, place, O_PATH);
 
     if (source < 0)
         return source;

@@ -38,7 +38,7 @@ struct entry {
 
 struct layout {
     struct arena *arena;
-    struct host *host;
+    struct host_files *host;
     const struct plan *plan;
     const char *workspace; /* real paths */
     const char *home;

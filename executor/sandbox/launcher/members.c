@@ -80,14 +80,13 @@ static ssize_t read_proc(pid_t pid, const char *file, char *text, size_t capacit
 static unsigned long read_flags(pid_t pid)
 {
     enum {
-        FIELDS_BEFORE_FLAGS = 7
+        FLAGS_FIELD = 9
     };
     char text[256];
-    const char *field = read_proc(pid, "stat", text, sizeof(text)) > 0 ? strrchr(text, ')') : NULL;
+    int64_t flags =
+        read_proc(pid, "stat", text, sizeof(text)) > 0 ? io_stat_field(text, FLAGS_FIELD) : -1;
 
-    for (int i = 0; field && i < FIELDS_BEFORE_FLAGS; i++)
-        field = strchr(field + 1, ' ');
-    return field ? strtoul(field, NULL, 10) : TASK_EXITING;
+    return flags < 0 ? TASK_EXITING : (unsigned long)flags;
 }
 
 bool members_awaits_exec(pid_t pid)

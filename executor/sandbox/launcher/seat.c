@@ -17,9 +17,6 @@
 
 #include <seccomp_filter.h> /* generated: seccomp_filter[] */
 
-#define DEFAULT_ROWS 24
-#define DEFAULT_COLUMNS 80
-
 static int load_filter(struct error *error)
 {
     struct sock_fprog program = {ARRAY_LENGTH(seccomp_filter), (void *)seccomp_filter};

@@ -7,8 +7,8 @@
 
 #include "executor/sandbox/launcher/git.h"
 #include "executor/sandbox/launcher/names.h"
-#include "executor/sandbox/launcher/path.h"
 #include "executor/sandbox/mountinfo.h"
+#include "lib/path.h"
 
 /* A root caller's job has no capabilities, but it owns these. */
 static const char *const always_hidden[] = {

@@ -1,4 +1,4 @@
-#include "executor/sandbox/launcher/path.h"
+#include "lib/path.h"
 
 #include <string.h>
 
