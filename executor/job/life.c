@@ -128,7 +128,7 @@ static enum extend_decision try_to_extend(struct job *job)
                                                     job->record.extensions, elapsed_ms, &wait_ms);
 
     if (decision == EXTEND_STALLED)
-        outcome_stalled(job, now_ms - job->period_began_ms);
+        outcome_stalled(job, now_ms - job->period_began_ms, "`timeout`");
     if (decision == EXTEND_MORE) {
         job->record.extensions++;
         job->record.timeout_ms = elapsed_ms + wait_ms;
@@ -219,7 +219,7 @@ static void stalled(void *owner)
         return;
     if ((job->record.detached ? deadlines->on_stall_detached : deadlines->on_stall) ==
         ON_STALL_KILL) {
-        outcome_stalled(job, deadlines->stall_ms);
+        outcome_stalled(job, deadlines->stall_ms, "`stall` window");
         stop(job);
     } else {
         job->stalled = true;

@@ -46,13 +46,13 @@ static const char *keep_diagnosis(struct job *job)
     return diagnosis->summary;
 }
 
-void outcome_stalled(struct job *job, int64_t quiet_for_ms)
+void outcome_stalled(struct job *job, int64_t quiet_for_ms, const char *remedy)
 {
     const char *summary = keep_diagnosis(job);
 
     outcome_decide(job, REASON_STALLED, "no progress for %s%s%s", units_duration(quiet_for_ms).text,
                    summary ? ": " : "", summary ? summary : "");
-    outcome_add(job, "If that wait is expected, give it a longer `stall` window.");
+    outcome_add(job, "If that wait is expected, give it a longer %s.", remedy);
 }
 
 void outcome_timed_out(struct job *job)

@@ -9,11 +9,6 @@
 #define WINDOW_MAX_MS (INT64_C(1) << 40)
 #define DEMAND_MAX_US (INT32_MAX / 2)
 
-static int64_t notice_ms(const struct verdict *verdict)
-{
-    return MIN(verdict->window_ms / 2, NOTICE_MAX_MS);
-}
-
 /* Intervals are halves of each other, so that one pass of the sampler serves many jobs. */
 static int64_t interval_for(int64_t resolution_ms)
 {
@@ -33,6 +28,7 @@ void verdict_init(struct verdict *verdict, enum liveness mode, int64_t window_ms
         .mode = mode,
         .window_ms = MIN(window_ms, WINDOW_MAX_MS),
         .interval_ms = interval_for(resolution_ms),
+        .notice_ms = MIN(resolution_ms / 2, NOTICE_MAX_MS),
         .demand_span_ms = MIN(resolution_ms / 2, DEMAND_SPAN_MAX_MS),
         .last_news_ms = now_ms,
         .last_io_ms = now_ms,
@@ -45,7 +41,7 @@ void verdict_progress(struct verdict *verdict, int64_t now_ms)
     verdict->counted_to_ms = now_ms;
     verdict->quiet_ms = verdict->unsampled_ms = 0;
     verdict->deadline_ms = verdict->window_ms;
-    verdict->next_diagnosis_ms = notice_ms(verdict);
+    verdict->next_diagnosis_ms = verdict->notice_ms;
     verdict->sleep_allowed = verdict->mode != LIVENESS_OUTPUT;
     verdict->stalled = verdict->prompt_checked = verdict->at_prompt = false;
     verdict_drop_question(verdict);
@@ -191,7 +187,7 @@ int64_t verdict_sample(struct verdict *verdict, const struct activity *activity,
     if (activity->cpu_us > 0)
         verdict->next_diagnosis_ms =
             MIN(verdict->next_diagnosis_ms,
-                verdict->quiet_ms + REDIAGNOSE_NOTICES * notice_ms(verdict));
+                verdict->quiet_ms + REDIAGNOSE_NOTICES * verdict->notice_ms);
     if (verdict->asking)
         return VERDICT_NO_QUESTION;
 
@@ -251,7 +247,7 @@ enum ruling verdict_diagnosed(struct verdict *verdict, uint32_t question,
 
 bool verdict_is_quiet(const struct verdict *verdict)
 {
-    return verdict->at_prompt || verdict->quiet_ms >= notice_ms(verdict);
+    return verdict->at_prompt || verdict->quiet_ms >= verdict->notice_ms;
 }
 
 const char *verdict_suspect(const struct verdict *verdict)

@@ -45,7 +45,7 @@ struct demand {
 struct verdict {
     enum liveness mode;
     bool interactive; /* as in watch_config; the owner sets it */
-    int64_t window_ms, interval_ms, demand_span_ms;
+    int64_t window_ms, interval_ms, notice_ms, demand_span_ms;
 
     /* The present quiet spell. Only time that was observed is counted. */
     int64_t counted_to_ms, quiet_ms;

@@ -56,6 +56,15 @@ def test_extend_grows_while_there_is_progress_and_no_further_than_its_limits(sta
     assert finishing["reason"] == "exited" and finishing["limits"]["extensions"] >= 1
 
 
+def test_an_extend_period_without_progress_is_diagnosed_and_blames_the_timeout(start_daemon):
+    client = start_daemon('tools.shell = { timeout = "extend", base_timeout = 4 }').client
+    jobs = [client.start("mkfifo /tmp/fifo; cat /tmp/fifo", stall="1h", on_stall=on_stall)
+            for on_stall in ("kill", "notify")]
+    for result in map(client.result, jobs):
+        assert (result["reason"], result["diagnosis"]["kind"]) == ("stalled", "pipe")
+        assert result["error"]["message"].endswith("give it a longer `timeout`.")
+
+
 def test_iterations_scale_the_timeout_and_a_call_can_only_lower_them(start_daemon):
     client = start_daemon("""
         tools.shell.timeout = "iterations"
