@@ -242,6 +242,23 @@ def test_sandbox_open_fixes_the_profile_for_later_runs(sandglass):
     assert (wider.returncode, json.loads(wider.stdout)["reason"]) == (125, "denied")
 
 
+def test_a_first_use_that_policy_denies_prints_a_result_and_opens_nothing(sandglass):
+    denied = sandglass("run", "--in", "new", "--json", "--network", "host", "true")
+    assert (denied.returncode, json.loads(denied.stdout)["reason"]) == (125, "denied")
+    assert json.loads(sandglass("sandbox", "list", "--json").stdout) == {"sandboxes": []}
+
+
+def test_a_job_whose_sandbox_cannot_be_opened_does_not_run_elsewhere(sandglass):
+    failed = sandglass("run", "--in", "new", "--json", "--workspace", "/nonexistent", "true")
+    assert (failed.returncode, failed.stdout) == (125, "") and "/nonexistent" in failed.stderr
+
+
+def test_an_idle_timeout_that_is_cut_down_is_reported(sandglass):
+    assert sandglass("sandbox", "open", "--idle-timeout", "20m", "within").stderr == ""
+    beyond = sandglass("sandbox", "open", "--idle-timeout", "2h", "beyond")
+    assert beyond.returncode == 0 and "the sandbox has 1800 s" in beyond.stderr
+
+
 def test_root_closes_another_users_sandbox_by_uid(sandglass):
     assert sandglass("sandbox", "open", "theirs", uid=NOBODY).returncode == 0
     assert row_of(sandglass("sandbox", "list").stdout, "theirs")[2] == str(NOBODY)

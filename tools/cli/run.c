@@ -11,8 +11,7 @@
 #include "tools/cli/view.h"
 
 static const struct command_option run_options[] = {
-    {"in", OPTION_TEXT, "NAME", "sandbox",
-     .help = "run it in a named sandbox, opened on first use"},
+    {"in", OPTION_TEXT, "NAME", .help = "run it in a named sandbox, opened on first use"},
     {"no-stdin", OPTION_SWITCH, .help = "do not forward stdin", .letter = 'n'},
     {"json", OPTION_SWITCH, .help = "capture the output, and print the result as one line"},
     {0},
@@ -50,7 +49,24 @@ static const char *find_workspace(struct invocation *call, const char *name)
     return NULL;
 }
 
-/* Opens the sandbox unless it is open, and finds its workspace. */
+static bool is_denied_without_sandbox(struct invocation *call)
+{
+    CLEANUP_BUFFER struct buffer params = {0};
+    CLEANUP_MESSAGE struct sandglass_message *answer = NULL;
+
+    json_put_object(&params, NULL);
+    if (params_put_job(call, NULL, &params) != 0)
+        return false;
+    json_end_object(&params);
+    return !params.failed &&
+           sandglass_call(call->client, "policy.explain", params.data, &answer) < 0 &&
+           sandglass_error_code(call->client) == RPC_FORBIDDEN;
+}
+
+/*
+ * Opens the sandbox unless it is open, and finds its workspace. That stays NULL if there is no
+ * sandbox, and the job is to be submitted only for the daemon to deny it.
+ */
 static int open_sandbox(struct invocation *call, const char *name, const char **workspace)
 {
     CLEANUP_BUFFER struct buffer params = {0};
@@ -69,10 +85,11 @@ static int open_sandbox(struct invocation *call, const char *name, const char **
     if (code < 0) {
         const char *refusal = arena_string(&call->arena, sandglass_error(call->client));
 
-        /* It is open with another confinement. The job is then denied, with a result to print. */
-        if (command_has(call, "json") && sandglass_error_code(call->client) == RPC_FORBIDDEN)
-            *workspace = find_workspace(call, name);
-        return *workspace ? 0 : command_fail("%s", refusal ? refusal : "out of memory");
+        /* A denied job has a result to print, whether or not the sandbox is open already. */
+        if (command_has(call, "json") && sandglass_error_code(call->client) == RPC_FORBIDDEN &&
+            ((*workspace = find_workspace(call, name)) || is_denied_without_sandbox(call)))
+            return 0;
+        return command_fail("%s", refusal ? refusal : "out of memory");
     }
     *workspace = arena_string(&call->arena, sandglass_get_string(sandbox, "workspace"));
     return *workspace ? 0 : command_fail("the daemon named no workspace for sandbox %s", name);
@@ -122,9 +139,10 @@ static int run(struct invocation *call)
         (sandbox && open_sandbox(call, sandbox, &sandbox_workspace) != 0))
         return EXIT_ERROR;
     json_put_object(&params, NULL);
-    if (params_put_job(call, sandbox_workspace, &params) != 0 ||
-        params_put_options(call, run_options, &params) != 0)
+    if (params_put_job(call, sandbox_workspace, &params) != 0)
         return EXIT_ERROR;
+    if (sandbox_workspace)
+        json_put_string(&params, "sandbox", sandbox);
     return detach ? run_detached(call, &params) : foreground_run(call, &params);
 }
 

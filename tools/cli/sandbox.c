@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "lib/jsonwrite.h"
+#include "lib/units.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/params.h"
 #include "tools/cli/remote.h"
@@ -19,6 +20,16 @@ static const struct command_option close_options[] = {
     {0},
 };
 
+static void tell_idle_clamp(const struct invocation *call, const struct sandglass_message *sandbox)
+{
+    int64_t asked_ms = command_number(call, "idle-timeout", 0);
+    int64_t given_ms = sandglass_get_int(sandbox, "idle_timeout_ms", asked_ms);
+
+    if (given_ms < asked_ms)
+        log_line("idle timeout: %s was asked for, and the sandbox has %s",
+                 units_duration(asked_ms).text, units_duration(given_ms).text);
+}
+
 static int call_by_name(struct invocation *call, const char *method, struct buffer *params)
 {
     CLEANUP_MESSAGE struct sandglass_message *answer = NULL;
@@ -27,6 +38,7 @@ static int call_by_name(struct invocation *call, const char *method, struct buff
     json_end_object(params);
     if (remote_call(call, method, params, &answer) != 0)
         return EXIT_ERROR;
+    tell_idle_clamp(call, answer);
     return command_has(call, "json") ? view_print_json(answer, "") : 0;
 }
 
