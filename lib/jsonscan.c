@@ -103,20 +103,25 @@ static long take_hex(struct scanner *scanner)
     return strspn(digits, "0123456789abcdefABCDEF") == 4 ? strtol(digits, NULL, 16) : -1;
 }
 
-/* Half a surrogate pair is refused: many clients could not parse a message that held one. */
-static bool take_escape(struct scanner *scanner)
+/* A character, or -1. Many clients could not parse half a surrogate pair, so that is refused. */
+static long take_escape(struct scanner *scanner)
 {
-    long unit;
+    static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
+    long high, low;
 
-    if (!take(scanner, 'u'))
-        return scanner->at < scanner->end && *scanner->at && strchr("\"\\/bfnrt", *scanner->at++);
-    unit = take_hex(scanner);
-    if (unit < 0xd800 || unit > 0xdfff)
-        return unit >= 0;
-    if (unit > 0xdbff || !take_word(scanner, "\\u"))
-        return false;
-    unit = take_hex(scanner);
-    return unit >= 0xdc00 && unit <= 0xdfff;
+    if (!take(scanner, 'u')) {
+        for (size_t i = 0; letters[i]; i++)
+            if (take(scanner, letters[i]))
+                return meanings[i];
+        return -1;
+    }
+    high = take_hex(scanner);
+    if (high < 0xd800 || high > 0xdfff)
+        return high;
+    if (high > 0xdbff || !take_word(scanner, "\\u"))
+        return -1;
+    low = take_hex(scanner);
+    return low >= 0xdc00 && low <= 0xdfff ? 0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff)) : -1;
 }
 
 static bool take_string(struct scanner *scanner)
@@ -133,7 +138,7 @@ static bool take_string(struct scanner *scanner)
         if (take(scanner, '"'))
             return true;
         if (take(scanner, '\\')) {
-            if (!take_escape(scanner))
+            if (take_escape(scanner) < 0)
                 return false;
             continue;
         }
@@ -238,6 +243,22 @@ struct json_span json_scan_member(struct json_span text, const char *key)
             return (struct json_span){value, (size_t)(scanner.at - value)};
     }
     return (struct json_span){0};
+}
+
+size_t json_scan_unquote(struct json_span string, char *to)
+{
+    struct scanner scanner = {.at = string.data + 1, .end = string.data + string.length - 1};
+    char *end = to;
+
+    for (;;) {
+        const char *escape = memchr(scanner.at, '\\', (size_t)(scanner.end - scanner.at));
+
+        end = mempcpy(end, scanner.at, (size_t)((escape ? escape : scanner.end) - scanner.at));
+        if (!escape)
+            return (size_t)(end - to);
+        scanner.at = escape + 1;
+        end = utf8_write(end, (uint32_t)take_escape(&scanner));
+    }
 }
 
 void json_scan_compact_part(struct json_compactor *state, struct buffer *out, struct json_span text)

@@ -21,6 +21,9 @@ bool json_scan_is_portable(struct json_span text);
 /* The first member named `key` of the object in `text`. Escapes in names are not decoded. */
 struct json_span json_scan_member(struct json_span text, const char *key);
 
+/* Decodes a checked string into `to`, which has as much room as it, and returns the length. */
+size_t json_scan_unquote(struct json_span string, char *to);
+
 /* Appends checked JSON without its white space, so that it fits on one line. */
 void json_scan_compact(struct buffer *out, struct json_span text);
 

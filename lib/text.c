@@ -38,6 +38,17 @@ size_t utf8_decode(const char *data, size_t length, uint32_t *code)
     return bytes;
 }
 
+char *utf8_write(char *to, uint32_t code)
+{
+    static const unsigned char marks[] = {0, 0xc0, 0xe0, 0xf0};
+    unsigned more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+
+    *to++ = (char)(marks[more] | code >> 6 * more);
+    while (more-- > 0)
+        *to++ = (char)(0x80 | (code >> 6 * more & 0x3f));
+    return to;
+}
+
 bool utf8_is_text(const char *data, size_t length)
 {
     const uint64_t high_bits = 0x8080808080808080;

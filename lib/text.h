@@ -9,6 +9,9 @@
 /* Bytes in the character at `data`, or 0 if there is no whole, valid one. `code` may be NULL. */
 size_t utf8_decode(const char *data, size_t length, uint32_t *code);
 
+/* Writes a character at `to`, and returns where it ends. */
+char *utf8_write(char *to, uint32_t code);
+
 /* True for valid UTF-8 that holds no NUL. */
 bool utf8_is_text(const char *data, size_t length);
 

@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "lib/io.h"
+#include "lib/jsonread.h"
 #include "policy/deadline.h"
 
 #define FILE_NAME "settings.json"
@@ -50,11 +50,14 @@ static void read_variable(struct settings *settings)
 static int decode(const char *text, size_t length, int64_t *timeout_ms, struct error *error)
 {
     json_error_t syntax;
-    json_auto_t *root = json_loadb(text, length, JSON_REJECT_DUPLICATES, &syntax);
+    json_auto_t *root = json_read(text, length, JSON_REJECT_DUPLICATES, &syntax);
+    bool out_of_memory = !root && errno == ENOMEM;
     int64_t version = json_integer_value(json_object_get(root, "version"));
     const json_t *timeout = json_object_get(root, "tool_timeout_secs");
     int64_t seconds = json_integer_value(timeout);
 
+    if (out_of_memory)
+        return error_system(error, ENOMEM, "cannot be read");
     if (!root)
         return error_set(error, EBADMSG, "is damaged (line %d: %s)", syntax.line, syntax.text);
     if (version > FORMAT_VERSION)
@@ -77,6 +80,8 @@ static int read_saved(const struct settings *settings, int64_t *timeout_ms, stru
     struct error cause;
 
     buffer_printf(&path, "%s/" FILE_NAME, settings->folder);
+    if (path.failed)
+        return error_system(error, ENOMEM, FILE_NAME " cannot be read");
     CLEANUP_CLOSE int fd = open(buffer_string(&path), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 
     if (fd < 0 && (errno == ENOENT || errno == ENOTDIR))

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "executor/bounds.h"
+#include "lib/jsonread.h"
 #include "lib/jsonscan.h"
 #include "lib/nearest.h"
 
@@ -20,10 +21,13 @@ const struct method *const method_tables[] = {
 static bool take_id(struct json_span line, struct arena *arena, struct decoded *decoded)
 {
     struct json_span id = json_scan_member(line, "id");
+    const char *copy;
 
     if (!id.data || id.length > MAX_REQUEST_ID_BYTES || strchr("{[tf", id.data[0]))
         return false;
-    decoded->id = arena_copy(arena, id.data, id.length);
+    copy = arena_copy(arena, id.data, id.length);
+    if (copy)
+        decoded->id = copy;
     return true;
 }
 
@@ -55,7 +59,9 @@ static int parse(struct json_span line, struct decoded *decoded, struct error *e
     if (values > MAX_REQUEST_VALUES)
         return REFUSE(RPC_LIMIT, "the request has more than the limit of %d values",
                       MAX_REQUEST_VALUES);
-    decoded->document = json_loadb(line.data, line.length, flags, &cause);
+    decoded->document = json_read(line.data, line.length, flags, &cause);
+    if (!decoded->document && errno == ENOMEM)
+        return REFUSE(RPC_INTERNAL_ERROR, "out of memory");
     if (!decoded->document)
         return REFUSE(RPC_PARSE_ERROR, "not valid JSON at byte %d: %s", cause.position, cause.text);
     decoded->document_bytes = line.length + values * VALUE_BYTES;
@@ -140,6 +146,8 @@ int decode_request(const char *line, size_t length, struct arena *arena, struct 
 
     *decoded = (struct decoded){.id = "null"};
     has_id = take_id(text, arena, decoded);
+    if (arena->failed)
+        return REFUSE(RPC_INTERNAL_ERROR, "out of memory");
     code = parse(text, decoded, error);
     request = decoded->document;
     if (code == 0)

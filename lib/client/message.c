@@ -49,22 +49,17 @@ static int64_t decode_int(struct json_span value, int64_t fallback)
     return errno || end == digits || *end ? fallback : number;
 }
 
-/* NULL unless `value` is a string. Its length may count NULs inside it. */
+/*
+ * NULL unless `value` is a string. Its length may count NULs inside it. jansson could change a long
+ * string, for the reason that lib/jsonread.h gives.
+ */
 static const char *decode_string(struct arena *arena, struct json_span value, size_t *length)
 {
-    if (!value.data || value.length < 2 || value.data[0] != '"')
-        return NULL;
-    if (!memchr(value.data, '\\', value.length)) {
-        *length = value.length - 2;
-        return arena_copy(arena, value.data + 1, *length);
-    }
+    char *string = value.data && value.data[0] == '"' ? arena_alloc(arena, value.length, 1) : NULL;
 
-    json_auto_t *string =
-        json_loadb(value.data, value.length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
-    if (!string)
-        return NULL;
-    *length = json_string_length(string);
-    return arena_copy(arena, json_string_value(string), *length);
+    if (string)
+        *length = json_scan_unquote(value, string);
+    return string;
 }
 
 static int pipe_named(const char *name)
@@ -76,12 +71,14 @@ static int pipe_named(const char *name)
     return -1;
 }
 
-static void claim_pipes(struct sandglass_message *message, struct passed_fds *fds)
+static int claim_pipes(struct sandglass_message *message, struct passed_fds *fds)
 {
     struct json_span list = find(message->body, "pipes");
     json_auto_t *names = list.data ? json_loadb(list.data, list.length, 0, NULL) : NULL;
     size_t count = MIN(json_array_size(names), fds->count);
 
+    if (list.data && !names)
+        return -ENOMEM;
     for (size_t i = 0; i < count; i++) {
         int which = pipe_named(json_string_value(json_array_get(names, i)));
 
@@ -92,6 +89,7 @@ static void claim_pipes(struct sandglass_message *message, struct passed_fds *fd
     }
     fds->count -= count;
     memmove(fds->fds, fds->fds + count, fds->count * sizeof(fds->fds[0]));
+    return 0;
 }
 
 static int read_envelope(struct sandglass_message *message, struct passed_fds *fds)
@@ -118,9 +116,7 @@ static int read_envelope(struct sandglass_message *message, struct passed_fds *f
     message->method = decode_string(&message->decoded, find(line, "method"), &length);
     if (!message->method)
         return message->decoded.failed ? -ENOMEM : -EPROTO;
-    if (strcmp(message->method, "job.pipes") == 0)
-        claim_pipes(message, fds);
-    return 0;
+    return strcmp(message->method, "job.pipes") == 0 ? claim_pipes(message, fds) : 0;
 }
 
 int message_parse(struct buffer *line, struct passed_fds *fds, struct sandglass_message **message)

@@ -52,6 +52,17 @@ static void check_compact(struct json_span text, const json_t *expected)
     check_same((struct json_span){line.data, line.length}, expected);
 }
 
+static void check_string(struct json_span text, const json_t *expected)
+{
+    CLEANUP_BUFFER struct buffer bare = {0}, decoded = {0};
+
+    json_scan_compact(&bare, text);
+    buffer_commit(&decoded, json_scan_unquote((struct json_span){bare.data, bare.length},
+                                              buffer_reserve(&decoded, bare.length)));
+    REQUIRE(decoded.length == json_string_length(expected));
+    REQUIRE(memcmp(decoded.data, json_string_value(expected), decoded.length) == 0);
+}
+
 static void check_members(struct json_span text, json_t *object)
 {
     /* A name written with escapes is not found by its decoded form. */
@@ -100,6 +111,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         REQUIRE(verdict == 0);
         check_compact(text, value);
         check_members(text, value);
+        if (json_is_string(value))
+            check_string(text, value);
     }
     return 0;
 }

@@ -83,6 +83,26 @@ static void scanner_slices_a_member_of_the_outer_object_alone(void **state)
     assert_null(json_scan_member(text, "i").data);
 }
 
+static void every_character_is_unquoted_as_jansson_escaped_it(void **state)
+{
+    (void)state;
+    for (uint32_t code = 0; code <= 0x10ffff; code += code < 0x1000 ? 1 : 0xff) {
+        char text[UTF8_MAX_BYTES + 2] = "/", back[32];
+        size_t length = (size_t)(utf8_write(text + 1, code) - text);
+        json_auto_t *string = json_stringn(text, length);
+        CLEANUP_FREE char *quoted =
+            json_dumps(string, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_ESCAPE_SLASH);
+        uint32_t decoded;
+
+        if (code >= 0xd800 && code <= 0xdfff)
+            continue;
+        assert_int_equal(utf8_decode(text + 1, length - 1, &decoded), length - 1);
+        assert_int_equal(decoded, code);
+        assert_int_equal(json_scan_unquote(span(quoted), back), length);
+        assert_memory_equal(back, text, length);
+    }
+}
+
 static void printable_text_cannot_drive_a_terminal(void **state)
 {
     static const char hostile[] = "é\033[2J\n\0\377\302\233\342\200\217";
@@ -129,6 +149,7 @@ int main(void)
         cmocka_unit_test(base64_matches_rfc_4648_and_refuses_the_rest),
         cmocka_unit_test(scanner_tells_json_from_what_only_looks_like_it),
         cmocka_unit_test(scanner_slices_a_member_of_the_outer_object_alone),
+        cmocka_unit_test(every_character_is_unquoted_as_jansson_escaped_it),
         cmocka_unit_test(printable_text_cannot_drive_a_terminal),
         cmocka_unit_test(abridged_text_is_cut_between_characters),
         cmocka_unit_test(long_error_keeps_its_cause),

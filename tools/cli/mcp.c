@@ -1,4 +1,5 @@
 /* sandglass mcp: the options of the server in tools/mcp. */
+#include "lib/jsonread.h"
 #include "lib/jsonwrite.h"
 #include "lib/units.h"
 #include "tools/cli/commands.h"
@@ -24,7 +25,7 @@ static const struct command_option server_options[] = {
 static json_t *object_finish(struct buffer *text)
 {
     json_end_object(text);
-    return json_loads(buffer_string(text), 0, NULL);
+    return json_read_string(buffer_string(text));
 }
 
 static int serve(const struct mcp_options *options)

@@ -1,5 +1,7 @@
 #include "tools/mcp/envelope.h"
 
+#include "lib/jsonread.h"
+
 void mcp_envelope_feed(struct mcp_envelope *envelope, const char *data, size_t length)
 {
     for (size_t at = 0; at < length; at++) {
@@ -19,7 +21,7 @@ void mcp_envelope_feed(struct mcp_envelope *envelope, const char *data, size_t l
 
 json_t *mcp_envelope_id(const struct mcp_envelope *envelope)
 {
-    json_auto_t *root = json_loadb(envelope->text, envelope->length, 0, NULL);
+    json_auto_t *root = json_read(envelope->text, envelope->length, 0, NULL);
 
     return json_object_get(root, "method") ? json_incref(json_object_get(root, "id")) : NULL;
 }

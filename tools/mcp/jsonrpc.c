@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "lib/jsonread.h"
 #include "lib/jsonwrite.h"
 #include "lib/units.h"
 
@@ -64,14 +65,17 @@ void jsonrpc_refuse_oversized(struct buffer *out, const struct mcp_envelope *env
                    units_size((int64_t)limit_bytes).text);
 }
 
-static void refuse_unparsed(struct buffer *out, const char *line, size_t length,
+static void refuse_unparsed(struct buffer *out, const char *line, size_t length, int cause,
                             const json_error_t *fault)
 {
     struct mcp_envelope envelope = {0};
 
     mcp_envelope_feed(&envelope, line, length);
     json_auto_t *id = mcp_envelope_id(&envelope);
-    jsonrpc_refuse(out, id, RPC_PARSE_ERROR, "not JSON: %s", fault->text);
+    if (cause == ENOMEM)
+        jsonrpc_refuse(out, id, RPC_INTERNAL_ERROR, "out of memory");
+    else
+        jsonrpc_refuse(out, id, RPC_PARSE_ERROR, "not JSON: %s", fault->text);
 }
 
 static bool is_blank(const char *line, size_t length)
@@ -106,7 +110,8 @@ bool jsonrpc_read(const char *line, size_t length, struct jsonrpc_request *reque
                   struct buffer *out)
 {
     json_error_t fault;
-    json_t *root = json_loadb(line, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
+    json_t *root = json_read(line, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
+    int cause = errno;
 
     *request = (struct jsonrpc_request){.root = root,
                                         .id = json_object_get(root, "id"),
@@ -114,7 +119,7 @@ bool jsonrpc_read(const char *line, size_t length, struct jsonrpc_request *reque
                                         .params = json_object_get(root, "params")};
     if (!root) {
         if (!is_blank(line, length))
-            refuse_unparsed(out, line, length, &fault);
+            refuse_unparsed(out, line, length, cause, &fault);
         return false;
     }
     /* We ask nothing, so a response is stray. To answer it could start an endless exchange. */

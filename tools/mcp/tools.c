@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "lib/buffer.h"
+#include "lib/jsonread.h"
 
 #define ID_HELP "The job's id, from run or list."
 
@@ -151,7 +152,7 @@ static json_t *input_schema(const struct mcp_tool *tool)
     int failed = json_object_set_new(schema, "additionalProperties", json_false());
 
     for (const struct mcp_parameter *p = tool->parameters; p->name; p++)
-        failed |= schema_add(schema, p->name, json_loads(types[p->type].schema, 0, NULL),
+        failed |= schema_add(schema, p->name, json_read_string(types[p->type].schema),
                              p->description, p->role == ROLE_JOB);
     return unless_failed(schema, failed);
 }
@@ -182,9 +183,9 @@ static json_t *output_schema(const struct mcp_tool *tool)
                             json_pack("{s:s, s:o}", "type", "array", "items", job_schema()),
                             "Oldest first.", true);
     else
-        failed = schema_add(schema, "output", json_loads(types[TYPE_STRING].schema, 0, NULL),
+        failed = schema_add(schema, "output", json_read_string(types[TYPE_STRING].schema),
                             "New stdout, then new stderr. If long, its head and tail.", true);
-    failed |= schema_add(schema, "notes", json_loads(types[TYPE_STRINGS].schema, 0, NULL),
+    failed |= schema_add(schema, "notes", json_read_string(types[TYPE_STRINGS].schema),
                          "What to do next, and what happened since the last call.", true);
     return unless_failed(schema, failed);
 }
