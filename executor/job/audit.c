@@ -11,6 +11,8 @@
 /* A whole queue can end in one turn of the loop, before even the fastest disk has answered. */
 #define MAX_WAITING_BYTES (256 * (size_t)MIB)
 #define MAX_REFUSED_BYTES (8 * (size_t)MIB)
+/* Behind more than this, a line is not worth holding up the loop for memory. */
+#define MAX_AWAITED_BYTES ((size_t)MIB)
 
 struct audit {
     struct loop *loop;
@@ -144,17 +146,29 @@ static void put_line(struct buffer *out, const struct job_record *record, uint64
     buffer_append_byte(out, '\n');
 }
 
-void audit_record(struct audit *audit, const struct job_record *record, uint64_t output_bytes)
+/* Returns 0, or -ENOMEM or -ENOBUFS with nothing added. */
+static int queue_line(struct audit *audit, const struct job_record *record, uint64_t output_bytes)
 {
     size_t before = audit->waiting.length;
     size_t bound = audit->failing ? MAX_REFUSED_BYTES : MAX_WAITING_BYTES;
+    int result;
 
     put_line(&audit->waiting, record, output_bytes);
-    if (audit->waiting.failed || audit->waiting.length > bound) {
+    result = audit->waiting.failed ? -ENOMEM : audit->waiting.length > bound ? -ENOBUFS : 0;
+    if (result < 0)
         buffer_truncate(&audit->waiting, before);
-        audit->waiting.failed = false;
-        audit->lines_lost++;
-    }
+    audit->waiting.failed = false;
+    return result;
+}
+
+void audit_record(struct audit *audit, const struct job_record *record, uint64_t output_bytes)
+{
+    int result;
+
+    while ((result = queue_line(audit, record, output_bytes)) == -ENOMEM &&
+           audit->waiting.length < MAX_AWAITED_BYTES)
+        loop_wait_for_memory();
+    audit->lines_lost += result < 0;
     write_next(audit);
 }
 

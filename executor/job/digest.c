@@ -1,6 +1,8 @@
 #include "executor/job/digest.h"
 
 #include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
 
 #include "executor/job/clean.h"
 #include "lib/text.h"
@@ -31,22 +33,26 @@ static void part_clean(struct part *part, const struct kept *kept)
     }
 }
 
-static void put_marker(struct buffer *out, size_t chars, uint64_t bytes)
+struct marker {
+    char text[96];
+};
+
+static struct marker marker_for(size_t chars, uint64_t bytes)
 {
-    buffer_append_string(out, "\n[... ");
+    char cut[40] = "", dropped[32] = "";
+    struct marker marker;
+
     if (chars)
-        buffer_printf(out, "%zu characters%s", chars, bytes ? " and " : "");
+        snprintf(cut, sizeof(cut), "%zu characters%s", chars, bytes ? " and " : "");
     if (bytes)
-        buffer_printf(out, "%" PRIu64 " bytes", bytes);
-    buffer_append_string(out, " omitted ...]\n");
+        snprintf(dropped, sizeof(dropped), "%" PRIu64 " bytes", bytes);
+    snprintf(marker.text, sizeof(marker.text), "\n[... %s%s omitted ...]\n", cut, dropped);
+    return marker;
 }
 
 static size_t longest_marker(const struct part *part)
 {
-    CLEANUP_BUFFER struct buffer marker = {0};
-
-    put_marker(&marker, part->chars, part->dropped);
-    return marker.length;
+    return strlen(marker_for(part->chars, part->dropped).text);
 }
 
 static size_t part_wanted(const struct part *part)
@@ -79,7 +85,7 @@ static void part_append(struct buffer *out, const struct part *part, size_t shar
     head = MIN(room - tail, part->chars_before_seam);
     from = tail_offset(&part->text, tail);
     buffer_append(out, text, utf8_offset(text, part->text.length, head));
-    put_marker(out, part->chars - head - tail, part->dropped);
+    buffer_append_string(out, marker_for(part->chars - head - tail, part->dropped).text);
     buffer_append(out, text + from, part->text.length - from);
 }
 

@@ -46,15 +46,21 @@ static const char *keep_command(struct arena *arena, const char *line, const str
             buffer_append_byte(&joined, ' ');
         append_argument(&joined, argv->items[i]);
     }
+    arena->failed |= joined.failed;
     return keep_shortened(arena, line ? line : buffer_string(&joined), COMMAND_BYTES);
 }
 
-static struct job *job_make(struct host *host, const struct caller *caller, struct job_spec *spec)
+/* Takes over `arena`, which holds the texts of `names`. No job runs under half a description. */
+static struct job *job_make(struct host *host, const struct caller *caller, struct job_spec *spec,
+                            const struct job_record *names, struct arena *arena)
 {
-    struct job *job = calloc(1, sizeof(*job));
+    struct job *job = arena->failed ? NULL : calloc(1, sizeof(*job));
 
-    if (!job)
+    if (!job) {
+        arena_free(arena);
         return NULL;
+    }
+    job->arena = *arena;
     job->host = host;
     job->account = caller->account;
     job->spec = spec;
@@ -62,6 +68,11 @@ static struct job *job_make(struct host *host, const struct caller *caller, stru
         .state = STATE_PENDING_APPROVAL,
         .uid = caller->identity.uid,
         .caller_pid = caller->pid,
+        .tool = names->tool,
+        .profile = names->profile,
+        .command = names->command,
+        .workspace = names->workspace,
+        .sandbox = names->sandbox,
         .spec = spec,
         .approver = NO_APPROVER,
         .exit_code = NO_EXIT_CODE,
@@ -93,12 +104,24 @@ static int check_bounds(const struct host *host, const struct account *account, 
     return account_check_memory(account, error);
 }
 
+static struct job *job_make_admitted(struct host *host, const struct caller *caller,
+                                     struct job_spec *spec, struct named *named)
+{
+    struct arena arena = {0};
+    struct job_record names = {
+        .tool = spec->tool, .profile = spec->profile, .workspace = spec->confinement.workspace};
+
+    names.command =
+        keep_command(&arena, spec->shell_line ? spec->argv.items[2] : NULL, &spec->argv);
+    names.sandbox = named ? arena_string(&arena, named_facts(named).name) : NULL;
+    return job_make(host, caller, spec, &names, &arena);
+}
+
 int job_new(struct host *host, const struct caller *caller, struct job_spec *spec,
             const struct job_setup *setup, struct job **out, struct error *error)
 {
     int result = check_bounds(host, caller->account, error);
-    struct job *job = result == 0 ? job_make(host, caller, spec) : NULL;
-    struct job_record *record;
+    struct job *job = result == 0 ? job_make_admitted(host, caller, spec, setup->named) : NULL;
 
     if (!job) {
         host->counters.jobs_refused++;
@@ -106,18 +129,10 @@ int job_new(struct host *host, const struct caller *caller, struct job_spec *spe
         return result < 0 ? result : error_system(error, ENOMEM, "cannot make the job");
     }
     job->setup = *setup;
-    record = &job->record;
-    record->tool = spec->tool;
-    record->profile = spec->profile;
-    record->workspace = spec->confinement.workspace;
-    record->command =
-        keep_command(&job->arena, spec->shell_line ? spec->argv.items[2] : NULL, &spec->argv);
-    record->detached = setup->detach;
-    record->timeout_ms = spec->deadlines.timeout_ms;
-    if (setup->named) {
-        record->sandbox = arena_string(&job->arena, named_facts(setup->named).name);
+    job->record.detached = setup->detach;
+    job->record.timeout_ms = spec->deadlines.timeout_ms;
+    if (setup->named)
         named_enter(setup->named);
-    }
     console_init(job);
     job_recharge(job);
     *out = job;
@@ -127,17 +142,18 @@ int job_new(struct host *host, const struct caller *caller, struct job_spec *spe
 struct job *job_new_refused(struct host *host, const struct caller *caller, const struct call *call,
                             enum reason reason, const char *message)
 {
-    struct job *job = job_make(host, caller, NULL);
-    struct arena *arena;
+    struct arena arena = {0};
+    struct job_record names = {0};
+    struct job *job;
 
+    names.tool = keep_shortened(&arena, call->tool ? call->tool : DEFAULT_TOOL, NAME_BYTES);
+    names.profile =
+        keep_shortened(&arena, call->profile ? call->profile : DEFAULT_PROFILE, NAME_BYTES);
+    names.workspace = keep_shortened(&arena, call->workspace, COMMAND_BYTES);
+    names.command = keep_command(&arena, call->command, &call->argv);
+    job = job_make(host, caller, NULL, &names, &arena);
     if (!job)
         return NULL;
-    arena = &job->arena;
-    job->record.tool = keep_shortened(arena, call->tool ? call->tool : DEFAULT_TOOL, NAME_BYTES);
-    job->record.profile =
-        keep_shortened(arena, call->profile ? call->profile : DEFAULT_PROFILE, NAME_BYTES);
-    job->record.workspace = keep_shortened(arena, call->workspace, COMMAND_BYTES);
-    job->record.command = keep_command(arena, call->command, &call->argv);
     console_init(job);
     outcome_decide(job, reason, "%s", message);
     return job;

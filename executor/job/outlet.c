@@ -39,6 +39,9 @@ static void relay(struct outlet *outlet, const char *data, size_t length)
     if (!outlet_is_blocked(outlet))
         sent = io_send(outlet->relay.fd, data, length, NULL, MSG_DONTWAIT);
     sent = MAX(sent, 0);
+    if ((size_t)sent == length)
+        return;
+    loop_reserve(&outlet->backlog, length - (size_t)sent);
     buffer_append(&outlet->backlog, data + sent, length - (size_t)sent);
 }
 
@@ -47,7 +50,7 @@ static void send_backlog(struct outlet *outlet)
     struct buffer *backlog = &outlet->backlog;
     ssize_t sent = io_send(outlet->relay.fd, backlog->data, backlog->length, NULL, MSG_DONTWAIT);
 
-    if (backlog->failed || (sent < 0 && sent != -EAGAIN))
+    if (sent < 0 && sent != -EAGAIN)
         lose_reader(outlet);
     buffer_drop_front(backlog, (size_t)MAX(sent, 0));
 }
@@ -69,7 +72,7 @@ static void read_next(struct outlet *outlet)
 /* Sends what it can of the backlog, then waits on whichever side is to move next. */
 static void advance(struct outlet *outlet)
 {
-    if (outlet->backlog.length || outlet->backlog.failed)
+    if (outlet_is_blocked(outlet))
         send_backlog(outlet);
     if (outlet->source && !outlet->reading)
         read_next(outlet);

@@ -1,6 +1,5 @@
 #include "executor/job/users.h"
 
-#include <fcntl.h>
 #include <grp.h>
 #include <limits.h>
 #include <pwd.h>
@@ -24,18 +23,21 @@ struct entry {
 };
 
 /*
- * By name, or else by uid. A database that cannot be opened looks empty, and errno does not tell,
- * so first see that there is a descriptor to open it with.
+ * By name, or else by uid. A database that cannot be opened looks empty, and errno does not tell.
+ * So first see that there are a descriptor and memory to open it with, and believe a miss only if
+ * it repeats: the wrong home would leave the real one's secrets unhidden.
  */
 static int look_up(const char *name, uid_t uid, const struct passwd **user)
 {
-    int probe = open("/", O_PATH | O_CLOEXEC);
-
     *user = NULL;
-    if (probe < 0)
-        return -errno;
-    close(probe);
-    *user = name ? getpwnam(name) : getpwuid(uid);
+    for (int asked = 0; asked < 2 && !*user; asked++) {
+        FILE *probe = fopen("/", "re");
+
+        if (!probe)
+            return -errno;
+        fclose(probe);
+        *user = name ? getpwnam(name) : getpwuid(uid);
+    }
     return 0;
 }
 
@@ -87,8 +89,9 @@ static int find_groups(struct arena *arena, struct identity *identity)
             identity->group_count = (size_t)count;
             return 0;
         }
+        /* It fails without asking for more room only when it has none of its own. */
         if (count <= capacity)
-            return -EIO;
+            return -ENOMEM;
     }
 }
 

@@ -42,11 +42,10 @@ static struct duct *duct_of(struct task *task)
 
 static int read_some(struct duct *duct, size_t wanted)
 {
-    char *room = buffer_reserve(&duct->bytes, wanted);
-    ssize_t got = room ? read(duct->watch.fd, room, wanted) : -1;
+    ssize_t got = read(duct->watch.fd, loop_reserve(&duct->bytes, wanted), wanted);
 
     if (got < 0)
-        return room ? -errno : -ENOMEM;
+        return -errno;
     buffer_commit(&duct->bytes, (size_t)got);
     return (int)got;
 }
@@ -68,7 +67,7 @@ static int work_read(struct task *task)
     if (duct->flooded && !duct->enlarged)
         fcntl(duct->watch.fd, F_SETPIPE_SZ, (int)LARGE_PIPE_BYTES);
     duct->enlarged = duct->flooded;
-    buffer_reserve(&duct->bytes, most);
+    loop_reserve(&duct->bytes, most);
     do
         got = read_some(duct, MIN(most - duct->bytes.length, READ_BYTES));
     while (duct->bytes.length < most && clock_now_ms() < until_ms &&
@@ -94,7 +93,7 @@ static int work_write(struct task *task)
     struct duct *duct = duct_of(task);
     ssize_t sent = write(duct->watch.fd, duct->bytes.data, duct->bytes.length);
 
-    return duct->bytes.failed ? -ENOMEM : sent < 0 ? -errno : (int)sent;
+    return sent < 0 ? -errno : (int)sent;
 }
 
 static int work_resize(struct task *task)
@@ -201,7 +200,9 @@ bool duct_drain(struct duct *duct)
 
 void duct_write(struct duct *duct, const char *data, size_t length)
 {
-    buffer_append(&duct->bytes, data, MIN(length, USUAL_PIPE_BYTES));
+    length = MIN(length, USUAL_PIPE_BYTES);
+    loop_reserve(&duct->bytes, length);
+    buffer_append(&duct->bytes, data, length);
     duct->task.work = work_write;
     fd_watch_set(&duct->watch, POLLOUT);
 }

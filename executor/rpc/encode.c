@@ -76,12 +76,15 @@ static void put_limits(struct buffer *out, const struct job_record *record)
 
 static void put_error(struct buffer *out, const struct job_record *record)
 {
-    if (record->reason == REASON_EXITED && record->message.length == 0) {
+    const char *message = record->message.failed ? "the daemon had no memory to word what happened"
+                                                 : buffer_string(&record->message);
+
+    if (record->reason == REASON_EXITED && !*message) {
         json_put_null(out, "error");
         return;
     }
     json_put_object(out, "error");
-    json_put_string(out, "message", buffer_string(&record->message));
+    json_put_string(out, "message", message);
     json_end_object(out);
 }
 

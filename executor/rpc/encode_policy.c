@@ -80,6 +80,7 @@ static void put_sources(struct buffer *out, struct description *description)
         }
     }
     json_end_object(out);
+    out->failed |= path.failed;
 }
 
 void encode_policy(struct buffer *out, struct description *description)

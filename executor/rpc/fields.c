@@ -27,7 +27,8 @@ static int decode_bytes(const struct decoding *at, json_t *value, struct bytes *
         *out = (struct bytes){json_string_value(value), json_string_length(value)};
     } else if (json_is_string(encoded)) {
         if (base64_decode(&decoded, json_string_value(encoded), json_string_length(encoded)) < 0)
-            return expected(at, "valid base64");
+            return decoded.failed ? error_system(at->error, ENOMEM, "%s", at->field->name)
+                                  : expected(at, "valid base64");
         *out = (struct bytes){decoded.data, decoded.length};
     } else {
         return expected(at, at->field->type == FIELD_STRINGS ? "a list of strings" : "a string");

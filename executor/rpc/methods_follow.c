@@ -197,7 +197,8 @@ static void write_input(struct request *request, void *decoded)
         return;
     if (params->encoding == ENCODING_BASE64) {
         if (base64_decode(&binary, data.data, data.length) < 0)
-            result = error_set(&error, EINVAL, "data: must be valid base64");
+            result = binary.failed ? error_system(&error, ENOMEM, "data")
+                                   : error_set(&error, EINVAL, "data: must be valid base64");
         data = (struct bytes){binary.data, binary.length};
     }
     if (result == 0)
