@@ -12,26 +12,18 @@ from pathlib import Path
 
 import pytest
 
-from harness import NOBODY, PATIENCE, RpcError, stdout, wait_until
+from harness import NOBODY, PATIENCE, RpcError, wait_until
+from portrait import SELF_PORTRAIT, portrait
 from rig import SANITIZED, scale, seeded
 from sandboxing import build_ahead, inits_of, launcher_of
 
-# What a job can see of its confinement, with the numbers that differ from job to job left out.
-SELF_PORTRAIT = r"""
-grep -E '^(Uid|Gid|Groups|Cap...|NoNewPrivs|Seccomp|SigBlk|SigIgn):' /proc/self/status
-cut -d ' ' -f 5,6 /proc/self/mountinfo
-grep -c : /proc/net/dev
-echo /proc/self/fd/* /dev/*
-cat /proc/self/oom_score_adj /proc/self/limits
-uname -n; pwd; umask
-cut -d ' ' -f 5,6 /proc/$$/stat; echo $$
-for kind in ipc mnt net pid uts; do readlink /proc/self/ns/$kind; done
-"""
 # These cannot run out of memory. strace would skip them, a fault that no kernel has.
 INFALLIBLE = {"exit", "exit_group", "close", "brk", "munmap", "umask", "getpid", "gettid",
               "getppid", "getuid", "geteuid", "getgid", "getegid", "rt_sigreturn", "sched_yield",
               "rt_sigprocmask", "rt_sigaction", "set_robust_list", "restart_syscall", "futex",
               "wait4"}
+# ASan's runtime makes these for itself, and aborts if one fails. test_scarce_memory.py has malloc.
+SANITIZERS_OWN = {"mmap", "mremap", "mprotect", "madvise"} if SANITIZED else set()
 
 
 @contextlib.contextmanager
@@ -57,14 +49,8 @@ def traced(pid, log, *options):
 def steps_in(log):
     """Each (call, n) such that some process made that call n times."""
     made = collections.Counter(re.findall(r"^(\d*) *(\w+)\(", log.read_text(), re.MULTILINE))
-    return sorted({(call, nth) for (_, call), count in made.items() if call not in INFALLIBLE
-                   for nth in range(1, count + 1)})
-
-
-def portrait(result):
-    def whose(match):
-        return "host" if Path(f"/proc/self/ns/{match[1]}").readlink().name == match[0] else "own"
-    return re.sub(r"(\w+):\[\d+\]", whose, stdout(result))
+    return sorted({(call, nth) for (_, call), count in made.items()
+                   if call not in INFALLIBLE | SANITIZERS_OWN for nth in range(1, count + 1)})
 
 
 @contextlib.contextmanager

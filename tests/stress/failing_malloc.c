@@ -1,0 +1,68 @@
+/*
+ * Preloaded into a daemon, makes one allocation fail. The test shares `struct plan` with it through
+ * the file that FAILING_MALLOC names.
+ */
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+struct plan {
+    atomic_int pid;
+    atomic_int countdown; /* the allocation that takes this to zero fails */
+};
+
+static struct plan *plan;
+
+__attribute__((constructor)) static void map_plan(void)
+{
+    const char *path = getenv("FAILING_MALLOC");
+    int fd = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+    void *mapped;
+
+    if (fd < 0)
+        return;
+    mapped = mmap(NULL, sizeof(*plan), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    close(fd);
+    if (mapped != MAP_FAILED)
+        plan = mapped;
+}
+
+static bool fails(void)
+{
+    if (!plan || plan->countdown <= 0 || plan->pid != getpid() || --plan->countdown != 0)
+        return false;
+    errno = ENOMEM;
+    return true;
+}
+
+void *malloc(size_t size)
+{
+    static void *(*real)(size_t);
+
+    if (!real)
+        real = dlsym(RTLD_NEXT, "malloc");
+    return fails() ? NULL : real(size);
+}
+
+void *calloc(size_t nmemb, size_t size)
+{
+    static void *(*real)(size_t, size_t);
+
+    if (!real)
+        real = dlsym(RTLD_NEXT, "calloc");
+    return fails() ? NULL : real(nmemb, size);
+}
+
+void *realloc(void *ptr, size_t size)
+{
+    static void *(*real)(void *, size_t);
+
+    if (!real)
+        real = dlsym(RTLD_NEXT, "realloc");
+    return fails() ? NULL : real(ptr, size);
+}

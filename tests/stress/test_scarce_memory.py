@@ -1,0 +1,205 @@
+"""Each allocation that the daemon makes for a piece of work is made to fail in turn.
+
+The client then gets the right answer, a refusal that names memory, or the end of its connection.
+It never gets another answer, and never waits for ever.
+"""
+
+import contextlib
+import ctypes
+import itertools
+import mmap
+import os
+import select
+import subprocess
+
+import pytest
+
+from harness import NOBODY, PATIENCE, ROOT, RpcError, raw_bytes, wait_until
+from portrait import SELF_PORTRAIT, portrait
+from rig import FULL, QUICK_GRACE, SANITIZED
+
+POLICY = QUICK_GRACE + """
+[profiles.default]
+hidden_paths = ["/var/log", "/usr/share/doc"]
+env = {MOTTO = "a value that is too long to be kept without an allocation"}
+"""
+LONG_TEXT = "".join(f"{number}\n" for number in range(40000))
+
+
+class Plan(ctypes.Structure):
+    """As in failing_malloc.c."""
+    _fields_ = [("pid", ctypes.c_int), ("countdown", ctypes.c_int)]
+
+
+class OwnedUp(Exception):
+    """The result says that it is not whole."""
+
+
+@pytest.fixture
+def plan(rig):
+    with open(rig.folder / "plan", "w+b") as file:
+        file.truncate(ctypes.sizeof(Plan))
+        return Plan.from_buffer(mmap.mmap(file.fileno(), 0))
+
+
+@pytest.fixture
+def daemon(rig, plan):
+    library = rig.folder / "failing_malloc.so"
+    subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library,
+                    ROOT / "tests/stress/failing_malloc.c"], check=True)
+    env = {"LD_PRELOAD": str(library), "FAILING_MALLOC": str(rig.folder / "plan")}
+    if SANITIZED:
+        env["ASAN_OPTIONS"] = os.environ["ASAN_OPTIONS"] + ":verify_asan_link_order=0"
+        env["LSAN_OPTIONS"] = "print_suppressions=0"
+    made = rig.start(POLICY, env=env)
+    plan.pid = made.pid
+    return made
+
+
+def started(daemon, result):
+    daemon.record(result)
+    if result["reason"] == "failed_to_start" and "memory" in result["error"]["message"]:
+        raise OwnedUp
+    return result
+
+
+def whole(daemon, result):
+    if any(stream["dropped"] for stream in started(daemon, result)["raw"].values()):
+        raise OwnedUp
+    assert (result["reason"], result["exit_code"]) == ("exited", 0), result
+    return result
+
+
+def fresh_sandbox(daemon, client, **where):
+    script = SELF_PORTRAIT + "echo $MOTTO $HOME $USER; ls /var/log 2>&1 | head -n 1"
+    return portrait(whole(daemon, client.run(["sh", "-c", script], **where)))
+
+
+def named_sandbox(daemon, client):
+    client.call("sandbox.open", name="box", workspace=client.workspace, ephemeral=True)
+    seen = fresh_sandbox(daemon, client, sandbox="box")
+    client.call("sandbox.close", name="box")
+    return seen
+
+
+def long_request(daemon, client):
+    argv = ["sh", "-c", 'cat; echo "$GIVEN" "$@" >&2', *map(str, range(20)), {"base64": "/w=="}]
+    result = whole(daemon, client.run(argv, stdin=LONG_TEXT, env={"GIVEN": "x" * 100}))
+    return result["raw"], result["text"]
+
+
+def terminal(daemon, client):
+    return whole(daemon, client.run("stty size", pty=True, rows=11, cols=22))["text"]
+
+
+def steering(daemon, client):
+    job = daemon.expect(client.start(["cat"], stdin_open=True))
+    try:
+        client.call("job.attach", id=job)
+        client.call("job.write", id=job, data="/wAB", encoding="base64", eof=True)
+    except RpcError as refusal:
+        if "ended" in refusal.message:
+            started(daemon, client.result(job))
+        raise
+    return (whole(daemon, client.result(job))["raw"], client.call("job.read", id=job)["data"],
+            client.call("job.status", id=job)["command"])
+
+
+def late_reader(daemon, client):
+    """It reads its pipe once the job has said that it wrote more than the pipe takes."""
+    job = daemon.expect(client.start("seq 40000; echo written >&2", pipes=["stdout"]))
+    client.call("job.wait", id=job, until=["output"], stdout_offset=1 << 30, stderr_offset=0)
+    if not client.fds:
+        started(daemon, client.result(job))
+    with open(client.fds.pop(), "rb") as pipe:
+        return pipe.read(), started(daemon, client.result(job))["exit_code"]
+
+
+def new_caller(daemon, client):
+    """The daemon learns its groups as it connects, and they show in the portrait."""
+    try:
+        newcomer = daemon.connect(1, groups=[4, 24])
+    except (AssertionError, ConnectionError, subprocess.CalledProcessError) as ended:
+        raise OwnedUp from ended
+    with contextlib.closing(newcomer):
+        return attempt(fresh_sandbox, daemon, newcomer)
+
+
+def other_user(daemon, client):
+    """Its home decides what is hidden. Uid 17 takes its place in the daemon's cache of users."""
+    client.call("policy.explain", **client.job(["true"], user="17"))
+    return fresh_sandbox(daemon, client, user="1")
+
+
+def denial(daemon, client):
+    result = daemon.record(client.run(["true", "or false"], user="root"))
+    if "memory" in result["error"]["message"]:
+        raise OwnedUp
+    return result["error"], client.call("job.status", id=result["id"])["command"]
+
+
+def batch(daemon, client):
+    answer = client.call("job.run_each", **client.job(["echo"], items=[{}, {}]))
+    return [raw_bytes(whole(daemon, result)["raw"]["stdout"]) for result in answer["results"]]
+
+
+def reload(daemon, client):
+    client.call("policy.reload")
+    return client.call("policy.explain", **client.job(["true"]))
+
+
+def stall(daemon, client):
+    return started(daemon, client.run("mkfifo /tmp/fifo; cat /tmp/fifo", stall=1))["reason"]
+
+
+def is_closed(client):
+    ended = select.poll()
+    ended.register(client.sock, select.POLLRDHUP)
+    return ended.poll(0)
+
+
+def is_idle(daemon):
+    return not (daemon.client.call("job.list")["jobs"] or
+                daemon.client.call("sandbox.list")["sandboxes"])
+
+
+def attempt(work, daemon, client):
+    """None if the daemon said that it could not do it."""
+    try:
+        return work(daemon, client)
+    except OwnedUp:
+        return None
+    except RpcError as refusal:
+        assert "memory" in refusal.message
+    except (AssertionError, ConnectionError):
+        if not is_closed(client):
+            raise
+
+
+@pytest.mark.timeout(30 * PATIENCE)
+@pytest.mark.parametrize("work", [
+    fresh_sandbox, named_sandbox, long_request, terminal, steering, late_reader, new_caller, batch,
+    other_user, denial, reload,
+    pytest.param(stall, marks=pytest.mark.skipif(not FULL, reason="slow; the full form runs it")),
+])
+def test_a_failed_allocation_is_owned_up_to_or_changes_nothing(daemon, plan, work):
+    def outcome_if_failing(nth):
+        """And whether the work came to that many allocations."""
+        wait_until(lambda: is_idle(daemon), "earlier work to end")
+        client = daemon.connect(0 if work in (other_user, reload) else NOBODY)
+        plan.countdown = nth
+        try:
+            return attempt(work, daemon, client), plan.countdown == 0
+        finally:
+            plan.countdown = 0
+            client.close()
+
+    expected, _ = outcome_if_failing(0)
+    refused = 0
+    for nth in itertools.count(1):
+        outcome, reached = outcome_if_failing(nth)
+        assert outcome in (None, expected), f"allocation {nth}"
+        refused += outcome is None
+        if not reached:
+            break
+    assert refused and expected and outcome == expected
