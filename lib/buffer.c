@@ -85,6 +85,11 @@ const char *buffer_string(const struct buffer *buffer)
     return buffer->data ? buffer->data : "";
 }
 
+const char *buffer_message(const struct buffer *buffer)
+{
+    return buffer->failed ? "out of memory while wording the message" : buffer_string(buffer);
+}
+
 void buffer_truncate(struct buffer *buffer, size_t length)
 {
     if (length >= buffer->length)
@@ -100,6 +105,13 @@ void buffer_drop_front(struct buffer *buffer, size_t length)
         return;
     memmove(buffer->data, buffer->data + length, buffer->length - length);
     buffer_truncate(buffer, buffer->length - length);
+}
+
+void buffer_move(struct buffer *to, struct buffer *from)
+{
+    free(to->data);
+    *to = *from;
+    *from = (struct buffer){0};
 }
 
 void buffer_free(struct buffer *buffer)

@@ -11,8 +11,6 @@
 /* A whole queue can end in one turn of the loop, before even the fastest disk has answered. */
 #define MAX_WAITING_BYTES (256 * (size_t)MIB)
 #define MAX_REFUSED_BYTES (8 * (size_t)MIB)
-/* Behind more than this, a line is not worth holding up the loop for memory. */
-#define MAX_AWAITED_BYTES ((size_t)MIB)
 
 struct audit {
     struct loop *loop;
@@ -71,10 +69,8 @@ static void write_next(struct audit *audit)
     if (audit->writing)
         return;
     if (audit->batch_written == audit->batch.length) {
-        buffer_free(&audit->batch);
-        audit->batch = audit->waiting;
+        buffer_move(&audit->batch, &audit->waiting);
         audit->batch_written = 0;
-        audit->waiting = (struct buffer){0};
     }
     if (audit->batch.length == 0)
         return;
@@ -133,7 +129,7 @@ static void put_line(struct buffer *out, const struct job_record *record, uint64
     json_put_string(out, "workspace", record->workspace);
     json_put_string(out, "sandbox", record->sandbox);
     record_put_confinement(out, record);
-    json_put_string(out, "rule", spec ? spec->rule : buffer_string(&record->message));
+    json_put_string(out, "rule", spec ? spec->rule : buffer_message(&record->message));
     if (record->approver == NO_APPROVER)
         json_put_null(out, "approver");
     else
@@ -146,29 +142,21 @@ static void put_line(struct buffer *out, const struct job_record *record, uint64
     buffer_append_byte(out, '\n');
 }
 
-/* Returns 0, or -ENOMEM or -ENOBUFS with nothing added. */
-static int queue_line(struct audit *audit, const struct job_record *record, uint64_t output_bytes)
+void audit_record(struct audit *audit, const struct job_record *record, uint64_t output_bytes)
 {
     size_t before = audit->waiting.length;
     size_t bound = audit->failing ? MAX_REFUSED_BYTES : MAX_WAITING_BYTES;
-    int result;
+    bool queued = false;
 
-    put_line(&audit->waiting, record, output_bytes);
-    result = audit->waiting.failed ? -ENOMEM : audit->waiting.length > bound ? -ENOBUFS : 0;
-    if (result < 0)
-        buffer_truncate(&audit->waiting, before);
-    audit->waiting.failed = false;
-    return result;
-}
-
-void audit_record(struct audit *audit, const struct job_record *record, uint64_t output_bytes)
-{
-    int result;
-
-    while ((result = queue_line(audit, record, output_bytes)) == -ENOMEM &&
-           audit->waiting.length < MAX_AWAITED_BYTES)
-        loop_wait_for_memory();
-    audit->lines_lost += result < 0;
+    /* A shortage of memory may have passed at once. If not, the loop must not wait for it. */
+    for (int tries = 0; tries < 2 && !queued; tries++) {
+        put_line(&audit->waiting, record, output_bytes);
+        queued = !audit->waiting.failed && audit->waiting.length <= bound;
+        if (!queued)
+            buffer_truncate(&audit->waiting, before);
+        audit->waiting.failed = false;
+    }
+    audit->lines_lost += !queued;
     write_next(audit);
 }
 

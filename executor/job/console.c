@@ -45,6 +45,7 @@ static void outlet_changed(struct outlet *outlet)
 {
     struct job *job = CONTAINER_OF(outlet, struct job_stream, outlet)->job;
 
+    job_recharge(job);
     if (job->watch)
         watch_set_blocked(job->watch, outlet_is_blocked(&job->streams[STREAM_STDOUT].outlet) ||
                                           outlet_is_blocked(&job->streams[STREAM_STDERR].outlet));

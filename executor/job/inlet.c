@@ -30,12 +30,12 @@ static void interrupt(struct inlet *inlet)
     advance(inlet);
 }
 
-static void sink_answered(void *owner, int result, const char *data)
+static void sink_answered(void *owner, int result, struct buffer *bytes)
 {
     struct inlet *inlet = owner;
     bool broken = inlet->doing == INLET_WRITING && result < 0 && result != -EAGAIN;
 
-    (void)data;
+    (void)bytes;
     inlet->doing = INLET_IDLE;
     inlet->pending_sent += (size_t)MAX(result, 0);
     inlet->taken += (size_t)MAX(result, 0);

@@ -184,7 +184,7 @@ void job_recharge(struct job *job)
     if (job->spec)
         bytes += job->spec->arena.bytes;
     for (int i = 0; i < STREAM_COUNT; i++)
-        bytes += job->streams[i].capture.capacity + job->streams[i].outlet.backlog.capacity;
+        bytes += job->streams[i].capture.capacity + outlet_held_bytes(&job->streams[i].outlet);
     account_charge(job->account, &job->charged_bytes, bytes);
 }
 

@@ -18,6 +18,7 @@ static void close_relay(struct outlet *outlet)
     fd_watch_set(&outlet->relay, 0);
     socket_close(outlet->lane, fd_take(&outlet->relay.fd));
     buffer_free(&outlet->backlog);
+    buffer_free(&outlet->last);
 }
 
 static void lose_reader(struct outlet *outlet)
@@ -27,8 +28,8 @@ static void lose_reader(struct outlet *outlet)
         close_source(outlet);
 }
 
-/* If the client has gone, the next advance() finds that out. */
-static void relay(struct outlet *outlet, const char *data, size_t length)
+/* Returns how much the client took. If it has gone, the next advance() finds that out. */
+static size_t relay(struct outlet *outlet, const struct buffer *bytes)
 {
     ssize_t sent = 0;
 
@@ -37,12 +38,20 @@ static void relay(struct outlet *outlet, const char *data, size_t length)
         outlet->relay_enlarged = true;
     }
     if (!outlet_is_blocked(outlet))
-        sent = io_send(outlet->relay.fd, data, length, NULL, MSG_DONTWAIT);
-    sent = MAX(sent, 0);
-    if ((size_t)sent == length)
+        sent = io_send(outlet->relay.fd, bytes->data, bytes->length, NULL, MSG_DONTWAIT);
+    return (size_t)MAX(sent, 0);
+}
+
+/* The rest waits in the buffer that it was read into, so no shortage of memory can lose it. */
+static void take_in(struct outlet *outlet, struct buffer *bytes)
+{
+    size_t sent = outlet_is_relaying(outlet) ? relay(outlet, bytes) : bytes->length;
+
+    outlet->events->data(outlet, bytes->data, bytes->length);
+    if (sent == bytes->length || !outlet_is_relaying(outlet))
         return;
-    loop_reserve(&outlet->backlog, length - (size_t)sent);
-    buffer_append(&outlet->backlog, data + sent, length - (size_t)sent);
+    buffer_drop_front(bytes, sent);
+    buffer_move(outlet_is_blocked(outlet) ? &outlet->last : &outlet->backlog, bytes);
 }
 
 static void send_backlog(struct outlet *outlet)
@@ -53,6 +62,8 @@ static void send_backlog(struct outlet *outlet)
     if (sent < 0 && sent != -EAGAIN)
         lose_reader(outlet);
     buffer_drop_front(backlog, (size_t)MAX(sent, 0));
+    if (backlog->length == 0)
+        buffer_move(backlog, &outlet->last);
 }
 
 /* The last read does not wait for a slow client, or the job's result would. */
@@ -81,15 +92,13 @@ static void advance(struct outlet *outlet)
     fd_watch_set(&outlet->relay, outlet_is_blocked(outlet) ? POLLOUT : 0);
 }
 
-static void source_answered(void *owner, int result, const char *data)
+static void source_answered(void *owner, int result, struct buffer *bytes)
 {
     struct outlet *outlet = owner;
 
     outlet->reading = false;
-    if (result > 0 && outlet_is_relaying(outlet))
-        relay(outlet, data, (size_t)result);
     if (result > 0)
-        outlet->events->data(outlet, data, (size_t)result);
+        take_in(outlet, bytes);
     else if (result != -EAGAIN)
         close_source(outlet);
     advance(outlet);
@@ -153,6 +162,11 @@ bool outlet_is_relaying(const struct outlet *outlet)
 bool outlet_is_blocked(const struct outlet *outlet)
 {
     return outlet->backlog.length > 0;
+}
+
+size_t outlet_held_bytes(const struct outlet *outlet)
+{
+    return outlet->backlog.capacity + outlet->last.capacity;
 }
 
 void outlet_free(struct outlet *outlet)

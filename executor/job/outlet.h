@@ -28,6 +28,7 @@ struct outlet {
     bool reading;
     struct fd_watch relay;
     struct buffer backlog; /* read from the job, and not yet in the relay */
+    struct buffer last;    /* the last read, if it came while there was a backlog */
     bool outlives_relay;   /* else the job gets SIGPIPE when the client closes its end */
     bool relay_enlarged;
 };
@@ -44,4 +45,5 @@ void outlet_stop(struct outlet *outlet);
 bool outlet_is_relaying(const struct outlet *outlet);
 /* True while the client is behind. */
 bool outlet_is_blocked(const struct outlet *outlet);
+size_t outlet_held_bytes(const struct outlet *outlet);
 void outlet_free(struct outlet *outlet);

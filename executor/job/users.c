@@ -23,7 +23,7 @@ struct entry {
 };
 
 /*
- * By name, or else by uid. A database that cannot be opened looks empty, and errno does not tell.
+ * By name, or else by uid. A database that cannot be opened looks empty, and errno may not tell.
  * So first see that there are a descriptor and memory to open it with, and believe a miss only if
  * it repeats: the wrong home would leave the real one's secrets unhidden.
  */
@@ -36,7 +36,10 @@ static int look_up(const char *name, uid_t uid, const struct passwd **user)
         if (!probe)
             return -errno;
         fclose(probe);
+        errno = 0;
         *user = name ? getpwnam(name) : getpwuid(uid);
+        if (!*user && errno == ENOMEM)
+            return -ENOMEM;
     }
     return 0;
 }
@@ -77,7 +80,7 @@ int users_describe(struct arena *arena, struct identity *identity)
     return arena->failed ? -ENOMEM : 0;
 }
 
-static int find_groups(struct arena *arena, struct identity *identity)
+static int ask_for_groups(struct arena *arena, struct identity *identity)
 {
     for (int capacity = USUAL_GROUPS, count = capacity;; capacity = count) {
         gid_t *groups = arena_alloc(arena, (size_t)capacity, sizeof(*groups));
@@ -93,6 +96,19 @@ static int find_groups(struct arena *arena, struct identity *identity)
         if (count <= capacity)
             return -ENOMEM;
     }
+}
+
+/* Short of memory, the C library may leave groups out and not say so: the longer answer counts. */
+static int find_groups(struct arena *arena, struct identity *identity)
+{
+    struct identity again = *identity;
+    int result = ask_for_groups(arena, identity);
+
+    if (result == 0)
+        result = ask_for_groups(arena, &again);
+    if (result == 0 && again.group_count > identity->group_count)
+        *identity = again;
+    return result;
 }
 
 /* (uid_t)-1 means "no change" to the kernel, so it must never pass for a user. */

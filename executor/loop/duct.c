@@ -18,6 +18,9 @@
 #define MAX_ENLARGED 8
 /* A terminal cannot tell how much it holds, but it is less than this. */
 #define TERMINAL_BYTES (256 * (int)KIB)
+/* While memory is short. */
+#define SMALL_READ_BYTES (4 * (size_t)KIB)
+#define NO_MEMORY_PAUSE_US 1000
 
 struct duct {
     struct fd_watch watch;
@@ -40,9 +43,21 @@ static struct duct *duct_of(struct task *task)
     return CONTAINER_OF(task, struct duct, task);
 }
 
+/* On a worker, so the loop goes on. To give up would lose bytes from the middle of a stream. */
+static char *wait_for_room(struct buffer *bytes, size_t wanted)
+{
+    char *room;
+
+    while (!(room = buffer_reserve(bytes, wanted))) {
+        bytes->failed = false;
+        usleep(NO_MEMORY_PAUSE_US);
+    }
+    return room;
+}
+
 static int read_some(struct duct *duct, size_t wanted)
 {
-    ssize_t got = read(duct->watch.fd, loop_reserve(&duct->bytes, wanted), wanted);
+    ssize_t got = read(duct->watch.fd, wait_for_room(&duct->bytes, wanted), wanted);
 
     if (got < 0)
         return -errno;
@@ -67,7 +82,8 @@ static int work_read(struct task *task)
     if (duct->flooded && !duct->enlarged)
         fcntl(duct->watch.fd, F_SETPIPE_SZ, (int)LARGE_PIPE_BYTES);
     duct->enlarged = duct->flooded;
-    loop_reserve(&duct->bytes, most);
+    if (!buffer_reserve(&duct->bytes, most))
+        most = SMALL_READ_BYTES;
     do
         got = read_some(duct, MIN(most - duct->bytes.length, READ_BYTES));
     while (duct->bytes.length < most && clock_now_ms() < until_ms &&
@@ -91,8 +107,13 @@ static int work_drain(struct task *task)
 static int work_write(struct task *task)
 {
     struct duct *duct = duct_of(task);
-    ssize_t sent = write(duct->watch.fd, duct->bytes.data, duct->bytes.length);
+    ssize_t sent;
 
+    if (duct->bytes.failed) {
+        usleep(NO_MEMORY_PAUSE_US);
+        return -EAGAIN;
+    }
+    sent = write(duct->watch.fd, duct->bytes.data, duct->bytes.length);
     return sent < 0 ? -errno : (int)sent;
 }
 
@@ -122,7 +143,7 @@ static void answer_owner(struct duct *duct, int result)
     CLEANUP_BUFFER struct buffer lent = duct->bytes;
 
     duct->bytes = (struct buffer){0};
-    duct->answer(duct->owner, result, lent.data);
+    duct->answer(duct->owner, result, &lent);
 }
 
 static void call_done(struct task *task, int result)
@@ -200,9 +221,7 @@ bool duct_drain(struct duct *duct)
 
 void duct_write(struct duct *duct, const char *data, size_t length)
 {
-    length = MIN(length, USUAL_PIPE_BYTES);
-    loop_reserve(&duct->bytes, length);
-    buffer_append(&duct->bytes, data, length);
+    buffer_append(&duct->bytes, data, MIN(length, USUAL_PIPE_BYTES));
     duct->task.work = work_write;
     fd_watch_set(&duct->watch, POLLOUT);
 }

@@ -11,11 +11,15 @@
 #include <sys/ioctl.h>
 
 #include "executor/loop/loop.h"
+#include "lib/buffer.h"
 
 struct duct;
 
-/* `result` is the bytes moved, or a negative errno. `data` is what was read, and is only lent. */
-typedef void duct_answer(void *owner, int result, const char *data);
+/*
+ * `result` is the bytes moved, or a negative errno: after -EAGAIN, ask again. `bytes` is what was
+ * read; to keep it, leave an empty buffer in its place.
+ */
+typedef void duct_answer(void *owner, int result, struct buffer *bytes);
 
 /* Takes over `fd`. */
 struct duct *duct_open(struct lane *lane, int fd, duct_answer *answer, void *owner);

@@ -105,29 +105,13 @@ static struct io_uring_sqe *next_entry(struct loop *loop)
     return entry;
 }
 
-void loop_wait_for_memory(void)
-{
-    usleep(RETRY_PAUSE_US);
-}
-
 void *loop_allocate(size_t bytes)
 {
     void *memory;
 
     while (!(memory = malloc(bytes)))
-        loop_wait_for_memory();
+        usleep(RETRY_PAUSE_US);
     return memory;
-}
-
-char *loop_reserve(struct buffer *buffer, size_t extra)
-{
-    char *room;
-
-    while (!(room = buffer_reserve(buffer, extra))) {
-        buffer->failed = false;
-        loop_wait_for_memory();
-    }
-    return room;
 }
 
 static struct operation *operation_take(struct loop *loop)

@@ -11,7 +11,6 @@
 #include <stdbool.h>
 
 #include "executor/loop/lane.h"
-#include "lib/buffer.h"
 #include "lib/error.h"
 
 int loop_new(struct loop **out, struct error *error);
@@ -58,14 +57,6 @@ void timer_stop(struct timer *timer);
 void loop_write(struct loop *loop, struct task *task, int fd, const void *data, size_t length);
 void loop_fsync(struct loop *loop, struct task *task, int fd);
 void loop_rmdir(struct loop *loop, struct task *task, int dir, const char *name);
-
-/*
- * These wait out a shortage of memory, on any thread. They are for bounded needs where to give up
- * is worse: a job that is never killed, or bytes lost from the middle of a stream.
- */
-void *loop_allocate(size_t bytes);
-char *loop_reserve(struct buffer *buffer, size_t extra);
-void loop_wait_for_memory(void);
 
 /* For closing descriptors that came from strangers, when there is no lane of theirs at hand. */
 struct lane *loop_stray_lane(struct loop *loop);

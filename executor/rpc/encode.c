@@ -76,8 +76,7 @@ static void put_limits(struct buffer *out, const struct job_record *record)
 
 static void put_error(struct buffer *out, const struct job_record *record)
 {
-    const char *message = record->message.failed ? "the daemon had no memory to word what happened"
-                                                 : buffer_string(&record->message);
+    const char *message = buffer_message(&record->message);
 
     if (record->reason == REASON_EXITED && !*message) {
         json_put_null(out, "error");

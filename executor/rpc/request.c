@@ -73,7 +73,7 @@ void request_fail(struct request *request, enum rpc_code code, const char *forma
     buffer_vprintf(&message, format, arguments);
     va_end(arguments);
     refusal_append(answer_buffer(request), request->id ? request->id : "null", code,
-                   buffer_string(&message));
+                   buffer_message(&message));
     send_and_free(request);
 }
 

@@ -1,9 +1,8 @@
 /* The daemon's answers as jansson values, for the CLI and the MCP server. */
 #pragma once
 
-#include <jansson.h>
-
 #include "include/sandglass.h"
+#include "lib/jsonread.h"
 
 /* Part of a message, for the caller to release; NULL if it is missing. */
 static inline json_t *answer_parse(const struct sandglass_message *message, const char *path)
@@ -11,7 +10,7 @@ static inline json_t *answer_parse(const struct sandglass_message *message, cons
     size_t length;
     const char *text = sandglass_get_json(message, path, &length);
 
-    return text ? json_loadb(text, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL) : NULL;
+    return text ? json_read(text, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL) : NULL;
 }
 
 /* Members of an object, which may be NULL: "" or 0 if they are missing or of another type. */

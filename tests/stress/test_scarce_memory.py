@@ -11,6 +11,7 @@ import mmap
 import os
 import select
 import subprocess
+import zlib
 
 import pytest
 
@@ -51,7 +52,11 @@ def daemon(rig, plan):
     if SANITIZED:
         env["ASAN_OPTIONS"] = os.environ["ASAN_OPTIONS"] + ":verify_asan_link_order=0"
         env["LSAN_OPTIONS"] = "print_suppressions=0"
-    made = rig.start(POLICY, env=env)
+    (rig.workspace / "numbers").write_text(LONG_TEXT * 16)
+    groups = rig.folder / "group"
+    groups.write_text("root:x:0:\none:x:4001:daemon\ntwo:x:4002:daemon\n")
+    own_groups = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/group && exec "$@"']
+    made = rig.start(POLICY, env=env, prefix=[*own_groups, groups])
     plan.pid = made.pid
     return made
 
@@ -105,14 +110,23 @@ def steering(daemon, client):
             client.call("job.status", id=job)["command"])
 
 
-def late_reader(daemon, client):
-    """It reads its pipe once the job has said that it wrote more than the pipe takes."""
-    job = daemon.expect(client.start("seq 40000; echo written >&2", pipes=["stdout"]))
-    client.call("job.wait", id=job, until=["output"], stdout_offset=1 << 30, stderr_offset=0)
+def slow_reader(daemon, client):
+    """The job writes more than its pipe takes, in pieces larger than the reader's."""
+    job = daemon.expect(client.start(["cat", "numbers"], pipes=["stdout"]))
+    client.call("job.wait", id=job, until=["output"], stdout_offset=0)
     if not client.fds:
         started(daemon, client.result(job))
-    with open(client.fds.pop(), "rb") as pipe:
-        return pipe.read(), started(daemon, client.result(job))["exit_code"]
+    with open(client.fds.pop(), "rb", 0) as pipe:
+        read = b"".join(iter(lambda: pipe.read(1024), b""))
+    return zlib.crc32(read), started(daemon, client.result(job))["exit_code"]
+
+
+def mistake(daemon, client):
+    with pytest.raises(RpcError) as refusal:
+        client.call("job.status", id="no such job")
+    if "memory" in refusal.value.message:
+        raise OwnedUp
+    return refusal.value.message
 
 
 def new_caller(daemon, client):
@@ -126,7 +140,7 @@ def new_caller(daemon, client):
 
 
 def other_user(daemon, client):
-    """Its home decides what is hidden. Uid 17 takes its place in the daemon's cache of users."""
+    """Its home and groups are looked up. Uid 17 takes its place in the daemon's cache."""
     client.call("policy.explain", **client.job(["true"], user="17"))
     return fresh_sandbox(daemon, client, user="1")
 
@@ -178,8 +192,8 @@ def attempt(work, daemon, client):
 
 @pytest.mark.timeout(30 * PATIENCE)
 @pytest.mark.parametrize("work", [
-    fresh_sandbox, named_sandbox, long_request, terminal, steering, late_reader, new_caller, batch,
-    other_user, denial, reload,
+    fresh_sandbox, named_sandbox, long_request, terminal, steering, slow_reader, new_caller, batch,
+    other_user, denial, mistake, reload,
     pytest.param(stall, marks=pytest.mark.skipif(not FULL, reason="slow; the full form runs it")),
 ])
 def test_a_failed_allocation_is_owned_up_to_or_changes_nothing(daemon, plan, work):

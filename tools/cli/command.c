@@ -39,7 +39,7 @@ int command_fail(const char *format, ...)
     va_start(arguments, format);
     buffer_vprintf(&message, format, arguments);
     va_end(arguments);
-    log_line("%s", message.failed ? "out of memory" : buffer_string(&message));
+    log_line("%s", buffer_message(&message));
     return EXIT_ERROR;
 }
 

@@ -27,8 +27,10 @@ static int print_chunk(const struct invocation *call, struct sandglass_message *
 
     if (command_has(call, "json"))
         return view_print_json(chunk, "");
+    if (!stream)
+        return command_fail("cannot read the job's output");
     if (dropped > 0)
-        log_line("%" PRId64 " bytes of %s were not kept", dropped, stream ? stream : "output");
+        log_line("%" PRId64 " bytes of %s were not kept", dropped, stream);
     if (isatty(fd)) {
         const char *text = sandglass_get_string(chunk, "text");
 

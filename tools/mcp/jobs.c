@@ -97,6 +97,14 @@ static int64_t character_start(struct mcp_jobs *jobs, const struct mcp_job *job,
     return offset + (int64_t)skipped;
 }
 
+static void keep_text(struct mcp_job *job, struct sandglass_message *message, const char *path)
+{
+    const char *text = sandglass_get_string(message, path);
+
+    buffer_append_string(&job->unread, text ?: "");
+    job->unread.failed |= !text;
+}
+
 /* Appends the text of bytes `from` to `to` of a stream, and returns where it got to. */
 static int64_t fetch_range(struct mcp_jobs *jobs, struct mcp_job *job, size_t stream, int64_t from,
                            int64_t to)
@@ -112,7 +120,7 @@ static int64_t fetch_range(struct mcp_jobs *jobs, struct mcp_job *job, size_t st
         dropped = sandglass_get_int(chunk, "dropped", 0);
         if (dropped)
             buffer_printf(&job->unread, "[... %" PRId64 " bytes omitted ...]\n", dropped);
-        buffer_append_string(&job->unread, sandglass_get_string(chunk, "text") ?: "");
+        keep_text(job, chunk, "text");
         if (next <= from) /* the rest of a character has yet to be written */
             break;
         from = next;
@@ -164,7 +172,7 @@ static void job_update(struct mcp_jobs *jobs, struct mcp_job *job, struct sandgl
     note_leftovers(job, status);
     /* The daemon's text is the better one, as it folds redrawn lines before it cuts. */
     if (job->fetched[0] + job->fetched[1] == 0)
-        buffer_append_string(&job->unread, sandglass_get_string(status, "result.text") ?: "");
+        keep_text(job, status, "result.text");
     else
         mcp_job_fetch(jobs, job);
     memcpy(job->fetched, job->written, sizeof(job->fetched));

@@ -52,7 +52,7 @@ void jsonrpc_refuse(struct buffer *out, const json_t *id, int code, const char *
     va_end(arguments);
     jsonrpc_begin(out, jsonrpc_is_id(id) ? id : NULL, NULL, "error");
     json_put_int(out, "code", code);
-    json_put_string(out, "message", buffer_string(&message));
+    json_put_string(out, "message", buffer_message(&message));
     jsonrpc_end(out);
 }
 
@@ -65,17 +65,25 @@ void jsonrpc_refuse_oversized(struct buffer *out, const struct mcp_envelope *env
                    units_size((int64_t)limit_bytes).text);
 }
 
+void jsonrpc_refuse_for_memory(struct buffer *out, const struct mcp_envelope *envelope)
+{
+    json_auto_t *id = mcp_envelope_id(envelope);
+
+    jsonrpc_refuse(out, id, RPC_INTERNAL_ERROR, "out of memory");
+}
+
 static void refuse_unparsed(struct buffer *out, const char *line, size_t length, int cause,
                             const json_error_t *fault)
 {
     struct mcp_envelope envelope = {0};
 
     mcp_envelope_feed(&envelope, line, length);
+    if (cause == ENOMEM) {
+        jsonrpc_refuse_for_memory(out, &envelope);
+        return;
+    }
     json_auto_t *id = mcp_envelope_id(&envelope);
-    if (cause == ENOMEM)
-        jsonrpc_refuse(out, id, RPC_INTERNAL_ERROR, "out of memory");
-    else
-        jsonrpc_refuse(out, id, RPC_PARSE_ERROR, "not JSON: %s", fault->text);
+    jsonrpc_refuse(out, id, RPC_PARSE_ERROR, "not JSON: %s", fault->text);
 }
 
 static bool is_blank(const char *line, size_t length)

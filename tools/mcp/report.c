@@ -97,6 +97,8 @@ json_t *mcp_report_job(struct mcp_jobs *jobs, struct mcp_job *job, struct buffer
     output = buffer_string(&job->unread);
     job->notes = json_array();
     job->announced = job->done;
+    if (job->unread.failed)
+        json_array_append_new(notes, json_string("Output is missing: memory ran out."));
     advise(job, notes);
     add_news(jobs, notes);
 

@@ -26,7 +26,8 @@ struct server {
     struct mcp_protocol protocol;
     struct mcp_calls calls;
     struct buffer line; /* the start of a message */
-    bool skipping;      /* the rest of one that was too long */
+    bool skipping;      /* the rest of one that cannot be kept */
+    bool out_of_memory; /* is why, and not its length */
     struct mcp_envelope skipped;
     size_t sent;       /* bytes of protocol.out */
     int64_t closed_ms; /* when stdin ended, or 0 */
@@ -48,8 +49,11 @@ static void line_handle(struct server *server)
 
 static void line_extend(struct server *server, const char *data, size_t length)
 {
-    if (!server->skipping && server->line.length + length > MAX_MESSAGE_BYTES) {
+    bool too_long = server->line.length + length > MAX_MESSAGE_BYTES;
+
+    if (!server->skipping && (too_long || !buffer_reserve(&server->line, length))) {
         server->skipping = true;
+        server->out_of_memory = !too_long;
         server->skipped = (struct mcp_envelope){0};
         mcp_envelope_feed(&server->skipped, server->line.data, server->line.length);
         buffer_free(&server->line);
@@ -62,7 +66,9 @@ static void line_extend(struct server *server, const char *data, size_t length)
 
 static void line_end(struct server *server)
 {
-    if (server->skipping)
+    if (server->skipping && server->out_of_memory)
+        jsonrpc_refuse_for_memory(&server->protocol.out, &server->skipped);
+    else if (server->skipping)
         jsonrpc_refuse_oversized(&server->protocol.out, &server->skipped, MAX_MESSAGE_BYTES);
     else
         line_handle(server);

@@ -76,7 +76,10 @@ static int sandbox_open(struct mcp_session *session, struct error *error)
 {
     json_t *params = json_pack("{s:s, s:b}", "name", session->sandbox, "ephemeral", true);
 
-    json_object_update(params, session->options->sandbox_pins);
+    if (json_object_update(params, session->options->sandbox_pins) < 0) {
+        json_decref(params);
+        return error_set(error, ENOMEM, "out of memory");
+    }
     return mcp_session_call(session, "sandbox.open", params, NULL, error);
 }
 

@@ -20,6 +20,7 @@
 
 /* A process can leave a cgroup without our hearing of it, if it was moved or is being traced. */
 #define RECHECK_MS 100
+#define UNWORDED_NOTE "it left a file that git would obey; check .git before you run git there"
 
 /* What an init knows of a seat, from its clone until all of its job is gone. */
 struct seat {
@@ -248,7 +249,7 @@ static bool settle(const struct supervisor *supervisor, struct seat *seat)
     if ((empty || !seat->exit_reported) && was_used(seat))
         git_undo(&init->forbidden, &note);
     if (!seat->exit_reported)
-        report_exit(init, seat, empty, buffer_string(&note));
+        report_exit(init, seat, empty, note.failed ? UNWORDED_NOTE : buffer_string(&note));
     else if (empty)
         send_word(init, MESSAGE_EMPTY, seat->id);
     seat->exit_reported = true;
