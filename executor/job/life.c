@@ -124,7 +124,9 @@ static enum extend_decision try_to_extend(struct job *job)
     int64_t now_ms = clock_now_ms(), elapsed_ms = now_ms - job->record.started_ms, wait_ms = 0;
     /* The watch began at the same time, and its start is no progress. */
     bool progressed = watch_status(job->watch).quiet_ms + 1 < now_ms - job->period_began_ms;
-    enum extend_decision decision = deadline_extend(&job->spec->deadlines, progressed,
+    /* A slow launch can use up the budget before the job has had a chance. */
+    bool too_early = now_ms - job->watch_began_ms < job->spec->deadlines.timeout_ms / 2;
+    enum extend_decision decision = deadline_extend(&job->spec->deadlines, progressed || too_early,
                                                     job->record.extensions, elapsed_ms, &wait_ms);
 
     if (decision == EXTEND_STALLED)
@@ -261,7 +263,7 @@ static int start_watching(struct job *job, const struct cell_ports *ports, uint6
         .interactive = spec->pty || (spec->stdin_open && !job->setup.pipe_stdin),
     };
 
-    job->period_began_ms = clock_now_ms();
+    job->watch_began_ms = job->period_began_ms = clock_now_ms();
     return watch_start(job->host->monitor, &config, &events, job, &job->watch);
 }
 

@@ -1,10 +1,13 @@
 """Each timeout mode on real jobs, and the settings behind the global timeout."""
 
 import json
+import os
+import signal
 
 import pytest
 
-from harness import NOBODY, RpcError
+from harness import NOBODY, RpcError, stdout, wait_until
+from sandboxing import children_named
 
 pytestmark = pytest.mark.host
 
@@ -63,6 +66,22 @@ def test_an_extend_period_without_progress_is_diagnosed_and_blames_the_timeout(s
     for result in map(client.result, jobs):
         assert (result["reason"], result["diagnosis"]["kind"]) == ("stalled", "pipe")
         assert result["error"]["message"].endswith("give it a longer `timeout`.")
+
+
+@pytest.mark.parametrize("launch_ms", [1000, 2900])
+def test_a_launch_that_uses_up_extend_periods_is_no_stall(start_daemon, launch_ms):
+    daemon = start_daemon('tools.shell = { timeout = "extend", base_timeout = 1 }')
+    client = daemon.client
+    [launcher] = wait_until(lambda: children_named(daemon.pid, "sandglass-launc"), "the launcher")
+    os.kill(launcher, signal.SIGSTOP)
+    try:
+        job = client.start("sleep 0.1; echo done")
+        wait_until(lambda: client.call("job.status", id=job)["usage"]["wall_ms"] > launch_ms,
+                   "the time to pass")
+    finally:
+        os.kill(launcher, signal.SIGCONT)
+    result = client.result(job)
+    assert (result["reason"], stdout(result)) == ("exited", "done\n")
 
 
 def test_iterations_scale_the_timeout_and_a_call_can_only_lower_them(start_daemon):
