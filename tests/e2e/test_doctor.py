@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import NOBODY, as_user, cgroup_root, cgroup_trees, environment
+from harness import NOBODY, as_user, cgroup_root, cgroup_trees, environment, wait_until
 from sandboxing import after_mounting, succeeds
 
 # Runs a program under a seccomp filter that fails one system call with EPERM.
@@ -111,5 +111,7 @@ def test_a_delegated_cgroup_is_where_the_tree_goes(start_daemon):
         finally:
             daemon.stop()
     finally:
+        # The daemon gives its helpers only so long, and an emulated one can need longer.
+        wait_until(lambda: "populated 0" in (service / "cgroup.events").read_text(), "its helpers")
         (service / "daemon").rmdir()
         service.rmdir()

@@ -13,7 +13,7 @@
 
 struct plan {
     atomic_int pid;
-    atomic_int countdown; /* the allocation that takes this to zero fails */
+    atomic_int countdown; /* whichever takes this to zero fails; threads may take it lower */
 };
 
 static struct plan *plan;

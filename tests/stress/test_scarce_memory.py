@@ -203,7 +203,7 @@ def test_a_failed_allocation_is_owned_up_to_or_changes_nothing(daemon, plan, wor
         client = daemon.connect(0 if work in (other_user, reload) else NOBODY)
         plan.countdown = nth
         try:
-            return attempt(work, daemon, client), plan.countdown == 0
+            return attempt(work, daemon, client), plan.countdown <= 0
         finally:
             plan.countdown = 0
             client.close()
