@@ -142,21 +142,27 @@ static void put_line(struct buffer *out, const struct job_record *record, uint64
     buffer_append_byte(out, '\n');
 }
 
+static void take_back(struct audit *audit, size_t length)
+{
+    buffer_truncate(&audit->waiting, length);
+    audit->waiting.failed = false;
+}
+
 void audit_record(struct audit *audit, const struct job_record *record, uint64_t output_bytes)
 {
     size_t before = audit->waiting.length;
     size_t bound = audit->failing ? MAX_REFUSED_BYTES : MAX_WAITING_BYTES;
-    bool queued = false;
 
+    put_line(&audit->waiting, record, output_bytes);
     /* A shortage of memory may have passed at once. If not, the loop must not wait for it. */
-    for (int tries = 0; tries < 2 && !queued; tries++) {
+    if (audit->waiting.failed) {
+        take_back(audit, before);
         put_line(&audit->waiting, record, output_bytes);
-        queued = !audit->waiting.failed && audit->waiting.length <= bound;
-        if (!queued)
-            buffer_truncate(&audit->waiting, before);
-        audit->waiting.failed = false;
     }
-    audit->lines_lost += !queued;
+    if (audit->waiting.failed || audit->waiting.length > bound) {
+        take_back(audit, before);
+        audit->lines_lost++;
+    }
     write_next(audit);
 }
 

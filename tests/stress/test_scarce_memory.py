@@ -18,6 +18,7 @@ import pytest
 from harness import NOBODY, PATIENCE, ROOT, RpcError, raw_bytes, wait_until
 from portrait import SELF_PORTRAIT, portrait
 from rig import FULL, QUICK_GRACE, SANITIZED
+from sandboxing import after_mounting
 
 POLICY = QUICK_GRACE + """
 [profiles.default]
@@ -55,8 +56,7 @@ def daemon(rig, plan):
     (rig.workspace / "numbers").write_text(LONG_TEXT * 16)
     groups = rig.folder / "group"
     groups.write_text("root:x:0:\none:x:4001:daemon\ntwo:x:4002:daemon\n")
-    own_groups = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/group && exec "$@"']
-    made = rig.start(POLICY, env=env, prefix=[*own_groups, groups])
+    made = rig.start(POLICY, env=env, prefix=after_mounting(f"mount --bind {groups} /etc/group"))
     plan.pid = made.pid
     return made
 
