@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -17,6 +18,7 @@ struct plan {
 };
 
 static struct plan *plan;
+static _Thread_local bool spared __attribute__((tls_model("initial-exec")));
 
 __attribute__((constructor)) static void map_plan(void)
 {
@@ -34,10 +36,23 @@ __attribute__((constructor)) static void map_plan(void)
 
 static bool fails(void)
 {
-    if (!plan || plan->countdown <= 0 || plan->pid != getpid() || --plan->countdown != 0)
+    if (spared || !plan || plan->countdown <= 0 || plan->pid != getpid() || --plan->countdown != 0)
         return false;
     errno = ENOMEM;
     return true;
+}
+
+/* Only ASan calls this, as each thread starts, and it aborts if the call runs out of memory. */
+int pthread_getattr_np(pthread_t th, pthread_attr_t *attr)
+{
+    int (*real)(pthread_t, pthread_attr_t *);
+    int result;
+
+    spared = true;
+    real = dlsym(RTLD_NEXT, "pthread_getattr_np");
+    result = real(th, attr);
+    spared = false;
+    return result;
 }
 
 void *malloc(size_t size)
