@@ -45,26 +45,30 @@ def test_unbounded_outlives_the_global_timeout_but_not_the_cap(start_daemon):
 def test_extend_grows_while_there_is_progress_and_no_further_than_its_limits(start_daemon):
     client = start_daemon("""
         tools.shell = { timeout = "extend", base_timeout = 1, max_extensions = 2 }
-        tools.short = { timeout = "extend", base_timeout = 1, max_timeout = 1.5 }
+        tools.short = { timeout = "extend", base_timeout = 2, max_timeout = 3.5 }
         tools.long = { timeout = "extend", base_timeout = 1, max_extensions = 60 }
         """).client
     jobs = [client.start(TICKING), client.start(TICKING, tool="short"),
-            client.start(["sleep", "100"], liveness="output"),
+            client.start(["sleep", "100"], tool="long", liveness="output"),
             client.start("for i in {1..25}; do echo $i; sleep 0.05; done", tool="long")]
     counted, bounded, silent, finishing = map(client.result, jobs)
     assert (counted["reason"], counted["limits"]["extensions"]) == ("timed_out", 2)
     assert counted["usage"]["wall_ms"] >= 3000
     assert (bounded["reason"], bounded["limits"]["extensions"]) == ("timed_out", 1)
-    assert (silent["reason"], silent["limits"]["extensions"]) == ("stalled", 0)
+    assert silent["reason"] == "stalled"
     assert finishing["reason"] == "exited" and finishing["limits"]["extensions"] >= 1
 
 
 def test_an_extend_period_without_progress_is_diagnosed_and_blames_the_timeout(start_daemon):
     client = start_daemon('tools.shell = { timeout = "extend", base_timeout = 4 }').client
+    # Time that is not observed earns an extension, so the observer has to be up already.
+    earlier = client.start(TICKING)
+    wait_until(lambda: client.call("job.status", id=earlier)["activity"]["tasks"], "the observer")
     jobs = [client.start("mkfifo /tmp/fifo; cat /tmp/fifo", stall="1h", on_stall=on_stall)
             for on_stall in ("kill", "notify")]
     for result in map(client.result, jobs):
         assert (result["reason"], result["diagnosis"]["kind"]) == ("stalled", "pipe")
+        assert result["limits"]["extensions"] == 0
         assert result["error"]["message"].endswith("give it a longer `timeout`.")
 
 
