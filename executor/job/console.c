@@ -150,6 +150,12 @@ static void report_less_kept(struct job *job, int stream)
                                  : "as memory was short"));
 }
 
+bool console_is_caught_up(const struct job *job)
+{
+    return outlet_is_caught_up(&job->streams[STREAM_STDOUT].outlet) &&
+           outlet_is_caught_up(&job->streams[STREAM_STDERR].outlet);
+}
+
 bool console_finish(struct job *job)
 {
     inlet_finish(&job->inlet);

@@ -76,6 +76,8 @@ void console_init(struct job *job);
 int console_start(struct job *job, const struct cell_ports *ports, uint64_t *stdin_inode);
 /* Closes the pipes that no listener took. */
 void console_drop_pipes(struct job *job);
+/* True if no output is on its way from the job. */
+bool console_is_caught_up(const struct job *job);
 /* Takes in the last output. False if that takes time: life_console_settled() then follows. */
 bool console_finish(struct job *job);
 void console_close(struct job *job);

@@ -243,9 +243,15 @@ static void over_limit(void *owner, const struct limit_breach *breach)
         kill_all(job);
 }
 
+static bool is_caught_up(void *owner)
+{
+    return console_is_caught_up(owner);
+}
+
 static int start_watching(struct job *job, const struct cell_ports *ports, uint64_t stdin_inode)
 {
-    static const struct watch_events events = {went_quiet, resumed, stalled, over_limit};
+    static const struct watch_events events = {went_quiet, resumed, stalled, over_limit,
+                                               is_caught_up};
     const struct job_spec *spec = job->spec;
     struct controllers controllers = sandboxes_controllers(job->host->sandboxes);
     struct watch_config config = {

@@ -164,6 +164,11 @@ bool outlet_is_blocked(const struct outlet *outlet)
     return outlet->backlog.length > 0;
 }
 
+bool outlet_is_caught_up(const struct outlet *outlet)
+{
+    return !outlet->source || duct_is_empty(outlet->source);
+}
+
 size_t outlet_held_bytes(const struct outlet *outlet)
 {
     return outlet->backlog.capacity + outlet->last.capacity;

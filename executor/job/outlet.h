@@ -45,5 +45,7 @@ void outlet_stop(struct outlet *outlet);
 bool outlet_is_relaying(const struct outlet *outlet);
 /* True while the client is behind. */
 bool outlet_is_blocked(const struct outlet *outlet);
+/* True if `data` has been told of all that the job has written so far. */
+bool outlet_is_caught_up(const struct outlet *outlet);
 size_t outlet_held_bytes(const struct outlet *outlet);
 void outlet_free(struct outlet *outlet);

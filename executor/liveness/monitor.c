@@ -113,7 +113,9 @@ static void notice_progress(struct watch *watch)
 static void take_sample(struct watch *watch, const struct sample_report *report)
 {
     int64_t now_ms = clock_now_ms();
-    int64_t at_ms = verdict_sample(&watch->verdict, &report->activity, now_ms);
+    /* Asking takes system calls, so a job that has written nothing is spared it. */
+    bool caught_up = report->activity.unsure_bytes > 0 && watch->events->is_caught_up(watch->owner);
+    int64_t at_ms = verdict_sample(&watch->verdict, &report->activity, caught_up, now_ms);
     int64_t peak = MAX(watch->gauges.memory_peak, report->gauges.memory_peak);
 
     watch->gauges = report->gauges;

@@ -134,24 +134,27 @@ static bool demand_is_sustained(const struct verdict *verdict)
 
 /*
  * Sets the job's writes against its output. A write can be sampled just before or just after we
- * read it from the pipe, so a difference either way is carried over for one sample.
+ * read it from the pipe, so a difference either way is carried over. But with no output on its way,
+ * a surplus is certain: were it carried, a spinner's next frame would always seem to explain it.
  */
-static bool wrote_elsewhere(struct verdict *verdict, int64_t unsure_bytes)
+static bool wrote_elsewhere(struct verdict *verdict, int64_t unsure_bytes, bool caught_up)
 {
-    bool overdue = verdict->unexplained_bytes > verdict->output_bytes;
-    int64_t balance = verdict->unexplained_bytes + unsure_bytes - verdict->output_bytes;
+    int64_t overdue = verdict->unexplained_bytes - verdict->output_bytes;
+    int64_t balance = overdue + unsure_bytes;
+    bool wrote = (caught_up ? balance : overdue) > 0;
 
-    verdict->unexplained_bytes = overdue ? 0 : MAX(balance, -verdict->output_bytes);
+    verdict->unexplained_bytes = wrote ? 0 : MAX(balance, -verdict->output_bytes);
     verdict->output_bytes = 0;
-    return overdue;
+    return wrote;
 }
 
-static bool shows_progress(struct verdict *verdict, const struct activity *activity, int64_t now_ms)
+static bool shows_progress(struct verdict *verdict, const struct activity *activity, bool caught_up,
+                           int64_t now_ms)
 {
     const struct demand *last = add_demand(verdict, activity);
     bool busy_now = is_busy(last->wanted_us, last->latency_us, last->span_us);
     bool busy = busy_now && demand_is_sustained(verdict);
-    bool moved = wrote_elsewhere(verdict, activity->unsure_bytes) || activity->moved;
+    bool moved = wrote_elsewhere(verdict, activity->unsure_bytes, caught_up) || activity->moved;
 
     if (busy)
         verdict->last_busy_ms = now_ms;
@@ -169,12 +172,13 @@ static int64_t ask_at(struct verdict *verdict, int64_t quiet_ms, int64_t now_ms)
     return now_ms + MAX(quiet_ms - verdict->quiet_ms, 0);
 }
 
-int64_t verdict_sample(struct verdict *verdict, const struct activity *activity, int64_t now_ms)
+int64_t verdict_sample(struct verdict *verdict, const struct activity *activity, bool caught_up,
+                       int64_t now_ms)
 {
     bool first = !verdict->sampled;
 
     verdict->sampled = true;
-    if (shows_progress(verdict, activity, now_ms) || verdict->blocked) {
+    if (shows_progress(verdict, activity, caught_up, now_ms) || verdict->blocked) {
         verdict_progress(verdict, now_ms);
         return VERDICT_NO_QUESTION;
     }

@@ -80,8 +80,12 @@ void verdict_output(struct verdict *verdict, enum novelty_grade grade, size_t le
                     int64_t now_ms);
 void verdict_set_blocked(struct verdict *verdict, bool blocked, int64_t now_ms);
 
-/* Returns the time at which the job is to be diagnosed, or VERDICT_NO_QUESTION. */
-int64_t verdict_sample(struct verdict *verdict, const struct activity *activity, int64_t now_ms);
+/*
+ * Returns the time at which the job is to be diagnosed, or VERDICT_NO_QUESTION. `caught_up` says
+ * that verdict_output() is known to have had all that the job printed before the sample.
+ */
+int64_t verdict_sample(struct verdict *verdict, const struct activity *activity, bool caught_up,
+                       int64_t now_ms);
 enum ruling verdict_diagnosed(struct verdict *verdict, uint32_t question,
                               const struct prospect *prospect, int64_t now_ms);
 /* The observer died, and the question that it was asked will get no answer. */

@@ -242,6 +242,11 @@ bool duct_recall(struct duct *duct)
     return true;
 }
 
+bool duct_is_empty(const struct duct *duct)
+{
+    return !duct->calling && !(poll_now(duct) & POLLIN);
+}
+
 bool duct_is_flooded(const struct duct *duct)
 {
     return duct->flooded;

@@ -36,5 +36,7 @@ void duct_resize(struct duct *duct, struct winsize size);
 
 /* Drops a request that still waits for readiness. True if no answer is to come after that. */
 bool duct_recall(struct duct *duct);
+/* True if all that was written to it so far has been handed to the owner. */
+bool duct_is_empty(const struct duct *duct);
 /* True once the pipe has been enlarged for a flood. */
 bool duct_is_flooded(const struct duct *duct);

@@ -51,6 +51,30 @@ def test_the_quick_cases_get_their_verdicts(start_daemon, workspace, sampler):
 
 
 @pytest.mark.host
+@both_samplers
+def test_a_spinner_does_not_hide_one_byte_written_elsewhere(start_daemon, workspace, sampler):
+    client = start_daemon(args=["--sampler", sampler]).client
+    job = client.start(["/usr/bin/python3", "-ISuc", """import itertools, os, time
+written = False
+for frame in itertools.cycle("-+x"):
+    print("\\r" + frame, "working", end="")
+    time.sleep(0.43)
+    if not written and os.path.exists("cue"):
+        log = os.open("/tmp/log", os.O_WRONLY | os.O_CREAT)
+        written = os.write(log, b".")
+        os.close(log)"""], stall="1h")
+
+    def quiet_since(status):
+        return status["usage"]["wall_ms"] - status["quiet_ms"]
+
+    before = status_when(client, job, lambda s: s["quiet_ms"] > 2000, "the spinner to be ignored")
+    (workspace / "cue").touch()
+    after = status_when(client, job, lambda s: s["quiet_ms"] > 9000
+                        or quiet_since(s) > quiet_since(before) + 1000, "the write to count")
+    assert after["quiet_ms"] <= 9000
+
+
+@pytest.mark.host
 def test_a_quiet_job_is_explained_early_and_can_resume(client):
     job = client.start("printf 'Go on? '; read -r a; echo $a; read -r a", stall=4 * WINDOW,
                        stdin_open=True, notify=True, on_stall="notify")

@@ -17,7 +17,7 @@
 /* A job that does the same in every interval. */
 struct habit {
     int cpu_percent, held_percent, latency_percent;
-    bool moved, runnable, awaits_input;
+    bool moved, runnable, awaits_input, output_under_way;
     int grade, output_bytes, written_bytes;
     int64_t sleep_ms; /* it sleeps this long, over and over */
 };
@@ -52,7 +52,7 @@ static int64_t sample(struct rig *rig, const struct habit *habit)
     rig->sampled_ms = rig->now_ms;
     if (habit->output_bytes > 0)
         verdict_output(&rig->verdict, habit->grade, (size_t)habit->output_bytes, rig->now_ms);
-    return verdict_sample(&rig->verdict, &activity, rig->now_ms);
+    return verdict_sample(&rig->verdict, &activity, !habit->output_under_way, rig->now_ms);
 }
 
 /* Returns the time of the stall, or LIVES. */
@@ -109,6 +109,16 @@ static void each_habit_meets_its_fate(void **state)
          {.output_bytes = 9, .written_bytes = 10},
          LIVES,
          LIVES},
+        {"a wide spinner and a log",
+         LIVENESS_ACTIVITY,
+         {.output_bytes = 900, .written_bytes = 901},
+         LIVES,
+         LIVES},
+        {"a log, while output is slow to read",
+         LIVENESS_ACTIVITY,
+         {.written_bytes = 1, .output_under_way = true},
+         LIVES,
+         LIVES},
         {"a heartbeat",
          LIVENESS_ACTIVITY,
          {.grade = OUTPUT_REPEATED, .output_bytes = 9},
@@ -156,6 +166,25 @@ static void a_lone_burst_is_not_sustained(void **state)
     play(&rig, &(struct habit){0}, 1000);
     play(&rig, &(struct habit){.cpu_percent = 80}, 1250);
     assert_in_range(play(&rig, &(struct habit){0}, MINUTE_MS), 3000, 3250);
+}
+
+/* Each frame is sampled a little before it is read, or a little after. */
+static void a_spinner_out_of_step_with_the_samples_still_stalls(void **state)
+{
+    static const struct habit steps[] = {
+        {.written_bytes = 9, .output_under_way = true},
+        {.written_bytes = 9, .output_bytes = 9, .output_under_way = true},
+        {.written_bytes = 9, .output_bytes = 18},
+        {.written_bytes = 9, .output_bytes = 18},
+        {.written_bytes = 18, .output_bytes = 9},
+    };
+    struct rig rig = rig_new(LIVENESS_ACTIVITY, WINDOW_MS);
+    int64_t stalled_ms = LIVES;
+
+    (void)state;
+    for (size_t i = 0; stalled_ms == LIVES && rig.now_ms < MINUTE_MS; i++)
+        stalled_ms = play(&rig, &steps[i % ARRAY_LENGTH(steps)], rig.now_ms + 1);
+    assert_in_range(stalled_ms, WINDOW_MS, 2 * WINDOW_MS);
 }
 
 static void time_that_was_not_observed_is_not_quiet(void **state)
@@ -297,6 +326,7 @@ int main(void)
         cmocka_unit_test(each_habit_meets_its_fate),
         cmocka_unit_test(a_day_of_work_does_not_delay_the_verdict),
         cmocka_unit_test(a_lone_burst_is_not_sustained),
+        cmocka_unit_test(a_spinner_out_of_step_with_the_samples_still_stalls),
         cmocka_unit_test(time_that_was_not_observed_is_not_quiet),
         cmocka_unit_test(a_diagnosis_is_void_after_progress_or_a_long_delay),
         cmocka_unit_test(the_window_starts_when_our_reader_catches_up),
