@@ -52,8 +52,7 @@ int64_t deadline_override_ms(const char *variable)
     return ms <= GLOBAL_TIMEOUT_MAX_MS ? ms : 0;
 }
 
-/* min(base * (extensions + 1), the bound), without overflow. */
-static int64_t budget_ms(const struct deadlines *deadlines, int64_t extensions)
+int64_t deadline_budget_ms(const struct deadlines *deadlines, int64_t extensions)
 {
     int64_t periods, budget;
 
@@ -71,9 +70,9 @@ enum extend_decision deadline_extend(const struct deadlines *deadlines, bool pro
         return EXTEND_STALLED;
     if (used >= deadlines->max_extensions)
         return EXTEND_EXHAUSTED;
-    int64_t grown = budget_ms(deadlines, used + 1);
+    int64_t grown = deadline_budget_ms(deadlines, used + 1);
 
-    if (grown <= budget_ms(deadlines, used))
+    if (grown <= deadline_budget_ms(deadlines, used))
         return EXTEND_EXHAUSTED;
     *wait_ms = grown - MIN(MAX(elapsed_ms, 0), grown);
     return EXTEND_MORE;

@@ -38,6 +38,9 @@ enum extend_decision {
     EXTEND_EXHAUSTED, /* no extension is left, or the budget cannot grow */
 };
 
+/* In `extend` mode: min(base * (extensions + 1), the bound), without overflow. */
+int64_t deadline_budget_ms(const struct deadlines *deadlines, int64_t extensions);
+
 /*
  * Decides for a job in `extend` mode whose budget ran out after `used` extensions. With
  * EXTEND_MORE, *wait_ms is the time from `elapsed_ms` to the end of the new budget, never negative.

@@ -35,7 +35,6 @@ struct job {
     enum phase phase;
     struct timer timer;
     int64_t watch_began_ms;
-    int64_t period_began_ms; /* of the present budget, in `extend` mode */
     struct cell *cell;
     struct watch *watch;
     bool decided; /* the record has its reason */

@@ -119,23 +119,34 @@ static void arm_deadline(struct job *job)
     timer_set(&job->timer, job->record.started_ms + deadline_ms(job) + 1);
 }
 
+/*
+ * A period counts from when the last budget was due to run out. Were it to count from when that was
+ * handled, a late timer or job.extend could leave one too short for any job to show progress in.
+ */
+static int64_t period_began_ms(const struct job *job)
+{
+    if (job->record.extensions == 0)
+        return job->watch_began_ms;
+    return job->record.started_ms +
+           deadline_budget_ms(&job->spec->deadlines, job->record.extensions - 1);
+}
+
 static enum extend_decision try_to_extend(struct job *job)
 {
     int64_t now_ms = clock_now_ms(), elapsed_ms = now_ms - job->record.started_ms, wait_ms = 0;
-    /* The watch began at the same time, and its start is no progress. */
-    bool progressed = watch_status(job->watch).quiet_ms + 1 < now_ms - job->period_began_ms;
+    int64_t period_ms = now_ms - period_began_ms(job);
+    /* The first period begins with the watch, whose start is no progress. */
+    bool progressed = watch_status(job->watch).quiet_ms + 1 < period_ms;
     /* A slow launch can use up the budget before the job has had a chance. */
     bool too_early = now_ms - job->watch_began_ms < job->spec->deadlines.timeout_ms / 2;
     enum extend_decision decision = deadline_extend(&job->spec->deadlines, progressed || too_early,
                                                     job->record.extensions, elapsed_ms, &wait_ms);
 
     if (decision == EXTEND_STALLED)
-        outcome_stalled(job, now_ms - job->period_began_ms, "`timeout`");
+        outcome_stalled(job, period_ms, "`timeout`");
     if (decision == EXTEND_MORE) {
         job->record.extensions++;
         job->record.timeout_ms = elapsed_ms + wait_ms;
-        if (wait_ms > 0)
-            job->period_began_ms = now_ms;
         arm_deadline(job);
     }
     return decision;
@@ -269,7 +280,7 @@ static int start_watching(struct job *job, const struct cell_ports *ports, uint6
         .interactive = spec->pty || (spec->stdin_open && !job->setup.pipe_stdin),
     };
 
-    job->watch_began_ms = job->period_began_ms = clock_now_ms();
+    job->watch_began_ms = clock_now_ms();
     return watch_start(job->host->monitor, &config, &events, job, &job->watch);
 }
 

@@ -59,17 +59,27 @@ def test_extend_grows_while_there_is_progress_and_no_further_than_its_limits(sta
     assert finishing["reason"] == "exited" and finishing["limits"]["extensions"] >= 1
 
 
-def test_an_extend_period_without_progress_is_diagnosed_and_blames_the_timeout(start_daemon):
-    client = start_daemon('tools.shell = { timeout = "extend", base_timeout = 4 }').client
+def test_an_extend_period_without_progress_is_diagnosed_and_blames_the_timeout(start_daemon,
+                                                                               workspace):
+    client = start_daemon('tools.shell = { timeout = "extend", base_timeout = 8 }').client
+    os.mkfifo(workspace / "fifo")
     # Time that is not observed earns an extension, so the observer has to be up already.
     earlier = client.start(TICKING)
     wait_until(lambda: client.call("job.status", id=earlier)["activity"]["tasks"], "the observer")
-    jobs = [client.start("mkfifo /tmp/fifo; cat /tmp/fifo", stall="1h", on_stall=on_stall)
+    jobs = [client.start(["cat", "fifo"], stall="1h", on_stall=on_stall, liveness="output")
             for on_stall in ("kill", "notify")]
     for result in map(client.result, jobs):
         assert (result["reason"], result["diagnosis"]["kind"]) == ("stalled", "pipe")
         assert result["limits"]["extensions"] == 0
         assert result["error"]["message"].endswith("give it a longer `timeout`.")
+
+
+def test_a_period_is_whole_even_if_job_extend_took_most_of_it(start_daemon):
+    client = start_daemon('tools.shell = { timeout = "extend", base_timeout = 3 }').client
+    job = client.start("for i in {1..7}; do echo $i; sleep 1; done", liveness="output")
+    client.call("job.extend", id=job, by="2980ms")
+    result = client.result(job)
+    assert (result["reason"], result["exit_code"]) == ("exited", 0)
 
 
 @pytest.mark.parametrize("launch_ms", [1000, 2900])
