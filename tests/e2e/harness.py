@@ -42,6 +42,18 @@ def wait_until(probe, what, patience=PATIENCE):
     return value
 
 
+def with_time_to_get_ready(attempt, was_ready):
+    """Returns attempt(timeout), tried with longer timeouts until was_ready() holds for the outcome.
+
+    A timeout includes the launch, so on a busy machine it can pass before the job is set for it.
+    """
+    for seconds in (1, 3, 9):
+        outcome = attempt(seconds * SLOWDOWN)
+        if was_ready(outcome):
+            break
+    return outcome
+
+
 def cgroup_root():
     for line in Path("/proc/self/mountinfo").read_text().splitlines():
         if " - cgroup2 " in line:

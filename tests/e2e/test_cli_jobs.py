@@ -156,12 +156,17 @@ def test_top_tells_a_busy_job_from_a_quiet_one(sandglass, detach, client):
     wait_for_diagnosis(client, quiet)
     busy = detach("-c", "echo up; yes")
     client.read_until(busy, "up")
-    frame = sandglass("top", "--count", "3", "--interval", "200ms").stdout.split(" quiet\n\n")[-1]
-    graphs = {job: [cell for cell in row_of(frame, job) if cell[0] in "▁▂▃▄▅▆▇█"]
-              for job in (quiet, busy)}
-    assert row_of(frame, quiet)[1] in ("quiet", "stalled")
-    assert [graph[1:] for graph in graphs[quiet]] == ["▁▁", "▁▁"]
-    assert [graph[1:] != "▁▁" for graph in graphs[busy]] == [True, True]
+
+    def shows_it_busy():
+        frames = sandglass("top", "--count", "3", "--interval", "200ms").stdout
+        frame = frames.split(" quiet\n\n")[-1]
+        graphs = {job: [cell for cell in row_of(frame, job) if cell[0] in "▁▂▃▄▅▆▇█"]
+                  for job in (quiet, busy)}
+        assert row_of(frame, quiet)[1] in ("quiet", "stalled")
+        assert [graph[1:] for graph in graphs[quiet]] == ["▁▁", "▁▁"]
+        return [graph[1:] != "▁▁" for graph in graphs[busy]] == [True, True]
+
+    wait_until(shows_it_busy, "a frame in which the busy job had a turn")
     assert len(json.loads(sandglass("top", "--json").stdout)["jobs"]) == 2
 
 
@@ -200,7 +205,7 @@ def test_a_jobs_text_cannot_drive_the_terminal(sandglass, detach, client, worksp
     nasty = "\x1b]0;title\x07\x1b[5A\u009b2J\u202e\x7f\rmark"
     folder = workspace / nasty
     folder.mkdir()
-    line = 'printf "$0"; printf "$0" >&2; flock "$0" sleep 1000 & sleep 0.2; flock "$0" true'
+    line = 'printf "$0"; printf "$0" >&2; exec 8>"$0"; flock 8; flock "$0" true 8>&-; true'
     job = detach("--in", "box", "--stall", "2", "bash", "-c", f"# {nasty}\n{line}", nasty,
                  cwd=folder)
     wait_for_diagnosis(client, job)

@@ -11,7 +11,7 @@ import termios
 
 import pytest
 
-from harness import PATIENCE, environment, wait_until
+from harness import PATIENCE, SLOWDOWN, environment, wait_until
 from terminal import Terminal
 
 pytestmark = pytest.mark.host
@@ -158,7 +158,7 @@ def test_blocked_stdout_holds_up_neither_stdin_nor_an_interrupt(cli, daemon, wor
 
 
 def test_output_that_a_stopping_daemon_takes_with_it_is_an_error(cli, daemon):
-    with cli("run", "--timeout", "1", "yes", daemon=daemon, popen=True) as process:
+    with cli("run", "--timeout", f"{2 * SLOWDOWN}s", "yes", daemon=daemon, popen=True) as process:
         job = wait_until(lambda: daemon.client.call("job.list", all=True)["jobs"], "the job")[0]
         written = daemon.client.result(job["id"])["raw"]["stdout"]["bytes"]
         daemon.stop()

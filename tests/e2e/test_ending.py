@@ -4,15 +4,21 @@ import uuid
 
 import pytest
 
-from harness import SLOWDOWN, processes_with, stderr, stdout, wait_until
-
-TIMEOUT = 1.5 * SLOWDOWN
+from harness import processes_with, stderr, stdout, wait_until, with_time_to_get_ready
 
 
 @pytest.fixture
 def marker():
     """A number of seconds to sleep that no other process on the machine has."""
     return f"1000.{uuid.uuid4().int % 10**12}"
+
+
+def timed_out_after(client, line, mark="up\n"):
+    """The result of a job that printed `mark` before its timeout."""
+    result = with_time_to_get_ready(lambda timeout: client.run(line, timeout=timeout),
+                                    lambda result: mark in result["text"])
+    assert result["reason"] == "timed_out"
+    return result
 
 
 def test_exit_code_and_both_streams_are_reported(caller):
@@ -32,31 +38,31 @@ def test_job_ends_with_its_main_process_and_leftovers_are_listed_and_dead(client
 
 def test_timeout_kills_a_process_that_left_the_session_and_ignores_term(start_daemon, marker):
     client = start_daemon('grace = "1s"').client
-    result = client.run(
-        f"""setsid -f sh -c 'trap "" TERM HUP; echo up; sleep {marker}'; sleep 99""",
-        timeout=TIMEOUT)
-    assert (result["reason"], stdout(result)) == ("timed_out", "up\n")
-    assert result["usage"]["wall_ms"] >= TIMEOUT * 1000 + 1000
+    result = timed_out_after(
+        client, f"""setsid -f sh -c 'trap "" TERM HUP; echo up; sleep {marker}'; sleep 99""")
+    assert stdout(result) == "up\n"
+    assert result["usage"]["wall_ms"] >= result["limits"]["timeout_ms"] + 1000
     assert not processes_with(marker)
 
 
 def test_term_reaches_traps_in_the_main_process_and_in_a_slow_grandchild(client, workspace):
-    result = client.run("""
+    result = timed_out_after(client, """
+        trap 'rm w.lock; exit 1' TERM; touch w.lock
         sh -c "sh -c 'trap \\"sleep 0.3; rm deep.lock; exit\\" TERM
-                      touch deep.lock; sleep 99 & wait'; true" &
-        trap 'rm w.lock; exit 1' TERM; touch w.lock; sleep 99 & wait""", timeout=TIMEOUT)
-    assert (result["reason"], result["exit_code"], result["signal"]) == ("timed_out", 1, "SIGTERM")
+                      touch deep.lock; sleep 99 & echo up; wait'; true" &
+        wait""")
+    assert (result["exit_code"], result["signal"]) == (1, "SIGTERM")
     assert list(workspace.iterdir()) == []
 
 
 def test_stopped_process_is_woken_to_handle_term(client):
-    result = client.run("trap 'echo handled; exit' TERM; kill -STOP $$; sleep 99", timeout=TIMEOUT)
-    assert (result["reason"], stdout(result)) == ("timed_out", "handled\n")
+    result = timed_out_after(client, "trap 'echo handled; exit' TERM; echo up; kill -STOP $$")
+    assert stdout(result) == "up\nhandled\n"
 
 
 def test_output_before_a_timeout_is_kept(client):
-    result = client.run("echo out; printf unfinished >&2; sleep 99", timeout=TIMEOUT)
-    assert (result["reason"], result["signal"]) == ("timed_out", "SIGTERM")
+    result = timed_out_after(client, "echo out; printf unfinished >&2; sleep 99", "unfinished")
+    assert result["signal"] == "SIGTERM"
     assert (stdout(result), stderr(result)) == ("out\n", "unfinished")
     assert "timed out after" in result["error"]["message"]
 

@@ -89,7 +89,7 @@ def test_signal_reaches_the_job(client):
 
 
 def test_extend_moves_the_timeout_within_the_bound(client):
-    short = 1 * SLOWDOWN
+    short = 3 * SLOWDOWN ** 0.5
     job = client.start(ECHO, stdin_open=True, timeout=short)
     limits = client.call("job.extend", id=job, by="2h")["limits"]
     assert limits["timeout_ms"] == 3600_000 and limits["clamped"]

@@ -168,11 +168,11 @@ def test_a_job_blocked_on_our_own_reader_is_not_stalled(cli, daemon):
 @pytest.mark.parametrize("victim", ["daemon", "observer"])
 def test_time_while_we_were_stopped_is_not_a_stall(daemon, client, workspace, victim):
     os.mkfifo(workspace / "gate")
-    job = client.start("echo up; cat gate", stall=2 * WINDOW)
+    job = client.start("echo up; cat gate", stall=4 * WINDOW)
     status_when(client, job, lambda status: status["activity"]["tasks"], "the first sample")
     pid = daemon.pid if victim == "daemon" else observer_of(daemon)
     os.kill(pid, signal.SIGSTOP)
-    time.sleep(5 * WINDOW)
+    time.sleep(9 * WINDOW)
     os.kill(pid, signal.SIGCONT)
     status = status_when(client, job, lambda s: s["diagnosis"], "the job to be called quiet")
     assert (status["state"], status["stalled"]) == ("running", False)
@@ -222,9 +222,9 @@ def test_a_host_that_refuses_bpf_gets_the_proc_sampler(start_daemon, programs):
 @pytest.mark.host
 @both_samplers
 def test_input_fed_slowly_keeps_a_silent_reader_alive(cli, start_daemon, sampler):
-    with cli("run", "--stall", f"{WINDOW}s", "-c", "cat >/dev/null", popen=True,
+    with cli("run", "--stall", f"{3 * WINDOW}s", "-c", "cat >/dev/null", popen=True,
              daemon=start_daemon(args=["--sampler", sampler]), stdin=subprocess.PIPE) as run:
-        for _ in range(10):
+        for _ in range(30):
             print("more", file=run.stdin, flush=True)
             time.sleep(WINDOW / 4)
         assert run.communicate() == ("", "") and run.returncode == 0

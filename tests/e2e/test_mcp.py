@@ -160,7 +160,7 @@ def test_a_prompt_is_told_before_the_job_would_count_as_quiet(host, channel):
 def test_a_repl_is_driven_with_write(host):
     report = host.call("run", argv=["python3", "-q"], pty=True, background=True)
     host.read_until(report, ">>> ")
-    host.read_until(host.call("write", id=report["id"], data="6 * 7\n"), "42")
+    host.read_until(host.call("write", id=report["id"], data="6 * 7\n"), "42\n>>> ")
     host.call("write", id=report["id"], eof=True)
     assert host.call("wait", id=report["id"])["exit_code"] == 0
 

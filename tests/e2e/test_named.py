@@ -49,16 +49,16 @@ def test_job_may_be_sent_before_the_sandbox_is_built(client):
 
 
 def test_idle_sandbox_closes_but_not_while_a_job_runs(client):
-    idle = 0.5 * SLOWDOWN
+    idle = 2 * SLOWDOWN ** 0.5
     client.send("sandbox.open", name="dev", workspace=client.workspace, idle_timeout=idle)
-    assert client.run(["sleep", str(2 * idle)], sandbox="dev")["reason"] == "exited"
+    assert client.run(["sleep", str(1.5 * idle)], sandbox="dev")["reason"] == "exited"
     wait_until(lambda: not names(client), "the sandbox to close")
     with pytest.raises(RpcError, match='no sandbox "dev"'):
         client.run(["true"], sandbox="dev")
 
 
 def test_sandbox_ends_at_the_cap(start_daemon):
-    client = start_daemon(f"sandbox_cap = {int(2 * SLOWDOWN)}").client
+    client = start_daemon(f"sandbox_cap = {int(4 * SLOWDOWN ** 0.5)}").client
     open_sandbox(client)
     assert client.run(["sleep", "99"], sandbox="dev")["reason"] == "sandbox_cap"
     wait_until(lambda: not names(client), "the sandbox to close")

@@ -108,13 +108,13 @@ def test_only_slots_that_the_operator_set_can_shut_a_caller_out(start_daemon, po
 
 def test_time_awaiting_approval_or_a_slot_is_on_no_clock(start_daemon):
     client = start_daemon(APPROVING).client
-    parked = client.start(["a"], tool="deploy", timeout=2, stall=2)
+    parked = client.start(["a"], tool="deploy", timeout=4, stall=4)
     blocker = hold(client)
-    queued = client.start(["true"], timeout=2, stall=2)
-    assert client.call("job.wait", id=queued, timeout=2.1, until=[])["state"] == "queued"
+    queued = client.start(["true"], timeout=4, stall=4)
+    assert client.call("job.wait", id=queued, timeout=4.1, until=[])["state"] == "queued"
     release(client, blocker)
     queued = client.result(queued)
-    assert queued["reason"] == "exited" and queued["usage"]["queued_ms"] >= 2000
+    assert queued["reason"] == "exited" and queued["usage"]["queued_ms"] >= 4000
     assert states(client, blocker, parked) == ["done", "pending_approval"]
     client.call("job.approve", id=parked)
     assert client.result(parked)["reason"] == "exited"

@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from harness import SLOWDOWN, RpcError, raw_bytes, stderr, stdout
+from harness import SLOWDOWN, RpcError, raw_bytes, stderr, stdout, with_time_to_get_ready
 
 
 def read_to_end(fd):
@@ -120,10 +120,12 @@ def test_pipes_carry_every_byte_past_the_cap(client):
 
 
 def test_deadline_fires_while_the_client_is_not_reading_and_nothing_is_lost(client):
-    result = client.run(["yes"], pipes=["stdout"], timeout=1.5 * SLOWDOWN, stall=1)
+    result = with_time_to_get_ready(
+        lambda timeout: client.run(["yes"], pipes=["stdout"], timeout=1.5 * timeout, stall=1),
+        lambda result: result["raw"]["stdout"]["bytes"])
     assert result["reason"] == "timed_out"
     assert 0 < result["raw"]["stdout"]["bytes"] < 8 << 20
-    assert len(read_to_end(client.fds[0])) == result["raw"]["stdout"]["bytes"]
+    assert len(read_to_end(client.fds[-1])) == result["raw"]["stdout"]["bytes"]
 
 
 def test_closing_an_output_pipe_gives_the_job_sigpipe(client):

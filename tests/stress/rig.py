@@ -127,7 +127,7 @@ class Subject(Daemon):
         self.bpf = set()
         self._wake_observer()
         self.sampler = self.client.call("daemon.status")["sampler"]
-        self.idle = self._settled_holdings()
+        self.idle = self._settled_holdings(readings=10)
 
     def _wake_observer(self):
         """It starts with the first job that lasts, and stays."""
@@ -176,7 +176,7 @@ class Subject(Daemon):
             "helpers' descriptors": sorted((p.name, descriptor_count(p.pid)) for p in helpers),
         }
 
-    def _settled_holdings(self):
+    def _settled_holdings(self, readings=3):
         # A reload drops the sandboxes that were built ahead.
         self.client.call("policy.reload")
         seen = []
@@ -184,8 +184,9 @@ class Subject(Daemon):
         def steady():
             with contextlib.suppress(FileNotFoundError):
                 seen.append(self._holdings())
-                return not seen[-1]["processes in sandboxes"] and seen[-3:] == [seen[-1]] * 3
-        wait_until(steady, "the daemon to settle")
+                return (not seen[-1]["processes in sandboxes"] and not seen[-1]["cgroups"]
+                        and seen[-readings:] == [seen[-1]] * readings)
+        wait_until(steady, "the daemon to settle with no job's process or cgroup left")
         return seen[-1]
 
     def check_accounts(self):
@@ -262,7 +263,9 @@ class Rig:
                 daemon.check_idle()
                 daemon.stop()
         wait_for_equal(self.orphans, [], "every process to end")
-        assert [tree for daemon in self.daemons for tree in cgroup_trees(daemon.pid)] == []
+        # A daemon of another test may be the one that is sweeping up after ours.
+        wait_for_equal(lambda: [tree for each in self.daemons for tree in cgroup_trees(each.pid)],
+                       [], "every cgroup to be removed")
         assert Path("/proc/self/mountinfo").read_text() == self._mounts
         held = set().union(*(daemon.bpf for daemon in self.daemons))
         assert held or not any(daemon.sampler == "ebpf" for daemon in self.daemons)

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from harness import NOBODY, RpcError, stdout, wait_until
+from harness import NOBODY, RpcError, stdout, wait_until, with_time_to_get_ready
 from rig import (SANITIZED, TOO_MUCH, assert_output, beside_a_victim, limit, resident_kib, scale,
                  seeded)
 
@@ -33,18 +33,19 @@ def test_a_client_that_never_reads_is_no_longer_read_from(daemon):
 
 @pytest.mark.parametrize("delivery", [{"stream": True}, {"pipes": ["stdout"]}], ids=str)
 def test_floods_for_clients_that_never_read_still_time_out(daemon, delivery):
-    before = resident_kib(daemon.pid)
-    jobs = [daemon.connect().start(["yes"], timeout=1, max_output="1M", **delivery)
-            for _ in range(8)]
-    daemon.prove_alive()
-    for job in jobs:
-        wait_until(lambda: daemon.client.call("job.status", id=job)["state"] != "running",
-                   "the deadline")
-        result = daemon.record(daemon.client.result(job))
-        assert result["reason"] == "timed_out" and result["raw"]["stdout"]["bytes"] > 0
-    # Each has 4 MiB unsent in a buffer that doubles, 1 MiB kept, and reads of 1 MiB that the
-    # workers' heaps hold on to. Unbounded, a second of flood would take hundreds.
-    assert SANITIZED or resident_kib(daemon.pid) - before < len(jobs) * 13 << 10
+    def flood(timeout):
+        before = resident_kib(daemon.pid)
+        jobs = [daemon.connect().start(["yes"], timeout=timeout, max_output="1M", **delivery)
+                for _ in range(8)]
+        daemon.prove_alive()
+        results = [daemon.record(daemon.client.result(job)) for job in jobs]
+        assert {result["reason"] for result in results} == {"timed_out"}
+        # Each has 4 MiB unsent in a buffer that doubles, 1 MiB kept, and reads of 1 MiB that the
+        # workers' heaps hold on to. Unbounded, a second of flood would take hundreds.
+        assert SANITIZED or resident_kib(daemon.pid) - before < len(jobs) * 13 << 10
+        return [result["raw"]["stdout"]["bytes"] for result in results]
+
+    assert all(with_time_to_get_ready(flood, all))
 
 
 def test_large_answers_do_not_pile_up_for_a_client_that_never_reads(daemon):

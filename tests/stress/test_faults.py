@@ -13,8 +13,8 @@ import time
 import pytest
 
 from hanging_fs import HangingFs
-from harness import (BUILD, NOBODY, PATIENCE, RpcError, cgroup_trees, environment, stdout,
-                     wait_until)
+from harness import (BUILD, NOBODY, PATIENCE, SLOWDOWN, RpcError, cgroup_trees, environment,
+                     stdout, wait_until)
 from rig import (SANITIZED, TOO_MUCH, assert_output, in_parallel, resident_kib, scale, seeded,
                  wait_for_equal)
 from sandboxing import children_named, inits_of
@@ -131,7 +131,8 @@ def test_killed_helpers_lose_no_result_and_come_back(rig, daemon):
         for _ in range(scale(10, 200)):
             time.sleep(random.uniform(0, 0.2))
             if helpers := daemon.helpers():
-                os.kill(random.choice(helpers).pid, signal.SIGKILL)
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(random.choice(helpers).pid, signal.SIGKILL)
 
     client, jobs = start_stubborn_jobs(daemon)
     churn_during(daemon, kill_helpers, right_or_explained(daemon))
@@ -260,7 +261,7 @@ def test_a_workspace_that_hangs_holds_up_only_its_own_job(rig, daemon, moment):
     hanging = HangingFs(path, hang_on_all=moment == "launch")
     try:
         client = daemon.connect(workspace=str(path))
-        jobs = [client.start("echo up; cat hang", timeout=1) for _ in range(3)]
+        jobs = [client.start("echo up; cat hang", timeout=3 * SLOWDOWN) for _ in range(3)]
         assert hanging.hung.wait(PATIENCE), client.result(jobs[0])
         daemon.prove_alive()
         assert daemon.run(["sleep", "1000"], timeout=1)["reason"] == "timed_out"

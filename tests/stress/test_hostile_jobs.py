@@ -5,10 +5,8 @@ import threading
 
 import pytest
 
-from harness import SLOWDOWN, raw_bytes, stderr, stdout
+from harness import SLOWDOWN, raw_bytes, stderr, stdout, with_time_to_get_ready
 from rig import SANITIZED, in_parallel, resident_kib, scale
-
-TIMEOUT_S = 1 * SLOWDOWN
 
 
 def fight(daemon, line, count=4, **params):
@@ -30,6 +28,15 @@ def fight(daemon, line, count=4, **params):
     return in_parallel(2, work)[0]
 
 
+def fight_to_the_deadline(daemon, line, was_ready, **params):
+    def attempt(timeout):
+        results = fight(daemon, line, timeout=timeout, **params)
+        assert all(result["reason"] == "timed_out" for result in results), results
+        return [was_ready(result) for result in results]
+
+    assert all(with_time_to_get_ready(attempt, all))
+
+
 @pytest.mark.parametrize("profile", ["default", "unconfined"])
 @pytest.mark.parametrize("line", [
     pytest.param("trap '' TERM HUP INT; echo up; setsid sleep 1000 & sleep 1000", id="deaf"),
@@ -43,13 +50,11 @@ def fight(daemon, line, count=4, **params):
                  "sleep 1000 & wait", id="multiplies on TERM"),
 ])
 def test_a_job_that_resists_its_deadline_is_ended_whole(daemon, line, profile):
-    # On a busy machine the deadline can come before a job has begun to resist.
-    for timeout in (TIMEOUT_S, 3 * TIMEOUT_S, 9 * TIMEOUT_S):
-        results = fight(daemon, line, timeout=timeout, profile=profile)
-        assert all(result["reason"] == "timed_out" for result in results), results
-        if all(stdout(result) for result in results):
-            break
-    assert {stdout(result) for result in results} == {"up\n"}
+    def was_ready(result):
+        assert stdout(result) in ("", "up\n")
+        return stdout(result)
+
+    fight_to_the_deadline(daemon, line, was_ready, profile=profile)
 
 
 def test_a_fork_storm_is_held_to_its_limit(daemon):
@@ -75,8 +80,8 @@ def test_a_flood_of_output_is_counted_exactly_in_bounded_memory(daemon):
 
 @pytest.mark.parametrize("options", [{}, {"pty": True}], ids=["pipes", "terminal"])
 def test_an_endless_flood_does_not_hold_off_its_deadline(daemon, options):
-    for result in fight(daemon, "yes & yes >&2", timeout=TIMEOUT_S, max_output="64K", **options):
-        assert result["reason"] == "timed_out" and result["raw"]["stdout"]["dropped"] > 0
+    fight_to_the_deadline(daemon, "yes & yes >&2", lambda done: done["raw"]["stdout"]["dropped"],
+                          max_output="64K", **options)
 
 
 @pytest.mark.parametrize("folder", ["/tmp", "/var/tmp", "/dev/shm", "$HOME"])

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness import NOBODY, RpcError, raw_bytes, stderr, stdout, wait_until
+from harness import NOBODY, SLOWDOWN, RpcError, raw_bytes, stderr, stdout, wait_until
 from rig import (FULL, QUICK_GRACE, SANITIZED, TOO_MUCH, assert_output, in_parallel, limit,
                  resident_kib, scale, seeded)
 
@@ -208,7 +208,7 @@ def test_a_cancel_or_a_disconnect_ends_a_job_that_is_held_in_each_state(rig, sta
     script = {"stopping": "trap '' TERM; echo up; cat", "done": "true"}.get(state, "exec cat")
     job = owner.start(["sh", "-c", script], stdin_open=True,
                       tool="gated" if state == "pending_approval" else "shell",
-                      timeout=2 if state == "stopping" else None)
+                      timeout=3 * SLOWDOWN if state == "stopping" else None)
     wait_until(lambda: watcher.call("job.status", id=job)["state"] == state, f"it to be {state}")
     if move == "disconnect":
         owner.close()
