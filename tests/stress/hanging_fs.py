@@ -10,6 +10,8 @@ import subprocess
 import threading
 
 LOOKUP, FORGET, GETATTR, STATFS, INIT, INTERRUPT, BATCH_FORGET = 1, 2, 3, 17, 26, 36, 42
+# Without this, one lookup that hangs holds up every other in its folder.
+PARALLEL_DIROPS = 1 << 18
 REQUEST_HEADER = struct.Struct("IIQQIIII")
 REQUEST_BYTES = 1 << 17
 
@@ -52,7 +54,7 @@ class HangingFs:
         if opcode in (FORGET, BATCH_FORGET, INTERRUPT):
             return
         if opcode == INIT:
-            self._answer(unique, struct.pack("IIIIHHI40x", 7, 31, 0, 0, 0, 0, 4096))
+            self._answer(unique, struct.pack("IIIIHHI40x", 7, 31, 0, PARALLEL_DIROPS, 0, 0, 4096))
         elif self._hang_on_all or (opcode, name) == (LOOKUP, b"hang"):
             self.hung.set()
         elif opcode == GETATTR:

@@ -261,15 +261,16 @@ def test_a_workspace_that_hangs_holds_up_only_its_own_job(rig, daemon, moment):
     hanging = HangingFs(path, hang_on_all=moment == "launch")
     try:
         client = daemon.connect(workspace=str(path))
-        jobs = [client.start("echo up; cat hang", timeout=3 * SLOWDOWN) for _ in range(3)]
+        jobs = [client.start("echo up; cat hang")]
         assert hanging.hung.wait(PATIENCE), client.result(jobs[0])
+        jobs += [client.start("echo up; cat hang", timeout=3 * SLOWDOWN) for _ in range(2)]
         daemon.prove_alive()
         assert daemon.run(["sleep", "1000"], timeout=1)["reason"] == "timed_out"
         client.call("job.cancel", id=jobs[0])
         results = [daemon.record(client.result(job)) for job in jobs]
     finally:
         hanging.release()
-    assert results[0]["reason"] in ("cancelled", "timed_out", "failed_to_start")
+    assert results[0]["reason"] == "cancelled"
     for result in results[1:]:
         assert result["reason"] in ("timed_out", "failed_to_start"), result
         assert stdout(result) == ("up\n" if moment == "run" else "")
