@@ -73,8 +73,7 @@ struct watch_events {
     void (*stalled)(void *owner);
     /* Once, except that memory or processes can follow CPU time. */
     void (*over_limit)(void *owner, const struct limit_breach *breach);
-    /* A question, which must change nothing: has watch_output() had all that the job has printed?
-     */
+    /* True if watch_output() has had all that the job has printed. It must change nothing. */
     bool (*is_caught_up)(void *owner);
 };
 
