@@ -44,7 +44,8 @@ def test_the_quick_cases_get_their_verdicts(start_daemon, workspace, sampler):
         folder = liveness_cases.prepare(client, case, workspace)
         return liveness_cases.run(client, case, folder, give_up_after=2 * PATIENCE)
 
-    with concurrent.futures.ThreadPoolExecutor(len(cases)) as pool:
+    # All at once, emulated programs wait on each other's reads for longer than the window.
+    with concurrent.futures.ThreadPoolExecutor(6 if IN_GUEST else len(cases)) as pool:
         outcomes = list(pool.map(run, cases, [daemon.connect() for _ in cases]))
     assert [str(outcome) for outcome in outcomes if not outcome.right] == []
     assert {outcome.result["isolation"]["sampler"] for outcome in outcomes} == {sampler}
