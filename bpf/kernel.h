@@ -133,6 +133,7 @@ struct bpf_iter__task {
 };
 
 struct address_space {
+    struct inode *host;
     struct {
         int counter;
     } i_mmap_writable;

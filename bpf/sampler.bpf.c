@@ -287,6 +287,16 @@ int BPF_PROG(count_dirtied, struct inode *inode)
     return count_change(inode);
 }
 
+/*
+ * Goes with count_dirtied. tmpfs marks an inode dirty only when a write moves its time stamp, and
+ * one in the tick that made or emptied the file does not.
+ */
+SEC("fentry/shmem_write_begin")
+int BPF_PROG(count_tmpfs, void *file, struct address_space *mapping)
+{
+    return count_change(mapping->host);
+}
+
 /* The programs of a polling loop live too briefly to be sampled, and a diagnosis names them. */
 SEC("tp_btf/sched_process_exec")
 int BPF_PROG(note_program)

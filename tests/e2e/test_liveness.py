@@ -13,6 +13,7 @@ import pytest
 
 import liveness_cases
 from harness import IN_GUEST, PATIENCE, SLOWDOWN, stdout, wait_until
+from sandboxing import after_mounting
 
 WINDOW = 1 * SLOWDOWN ** 0.5
 both_samplers = pytest.mark.parametrize("sampler", ["ebpf", "proc"])
@@ -49,6 +50,41 @@ def test_the_quick_cases_get_their_verdicts(start_daemon, workspace, sampler):
         outcomes = list(pool.map(run, cases, [daemon.connect() for _ in cases]))
     assert [str(outcome) for outcome in outcomes if not outcome.right] == []
     assert {outcome.result["isolation"]["sampler"] for outcome in outcomes} == {sampler}
+
+
+@pytest.mark.parametrize("folder", ["/tmp", "."], ids=["tmpfs", "workspace"])
+def test_a_write_counts_in_the_tick_that_emptied_or_made_its_file(start_daemon, folder):
+    """The file's time stamp is then already current, so the write does not move it."""
+    client = start_daemon(args=["--sampler", "ebpf"]).client
+    program = """import os, sys, time
+COARSE_CLOCK = 5
+for turn in range(16):
+    path = sys.argv[1].format(turn=turn)
+    tick = time.clock_gettime(COARSE_CLOCK)
+    while time.clock_gettime(COARSE_CLOCK) == tick:
+        pass
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    os.write(file, b"one more step")
+    os.close(file)
+    time.sleep(0.5)"""
+    jobs = [client.start(["/usr/bin/python3", "-ISc", program, f"{folder}/{name}"], stall=3,
+                         on_stall="kill")
+            for name in ("status", "part-{turn}")]
+    results = [client.result(job) for job in jobs]
+    assert [(result["reason"], result["exit_code"]) for result in results] == [("exited", 0)] * 2
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize("ftrace, reason", [("1", "stalled"), ("0", "timed_out")])
+def test_an_older_kernel_needs_ftrace_to_dismiss_writes(start_daemon, scratch, ftrace, reason):
+    if liveness_cases.version(os.uname().release) >= [6, 13]:
+        pytest.skip("needs a kernel before Linux 6.13")
+    (scratch / "switch").write_text(ftrace)
+    prefix = after_mounting(f"mount --bind {scratch}/switch /proc/sys/kernel/ftrace_enabled")
+    client = start_daemon(args=["--sampler", "ebpf"], prefix=prefix).client
+    result = client.run("while :; do echo waiting >/dev/null; read -t 0.5; done", stdin_open=True,
+                        stall=3, timeout=PATIENCE if reason == "stalled" else 12)
+    assert result["reason"] == reason
 
 
 @pytest.mark.host

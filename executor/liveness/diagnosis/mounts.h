@@ -5,7 +5,7 @@
 
 /* In rising order of doubt. */
 enum filesystem_class {
-    FILESYSTEM_PLAIN,   /* the eBPF sampler sees its changes on any kernel */
+    FILESYSTEM_PLAIN,   /* the eBPF sampler sees its writes on older kernels too */
     FILESYSTEM_STAMPED, /* it sees them from Linux 6.13 */
     FILESYSTEM_OPAQUE,
     FILESYSTEM_REMOTE, /* a server answers for it, or does not */

@@ -2,6 +2,7 @@
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
+#include <fcntl.h>
 
 #include "executor/liveness/observer/sampler.h"
 #include "policy/deadline.h"
@@ -19,13 +20,14 @@ enum program {
     NOTE_PROGRAM,
     COUNT_STAMPED,
     COUNT_DIRTIED,
+    COUNT_TMPFS,
     COUNT_LOCAL,
     PROGRAM_COUNT,
 };
 
 static const struct {
     const char *name;
-    const char *tracepoint; /* the kernel's type for it, if not every kernel has it */
+    const char *hook; /* its name in the kernel's BTF, if not every kernel has it */
 } programs[PROGRAM_COUNT] = {
     [LIST_TASKS] = {"list_tasks", NULL},
     [COUNT_INCOMING] = {"count_incoming", NULL},
@@ -33,6 +35,7 @@ static const struct {
     [NOTE_PROGRAM] = {"note_program", "btf_trace_sched_process_exec"},
     [COUNT_STAMPED] = {"count_stamped", "btf_trace_ctime_ns_xchg"},
     [COUNT_DIRTIED] = {"count_dirtied", "btf_trace_writeback_mark_inode_dirty"},
+    [COUNT_TMPFS] = {"count_tmpfs", "shmem_write_begin"},
     [COUNT_LOCAL] = {"count_local", "btf_trace_sock_recv_length"},
 };
 
@@ -141,6 +144,15 @@ static void close_sampler(struct sampler *sampler)
     free(bpf);
 }
 
+/* While this is off, a program can be attached to a function and never runs. */
+static bool ftrace_is_on(void)
+{
+    char text[8];
+
+    return io_read_small(AT_FDCWD, "/proc/sys/kernel/ftrace_enabled", text, sizeof text) > 0 &&
+           text[0] != '0';
+}
+
 static int choose_programs(struct bpf_sampler *bpf)
 {
     struct btf *kernel = btf__load_vmlinux_btf();
@@ -150,20 +162,29 @@ static int choose_programs(struct bpf_sampler *bpf)
     for (int i = 0; i < PROGRAM_COUNT; i++) {
         struct bpf_program *program =
             bpf_object__find_program_by_name(bpf->object, programs[i].name);
-        bool usable = !programs[i].tracepoint ||
-                      btf__find_by_name_kind(kernel, programs[i].tracepoint, BTF_KIND_TYPEDEF) > 0;
+        unsigned kind = i == COUNT_TMPFS ? BTF_KIND_FUNC : BTF_KIND_TYPEDEF;
+        bool usable =
+            !programs[i].hook || btf__find_by_name_kind(kernel, programs[i].hook, kind) > 0;
 
-        if (i == COUNT_DIRTIED && bpf->programs[COUNT_STAMPED])
+        if ((i == COUNT_DIRTIED || i == COUNT_TMPFS) && bpf->programs[COUNT_STAMPED])
             usable = false;
+        if (i == COUNT_TMPFS)
+            usable = usable && ftrace_is_on();
         bpf_program__set_autoload(program, usable);
         bpf->programs[i] = usable ? program : NULL;
     }
     btf__free(kernel);
     bpf->sampler.can_count_local = bpf->programs[COUNT_LOCAL] != NULL;
-    bpf->sampler.unseen_class = bpf->programs[COUNT_STAMPED]   ? FILESYSTEM_OPAQUE
-                                : bpf->programs[COUNT_DIRTIED] ? FILESYSTEM_STAMPED
-                                                               : FILESYSTEM_PLAIN;
     return 0;
+}
+
+static enum filesystem_class first_unseen_class(const struct bpf_sampler *bpf)
+{
+    if (bpf->links[COUNT_STAMPED])
+        return FILESYSTEM_OPAQUE;
+    if (bpf->links[COUNT_DIRTIED] && bpf->links[COUNT_TMPFS])
+        return FILESYSTEM_STAMPED;
+    return FILESYSTEM_PLAIN;
 }
 
 static int load(struct bpf_sampler *bpf, int cgroup_dir, struct error *error)
@@ -193,10 +214,12 @@ static int load(struct bpf_sampler *bpf, int cgroup_dir, struct error *error)
             continue;
         bpf->links[i] = on_cgroup ? bpf_program__attach_cgroup(bpf->programs[i], cgroup_dir)
                                   : bpf_program__attach(bpf->programs[i]);
-        if (!bpf->links[i])
+        /* Not every kernel lets a function be traced. The sampler then trusts itself less. */
+        if (!bpf->links[i] && i != COUNT_TMPFS)
             return error_system(error, errno, "cannot attach the eBPF program %s",
                                 programs[i].name);
     }
+    bpf->sampler.unseen_class = first_unseen_class(bpf);
     status = run_pass(&bpf->sampler);
     return status < 0 ? error_system(error, -status, "cannot run the eBPF task iterator") : 0;
 }
