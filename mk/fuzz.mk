@@ -16,10 +16,12 @@ fuzz:
 $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(ALL_ARCHIVES)
 	$(call say,LD,$@) $(CXX) -fsanitize=fuzzer $(ALL_LDFLAGS) -o $@ $^ $(DAEMON_LIBS)
 
-# New inputs, and any that fails, stay in the build folder.
+# New inputs, and any that fails, stay in the build folder. CI keeps only what is printed, so a
+# failure prints its input too.
 $(FUZZ_RUNS): run-fuzz-%: $(BUILD)/fuzz_%
 	@mkdir -p $(BUILD)/corpus/$*
-	@$< -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=$(BUILD)/$*- \
-		$(BUILD)/corpus/$* $(wildcard tests/fuzz/corpus/$*) \
-		>$<.log 2>&1 || { tail -n 60 $<.log; exit 1; }
+	@UBSAN_OPTIONS=print_stacktrace=1 $< -seed=$(SEED) -max_total_time=$(FUZZ_SECONDS) -timeout=20 \
+		-artifact_prefix=$(BUILD)/$*- $(BUILD)/corpus/$* $(wildcard tests/fuzz/corpus/$*) \
+		>$<.log 2>&1 || { grep -av '^#\|^Base64' $<.log | tail -n 60; echo 'The input, in base64:'; \
+		sed -n 's/.*Test unit written to //p' $<.log | xargs -r -n 1 base64; exit 1; }
 	@echo "fuzz_$*: $$(grep '^Done' $<.log)"
