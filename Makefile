@@ -3,6 +3,8 @@
 VERSION := 0.1.0
 BUILD ?= build
 PREFIX ?= /usr/local
+# Picks the random choices of the stress tests and the fuzzers.
+SEED ?= 1
 # Debian's own Python, which sees the python3-* packages whatever else is on the PATH.
 PYTHON ?= /usr/bin/python3
 

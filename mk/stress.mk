@@ -1,7 +1,5 @@
 # Load and faults, with the invariants checked after each scenario. SEED picks the random choices.
 
-SEED ?= 1
-
 .PHONY: stress stress-short stress-sanitize run-stress-full run-stress-short
 
 stress:

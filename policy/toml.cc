@@ -12,8 +12,8 @@
 #define TOML_ASSERT(condition) static_cast<void>(0)
 
 /*
- * Its test for white space takes accented, Greek and Cyrillic letters and kana, among others, to be
- * impossible, which makes them undefined behaviour. In that one header, the answer to them is no.
+ * Its test for white space marks accented, Greek and Cyrillic letters, among others, as
+ * unreachable, which makes them undefined behaviour. Make it return false for them.
  */
 #if __has_include(<toml++/toml.hpp>)
 #define TOML_MACROS <toml++/impl/preprocessor.hpp>

@@ -1,4 +1,4 @@
-/* The faults of toml++ that toml.cc corrects. Most of them show only under UBSan. */
+/* A fault of toml++ that toml.cc corrects. It shows only under UBSan. */
 #include "lib/text.h"
 #include "policy/toml.h"
 #include "tests/unit/policy_support.h"
