@@ -94,9 +94,18 @@ deb: all $(BUILD)/libsandglass.a
 		LIBDIR=/usr/lib/$$(dpkg-architecture -q DEB_HOST_MULTIARCH) UNITDIR=/lib/systemd/system
 	@tools/package/build-deb.sh $(BUILD)/deb $(VERSION) $(BUILD)
 
+# The tests unpack these in their overlay. Installing them would start a server on the real machine.
+SSHD_PACKAGES := $(if $(wildcard /usr/sbin/sshd),,$(BUILD)/sshd/downloaded)
+DOWNLOAD_SSHD := apt-get -qq -o Acquire::Retries=3 download openssh-server libwrap0
+
+# Stale package lists name versions that the mirror has dropped.
+$(BUILD)/sshd/downloaded:
+	$(call say,APT,$(@D)) cd $(@D) && rm -f ./*.deb && \
+		{ $(DOWNLOAD_SSHD) || { apt-get -qq update; $(DOWNLOAD_SSHD); }; } && touch $(@F)
+
 test-install:
 	$(call provide,build deb e2e install,run-$@)
-run-test-install: deb
+run-test-install: deb $(SSHD_PACKAGES)
 	@$(RUN_TESTS) --pytest tests/install $(TESTS)
 
 test-systemd:

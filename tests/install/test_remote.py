@@ -2,12 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
 import uuid
 
 import pytest
 
-from harness import PATIENCE, processes_with, wait_until
+from harness import BUILD, PATIENCE, processes_with, wait_until
 from manual import the_block
 
 OPERATING = "docs/operating.md"
@@ -42,10 +43,8 @@ def start_sshd(machine, user):
     """An sshd on the machine's own loopback, which `user` reaches as `buildhost`."""
     folder = machine.folder
     if not os.path.exists("/usr/sbin/sshd"):
-        # Unpacked and not installed, which would start a server on the real machine.
-        subprocess.run(["apt-get", "-qq", "download", "openssh-server", "libwrap0"], cwd=folder,
-                       check=True)
-        machine.run("for deb in openssh-server_* libwrap0_*; do dpkg --fsys-tarfile $deb | "
+        shutil.copytree(BUILD / "sshd", folder / "sshd")
+        machine.run("for deb in sshd/*.deb; do dpkg --fsys-tarfile $deb | "
                     "tar -xC / --keep-directory-symlink; done")
     machine.run("getent passwd sshd || useradd --system sshd; mkdir /run/sshd\n"
                 "ssh-keygen -q -t ed25519 -N '' -f host_key")
