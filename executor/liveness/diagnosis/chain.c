@@ -93,6 +93,16 @@ static struct member *follow_children(struct family *family, struct member *pare
     return cause;
 }
 
+/*
+ * The members are those of the last sample, less any that have ended. So if none holds the other
+ * end of a pipe that the job made, a process does that is newer than the sample, or just did.
+ */
+static bool has_fleeting_peer(const struct family *family, const struct member *member)
+{
+    return member->wait.kind == WAIT_PIPE && !member->wait.named && member->searched &&
+           !member->opposite && !family->truncated;
+}
+
 /* True for the short sleep or the brief command of one turn of a loop. */
 static bool is_passing(const struct family *family, const struct member *member)
 {
@@ -103,6 +113,7 @@ static bool is_passing(const struct family *family, const struct member *member)
     if (member->wait.kind == WAIT_SLEEP)
         return member->wait.timer.length_ms <= 2 * patient->terms->window_ms;
     return member->wait.kind == WAIT_RUNNING || member->wait.kind == WAIT_CHILD ||
+           has_fleeting_peer(family, member) ||
            clock_now_ms() - member->born_ms < patient->terms->interval_ms;
 }
 
@@ -147,8 +158,10 @@ static struct member *follow(struct family *family, struct member *member, struc
         cause = follow_children(family, member);
 
     bool passes_on = reads_pipe || kind <= WAIT_RUNNING;
+    bool is_brief =
+        cause ? is_passing(family, cause) : kind == WAIT_CHILD || has_fleeting_peer(family, member);
 
-    if (member->repeats && passes_on && (cause ? is_passing(family, cause) : kind == WAIT_CHILD)) {
+    if (member->repeats && passes_on && is_brief) {
         member->wait = (struct wait){0};
         member->opposite = NULL;
         member->searched = false;

@@ -152,6 +152,7 @@ int family_read(const struct patient *patient, struct family *family, struct pro
         read_waits(patient, threads, end - first, member, prospect);
         family->count += member->wait.kind != WAIT_NOTHING;
     }
+    family->truncated = family->count == MEMBERS_MAX || thread_count < patient->thread_count;
     qsort(family->members, family->count, sizeof *family->members, compare_age);
     return 0;
 }

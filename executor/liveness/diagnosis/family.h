@@ -25,6 +25,7 @@ struct family {
     const struct patient *patient;
     struct member *members; /* oldest first, so the job's main process leads */
     size_t count;
+    bool truncated; /* the job has more processes or threads than were read */
     unsigned searches;
 };
 

@@ -37,6 +37,7 @@ struct wait {
     struct wait_timer timer;
     uint64_t inode; /* of the pipe or the locked file */
     bool writing;   /* which end of the pipe */
+    bool named;     /* the pipe is a FIFO, which anyone may have opened */
     int32_t target; /* the child or the thread awaited, as the job sees it; else 0 */
     bool watches;   /* it is an event loop, with descriptors besides its timer */
 };

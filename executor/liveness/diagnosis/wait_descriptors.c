@@ -45,6 +45,7 @@ static void offer_pipe(const struct waiter *waiter, const struct descriptor *pip
                           named ? wait_short_path(waiter, pipe->path) : "")) {
         wait->inode = pipe->inode;
         wait->writing = writing;
+        wait->named = named;
     }
 }
 

@@ -1,0 +1,158 @@
+/* Diagnoses from a sample that lacks a pipe's writer, as when that starts just after the sample. */
+#include "tests/unit/unit.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "executor/liveness/diagnosis/diagnosis.h"
+#include "executor/liveness/diagnosis/procfs.h"
+
+#define WINDOW_MS INT64_C(3000)
+
+struct job {
+    bool repeats;  /* its shell keeps waking */
+    bool subshell; /* the shell reads from a child, which does the reading in its place */
+};
+
+/* Runs in a child, and never returns. */
+static void act_as_shell(int source, bool subshell)
+{
+    int ends[2];
+    char byte;
+
+    if (subshell && pipe(ends) == 0) {
+        if (fork() == 0)
+            dup2(ends[1], STDOUT_FILENO);
+        else
+            source = ends[0];
+    }
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    /* If the tests run in the background, this would pass for a shell's background job. */
+    signal(SIGINT, SIG_DFL);
+    dup2(source, STDIN_FILENO);
+    closefrom(STDERR_FILENO + 1);
+    _exit(read(STDIN_FILENO, &byte, 1) != 0);
+}
+
+static struct thread_history once_it_reads(pid_t pid, int64_t born_ms, int64_t earlier_run_ms)
+{
+    struct blocked_call call;
+
+    assert_true(pid > 0);
+    while (proc_blocked_call(pid, &call) < 0 || call.number != SYS_read || call.arguments[0] != 0)
+        usleep(1000);
+    return (struct thread_history){
+        .tid = pid, .pid = pid, .born_ms = born_ms, .earlier_run_ms = earlier_run_ms};
+}
+
+static pid_t child_of(pid_t pid)
+{
+    char children[32] = "";
+
+    proc_read(pid, children, sizeof children, "task/%d/children", pid);
+    return (pid_t)strtol(children, NULL, 10);
+}
+
+/* The job reads `source`, whose writer is this process, which no sample lists. */
+static struct diagnosis diagnose_reader(int source, struct job job)
+{
+    int64_t quiet_since_ms = clock_now_ms() - WINDOW_MS;
+    int64_t before_ms = quiet_since_ms - 1, since_ms = quiet_since_ms + 1;
+    struct thread_history threads[2];
+    struct patient patient = {
+        .terms = &(struct watch_terms){.window_ms = WINDOW_MS, .interval_ms = WINDOW_MS / 8},
+        .quiet_since_ms = quiet_since_ms,
+        .threads = threads,
+        .thread_count = job.subshell ? 2 : 1,
+        .programs = "cat",
+    };
+    struct diagnosis diagnosis = {0};
+    pid_t shell = fork();
+
+    if (shell == 0)
+        act_as_shell(source, job.subshell);
+    threads[0] = once_it_reads(shell, before_ms, job.repeats ? since_ms : before_ms);
+    if (job.subshell)
+        threads[1] = once_it_reads(child_of(shell), since_ms, before_ms);
+    int status = diagnose(&patient, &diagnosis, &(struct prospect){0});
+
+    kill(shell, SIGKILL);
+    waitpid(shell, NULL, 0);
+    assert_int_equal(status, 0);
+    return diagnosis;
+}
+
+static struct diagnosis diagnose_pipe_reader(struct job job)
+{
+    int ends[2];
+
+    assert_int_equal(pipe(ends), 0);
+    struct diagnosis diagnosis = diagnose_reader(ends[0], job);
+
+    close(ends[0]);
+    close(ends[1]);
+    return diagnosis;
+}
+
+static void loop_that_reads_from_a_new_command_is_polling(void **state)
+{
+    (void)state;
+    struct diagnosis diagnosis = diagnose_pipe_reader((struct job){.repeats = true});
+
+    assert_string_equal(diagnosis.kind, "polling");
+    assert_non_null(strstr(diagnosis.summary, "running cat over and over"));
+}
+
+static void so_is_one_whose_subshell_does(void **state)
+{
+    (void)state;
+    struct diagnosis diagnosis =
+        diagnose_pipe_reader((struct job){.repeats = true, .subshell = true});
+
+    assert_string_equal(diagnosis.kind, "polling");
+}
+
+static void reader_that_does_not_wake_waits_for_its_pipe(void **state)
+{
+    (void)state;
+    for (int subshell = 0; subshell < 2; subshell++) {
+        struct diagnosis diagnosis = diagnose_pipe_reader((struct job){.subshell = subshell});
+
+        assert_string_equal(diagnosis.kind, "pipe");
+    }
+}
+
+static void fifo_may_really_be_held_outside_the_job(void **state)
+{
+    (void)state;
+    char path[64];
+
+    snprintf(path, sizeof path, "/tmp/sandglass-test-fifo-%d", getpid());
+    assert_int_equal(mkfifo(path, 0600), 0);
+    CLEANUP_CLOSE int writer = open(path, O_RDWR);
+    CLEANUP_CLOSE int reader = open(path, O_RDONLY);
+
+    unlink(path);
+    assert_true(writer >= 0 && reader >= 0);
+    struct diagnosis diagnosis = diagnose_reader(reader, (struct job){.repeats = true});
+
+    assert_string_equal(diagnosis.kind, "pipe");
+    assert_non_null(strstr(diagnosis.summary, "outside the job"));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(loop_that_reads_from_a_new_command_is_polling),
+        cmocka_unit_test(so_is_one_whose_subshell_does),
+        cmocka_unit_test(reader_that_does_not_wake_waits_for_its_pipe),
+        cmocka_unit_test(fifo_may_really_be_held_outside_the_job),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
