@@ -1,4 +1,4 @@
-/* Diagnoses from a sample that lacks a pipe's writer, as when that starts just after the sample. */
+/* Diagnoses of jobs that move on between the sample and the inspection, or during it. */
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>
@@ -9,10 +9,11 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "executor/liveness/diagnosis/diagnosis.h"
-#include "executor/liveness/diagnosis/procfs.h"
+#include "executor/liveness/diagnosis/family.h"
 
 #define WINDOW_MS INT64_C(3000)
+
+static const struct watch_terms terms = {.window_ms = WINDOW_MS, .interval_ms = WINDOW_MS / 12};
 
 struct job {
     bool repeats;  /* its shell keeps waking */
@@ -65,7 +66,7 @@ static struct diagnosis diagnose_reader(int source, struct job job)
     int64_t before_ms = quiet_since_ms - 1, since_ms = quiet_since_ms + 1;
     struct thread_history threads[2];
     struct patient patient = {
-        .terms = &(struct watch_terms){.window_ms = WINDOW_MS, .interval_ms = WINDOW_MS / 8},
+        .terms = &terms,
         .quiet_since_ms = quiet_since_ms,
         .threads = threads,
         .thread_count = job.subshell ? 2 : 1,
@@ -145,6 +146,62 @@ static void fifo_may_really_be_held_outside_the_job(void **state)
     assert_non_null(strstr(diagnosis.summary, "outside the job"));
 }
 
+/* Of a shell that loops, and whose command of that age waits for the disk. */
+static enum wait_kind cause_with_command_aged(int64_t age_ms)
+{
+    int64_t now_ms = clock_now_ms();
+    struct patient patient = {.terms = &terms, .quiet_since_ms = now_ms - WINDOW_MS};
+    struct member members[] = {
+        {.pid = 2, .repeats = true, .has_waiter = true, .wait.kind = WAIT_CHILD},
+        {.pid = 3, .parent_pid = 2, .born_ms = now_ms - age_ms, .wait.kind = WAIT_DISK},
+    };
+    struct family family = {.patient = &patient, .members = members, .count = 2};
+
+    return family_find_cause(&family)->wait.kind;
+}
+
+static void command_that_is_still_being_loaded_is_not_the_cause(void **state)
+{
+    (void)state;
+    assert_int_equal(cause_with_command_aged(terms.interval_ms + 1), WAIT_POLLING);
+    assert_int_equal(cause_with_command_aged(WINDOW_MS / 2), WAIT_DISK);
+}
+
+/* Runs in a child, and never returns. */
+static void nap_then_reuse_the_timer(void)
+{
+    volatile struct timespec nap = {.tv_nsec = 1000000};
+
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    syscall(SYS_nanosleep, &nap, NULL);
+    nap.tv_sec = 1000;
+    _exit(0);
+}
+
+static void timer_of_a_sleep_that_has_just_ended_is_not_believed(void **state)
+{
+    (void)state;
+    for (int round = 0; round < 200; round++) {
+        pid_t pid = fork();
+
+        assert_true(pid >= 0);
+        if (pid == 0)
+            nap_then_reuse_the_timer();
+        struct waiter waiter = {
+            .patient = &(struct patient){.terms = &terms},
+            .thread = &(struct thread_history){.tid = pid, .pid = pid},
+            .leads = true,
+        };
+        struct wait wait;
+
+        do {
+            wait_inspect(&waiter, &wait);
+            assert_in_range(wait.timer.length_ms, 0, 1);
+            assert_int_not_equal(wait.kind, WAIT_IDLE);
+        } while (waitpid(pid, NULL, WNOHANG) == 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -152,6 +209,8 @@ int main(void)
         cmocka_unit_test(so_is_one_whose_subshell_does),
         cmocka_unit_test(reader_that_does_not_wake_waits_for_its_pipe),
         cmocka_unit_test(fifo_may_really_be_held_outside_the_job),
+        cmocka_unit_test(command_that_is_still_being_loaded_is_not_the_cause),
+        cmocka_unit_test(timer_of_a_sleep_that_has_just_ended_is_not_believed),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

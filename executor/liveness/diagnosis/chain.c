@@ -2,6 +2,7 @@
 #include "executor/liveness/diagnosis/family.h"
 
 #define SEARCHES_MAX 32 /* each of which reads the descriptors of every process */
+#define STARTUP_MS 1000 /* on a busy machine, a program waits this long to be loaded */
 
 static struct member *follow(struct family *family, struct member *member, struct member *waiter);
 
@@ -107,14 +108,16 @@ static bool has_fleeting_peer(const struct family *family, const struct member *
 static bool is_passing(const struct family *family, const struct member *member)
 {
     const struct patient *patient = family->patient;
+    int64_t age_ms = clock_now_ms() - member->born_ms;
 
     if (member->born_ms <= patient->quiet_since_ms)
         return false;
     if (member->wait.kind == WAIT_SLEEP)
         return member->wait.timer.length_ms <= 2 * patient->terms->window_ms;
+    if (member->wait.kind == WAIT_DISK && age_ms < STARTUP_MS)
+        return true;
     return member->wait.kind == WAIT_RUNNING || member->wait.kind == WAIT_CHILD ||
-           has_fleeting_peer(family, member) ||
-           clock_now_ms() - member->born_ms < patient->terms->interval_ms;
+           has_fleeting_peer(family, member) || age_ms < patient->terms->interval_ms;
 }
 
 static struct member *follow_pipe(struct family *family, struct member *reader)

@@ -375,6 +375,43 @@ static void inspect_call(const struct waiter *waiter, const struct blocked_call 
         form->inspect(waiter, call, wait);
 }
 
+static void offer_running(struct wait *wait)
+{
+    wait_offer(wait, WAIT_RUNNING, "nothing: it runs, but shows no progress");
+}
+
+/* False if the thread is not blocked: it runs, which is then its wait, or it has gone. */
+static bool read_call(const struct waiter *waiter, struct blocked_call *call, struct wait *wait)
+{
+    int status = proc_blocked_call(waiter->thread->tid, call);
+
+    if (status == -EBUSY)
+        offer_running(wait);
+    return status >= 0;
+}
+
+/*
+ * The timer was read from the thread's memory, which holds anything once the call is over. And a
+ * thread that has exited meanwhile still shows its last call.
+ */
+static void wait_on_timer_if_still_in(const struct waiter *waiter, const struct blocked_call *call,
+                                      struct wait *wait)
+{
+    char state = proc_state(waiter->thread->tid);
+    struct wait_timer timer = wait->timer;
+    struct blocked_call again;
+
+    wait->timer = (struct wait_timer){0};
+    if (strchr("ZX", state) || !read_call(waiter, &again, wait))
+        return;
+    if (strchr("RD", state) || memcmp(&again, call, sizeof again) != 0) {
+        offer_running(wait);
+        return;
+    }
+    wait->timer = timer;
+    wait_on_timer(waiter, wait);
+}
+
 void wait_inspect(const struct waiter *waiter, struct wait *wait)
 {
     char state = proc_state(waiter->thread->tid);
@@ -385,18 +422,11 @@ void wait_inspect(const struct waiter *waiter, struct wait *wait)
         wait_offer(wait, WAIT_STOPPED, "SIGCONT: it is stopped");
     else if (state == 't')
         wait_offer(wait, WAIT_STOPPED, "its debugger, which has stopped it");
-    if (strchr("TtZX", state))
-        return;
-
-    int status = proc_blocked_call(waiter->thread->tid, &call);
-
-    if (status == -EBUSY)
-        wait_offer(wait, WAIT_RUNNING, "nothing: it runs, but shows no progress");
-    if (status < 0)
+    if (strchr("TtZX", state) || !read_call(waiter, &call, wait))
         return;
     inspect_call(waiter, &call, wait);
     if (wait->kind == WAIT_NOTHING && (state == 'D' || call.number < 0))
         wait_offer(wait, WAIT_DISK, "I/O that cannot be interrupted");
     else if (wait->kind == WAIT_NOTHING && call.number != SYS_futex)
-        wait_on_timer(waiter, wait);
+        wait_on_timer_if_still_in(waiter, &call, wait);
 }
