@@ -2,6 +2,7 @@
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -168,25 +169,27 @@ static void command_that_is_still_being_loaded_is_not_the_cause(void **state)
 }
 
 /* Runs in a child, and never returns. */
-static void nap_then_reuse_the_timer(void)
+static void nap_then_reuse_the_timer(bool on_futex)
 {
     volatile struct timespec nap = {.tv_nsec = 1000000};
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    syscall(SYS_nanosleep, &nap, NULL);
+    if (on_futex)
+        syscall(SYS_futex, &(uint32_t){0}, FUTEX_WAIT, 0, &nap);
+    else
+        syscall(SYS_nanosleep, &nap, NULL);
     nap.tv_sec = 1000;
     _exit(0);
 }
 
-static void timer_of_a_sleep_that_has_just_ended_is_not_believed(void **state)
+static void inspect_naps_as_they_end(bool on_futex)
 {
-    (void)state;
-    for (int round = 0; round < 200; round++) {
+    for (int round = 0; round < 1000; round++) {
         pid_t pid = fork();
 
         assert_true(pid >= 0);
         if (pid == 0)
-            nap_then_reuse_the_timer();
+            nap_then_reuse_the_timer(on_futex);
         struct waiter waiter = {
             .patient = &(struct patient){.terms = &terms},
             .thread = &(struct thread_history){.tid = pid, .pid = pid},
@@ -198,8 +201,21 @@ static void timer_of_a_sleep_that_has_just_ended_is_not_believed(void **state)
             wait_inspect(&waiter, &wait);
             assert_in_range(wait.timer.length_ms, 0, 1);
             assert_int_not_equal(wait.kind, WAIT_IDLE);
+            assert_int_not_equal(wait.kind, WAIT_FUTEX);
         } while (waitpid(pid, NULL, WNOHANG) == 0);
     }
+}
+
+static void timer_of_a_sleep_that_has_just_ended_is_not_believed(void **state)
+{
+    (void)state;
+    inspect_naps_as_they_end(false);
+}
+
+static void nor_is_that_of_a_futex(void **state)
+{
+    (void)state;
+    inspect_naps_as_they_end(true);
 }
 
 int main(void)
@@ -211,6 +227,7 @@ int main(void)
         cmocka_unit_test(fifo_may_really_be_held_outside_the_job),
         cmocka_unit_test(command_that_is_still_being_loaded_is_not_the_cause),
         cmocka_unit_test(timer_of_a_sleep_that_has_just_ended_is_not_believed),
+        cmocka_unit_test(nor_is_that_of_a_futex),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -109,6 +109,40 @@ static void set_absolute_timer(const struct waiter *waiter, clockid_t clock, uin
     };
 }
 
+static void offer_running(struct wait *wait)
+{
+    wait_offer(wait, WAIT_RUNNING, "nothing: it runs, but shows no progress");
+}
+
+/* False if the thread is not blocked: it runs, which is then its wait, or it has gone. */
+static bool read_call(const struct waiter *waiter, struct blocked_call *call, struct wait *wait)
+{
+    int status = proc_blocked_call(waiter->thread->tid, call);
+
+    if (status == -EBUSY)
+        offer_running(wait);
+    return status >= 0;
+}
+
+/*
+ * A timer is read from the thread's memory, which holds anything once the call is over. And a
+ * thread that has exited meanwhile still shows its last call. If false, the timer is forgotten.
+ */
+static bool confirm_call(const struct waiter *waiter, const struct blocked_call *call,
+                         struct wait *wait)
+{
+    char state = proc_state(waiter->thread->tid);
+    struct blocked_call again;
+
+    if (!strchr("ZX", state) && read_call(waiter, &again, wait)) {
+        if (!strchr("RD", state) && memcmp(&again, call, sizeof again) == 0)
+            return true;
+        offer_running(wait);
+    }
+    wait->timer = (struct wait_timer){0};
+    return false;
+}
+
 /* A slow start-up also spans several samples, but then it stops. */
 static bool is_still_waking(const struct waiter *waiter)
 {
@@ -172,13 +206,13 @@ static void on_futex(const struct waiter *waiter, const struct blocked_call *cal
     const struct thread_history *thread = waiter->thread;
     int operation = (int)call->arguments[1];
     bool realtime = operation & FUTEX_CLOCK_REALTIME;
+    uint64_t timeout = call->arguments[3];
 
     if ((operation & FUTEX_CMD_MASK) != FUTEX_WAIT)
-        set_absolute_timer(waiter, realtime ? CLOCK_REALTIME : CLOCK_MONOTONIC, call->arguments[3],
-                           wait);
+        set_absolute_timer(waiter, realtime ? CLOCK_REALTIME : CLOCK_MONOTONIC, timeout, wait);
     /* pthread_join() waits for a word that holds the other thread's id. */
     wait->target = (int32_t)call->arguments[2];
-    if (!waiter->leads)
+    if (!waiter->leads || (timeout && !confirm_call(waiter, call, wait)))
         return;
 
     int64_t longest_ms = wait->timer.length_ms + thread->ran_before_ms - thread->ran_after_ms;
@@ -375,43 +409,6 @@ static void inspect_call(const struct waiter *waiter, const struct blocked_call 
         form->inspect(waiter, call, wait);
 }
 
-static void offer_running(struct wait *wait)
-{
-    wait_offer(wait, WAIT_RUNNING, "nothing: it runs, but shows no progress");
-}
-
-/* False if the thread is not blocked: it runs, which is then its wait, or it has gone. */
-static bool read_call(const struct waiter *waiter, struct blocked_call *call, struct wait *wait)
-{
-    int status = proc_blocked_call(waiter->thread->tid, call);
-
-    if (status == -EBUSY)
-        offer_running(wait);
-    return status >= 0;
-}
-
-/*
- * The timer was read from the thread's memory, which holds anything once the call is over. And a
- * thread that has exited meanwhile still shows its last call.
- */
-static void wait_on_timer_if_still_in(const struct waiter *waiter, const struct blocked_call *call,
-                                      struct wait *wait)
-{
-    char state = proc_state(waiter->thread->tid);
-    struct wait_timer timer = wait->timer;
-    struct blocked_call again;
-
-    wait->timer = (struct wait_timer){0};
-    if (strchr("ZX", state) || !read_call(waiter, &again, wait))
-        return;
-    if (strchr("RD", state) || memcmp(&again, call, sizeof again) != 0) {
-        offer_running(wait);
-        return;
-    }
-    wait->timer = timer;
-    wait_on_timer(waiter, wait);
-}
-
 void wait_inspect(const struct waiter *waiter, struct wait *wait)
 {
     char state = proc_state(waiter->thread->tid);
@@ -427,6 +424,7 @@ void wait_inspect(const struct waiter *waiter, struct wait *wait)
     inspect_call(waiter, &call, wait);
     if (wait->kind == WAIT_NOTHING && (state == 'D' || call.number < 0))
         wait_offer(wait, WAIT_DISK, "I/O that cannot be interrupted");
-    else if (wait->kind == WAIT_NOTHING && call.number != SYS_futex)
-        wait_on_timer_if_still_in(waiter, &call, wait);
+    else if (wait->kind == WAIT_NOTHING && call.number != SYS_futex &&
+             confirm_call(waiter, &call, wait))
+        wait_on_timer(waiter, wait);
 }
