@@ -8,7 +8,7 @@ $(BUILD)/obj/seccomp-generate: $(call objects,executor/sandbox/seccomp)
 	$(call say,LD,$@) $(CC) -pie $(ALL_LDFLAGS) -o $@ $^ -lseccomp
 $(SECCOMP_FILTER): $(BUILD)/obj/seccomp-generate
 	$(call say,GEN,$@) $< >$@
-$(BUILD)/obj/executor/sandbox/launcher/seat.o $(BUILD)/obj/tests/unit/test_seccomp.o: $(SECCOMP_FILTER)
+$(BUILD)/obj/executor/sandbox/launcher/filter.o $(BUILD)/obj/tests/unit/test_seccomp.o: $(SECCOMP_FILTER)
 $(BUILD)/tests/unit/test_seccomp: $(BUILD)/obj/executor/sandbox/seccomp/rules.o
 
 LAUNCHER_MAIN := $(BUILD)/obj/executor/sandbox/launcher/main.o

@@ -1,31 +1,15 @@
 #include "executor/sandbox/launcher/seat.h"
 
-#include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <signal.h>
 #include <sys/eventfd.h>
-#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
-#include <termios.h>
 
 #include "executor/sandbox/launcher/credentials.h"
+#include "executor/sandbox/launcher/filter.h"
 #include "executor/sandbox/launcher/process.h"
 #include "executor/sandbox/launcher/program.h"
-
-#include <seccomp_filter.h> /* generated: seccomp_filter[] */
-
-static int load_filter(struct error *error)
-{
-    struct sock_fprog program = {ARRAY_LENGTH(seccomp_filter), (void *)seccomp_filter};
-
-    /* Without the flag some kernels turn on a mitigation that slows every job. */
-    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, &program) < 0)
-        return error_system(error, errno, "cannot load the seccomp filter");
-    return 0;
-}
+#include "executor/sandbox/launcher/streams.h"
 
 /* All that can be done before the command is known. */
 static int prepare(const struct init *init, const struct seat_setup *seat, struct error *error)
@@ -43,7 +27,7 @@ static int prepare(const struct init *init, const struct seat_setup *seat, struc
     if (setsid() < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0)
         return error_system(error, errno, "cannot start a session");
     int result = credentials_finish(&init->plan.user, error);
-    return result < 0 || init->plan.confinement.mode == MODE_NONE ? result : load_filter(error);
+    return result < 0 ? result : filter_load(&init->plan, error);
 }
 
 static bool is_stale(const struct init *init)
@@ -56,43 +40,6 @@ static bool is_stale(const struct init *init)
     return init->plan.use == BOX_SPARE &&
            (!host_unchanged(&init->host, init->witnesses[WITNESS_HOST_ROOT]) ||
             poll(tables, ARRAY_LENGTH(tables), 0) != 0);
-}
-
-/* Made here, by the caller's uid, or the job could not reopen them as /dev/stdout. */
-static int open_pipes(const struct command *command, struct passed_fds *far_ends)
-{
-    static const int streams[] = {STDOUT_FILENO, STDERR_FILENO, STDIN_FILENO};
-
-    for (size_t i = 0; i < (command->stdin_open ? 3U : 2U); i++) {
-        int near = streams[i] == STDIN_FILENO ? 0 : 1;
-        int ends[2];
-
-        if (pipe2(ends, O_CLOEXEC) < 0 || dup2(ends[near], streams[i]) < 0)
-            return -errno;
-        far_ends->fds[far_ends->count++] = ends[1 - near];
-    }
-    return command->merge_output && dup2(STDOUT_FILENO, STDERR_FILENO) < 0 ? -errno : 0;
-}
-
-static int open_terminal(struct passed_fds *far_ends)
-{
-    const struct winsize size = {.ws_row = DEFAULT_ROWS, .ws_col = DEFAULT_COLUMNS};
-    int master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
-    struct termios modes;
-
-    if (master < 0 || unlockpt(master) < 0 || ioctl(master, TIOCSWINSZ, &size) < 0)
-        return -errno;
-    far_ends->fds[far_ends->count++] = master;
-    int terminal = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
-    if (terminal < 0 || ioctl(terminal, TIOCSCTTY, 0) < 0 || tcgetattr(terminal, &modes) < 0)
-        return -errno;
-    modes.c_iflag |= IUTF8;
-    if (tcsetattr(terminal, TCSANOW, &modes) < 0)
-        return -errno;
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (dup2(terminal, fd) < 0)
-            return -errno;
-    return 0;
 }
 
 static bool is_closed(int socket, int wait_ms)
@@ -117,7 +64,7 @@ static int start(const struct init *init, const struct seat_setup *seat,
     process_keep_fds((const int[]){init->channel, seat->socket}, 2);
     if (chdir(command->cwd) < 0)
         return error_system(error, errno, "cannot start in %s", command->cwd);
-    int result = command->pty ? open_terminal(&started.fds) : open_pipes(command, &started.fds);
+    int result = streams_open(command, &started.fds);
     if (result < 0)
         return error_system(error, -result, "cannot make the job's %s",
                             command->pty ? "terminal" : "pipes");
