@@ -6,7 +6,6 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 
@@ -113,7 +112,6 @@ static int prepare_process(struct error *error)
         continue;
     fd_close(&fd);
     close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
-    umask(022);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     return 0;
 }

@@ -1,6 +1,7 @@
 /* sandglassd: decides which of its jobs this process is to do. */
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "executor/daemon.h"
 #include "executor/doctor.h"
@@ -36,5 +37,6 @@ int main(int argc, char **argv)
     case ACTION_SERVE:
         break;
     }
+    options.server.umask = umask(USUAL_UMASK);
     return daemon_main(&options);
 }

@@ -13,6 +13,7 @@ enum flag {
     FLAG_SOCKET_GROUP,
     FLAG_SOCKET_MODE,
     FLAG_STDIO,
+    FLAG_PRIVATE,
     FLAG_POLICY,
     FLAG_STATE_DIR,
     FLAG_SAMPLER,
@@ -31,6 +32,7 @@ static const struct {
     [FLAG_SOCKET_GROUP] = {"--socket-group", "NAME", NULL, "who may connect; sandglass"},
     [FLAG_SOCKET_MODE] = {"--socket-mode", "OCTAL", NULL, "660 with a group, else 600"},
     [FLAG_STDIO] = {"--stdio", NULL, NULL, "serve one client on stdin and stdout, then exit"},
+    [FLAG_PRIVATE] = {"--private", NULL, NULL, "with --stdio: serve root, not whoever ran sudo"},
     [FLAG_POLICY] = {"--policy", "FILE", NULL, "use this in place of /etc/sandglass"},
     [FLAG_STATE_DIR] = {"--state-dir", "DIR", "SANDGLASS_STATE_DIR",
                         "for settings and the audit log; " DEFAULT_STATE_DIR},
@@ -138,11 +140,14 @@ int options_parse(int argc, char **argv, struct options *options, struct error *
         return result;
     if (given[FLAG_STDIO] && given[FLAG_SOCKET])
         return error_set(error, EINVAL, "--stdio and --socket cannot go together");
+    if (given[FLAG_PRIVATE] && !given[FLAG_STDIO])
+        return error_set(error, EINVAL, "--private needs --stdio");
     *options = (struct options){
         .action = choose_action(given),
         .host.policy_file = given[given[FLAG_CHECK_POLICY] ? FLAG_CHECK_POLICY : FLAG_POLICY],
         .host.state_dir = given[FLAG_STATE_DIR] ? given[FLAG_STATE_DIR] : DEFAULT_STATE_DIR,
         .server.stdio = given[FLAG_STDIO] != NULL,
+        .server.private = given[FLAG_PRIVATE] != NULL,
         .server.path = given[FLAG_SOCKET] ? given[FLAG_SOCKET] : SANDGLASS_DEFAULT_SOCKET,
         .server.group = given[FLAG_SOCKET_GROUP],
         .json = given[FLAG_JSON] != NULL,

@@ -125,6 +125,16 @@ static void add_paths(struct resolver *resolver, struct strings *list, enum key_
         add_path(resolver, list, setting->list.items[i]);
 }
 
+/* Root owns the system's secrets. No operator chose to show it those, only the built-in list. */
+static void add_system_paths(struct resolver *resolver)
+{
+    const struct setting *shown = &resolver->profile->settings[KEY_READ_ONLY_PATHS];
+
+    for (size_t i = 0; resolver->context->user->uid == 0 && i < shown->list.count; i++)
+        if (shown->list.items[i][0] == '/' && strcmp(shown->item_sources.items[i], BUILT_IN) == 0)
+            add_path(resolver, &resolver->spec->confinement.system_paths, shown->list.items[i]);
+}
+
 static int add_hidden_by_call(struct resolver *resolver)
 {
     const struct strings *paths = &resolver->call->hidden_paths;
@@ -152,6 +162,7 @@ static int resolve_paths(struct resolver *resolver)
         box->mode == MODE_READ_ONLY && granted[KEY_SANDBOX_MODE].number != box->mode;
 
     add_paths(resolver, &box->read_only_paths, KEY_READ_ONLY_PATHS);
+    add_system_paths(resolver);
     /* By the profile's network and not the call's, or giving that up would bring more into view. */
     if (granted[KEY_NETWORK].number == NETWORK_NONE)
         add_paths(resolver, &box->read_only_paths, KEY_OFFLINE_PATHS);

@@ -41,6 +41,7 @@ struct call_context {
     const struct identity *caller; /* who asks: decides the profiles on offer */
     const struct identity *user;   /* whom the job runs as: the caller, unless root chose another */
     int64_t global_timeout_ms;     /* in force now, for tools that inherit */
+    mode_t umask;                  /* the caller's */
 };
 
 /*

@@ -1,4 +1,5 @@
 /* Turns a call into a spec, step by step. */
+#include <limits.h>
 #include <string.h>
 
 #include "policy/path.h"
@@ -12,6 +13,20 @@ void resolver_clamped(struct resolver *resolver, const char *name, const char *a
     strings_add(
         &spec->arena, &spec->clamped,
         arena_printf(&spec->arena, "%s %s was clamped to %s, %s", name, asked, given, bound));
+}
+
+static const char *caller_path(struct resolver *resolver, const char *prefix)
+{
+    const struct strings *variables = &resolver->call->caller_env;
+
+    for (size_t i = 0; i < variables->count; i++) {
+        if (strncmp(variables->items[i], prefix, strlen(prefix)) != 0)
+            continue;
+        const char *path = variables->items[i] + strlen(prefix);
+        if (path[0] == '/' && strlen(path) < PATH_MAX)
+            return arena_string(&resolver->spec->arena, path);
+    }
+    return "";
 }
 
 static int copy_identity(struct resolver *resolver)
@@ -28,6 +43,8 @@ static int copy_identity(struct resolver *resolver)
     spec->user.groups = groups;
     spec->user.name = arena_string(&spec->arena, user->name);
     spec->user.home = arena_string(&spec->arena, user->home);
+    spec->user.config_home = caller_path(resolver, "XDG_CONFIG_HOME=");
+    spec->user.git_config = caller_path(resolver, "GIT_CONFIG_GLOBAL=");
     return 0;
 }
 
@@ -107,6 +124,8 @@ int resolver_run(struct resolver *resolver, bool for_job)
     spec->arena = arena;
     spec->pty = resolver->call->pty;
     spec->stdin_open = resolver->call->stdin_open;
+    spec->background = resolver->call->background;
+    spec->umask = resolver->context->umask;
     spec->merge_output = resolver->call->merge_output;
     spec->deadlines.cap_ms = resolver->policy->daemon.cap_ms;
     spec->deadlines.grace_ms = resolver->policy->daemon.grace_ms;

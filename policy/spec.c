@@ -39,6 +39,7 @@ bool confinement_equal(const struct confinement *a, const struct confinement *b)
            strcmp(a->workspace, b->workspace) == 0 &&
            strings_equal(&a->workspace_roots, &b->workspace_roots) &&
            strings_equal(&a->read_only_paths, &b->read_only_paths) &&
+           strings_equal(&a->system_paths, &b->system_paths) &&
            strings_equal(&a->writable_paths, &b->writable_paths) &&
            strings_equal(&a->hidden_paths, &b->hidden_paths) &&
            strings_equal(&a->devices, &b->devices);

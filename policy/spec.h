@@ -46,6 +46,8 @@ struct identity {
     size_t group_count;
     const char *name; /* the uid in digits if it has no name */
     const char *home; /* absolute */
+    /* In a spec: the caller's XDG_CONFIG_HOME and GIT_CONFIG_GLOBAL if absolute, else "". */
+    const char *config_home, *git_config;
 };
 
 /* Zero is no limit. */
@@ -71,7 +73,7 @@ struct call {
     int64_t sandbox_mode, network, liveness, on_stall;
     int64_t timeout_ms, stall_ms, max_iterations, max_output_bytes, max_result_chars;
     struct limits limits;
-    bool pty, detach, stdin_open, merge_output;
+    bool pty, detach, background, stdin_open, merge_output;
 };
 
 /* The part of a spec that shapes a sandbox. Paths are absolute, with `~` expanded. */
@@ -81,6 +83,7 @@ struct confinement {
     const char *workspace;          /* as the caller spelled it; may pass through symlinks */
     struct strings workspace_roots; /* if any, the real workspace must be inside one */
     struct strings read_only_paths, writable_paths, hidden_paths, devices; /* may not exist */
+    struct strings system_paths; /* for root: the read_only_paths where it reads only as anyone */
     int64_t tmp_bytes;
 };
 
@@ -110,6 +113,7 @@ struct job_spec {
     bool shell_line;     /* argv is {"bash", "-c", LINE, ...}; sh stands in for a missing bash */
     struct strings env;  /* the job's whole environment */
     const char *cwd;
+    mode_t umask;
     struct confinement confinement;
     struct limits limits;
     struct deadlines deadlines;
@@ -117,6 +121,7 @@ struct job_spec {
     struct slots tool_slots;
     int64_t approval_ms; /* how long to wait for approval; 0 if none is needed */
     bool pty, stdin_open;
+    bool background;        /* in a named sandbox, it lives while any of its processes does */
     bool merge_output;      /* stderr goes where stdout does */
     struct strings clamped; /* a sentence for each value that was changed to fit its bounds */
 };

@@ -55,4 +55,5 @@ struct caller {
     struct account *account;
     pid_t pid;          /* 0 if unknown */
     const char *folder; /* its current folder when it connected, or NULL */
+    mode_t umask;       /* likewise */
 };

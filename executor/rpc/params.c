@@ -22,6 +22,7 @@ const struct field confinement_fields[] = {
         .choices = network_names),
     JOB("hidden_paths", FIELD_STRINGS, call.hidden_paths, "Paths to hide, besides the profile's."),
     JOB("tmp_size", FIELD_SIZE, call.limits.tmp_bytes, "The limit on temporary space."),
+    JOB("caller_env", FIELD_ENV, call.caller_env, "Passed on as far as the profile allows."),
     {0},
 };
 
@@ -45,7 +46,6 @@ const struct field job_fields[] = {
     JOB("max_result_chars", FIELD_COUNT, call.max_result_chars, "The longest `text`."),
     JOB("merge_output", FIELD_BOOL, call.merge_output, "Send stderr to stdout, in order."),
     JOB("env", FIELD_ENV, call.env, "Variables to add."),
-    JOB("caller_env", FIELD_ENV, call.caller_env, "Passed on as far as the profile allows."),
     JOB("stdin", FIELD_DATA, input, "Its input."),
     JOB("stdin_open", FIELD_BOOL, call.stdin_open, "Keep stdin open for job.write."),
     JOB("pty", FIELD_BOOL, call.pty, "Run on a terminal."),
@@ -115,6 +115,7 @@ int job_params_complete(struct request *request, struct job_params *params, stru
         .user = &params->run_as,
         .global_timeout_ms =
             settings_timeout(request->host->settings, request->host->policy).effective_ms,
+        .umask = caller->umask,
     };
     return choose_user(request, params, error);
 }

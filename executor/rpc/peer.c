@@ -1,11 +1,14 @@
 #include "executor/rpc/peer.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "executor/bounds.h"
 #include "executor/job/users.h"
+#include "lib/io.h"
 
 #ifndef SO_PEERPIDFD
 #define SO_PEERPIDFD 77 /* Linux 6.5 */
@@ -40,6 +43,22 @@ static const char *read_folder(struct arena *arena, pid_t pid)
     return arena_copy(arena, folder, (size_t)length);
 }
 
+static int read_umask(pid_t pid, mode_t *mask)
+{
+    static const char key[] = "\nUmask:";
+    char path[32], text[256];
+
+    snprintf(path, sizeof(path), "/proc/%d/status", pid);
+    ssize_t length = io_read_small(AT_FDCWD, path, text, sizeof(text));
+    if (length < 0)
+        return (int)length;
+    /* A process whose first thread has exited shows none. */
+    const char *line = strstr(text, key);
+    if (line)
+        *mask = (mode_t)strtoul(line + strlen(key), NULL, 8) & ACCESSPERMS;
+    return 0;
+}
+
 static int check_alive(int socket)
 {
     CLEANUP_CLOSE int process = -1;
@@ -51,10 +70,13 @@ static int check_alive(int socket)
 }
 
 /* What /proc said of a pid was about the peer only if the peer is still alive afterwards. */
-static int check_outside_jobs(int socket, pid_t pid, struct error *error)
+static int inspect_peer(int socket, struct arena *arena, struct caller *caller, struct error *error)
 {
-    int result = sandbox_check_outside(pid);
+    int result = sandbox_check_outside(caller->pid);
 
+    caller->folder = read_folder(arena, caller->pid);
+    if (result == 0)
+        result = read_umask(caller->pid, &caller->umask);
     if (result == 0)
         result = check_alive(socket);
     if (result == -EMFILE || result == -ENFILE || result == -ENOMEM)
@@ -88,46 +110,62 @@ int peer_of_socket(struct host *host, int socket, struct arena *arena, struct ca
         return error_system(error, errno, "cannot tell who is calling");
     if (peer.uid == (uid_t)-1)
         return error_set(error, EACCES, "cannot tell who is calling: this is no unix socket");
-    *caller = (struct caller){.identity = {.uid = peer.uid, .gid = peer.gid}, .pid = peer.pid};
+    *caller = (struct caller){
+        .identity = {.uid = peer.uid, .gid = peer.gid}, .pid = peer.pid, .umask = USUAL_UMASK};
     result = open_account(host, caller, error);
     if (result < 0)
         return result;
     /* A peer with no pid here is outside our PID namespace, and every job is inside it. */
-    if (peer.pid > 0) {
-        caller->folder = read_folder(arena, peer.pid);
-        result = check_outside_jobs(socket, peer.pid, error);
-        if (result < 0)
-            return result;
-    }
+    if (peer.pid > 0 && (result = inspect_peer(socket, arena, caller, error)) < 0)
+        return result;
     result = read_groups(socket, arena, &caller->identity);
     if (result == 0)
         result = users_describe(arena, &caller->identity);
     return result < 0 ? error_system(error, result, "cannot tell who is calling") : 0;
 }
 
-/* SUDO_UID alone proves little: it is also inherited from a root shell, or from the CLI. */
-static const char *sudo_user(void)
-{
-    const char *command = getenv("SUDO_COMMAND"), *uid = getenv("SUDO_UID");
-    size_t own_length = strlen(program_invocation_short_name);
-    size_t length = command ? strcspn(command, " ") : 0;
+/* What sudo (and run0), doas and pkexec set, over anything that their user passed in. */
+static const char *const invoker_variables[] = {"SUDO_UID", "DOAS_USER", "PKEXEC_UID"};
 
-    if (!uid || length <= own_length || command[length - own_length - 1] != '/' ||
-        strncmp(command + length - own_length, program_invocation_short_name, own_length) != 0)
-        return NULL;
-    return uid;
+/*
+ * Each of those programs may pass on another's variable unchecked, so all that are set must agree.
+ * Nothing that the user can choose, such as the name that we were run by, may lead to root.
+ */
+static int find_invoker(struct arena *arena, struct identity *invoker, struct error *error)
+{
+    const char *named_by = NULL;
+
+    for (size_t i = 0; i < ARRAY_LENGTH(invoker_variables); i++) {
+        const char *variable = invoker_variables[i], *user = getenv(variable);
+        struct identity found;
+        struct error cause;
+
+        if (!user)
+            continue;
+        int result = users_find(arena, user, &found, &cause);
+        if (result < 0)
+            return error_set(error, -result, "cannot tell who is calling from %s: %s", variable,
+                             cause.message);
+        if (named_by && found.uid != invoker->uid)
+            return error_set(error, EACCES,
+                             "cannot tell who is calling: %s and %s name different users", named_by,
+                             variable);
+        *invoker = found;
+        named_by = variable;
+    }
+    if (!named_by && (getenv("SUDO_USER") || getenv("SUDO_COMMAND")))
+        return error_set(error, EACCES, "cannot tell who is calling: sudo's SUDO_UID is missing");
+    return 0;
 }
 
-int peer_of_stdio(struct host *host, struct arena *arena, struct caller *caller,
-                  struct error *error)
+int peer_of_stdio(struct host *host, const struct server_options *options, struct arena *arena,
+                  struct caller *caller, struct error *error)
 {
-    const char *user = sudo_user();
-    int result;
+    *caller = (struct caller){
+        .pid = getppid(), .folder = read_folder(arena, getpid()), .umask = options->umask};
+    int result = options->private ? 0 : find_invoker(arena, &caller->identity, error);
 
-    *caller = (struct caller){.pid = getppid(), .folder = read_folder(arena, getpid())};
-    if (user)
-        result = users_find(arena, user, &caller->identity, error);
-    else if ((result = users_describe(arena, &caller->identity)) < 0)
+    if (result == 0 && (result = users_describe(arena, &caller->identity)) < 0)
         error_system(error, result, "cannot tell who is calling");
     return result < 0 ? result : open_account(host, caller, error);
 }

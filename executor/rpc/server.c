@@ -115,7 +115,8 @@ static int open_socket(struct server *server, const struct server_options *optio
 }
 
 /* The flags are shared with whoever gave us stdio, such as a shell, so they are put back later. */
-static int open_stdio(struct server *server, struct error *error)
+static int open_stdio(struct server *server, const struct server_options *options,
+                      struct error *error)
 {
     CLEANUP_ARENA struct arena arena = {0};
     CLEANUP_CLOSE int input = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
@@ -125,7 +126,7 @@ static int open_stdio(struct server *server, struct error *error)
 
     if (input < 0 || output < 0)
         return error_system(error, errno, "cannot use stdin and stdout");
-    result = peer_of_stdio(server->connections.host, &arena, &caller, error);
+    result = peer_of_stdio(server->connections.host, options, &arena, &caller, error);
     if (result < 0)
         return result;
     if (connection_open(&server->connections, input, output, &caller, &arena) < 0)
@@ -155,7 +156,8 @@ int server_open(struct host *host, const struct server_options *options, struct 
     fd_watch_init(&server->accepting, host->loop, -1, client_waiting);
     share_init(&server->share, host->loop);
     timer_init(&server->pause, host->loop, pause_over);
-    result = options->stdio ? open_stdio(server, error) : open_socket(server, options, error);
+    result =
+        options->stdio ? open_stdio(server, options, error) : open_socket(server, options, error);
     if (result < 0)
         server_free(server);
     else

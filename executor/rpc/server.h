@@ -3,10 +3,14 @@
 
 #include "executor/job/host.h"
 
+#define USUAL_UMASK 022
+
 struct server;
 
 struct server_options {
     bool stdio;
+    bool private;      /* root started it for itself, so it does not serve whoever ran sudo */
+    mode_t umask;      /* the one that the daemon was started with */
     const char *path;  /* used unless systemd passes a socket in */
     const char *group; /* NULL for `sandglass`, if there is such a group */
     int mode;          /* -1 for 0660 with a group, and 0600 without */

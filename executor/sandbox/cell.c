@@ -41,6 +41,7 @@ static int send_command(const struct seat *seat, const struct job_spec *spec, st
         .argv = spec->argv,
         .env = spec->env,
         .cwd = spec->cwd,
+        .umask = spec->umask,
         .shell_line = spec->shell_line,
         .pty = spec->pty,
         .stdin_open = spec->stdin_open,

@@ -207,12 +207,15 @@ void plan_encode(struct buffer *out, const struct plan *plan)
         put_number(out, plan->user.groups[i]);
     put_string(out, plan->user.name);
     put_string(out, plan->user.home);
+    put_string(out, plan->user.config_home);
+    put_string(out, plan->user.git_config);
     put_number(out, confinement->mode);
     put_number(out, confinement->network);
     put_number(out, confinement->tmp_bytes);
     put_string(out, confinement->workspace);
     put_strings(out, &confinement->workspace_roots);
     put_strings(out, &confinement->read_only_paths);
+    put_strings(out, &confinement->system_paths);
     put_strings(out, &confinement->writable_paths);
     put_strings(out, &confinement->hidden_paths);
     put_strings(out, &confinement->devices);
@@ -233,12 +236,15 @@ int plan_decode(const struct message *message, struct arena *arena, struct plan 
     plan->user.groups = groups;
     plan->user.name = get_string(&reader);
     plan->user.home = get_string(&reader);
+    plan->user.config_home = get_string(&reader);
+    plan->user.git_config = get_string(&reader);
     confinement->mode = (enum sandbox_mode)get_number(&reader);
     confinement->network = (enum network)get_number(&reader);
     confinement->tmp_bytes = get_number(&reader);
     confinement->workspace = get_string(&reader);
     confinement->workspace_roots = get_strings(&reader);
     confinement->read_only_paths = get_strings(&reader);
+    confinement->system_paths = get_strings(&reader);
     confinement->writable_paths = get_strings(&reader);
     confinement->hidden_paths = get_strings(&reader);
     confinement->devices = get_strings(&reader);
@@ -251,6 +257,7 @@ void command_encode(struct buffer *out, const struct command *command)
     put_number(out, command->pty);
     put_number(out, command->stdin_open);
     put_number(out, command->merge_output);
+    put_number(out, command->umask);
     put_string(out, command->cwd);
     put_strings(out, &command->argv);
     put_strings(out, &command->env);
@@ -264,6 +271,7 @@ int command_decode(const struct message *message, struct arena *arena, struct co
     command->pty = get_number(&reader);
     command->stdin_open = get_number(&reader);
     command->merge_output = get_number(&reader);
+    command->umask = (mode_t)get_number(&reader);
     command->cwd = get_string(&reader);
     command->argv = get_strings(&reader);
     command->env = get_strings(&reader);

@@ -86,6 +86,7 @@ struct plan {
 struct command {
     struct strings argv, env;
     const char *cwd;
+    mode_t umask;
     bool shell_line, pty, stdin_open, merge_output;
 };
 

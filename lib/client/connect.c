@@ -157,7 +157,8 @@ static int connect_child(struct sandglass *client, const char *const argv[], sho
 int sandglass_connect_private(struct sandglass *client, const char *policy)
 {
     char path[PATH_MAX];
-    const char *argv[] = {locate_daemon(path), "--stdio", policy ? "--policy" : NULL, policy, NULL};
+    const char *argv[] = {locate_daemon(path),        "--stdio", "--private",
+                          policy ? "--policy" : NULL, policy,    NULL};
     int status = check_unconnected(client);
 
     if (status < 0)

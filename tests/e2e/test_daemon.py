@@ -29,11 +29,25 @@ def test_stdio_answers_a_piped_request_and_exits(scratch, workspace):
     assert run_on_stdio(scratch, workspace, ["pwd"]) == f"{workspace}\n"
 
 
-@pytest.mark.parametrize("command, uid",
-                         [("/usr/sbin/sandglassd --stdio", NOBODY), ("/bin/bash", 0)])
-def test_stdio_caller_is_whoever_ran_the_daemon_with_sudo(scratch, workspace, command, uid):
-    sudo = {"SUDO_UID": str(NOBODY), "SUDO_COMMAND": command}
-    assert run_on_stdio(scratch, workspace, ["id", "-u"], sudo) == f"{uid}\n"
+@pytest.mark.parametrize("variables", [
+    *({"SUDO_UID": str(NOBODY), "SUDO_COMMAND": command} for command in
+      ("/usr/sbin/sandglassd --stdio", "/home/me/my tools/sandglassd --stdio", "/bin/bash", "")),
+    {"SUDO_UID": str(NOBODY)}, {"DOAS_USER": "nobody"}, {"PKEXEC_UID": str(NOBODY)},
+    {"SUDO_UID": str(NOBODY), "DOAS_USER": "nobody"},
+])
+def test_stdio_caller_is_whoever_ran_sudo_however_the_daemon_was_named(scratch, workspace,
+                                                                       variables):
+    assert run_on_stdio(scratch, workspace, ["id", "-u"], variables) == f"{NOBODY}\n"
+    assert run_on_stdio(scratch, workspace, ["id", "-u"]) == "0\n"
+
+
+@pytest.mark.parametrize("variables", [
+    {"SUDO_UID": ""}, {"SUDO_UID": "-1"}, {"SUDO_UID": "4294967296"}, {"SUDO_USER": "nobody"},
+    {"SUDO_UID": "0", "DOAS_USER": "nobody"}, {"SUDO_UID": str(NOBODY), "PKEXEC_UID": "0"},
+])
+def test_stdio_serves_nobody_when_it_is_unclear_who_ran_sudo(scratch, variables):
+    done = sandglassd("--stdio", "--state-dir", scratch / "state", env=variables, input="")
+    assert done.returncode == 125 and "cannot tell who is calling" in done.stderr
 
 
 @pytest.mark.parametrize("args, named", [

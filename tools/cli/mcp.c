@@ -60,7 +60,6 @@ static int mcp_run(struct invocation *call)
     buffer_append(&job_text, sandbox_text.data, sandbox_text.length);
     if (params_put_options(call, server_options, &job_text) != 0)
         return EXIT_ERROR;
-    params_put_environment(&job_text);
     sandbox_pins = object_finish(&sandbox_text);
     job_pins = object_finish(&job_text);
     if (!sandbox_pins || !job_pins)

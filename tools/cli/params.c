@@ -187,6 +187,20 @@ int params_put_options(struct invocation *call, const struct command_option *tab
     return 0;
 }
 
+/* Less what is not UTF-8. */
+static void put_environment(struct buffer *out)
+{
+    json_put_array(out, "caller_env");
+    for (char **entry = environ; entry && *entry; entry++) {
+        size_t length = strlen(*entry);
+        const char *equals = memchr(*entry, '=', length);
+
+        if (equals && equals != *entry && utf8_is_text(*entry, length))
+            json_put_text(out, NULL, *entry, length);
+    }
+    json_end_array(out);
+}
+
 static int put_confinement(struct invocation *call, bool with_defaults, struct buffer *out)
 {
     const char *workspace = command_value(call, "workspace");
@@ -203,6 +217,7 @@ static int put_confinement(struct invocation *call, bool with_defaults, struct b
         return EXIT_ERROR;
     if (user && *user)
         argument_put(out, "user", user);
+    put_environment(out);
     return params_put_options(call, confinement_options, out);
 }
 
@@ -221,19 +236,6 @@ static void put_current_folder(const char *workspace, struct buffer *out)
         argument_put(out, "cwd", below);
 }
 
-void params_put_environment(struct buffer *out)
-{
-    json_put_array(out, "caller_env");
-    for (char **entry = environ; entry && *entry; entry++) {
-        size_t length = strlen(*entry);
-        const char *equals = memchr(*entry, '=', length);
-
-        if (equals && equals != *entry && utf8_is_text(*entry, length))
-            json_put_text(out, NULL, *entry, length);
-    }
-    json_end_array(out);
-}
-
 int params_put_job(struct invocation *call, const char *sandbox_workspace, struct buffer *out)
 {
     const char *workspace =
@@ -250,6 +252,5 @@ int params_put_job(struct invocation *call, const char *sandbox_workspace, struc
             argument_put(out, NULL, call->operands[i]);
         json_end_array(out);
     }
-    params_put_environment(out);
     return 0;
 }

@@ -15,11 +15,9 @@ extern const struct command_option confinement_options[]; /* what a named sandbo
 int params_put_options(struct invocation *call, const struct command_option *table,
                        struct buffer *out);
 
-/* confinement_options, with the current folder and the user of sudo as defaults. */
+/* confinement_options and `caller_env`, with the current folder and the user of sudo as defaults.
+ */
 int params_put_confinement(struct invocation *call, struct buffer *out);
-
-/* Our environment as `caller_env`, less what is not UTF-8. */
-void params_put_environment(struct buffer *out);
 
 /*
  * All of job_options and confinement_options, the operands as `argv`, `cwd` and `caller_env`.

@@ -62,6 +62,7 @@ static int start(const struct init *init, const struct seat_setup *seat,
         return error_system(error, errno, "cannot tell the sandbox's init of the job");
     /* Before any path of the caller's is used: /proc/self/fd/N could lead to the host's root. */
     process_keep_fds((const int[]){init->channel, seat->socket}, 2);
+    umask(command->umask);
     if (chdir(command->cwd) < 0)
         return error_system(error, errno, "cannot start in %s", command->cwd);
     int result = streams_open(command, &started.fds);
