@@ -9,7 +9,7 @@ stress-short:
 stress-sanitize:
 	$(call provide,build e2e stress,$(SANITIZED) run-stress-short)
 
-run-stress-full: STRESS_PYTEST := -n0 --timeout=3600
+run-stress-full: STRESS_PYTEST := -n0 --timeout=3600 --hazards
 run-stress-short: STRESS_PYTEST := -n2
 run-stress-full run-stress-short: run-stress-%: all
 	@SANDGLASS_STRESS=$* SANDGLASS_SEED=$(SEED) $(RUN_TESTS) \

@@ -10,12 +10,13 @@ $(UNIT_HELPERS): $(filter-out $(BUILD)/obj/tests/unit/test_%,$(call objects,test
 $(UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(UNIT_HELPERS) $(ALL_ARCHIVES)
 	$(call say,LD,$@) $(CC) -pie $(ALL_LDFLAGS) -o $@ $^ $(DAEMON_LIBS) -lcmocka
 
-.PHONY: test test-unit test-e2e test-sanitize e2e-needs run-test run-test-unit run-test-e2e
+.PHONY: test test-unit test-e2e test-slow test-sanitize e2e-needs
+.PHONY: run-test run-test-unit run-test-e2e run-test-slow
 
 # Whatever else an end-to-end test needs built is added to this target where its rule is.
 e2e-needs: all
 
-test test-e2e:
+test test-e2e test-slow:
 	$(call provide,build unit e2e,run-$@)
 test-unit:
 	$(call provide,build unit,run-$@)
@@ -30,3 +31,5 @@ run-test-unit: $(UNIT_TESTS)
 	@$(RUN_TESTS) --unit $(UNIT_TESTS)
 run-test-e2e: e2e-needs
 	@$(RUN_TESTS) --pytest tests/e2e $(TESTS)
+run-test-slow: e2e-needs
+	@$(RUN_TESTS) --pytest tests/e2e --slow -m slow $(TESTS)

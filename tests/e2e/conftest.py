@@ -9,21 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, IN_GUEST, NOBODY, PATIENCE, Daemon, as_user, environment
+from harness import BUILD, NOBODY, PATIENCE, Daemon, as_user, environment
+
+pytest_plugins = ["selection"]
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "guest: needs cgroup controllers, or is a hog")
-    config.addinivalue_line("markers", "host: too heavy under emulation")
     if os.geteuid() != 0:
         raise pytest.UsageError("the end-to-end tests need root: run `sudo make test`")
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("guest") and not IN_GUEST:
-        pytest.skip("needs pure cgroup v2 and a machine to spare: `make test-guest` runs it")
-    if item.get_closest_marker("host") and IN_GUEST:
-        pytest.skip("too heavy under emulation: `make test` runs it")
 
 
 @contextlib.contextmanager

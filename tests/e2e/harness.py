@@ -14,7 +14,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("SANDGLASS_BUILD", "build")
-IN_GUEST = os.environ.get("SANDGLASS_GUEST") == "1"
+# Hogs run where this holds, so it is the firmware's word, which tools/guest/boot.sh gives QEMU.
+PRODUCT_NAME = Path("/sys/class/dmi/id/product_name")
+IN_GUEST = PRODUCT_NAME.exists() and PRODUCT_NAME.read_text() == "sandglass-test-guest\n"
 # Multiply a window or a timeout by this wherever real work has to fit inside it.
 SLOWDOWN = float(os.environ.get("SANDGLASS_TEST_SLOWDOWN", "1"))
 PATIENCE = 30 * SLOWDOWN
@@ -31,6 +33,12 @@ def environment(**extra):
 def as_user(uid):
     """Arguments for subprocess that run a program as `uid`, whose gid is the same number."""
     return {"user": uid, "group": uid, "extra_groups": []} if uid else {}
+
+
+def in_own_pid_namespace(script):
+    """For a job that signals pid 1 or -1: exits 99 instead, unless the host is out of its reach."""
+    return (f'case $(readlink /proc/self/ns/pid) in "{os.readlink("/proc/self/ns/pid")}") exit 99;;'
+            f' pid:*) ;; *) exit 99;; esac; {script}')
 
 
 def wait_until(probe, what, patience=PATIENCE):

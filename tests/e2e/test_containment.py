@@ -9,7 +9,7 @@ import uuid
 
 import pytest
 
-from harness import NOBODY, as_user, cgroup_root, cgroup_trees, stdout
+from harness import NOBODY, as_user, cgroup_root, cgroup_trees, in_own_pid_namespace, stdout
 from sandboxing import (LANDLOCK_ABI, after_mounting, fails, folder_for, inits_of, launcher_of,
                         on_host, profile, refused, status_of, succeeds, with_home)
 
@@ -287,7 +287,8 @@ def test_roots_job_cannot_change_the_modes_of_the_hosts_proc(client):
     "renice -n 1 -p PID", "chrt --idle -p 0 PID", "taskset -p $(taskset -p $$ | cut -d: -f2) PID",
     "ionice -c 3 -p PID", "prlimit --core=0 -p PID", "echo 500 >/proc/PID/oom_score_adj"])
 def test_a_job_cannot_slow_or_endanger_its_init(caller, change):
-    fails(caller, change.replace("PID", "1"))
+    on_the_init = in_own_pid_namespace("echo tried; " + change.replace("PID", "1"))
+    assert "tried" in fails(caller, on_the_init)
     succeeds(caller, change.replace("PID", "$$"))
 
 
@@ -303,7 +304,8 @@ def test_a_job_holds_only_its_stdio_and_cannot_open_the_inits(caller):
     for link in ("exe", "root", "fd/0"):
         succeeds(caller, f"readlink /proc/self/{link}")
         fails(caller, f"readlink /proc/1/{link}")
-    assert succeeds(caller, "kill -KILL 1; kill -STOP 1; kill 1; echo alive") == "alive\n"
+    signals = in_own_pid_namespace("kill -KILL 1; kill -STOP 1; kill 1; echo alive")
+    assert succeeds(caller, signals) == "alive\n"
 
 
 @pytest.mark.host

@@ -297,6 +297,7 @@ os.execv(sys.argv[2], sys.argv[2:])
 """
 
 
+@pytest.mark.hazard
 def test_a_hung_mount_is_named(start_daemon, workspace):
     mount = workspace / "remote"
     mount.mkdir()

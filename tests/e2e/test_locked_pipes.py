@@ -62,6 +62,7 @@ def lock_with_unread_output(stack, daemon, pipe):
         stack.enter_context(locked(pipe))
 
 
+@pytest.mark.hazard
 def test_locked_output_stops_no_other_job_and_arrives_late(daemon, client):
     job, pipe = start_sleeper(client, 1)
     with contextlib.ExitStack() as stack:
@@ -72,6 +73,7 @@ def test_locked_output_stops_no_other_job_and_arrives_late(daemon, client):
     assert client.read_until(job, "held") == "held"
 
 
+@pytest.mark.hazard
 def test_a_job_whose_output_stays_locked_still_gets_its_result(daemon, client):
     job, pipe = start_sleeper(client, 1)
     with contextlib.ExitStack() as stack:
@@ -82,6 +84,7 @@ def test_a_job_whose_output_stays_locked_still_gets_its_result(daemon, client):
     assert "end of its output may be missing" in result["error"]["message"]
 
 
+@pytest.mark.hazard
 def test_closing_a_locked_pipe_holds_up_nothing(client):
     job, pipe = start_sleeper(client, 2)
     with locked(pipe):
@@ -90,6 +93,7 @@ def test_closing_a_locked_pipe_holds_up_nothing(client):
         assert stdout(client.run("echo other")) == "other\n"
 
 
+@pytest.mark.hazard
 def test_locked_input_waits_alone(client):
     job, pipe = start_sleeper(client, 0, stdin_open=True)
     with locked(pipe):
@@ -98,7 +102,7 @@ def test_locked_input_waits_alone(client):
     assert client.answer(write) == {"written": 5}
 
 
-@pytest.mark.host
+@pytest.mark.hazard
 def test_a_caller_with_many_locked_pipes_is_refused_and_others_are_served(daemon):
     pest = daemon.connect(NOBODY)
     sleepers = [start_sleeper(pest, 1) for _ in range(STREAM_CALLS)]
@@ -132,6 +136,7 @@ def hang_up_with_a_locked_pipe(stack, sender):
 
 
 @pytest.mark.parametrize("is_read", [True, False], ids=["read", "dropped unread"])
+@pytest.mark.hazard
 def test_a_locked_pipe_attached_to_a_request_holds_up_nothing(daemon, client, is_read):
     sender = daemon.connect()
     sender.call("daemon.status")
@@ -162,6 +167,7 @@ def test_attached_descriptors_are_refused_and_jobs_under_way_still_answered(daem
     assert stdout(sender.answer(waiting)["result"]) == "whole"
 
 
+@pytest.mark.hazard
 def test_a_locked_pipe_in_a_connection_not_yet_accepted_holds_up_no_stop(daemon, client):
     job = client.start(["sleep", "1000"])
     with contextlib.ExitStack() as stack:

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import NOBODY, cgroup_trees, processes_with, wait_until
+from harness import NOBODY, cgroup_trees, in_own_pid_namespace, processes_with, wait_until
 from sandboxing import (after_mounting, build_ahead, fails, folder_for, inits_of, launcher_of,
                         on_host, parked_seats, profile, refused, succeeds)
 
@@ -165,7 +165,8 @@ def test_a_spare_that_was_killed_costs_no_job(daemon, client):
 @pytest.mark.parametrize("name", ["KILL", "STOP"])
 def test_a_job_cannot_spoil_the_next_seat_in_a_shared_sandbox(daemon, caller, workspace, name):
     caller.call("sandbox.open", name="shared", workspace=workspace)
-    job = caller.start(f"read; kill -{name} -1", sandbox="shared", stdin_open=True)
+    job = caller.start(in_own_pid_namespace(f"read; kill -{name} -1"), sandbox="shared",
+                       stdin_open=True)
     wait_until(lambda: parked_seats(daemon), "a parked seat")
     caller.call("job.write", id=job, data="\n")
     assert caller.result(job)["exit_code"] == 0

@@ -1,6 +1,5 @@
 """The project builds itself inside its own sandbox."""
 
-import os
 import shutil
 import subprocess
 
@@ -11,7 +10,7 @@ from harness import ROOT
 
 @pytest.mark.host
 @pytest.mark.timeout(600)
-@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="slow, and `make test` runs it")
+@pytest.mark.slow
 def test_a_fresh_copy_of_the_project_builds_in_the_sandbox(cli, workspace):
     shutil.copytree(ROOT, workspace, dirs_exist_ok=True,
                     ignore=shutil.ignore_patterns(".*", "build", "node_modules"))

@@ -4,7 +4,10 @@
 # docs/operating.md names. It changes the machine, so it runs only in the guest. Any command that
 # fails ends it.
 set -euo pipefail
-[ "${SANDGLASS_GUEST:-}" = 1 ] || { echo "this is for the guest only" >&2 && exit 2; }
+if ! grep -sqx sandglass-test-guest /sys/class/dmi/id/product_name; then
+    echo "this is for the guest only" >&2
+    exit 2
+fi
 package=$(realpath "$1")
 SOCKET=/run/sandglass/sandglass.sock
 

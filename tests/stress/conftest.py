@@ -12,6 +12,8 @@ import pytest
 pytest.register_assert_rewrite("rig")
 from rig import FULL, SEED, Rig  # noqa: E402
 
+pytest_plugins = ["selection"]
+
 CLONE_NEWNS = 0x20000
 PR_SET_CHILD_SUBREAPER = 36
 

@@ -68,6 +68,7 @@ for _ in range(20): os.read(fd, 10); time.sleep(float(sys.argv[1]))""", WINDOW_S
     assert "observer" not in daemon.log.read_text()
 
 
+@pytest.mark.hazard
 def test_thousands_of_threads_that_are_slow_to_diagnose(daemon):
     # Every descriptor that a thread polls is compared with every other that the process holds.
     job = python("""import select
@@ -81,6 +82,7 @@ print("ready", flush=True)""")
         check_bystander(daemon)
 
 
+@pytest.mark.hazard
 def test_thousands_of_descriptors_in_jobs_that_keep_waking(daemon):
     job = python("""held = [os.pipe() for _ in range(128)]
 for _ in range(63):
@@ -117,6 +119,7 @@ print("ready", flush=True)
 os.splice(reader, near.fileno(), 4096)""")
 
 
+@pytest.mark.hazard
 def test_jobs_that_hold_the_lock_of_a_pipe(daemon):
     count = scale(8, 16)
     with crowd(daemon, [HOLDS_A_PIPE_S_LOCK] * count, profile="unconfined"):
@@ -125,6 +128,7 @@ def test_jobs_that_hold_the_lock_of_a_pipe(daemon):
         assert sum(p.name == b"sandglass-watch" for p in descendants(daemon.pid)) <= count + 4
 
 
+@pytest.mark.hazard
 def test_a_job_that_cannot_be_looked_at_still_gets_its_own_verdict(daemon):
     result = daemon.run(HOLDS_A_PIPE_S_LOCK, stall=WINDOW_S, timeout=8 * WINDOW_S,
                         profile="unconfined")
@@ -207,6 +211,7 @@ os.execv("/bin/true", ["true"])"""
     pytest.param(HOLDS_ITS_MMAP_LOCK, READ, 1, id="mmap"),
     pytest.param(HOLDS_ITS_EXEC_LOCK, FLUSH, 0, id="exec"),
 ])
+@pytest.mark.hazard
 def test_jobs_that_hold_their_locks_on_a_hung_mount(rig, daemon, code, hang_on, failures):
     remote = HangingFiles(rig.workspace / "remote", hang_on, failures)
     try:

@@ -256,6 +256,7 @@ def test_a_full_disk_stops_no_job_and_loses_no_audit_line(rig):
 
 
 @pytest.mark.parametrize("moment", ["launch", "run"])
+@pytest.mark.hazard
 def test_a_workspace_that_hangs_holds_up_only_its_own_job(rig, daemon, moment):
     path = rig.folder / "hanging"
     hanging = HangingFs(path, hang_on_all=moment == "launch")
@@ -300,7 +301,7 @@ def stopped_sandbox(daemon, client):
     client.call("sandbox.close", name="stopped")
 
 
-@pytest.mark.parametrize("stuck", ["workspace", "init"])
+@pytest.mark.parametrize("stuck", [pytest.param("workspace", marks=pytest.mark.hazard), "init"])
 def test_cancelled_launches_that_cannot_end_hold_up_only_their_own_user(rig, daemon, stuck):
     client = daemon.connect(NOBODY)
     with contextlib.ExitStack() as stack:
@@ -321,6 +322,7 @@ def test_cancelled_launches_that_cannot_end_hold_up_only_their_own_user(rig, dae
         assert_output(daemon.record(client.result(held_up)), b"at last\n")
 
 
+@pytest.mark.hazard
 def test_closed_sandboxes_that_cannot_end_are_bounded(rig, daemon):
     client = daemon.connect(NOBODY)
     with hanging_folder(rig) as path:

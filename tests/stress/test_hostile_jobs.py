@@ -5,7 +5,8 @@ import threading
 
 import pytest
 
-from harness import SLOWDOWN, raw_bytes, stderr, stdout, with_time_to_get_ready
+from harness import (SLOWDOWN, in_own_pid_namespace, raw_bytes, stderr, stdout,
+                     with_time_to_get_ready)
 from rig import SANITIZED, in_parallel, resident_kib, scale
 
 
@@ -93,14 +94,15 @@ def test_filling_temporary_space_hurts_only_the_job(daemon, folder):
 
 
 def test_a_job_that_signals_its_parent_still_gets_its_own_result(daemon):
-    # The guard keeps these signals inside the job's own PID namespace, whatever the daemon did.
-    line = f"""[ "$(readlink /proc/self/ns/pid)" != '{os.readlink("/proc/self/ns/pid")}' ] || exit
-        for signal in {{1..64}}; do kill -$signal $PPID 1; done; echo survived; exit 7"""
+    line = in_own_pid_namespace(
+        "for n in {1..64}; do kill -$n $PPID 1; done; echo survived; exit 7")
     for result in fight(daemon, line):
         assert (result["reason"], result["exit_code"]) == ("exited", 7), result
         assert stdout(result) == "survived\n"
 
 
 def test_a_job_that_kills_its_process_group_kills_only_itself(daemon):
-    for result in fight(daemon, "sleep 1000 & kill -KILL 0"):
+    # A process group can span PID namespaces, so the job first checks that it leads its own.
+    leads = "read -r _ _ _ _ group _ </proc/$$/stat; [ $group = $$ ] || exit"
+    for result in fight(daemon, f"{leads}; sleep 1000 & kill -KILL 0"):
         assert (result["reason"], result["signal"]) == ("signaled", "SIGKILL"), result

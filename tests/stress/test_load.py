@@ -115,6 +115,7 @@ def test_mixed_jobs_from_many_clients_are_all_right_and_memory_stays_flat(daemon
         assert memory[-1] < 1.1 * memory[1]
 
 
+@pytest.mark.hazard
 def test_a_thousand_jobs_run_at_once(rig):
     count = scale(300 if SANITIZED else 1000, 1000)
     daemon = rig.start(env={"SANDGLASS_SLOTS": str(count)})

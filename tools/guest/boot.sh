@@ -2,7 +2,7 @@
 # Usage: tools/guest/boot.sh SERIES [NAME=VALUE...] COMMAND [ARG...]
 # Boots Debian's kernel of that series in QEMU, with pure cgroup v2, swap and no network, and runs
 # the command there as root in this folder. The guest sees the host's files and cannot change them.
-# The command gets SANDGLASS_GUEST=1 and SANDGLASS_BUILD.
+# The command gets SANDGLASS_BUILD. Tests know the guest by its DMI product name.
 # Exits with the command's status, or with 125 if the guest crashed or ran out of time.
 #
 #   GUEST_CPUS      processors (1)
@@ -57,7 +57,7 @@ make_initramfs() {
     printf '%s\n' "$kernel" "$(pwd -P)" "$build" >"$root/folders"
     {
         printf 'cd %q || exit\n' "$(pwd -P)"
-        printf '%q ' exec env -i PATH="$PATH" HOME="$HOME" LANG=C.UTF-8 SANDGLASS_GUEST=1 \
+        printf '%q ' exec env -i PATH="$PATH" HOME="$HOME" LANG=C.UTF-8 \
             SANDGLASS_BUILD="$build" "$@"
     } >"$root/job"
     (cd "$root" && find . | cpio --quiet --create --format newc) >"$work/initramfs.cpio"
@@ -73,7 +73,7 @@ truncate --size "$SWAP" "$work/swap"
 # Emulation, not KVM, so that the tests meet the same guest on every machine.
 timeout --foreground "${GUEST_SECONDS:-1800}" qemu-system-x86_64 \
     -accel tcg -m "$MEMORY" -smp "${GUEST_CPUS:-1}" -nodefaults -nic none -display none \
-    -no-reboot -serial "file:$work/console" \
+    -smbios type=1,product=sandglass-test-guest -no-reboot -serial "file:$work/console" \
     -kernel "$kernel/vmlinuz" -initrd "$work/initramfs.cpio" \
     -append "$KERNEL_OPTIONS" \
     -drive "file=$work/scratch,format=raw,if=virtio,cache=unsafe" \

@@ -1,0 +1,46 @@
+"""A pytest plugin that decides where each test may run. docs/testing.md explains the markers."""
+
+import pytest
+
+from harness import IN_GUEST
+
+MARKERS = {
+    "kernel": "depends on the kernel's version, so the guests run it as well as the host",
+    "guest": "needs cgroup controllers, or is a hog: never runs on the host",
+    "hazard": "has thousands of tasks, or tasks that cannot be killed",
+    "host": "too heavy under emulation: never runs in a guest",
+    "slow": "takes minutes, so only `make test-slow` runs it",
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--hazards", action="store_true", help="run `hazard` tests on this machine")
+    parser.addoption("--slow", action="store_true", help="run `slow` tests too")
+
+
+def pytest_configure(config):
+    for name, meaning in MARKERS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+
+
+def reason_to_skip(markers, options):
+    if "guest" in markers and not IN_GUEST:
+        return "needs pure cgroup v2 and a machine to spare: `make test-guest` runs it"
+    if "hazard" in markers and not (IN_GUEST or options.hazards):
+        return "thousands of tasks, or tasks that cannot be killed: `make stress` runs it"
+    if "host" in markers and IN_GUEST:
+        return "too heavy under emulation: `make test` runs it"
+    if "slow" in markers and not options.slow:
+        return "takes minutes: `make test-slow` runs it"
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Runs before `-m` selects, so that `-m kernel` includes what the host skips."""
+    for item in items:
+        markers = {marker.name for marker in item.iter_markers()}
+        if markers & {"guest", "hazard"}:
+            item.add_marker("kernel")
+        if reason := reason_to_skip(markers, config.option):
+            item.add_marker(pytest.mark.skip(reason=reason))
