@@ -57,6 +57,8 @@ struct patterns patterns_make(struct arena *arena, const char *const *items, siz
 
 bool patterns_match(const struct patterns *patterns, const char *name, size_t length)
 {
-    return patterns->count && bsearch(&(struct name){name, length}, patterns->items,
-                                      patterns->count, sizeof(*patterns->items), compare_name);
+    const struct name key = {name, length};
+
+    return patterns->count &&
+           bsearch(&key, patterns->items, patterns->count, sizeof(*patterns->items), compare_name);
 }

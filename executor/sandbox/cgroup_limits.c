@@ -37,6 +37,11 @@ int cgroup_limits_select(struct controllers controllers, const struct limits *li
     return 0;
 }
 
+bool cgroup_total_spares_swap(int64_t total_bytes)
+{
+    return total_bytes > sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2;
+}
+
 static int write_limit(int dir, const char *file, const char *text, struct error *error)
 {
     int result = io_write_small(dir, file, text);
@@ -53,14 +58,15 @@ static int write_count(int dir, const char *file, int64_t count, struct error *e
     return write_limit(dir, file, text, error);
 }
 
-static int write_memory(int dir, int64_t bytes, struct error *error)
+static int write_memory(int dir, int64_t bytes, bool is_total, struct error *error)
 {
+    bool may_swap = bytes == 0 || (is_total && cgroup_total_spares_swap(bytes));
     int result = write_count(dir, "memory.max", bytes, error);
 
     if (result < 0)
         return result;
     /* Without this a job at its limit would carry on in swap. A kernel without swap has no file. */
-    result = write_limit(dir, "memory.swap.max", bytes > 0 ? "0" : "max", error);
+    result = write_limit(dir, "memory.swap.max", may_swap ? "max" : "0", error);
     return result == -ENOENT ? 0 : result;
 }
 
@@ -80,7 +86,7 @@ int cgroup_limits_write(int dir, const struct limits *selected, struct controlle
     int result = 0;
 
     if (selected->memory_bytes > 0 || lift.memory)
-        result = write_memory(dir, selected->memory_bytes, error);
+        result = write_memory(dir, selected->memory_bytes, lift.memory, error);
     if (result == 0 && (selected->pids > 0 || lift.pids))
         result = write_count(dir, "pids.max", selected->pids, error);
     if (result == 0 && (selected->cpu_millis > 0 || lift.cpu))

@@ -124,3 +124,16 @@ def test_a_cpu_rate_is_enforced_or_refused_and_never_ignored(daemon, client):
     client.start(["cat"], cpus=0.25, stdin_open=True)
     wait_until(lambda: [path.read_text() for path in tree.glob("*/job.*/cpu.max")]
                == ["25000 100000\n"], "the rate to be set")
+
+
+@pytest.mark.guest
+def test_the_default_total_leaves_swap_to_jobs(daemon, client):
+    swaps_out = """import mmap
+held = mmap.mmap(-1, 8 << 20, mmap.MAP_PRIVATE)
+held.write(b"x" * len(held))
+held.madvise(21)  # MADV_PAGEOUT
+print(open("/proc/self/status").read().split("VmSwap:")[1].split()[0])"""
+    job = ["/usr/bin/python3", "-ISc", swaps_out]
+    assert (cgroup_trees(daemon.pid)[0] / "memory.max").read_text() != "max\n"
+    assert int(succeeds(client, job)) > 4096
+    assert int(succeeds(client, job, memory="64M")) == 0

@@ -115,3 +115,37 @@ def test_a_delegated_cgroup_is_where_the_tree_goes(start_daemon):
         wait_until(lambda: "populated 0" in (service / "cgroup.events").read_text(), "its helpers")
         (service / "daemon").rmdir()
         service.rmdir()
+
+
+def test_with_a_socket_it_checks_that_daemon_and_needs_no_root(run, start_daemon):
+    daemon = start_daemon(args=["--sampler", "proc"])
+    doctor = run([], "doctor", "--socket", daemon.socket, "--json", uid=NOBODY)
+    assert doctor.returncode == 0 and json.loads(doctor.stdout)["sampler"] == "proc"
+    statuses = {name: check["status"] for name, check in findings(doctor).items()}
+    assert (statuses["daemon"], statuses["sandbox"], statuses["ebpf"]) == ("ok", "ok", "warning")
+    assert f"pid {daemon.pid}" in findings(doctor)["daemon"]["detail"]
+    assert [line["uid"] for line in wait_until(daemon.audit, "the trial job's line")] == [NOBODY]
+    assert "Jobs can run here" in run([], "--socket", daemon.socket, "doctor").stdout
+
+
+def test_a_socket_that_cannot_be_used_fails_with_the_cause(run, daemon, scratch):
+    daemon.socket.chmod(0o600)
+    for path, words in ((scratch / "none", "no daemon"), (daemon.socket, "group")):
+        doctor = run([], "doctor", "--socket", path, "--json", uid=NOBODY)
+        [finding] = findings(doctor).values()
+        assert (doctor.returncode, finding["status"]) == (1, "failed")
+        assert words in finding["detail"]
+
+
+@pytest.mark.host
+def test_a_daemon_that_answers_but_can_build_no_sandbox_fails(run, start_daemon):
+    daemon = start_daemon(prefix=without_call("pivot_root"))
+    doctor = run([], "doctor", "--socket", daemon.socket, "--json")
+    assert doctor.returncode == 1 and "cannot enter" in findings(doctor)["sandbox"]["detail"]
+
+
+@pytest.mark.parametrize("policy", ['tools = ["agent"]', 'workspace_roots = ["/srv"]'])
+def test_a_policy_that_allows_no_trial_job_is_no_fault(run, start_daemon, policy):
+    daemon = start_daemon(f"[profiles.default]\n{policy}")
+    doctor = run([], "doctor", "--socket", daemon.socket, "--json", uid=NOBODY)
+    assert (doctor.returncode, findings(doctor)["sandbox"]["status"]) == (0, "skipped")

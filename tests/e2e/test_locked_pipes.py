@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import NOBODY, PATIENCE, RpcError, processes_with, stdout, wait_until
+from harness import (NOBODY, PATIENCE, SLOWDOWN, RpcError, processes_with, stderr, stdout,
+                     wait_until)
 
 STATUS = b'{"jsonrpc": "2.0", "id": 0, "method": "daemon.status"}\n'
 STREAM_CALLS = 16
@@ -178,3 +179,59 @@ def test_a_locked_pipe_in_a_connection_not_yet_accepted_holds_up_no_stop(daemon,
             hang_up_with_a_locked_pipe(stack, waiting[-1])
         wait_until(lambda: [line["id"] for line in daemon.audit()] == [job], "the job's end")
     assert daemon.process.wait(PATIENCE) == 0
+
+
+# It sleeps in splice() with the locks of both its output pipes, and leaves output unread in each.
+LOCKS_ITS_OWN_OUTPUT = """import os, signal, socket, threading
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+silent, other = socket.socketpair()
+def hold(fd):
+    os.write(fd, b"held")
+    os.splice(silent.fileno(), fd, 1)
+print("ready", flush=True)
+os.read(0, 1)
+for fd in (1, 2):
+    threading.Thread(target=hold, args=(fd,)).start()"""
+
+
+def start_locker(daemon, client, **params):
+    """A sandboxed job that holds its locks before the daemon can read what it wrote."""
+    name = f"locker-{os.urandom(8).hex()}"
+    job = client.start(["/usr/bin/python3", "-ISc", LOCKS_ITS_OWN_OUTPUT, name], stdin_open=True,
+                       **params)
+    client.read_until(job, "ready")
+    pid, = processes_with(name)
+    with paused(daemon):
+        Path(f"/proc/{pid}/fd/0").write_text("\n")
+        wait_until(lambda: sum("unix_stream" in path.read_text()
+                               for path in Path(f"/proc/{pid}/task").glob("*/wchan")) == 2,
+                   "both locks to be held")
+    return job
+
+
+@pytest.mark.parametrize("reason", ["cancelled", "stalled"])
+def test_a_sandboxed_job_that_locks_its_output_harms_nobody_and_is_killed(start_daemon, reason):
+    daemon = start_daemon('grace = "100ms"')
+    pest = daemon.connect(NOBODY)
+    job = start_locker(daemon, pest, stall=3 * SLOWDOWN if reason == "stalled" else 1000,
+                       on_stall="kill")
+    assert pest.call("job.status", id=job)["output"]["stdout"] == len("ready\n")
+    for neighbour in (pest, daemon.client):
+        assert stdout(neighbour.run("cat", stdin="other")) == "other"
+    if reason == "cancelled":
+        pest.call("job.cancel", id=job)
+    result = pest.result(job)
+    assert (result["reason"], result["signal"]) == (reason, "SIGKILL")
+    assert (stdout(result), stderr(result)) == ("ready\nheld", "held")
+
+
+@pytest.mark.host
+def test_sandboxed_jobs_that_hold_all_of_a_callers_reads_stop_no_other_caller(start_daemon):
+    daemon = start_daemon('grace = "100ms"')
+    pest = daemon.connect(NOBODY)
+    jobs = [start_locker(daemon, pest) for _ in range(STREAM_CALLS // 2)]
+    assert stdout(daemon.client.run("cat", stdin="other")) == "other"
+    for job in jobs:
+        pest.call("job.cancel", id=job)
+    assert [stdout(pest.result(job)) for job in jobs] == ["ready\nheld"] * len(jobs)
+    assert stdout(pest.run("echo again")) == "again\n"

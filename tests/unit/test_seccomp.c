@@ -84,12 +84,12 @@ static void denied_calls_are_answered_by_the_filter(void **state)
         {SYS_sched_setparam, {1}, EPERM},
         {SYS_setpriority, {PRIO_USER, UNUSED_UID}, EPERM},
         {SYS_ioprio_set, {IOPRIO_WHO_USER, UNUSED_UID, -1}, EPERM},
-        {SYS_sendfile, {-1, -1, 0, 1}, EINVAL},
-        {SYS_splice, {-1, 0, -1, 0, 1}, EINVAL},
         {SYS_socket, {AF_VSOCK, -1}, EAFNOSUPPORT},
         {SYS_socket, {AF_VSOCK | HIGH_BITS, -1}, EAFNOSUPPORT},
         {SYS_socket, {AF_ALG, -1}, EAFNOSUPPORT},
         {SYS_socket, {AF_PACKET, -1}, EAFNOSUPPORT},
+        {SYS_socketpair, {AF_TIPC, -1}, EAFNOSUPPORT},
+        {SYS_socketpair, {AF_VSOCK | HIGH_BITS, -1}, EAFNOSUPPORT},
 #ifdef __x86_64__
         {SYS_getpid | __X32_SYSCALL_BIT, {0}, KILLED},
 #endif
@@ -118,6 +118,8 @@ static void needed_calls_reach_the_kernel(void **state)
         {.number = SYS_prlimit64, {0, RLIMIT_CPU}},
         {.number = SYS_sendfile, {-1, -1, HIGH_BITS, 1}},
         {.number = SYS_splice, {-1, HIGH_BITS, -1, 0, 1}},
+        {.number = SYS_sendfile, {-1, -1, 0, 1}},
+        {.number = SYS_splice, {-1, 0, -1, 0, 1}},
         {.number = SYS_ptrace, {-1, -1}},
         {.number = SYS_personality, {-1}},
         {.number = SYS_rseq},
@@ -171,7 +173,7 @@ static void every_call_number_gets_what_the_lists_say(void **state)
         CLEANUP_FREE char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
         uint32_t expected = SCMP_ACT_ERRNO(is_listed(refused_calls, name) ? EPERM : ENOSYS);
 
-        if (is_listed(allowed_calls, name) || number == SYS_socket)
+        if (is_listed(allowed_calls, name) || number == SYS_socket || number == SYS_socketpair)
             expected = SCMP_ACT_ALLOW;
         for (size_t i = 0; i < allowed_number_count; i++)
             if (allowed_numbers[i] == number)

@@ -1,4 +1,4 @@
-/* sandglass status and sandglass doctor: the health of the daemon, and of the machine. */
+/* sandglass status: the health of the daemon. */
 #include <inttypes.h>
 
 #include "tools/cli/commands.h"
@@ -66,13 +66,6 @@ static int show_status(struct invocation *call)
     return remote_show(call, "daemon.status", NULL, present);
 }
 
-static int run_doctor(struct invocation *call)
-{
-    const char *arguments[] = {"--doctor", command_has(call, "json") ? "--json" : NULL, NULL};
-
-    return remote_exec_daemon(call, arguments);
-}
-
 const struct command status_command = {
     .name = "status",
     .usage = "[OPTIONS]",
@@ -81,14 +74,4 @@ const struct command status_command = {
                 "sandglass status --prometheus >sandglass.prom\n",
     .options = {status_options, json_options, socket_options},
     .run = show_status,
-};
-
-const struct command doctor_command = {
-    .name = "doctor",
-    .usage = "[OPTIONS]",
-    .summary = "check what the daemon needs of this machine",
-    .details = "Each need that is not met comes with its remedy. It uses no running daemon.\n",
-    .examples = "sudo sandglass doctor\n",
-    .options = {json_options},
-    .run = run_doctor,
 };

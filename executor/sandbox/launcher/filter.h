@@ -1,4 +1,8 @@
-/* Puts the calling process under the seccomp filter that seccomp/generate.c made. */
+/*
+ * Puts the calling process under the seccomp filter that seccomp/generate.c made, unless the mode
+ * is `none`. Root's job, in any mode, also gets one under which a chown() that needs CAP_CHOWN
+ * succeeds and does nothing.
+ */
 #pragma once
 
 #include "executor/sandbox/wire.h"

@@ -7,7 +7,6 @@
  * over runs of numbers, a quarter the size of libseccomp's one test for each call, because the
  * kernel compiles the filter again for every job.
  */
-#include <endian.h>
 #include <linux/filter.h>
 #include <linux/ioprio.h>
 #include <linux/seccomp.h>
@@ -25,7 +24,6 @@
 
 /* The kernel ignores the top half of an int argument, so a comparison must too. */
 #define INT_IS(index, value) SCMP_CMP64(index, SCMP_CMP_MASKED_EQ, UINT32_MAX, value)
-#define FIRST_INT_OFFSET (offsetof(struct seccomp_data, args) + (BYTE_ORDER == BIG_ENDIAN ? 4 : 0))
 #define CALL_NUMBERS 1024
 #define INIT_PID 1
 
@@ -88,12 +86,6 @@ static scmp_filter_ctx exceptions(void)
     /* These type into a terminal. */
     refuse_if(filter, EPERM, SCMP_SYS(ioctl), INT_IS(1, TIOCSTI));
     refuse_if(filter, EPERM, SCMP_SYS(ioctl), INT_IS(1, TIOCLINUX));
-    /*
-     * Waiting on a socket inside these holds the lock of the job's output pipe, which keeps back
-     * its output. An offset proves that the source is a file; programs fall back on EINVAL.
-     */
-    refuse_if(filter, EINVAL, SCMP_SYS(splice), SCMP_A1(SCMP_CMP_EQ, 0));
-    refuse_if(filter, EINVAL, SCMP_SYS(sendfile), SCMP_A2(SCMP_CMP_EQ, 0));
     shield_init(filter);
     return filter;
 }
@@ -124,14 +116,15 @@ static void emit(struct program *program, uint16_t code, size_t value, size_t if
         (struct sock_filter)BPF_JUMP(code, (uint32_t)value, (uint8_t)if_true, (uint8_t)if_false);
 }
 
-/* Answers socket(), and falls through with any other call's number loaded. */
+/* Answers socket() and socketpair(), and falls through with any other call's number loaded. */
 static void emit_socket_rule(struct program *program)
 {
     const size_t count = ARRAY_LENGTH(allowed_families);
 
     emit(program, BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr), 0, 0);
+    emit(program, BPF_JMP | BPF_JEQ | BPF_K, SCMP_SYS(socketpair), 1, 0);
     emit(program, BPF_JMP | BPF_JEQ | BPF_K, SCMP_SYS(socket), 0, count + 3);
-    emit(program, BPF_LD | BPF_W | BPF_ABS, FIRST_INT_OFFSET, 0, 0);
+    emit(program, BPF_LD | BPF_W | BPF_ABS, INT_ARGUMENT_OFFSET(0), 0, 0);
     for (size_t i = 0; i < count; i++)
         emit(program, BPF_JMP | BPF_JEQ | BPF_K, allowed_families[i], count - i, 0);
     emit(program, BPF_RET | BPF_K, SCMP_ACT_ERRNO(EAFNOSUPPORT), 0, 0);
@@ -190,6 +183,7 @@ int main(void)
     emit_exceptions(&program);
     emit_socket_rule(&program);
     emit_allow_list(&program);
+    printf("#define SECCOMP_NATIVE_ARCH %#xU\n", seccomp_arch_native());
     puts("static const struct sock_filter seccomp_filter[] = {");
     for (const struct sock_filter *at = program.code; at < program.code + program.length; at++)
         printf("    {%#x, %u, %u, %#x},\n", at->code, at->jt, at->jf, at->k);

@@ -48,8 +48,8 @@ const char allowed_calls[] =
     "time gettimeofday clock_gettime clock_getres nanosleep clock_nanosleep alarm getitimer "
     "setitimer timer_create timer_delete timer_settime timer_gettime timer_getoverrun "
     "timerfd_create timerfd_settime timerfd_gettime adjtimex clock_adjtime "
-    /* Sockets. socket() itself is allowed family by family. */
-    "socketpair bind listen accept accept4 connect shutdown getsockname getpeername getsockopt "
+    /* Sockets. socket() and socketpair() are allowed family by family. */
+    "bind listen accept accept4 connect shutdown getsockname getpeername getsockopt "
     "setsockopt sendto sendmsg sendmmsg recvfrom recvmsg recvmmsg "
     /* IPC, in the box's own namespace. */
     "shmget shmat shmdt shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl "

@@ -1,7 +1,14 @@
 /* The system calls that a job may make. A name that this architecture lacks is skipped. */
 #pragma once
 
+#include <endian.h>
+#include <linux/seccomp.h>
 #include <stddef.h>
+
+/* Where a filter finds an int argument, whose top half the kernel ignores. */
+#define INT_ARGUMENT_OFFSET(index)                                                                 \
+    (offsetof(struct seccomp_data, args) + (index) * sizeof(__u64) +                               \
+     (BYTE_ORDER == BIG_ENDIAN ? 4 : 0))
 
 /* Names with a space after each. A call in neither list gets ENOSYS, so that runtimes fall back. */
 extern const char allowed_calls[];
