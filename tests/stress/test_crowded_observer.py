@@ -110,7 +110,6 @@ while True: os.write(1, b"".join(b"%c\\r" % c for c in range(48, 250)) * 40); ti
 
 
 # Until the socket has room, the kernel holds the pipe's lock, and no signal ends a wait for that.
-# A sandbox refuses this splice.
 HOLDS_A_PIPE_S_LOCK = python("""near, far = socket.socketpair()
 near.send(bytes(1 << 24), socket.MSG_DONTWAIT)
 reader, writer = os.pipe()
