@@ -10,6 +10,8 @@ if ! grep -sqx sandglass-test-guest /sys/class/dmi/id/product_name; then
 fi
 package=$(realpath "$1")
 SOCKET=/run/sandglass/sandglass.sock
+CGROUP=/sys/fs/cgroup/system.slice/sandglass.service
+PLANTED=/tmp/work/.git/commondir
 
 await() {
     for _ in {1..600}; do
@@ -45,7 +47,7 @@ systemctl_is_served() {
 }
 
 step() {
-    echo "systemd: $*"
+    echo "systemd, at $SECONDS s: $*"
 }
 
 # Runs a line of the manual, and notes it for the last step.
@@ -77,7 +79,32 @@ journal_has() {
 }
 
 nothing_runs() {
-    [ ! -e $SOCKET ] && [ ! -e /sys/fs/cgroup/system.slice/sandglass.service ]
+    [ ! -e $SOCKET ] && [ ! -e $CGROUP ]
+}
+
+property() {
+    systemctl show --value --property "$1" sandglass.service
+}
+
+# Starts a job that leaves its init something to undo, and notes the pids of the daemon and init.
+start_planting_job() {
+    as_member sandglass run --detach -c "echo ../planted >$PLANTED; exec sleep 1000" >/dev/null
+    await job_count_is 1
+    [ -e $PLANTED ]
+    daemon=$(property MainPID)
+    init=$(ps -o ppid= "$(pgrep --full '^sleep 1000')" | xargs)
+}
+
+# That process gets no further until it is thawed or killed.
+freeze() {
+    mkdir -p $CGROUP/slow
+    echo "$1" >$CGROUP/slow/cgroup.procs
+    echo 1 >$CGROUP/slow/cgroup.freeze
+    await grep -qx 'frozen 1' $CGROUP/slow/cgroup.events
+}
+
+systemd_saw_the_daemon_end() {
+    [ "$(property MainPID)" != "$daemon" ]
 }
 
 [ -d /run/systemd/system ] || boot
@@ -115,12 +142,38 @@ dpkg --no-triggers --install "$package" >/dev/null
 job_was_cancelled
 as_member sandglass run true
 
-step "after a crash no job is left, and the daemon is started again"
-as_member sandglass run --detach sleep 1000 >/dev/null
-await job_count_is 1
+step "after a crash no job is left, a slow init tidies up, and the daemon is started again"
+as_member git init --quiet --initial-branch main
+start_planting_job
+freeze "$init"
 systemctl kill --kill-whom=main --signal=KILL sandglass.service
+await systemd_saw_the_daemon_end
 await job_count_is 0
+[ "$(property ActiveState)" = deactivating ]
+[ -e $PLANTED ]
+echo 0 >$CGROUP/slow/cgroup.freeze
 await systemctl is-active sandglass.service
+[ ! -e $PLANTED ]
+
+step "a daemon that does not stop in time is killed alone, and its inits tidy up"
+mkdir /run/systemd/system/sandglass.service.d
+printf '[Service]\nTimeoutStopSec=5\n' >/run/systemd/system/sandglass.service.d/impatient.conf
+systemctl daemon-reload
+start_planting_job
+freeze "$daemon"
+systemctl restart sandglass.service
+job_count_is 0
+[ ! -e $PLANTED ]
+
+step "an init that never ends is killed, and the daemon is started again"
+start_planting_job
+freeze "$init"
+systemctl kill --kill-whom=main --signal=KILL sandglass.service
+await systemd_saw_the_daemon_end
+await systemctl is-active sandglass.service
+[ ! -e "/proc/$init" ]
+rm -r $PLANTED /run/systemd/system/sandglass.service.d
+systemctl daemon-reload
 
 step "the daemon is stopped and started by hand"
 start_job
@@ -146,7 +199,7 @@ as_member sandglass run true
 documented 'systemctl disable --now sandglass.socket sandglass.service'
 make --silent uninstall BUILD="$SANDGLASS_BUILD"
 nothing_runs
-[ "$(systemctl show --value --property LoadState sandglass.service)" = not-found ]
+[ "$(property LoadState)" = not-found ]
 
 step "those were the manual's commands, and all of them"
 grep -oP '(systemctl|journalctl|systemd-cgls|usermod)( [^ `#]+)+' docs/operating.md | sort -u |

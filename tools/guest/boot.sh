@@ -32,6 +32,10 @@ if [ "$(uname -m)" != x86_64 ]; then
     echo "guest: only x86-64 guests are set up" >&2
     exit 125
 fi
+if ! busybox=$(command -v busybox); then
+    echo "guest: busybox is missing; run: sudo tools/setup.sh guest" >&2
+    exit 125
+fi
 
 kernel=$("$here/kernel.sh" "$series")
 work=$(mktemp -d -t sandglass-guest.XXXXXX)
@@ -48,10 +52,17 @@ copy_boot_modules() {
     done
 }
 
+# A dynamic busybox needs its loader and libraries, at the paths where the host has them.
+copy_busybox() {
+    cp "$busybox" "$1/bin/busybox"
+    { ldd "$busybox" 2>/dev/null || true; } | sed -n 's|^[^/]*\(/.*\) (0x.*|\1|p' |
+        xargs --no-run-if-empty cp --dereference --parents --target-directory "$1"
+}
+
 make_initramfs() {
     local root=$work/initramfs
     mkdir -p "$root"/{bin,modules}
-    cp /bin/busybox "$root/bin/"
+    copy_busybox "$root"
     install -m 755 "$here/init.sh" "$root/init"
     copy_boot_modules "$root/modules"
     printf '%s\n' "$kernel" "$(pwd -P)" "$build" >"$root/folders"
