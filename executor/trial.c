@@ -38,6 +38,11 @@ static void on_trial_exited(void *owner, const struct cell_exit *exit)
         error_set(trial->detail, 0, "a trial job ended with wait status %#x", exit->wait_status);
 }
 
+static void on_trial_keeping(void *owner)
+{
+    (void)owner;
+}
+
 static void on_trial_emptied(void *owner)
 {
     ((struct trial *)owner)->step_over = true;
@@ -59,16 +64,17 @@ static void await_step(struct trial *trial)
 static void run_trial(struct trial *trial, struct sandboxes *sandboxes)
 {
     static const struct cell_events events = {on_trial_started, on_trial_failed, on_trial_exited,
-                                              on_trial_emptied};
+                                              on_trial_keeping, on_trial_emptied};
     const char *system[] = {"/usr", "/bin", "/lib", "/lib64", "/etc", "/nix/store"};
     const char *argv[] = {"/bin/sh", "-c", ":"};
     const struct job_spec spec = {
-        .user = {.name = "root", .home = "/root"},
+        .user = {.name = "root", .home = "/root", .config_home = "", .git_config = ""},
         .argv = {argv, ARRAY_LENGTH(argv)},
         .cwd = "/",
         .confinement = {.mode = MODE_READ_ONLY,
                         .workspace = "/usr",
-                        .read_only_paths = {system, ARRAY_LENGTH(system)}},
+                        .read_only_paths = {system, ARRAY_LENGTH(system)},
+                        .system_paths = {system, ARRAY_LENGTH(system)}},
     };
     struct cell *cell;
 

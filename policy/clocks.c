@@ -88,7 +88,7 @@ int clocks_resolve(struct resolver *resolver)
     /* A detached job is usually a server, for which quiet is normal. */
     deadlines->on_stall_detached =
         resolver->sources[KEY_ON_STALL] ? deadlines->on_stall : ON_STALL_NOTIFY;
-    if (call->detach)
+    if (call->detach || call->background)
         deadlines->on_stall = deadlines->on_stall_detached;
     return 0;
 }

@@ -58,8 +58,10 @@ static void add_to_list(struct loader *loader, struct section *section, enum key
             remove_item(&sum, key, item);
             add_item(arena, &sum, item, change->source);
         } else if (strcmp(item, "!*") != 0 && !remove_item(&sum, key, item + 1)) {
-            report_mistake(loader, change->place, report_key(loader, section, keys[key].name),
-                           "\"%s\" takes nothing away: the list has no such item", item);
+            /* A variable that is not set is what was asked for. A mistyped path stays hidden. */
+            (keys[key].type == TYPE_VARIABLE ? report_warning : report_mistake)(
+                loader, change->place, report_key(loader, section, keys[key].name),
+                "\"%s\" takes nothing away: the list has no such item", item);
         }
     }
     if (!fresh && old->source != change->source)

@@ -8,6 +8,7 @@
 #include "executor/job/named.h"
 #include "executor/job/queue.h"
 #include "executor/job/registry.h"
+#include "lib/signals.h"
 #include "lib/units.h"
 #include "policy/deadline.h"
 
@@ -19,8 +20,13 @@
 #define SETTLE_MS 20
 /* How long a result waits for killed processes to go. */
 #define UNKILLABLE_MS (5 * SECOND_MS)
+/* How long it waits for the files that the job left in its home to be copied. */
+#define KEEPING_MS (10 * MINUTE_MS)
 /* How long it then waits for a stream whose lock some other process holds. */
 #define LAST_READ_MS (5 * SECOND_MS)
+
+/* Followers hear of a timeout when a third of it is left, or this much if that is less. */
+#define TIMEOUT_NOTICE_MS MINUTE_MS
 
 static void enter_phase(struct job *job, enum phase phase, int64_t for_ms)
 {
@@ -45,11 +51,13 @@ static void conclude(struct job *job)
     console_close(job);
     record->ended_ms = clock_now_ms();
     record->sampler = monitor_sampler(host->monitor);
+    if (job->cell && *cell_note(job->cell))
+        outcome_add(job, "%s", cell_note(job->cell));
     outcome_conclude(job);
     if (job->watch)
         watch_end(job->watch);
     job->watch = NULL;
-    job->stalled = job->quiet_is_news = false;
+    job->stalled = job->quiet_is_news = record->timeout_near = false;
 
     queue_leave(host->queue, job);
     job_set_state(job, STATE_DONE);
@@ -114,9 +122,35 @@ static int64_t deadline_ms(const struct job *job)
 }
 
 /* The clock counts whole milliseconds, so one more keeps a deadline from coming early. */
+static int64_t deadline_due_ms(const struct job *job)
+{
+    return job->record.started_ms + deadline_ms(job) + 1;
+}
+
+/* None for the cap, which nobody can extend, or for a budget that work will extend by itself. */
+static int64_t notice_ms(const struct job *job)
+{
+    const struct deadlines *deadlines = &job->spec->deadlines;
+    int64_t timeout_ms = job->record.timeout_ms, wait_ms;
+
+    if (timeout_ms != deadline_ms(job) || (deadlines->mode == TIMEOUT_EXTEND &&
+                                           deadline_extend(deadlines, true, job->record.extensions,
+                                                           timeout_ms, &wait_ms) == EXTEND_MORE))
+        return 0;
+    return MIN(timeout_ms / 3, TIMEOUT_NOTICE_MS);
+}
+
 static void arm_deadline(struct job *job)
 {
-    timer_set(&job->timer, job->record.started_ms + deadline_ms(job) + 1);
+    job->record.timeout_near = false;
+    timer_set(&job->timer, deadline_due_ms(job) - notice_ms(job));
+}
+
+static void give_notice(struct job *job)
+{
+    job->record.timeout_near = true;
+    timer_set(&job->timer, deadline_due_ms(job));
+    job_notify(job, JOB_CHANGED);
 }
 
 /*
@@ -187,7 +221,10 @@ void life_timer_expired(struct timer *timer)
         finish(job);
         break;
     case PHASE_WORKING:
-        deadline_passed(job);
+        if (clock_now_ms() < deadline_due_ms(job))
+            give_notice(job);
+        else
+            deadline_passed(job);
         break;
     case PHASE_GRACE:
         kill_all(job);
@@ -300,6 +337,8 @@ static void cell_started(void *owner, const struct cell_ports *ports)
     }
     job->phase = PHASE_WORKING;
     arm_deadline(job);
+    if (job->record.held_signal)
+        cell_signal(job->cell, job->record.held_signal);
     job_notify(job, JOB_STARTED);
     console_drop_pipes(job);
 }
@@ -318,6 +357,10 @@ static void cell_exited(void *owner, const struct cell_exit *exit)
 {
     struct job *job = owner;
 
+    /* A server that puts itself in the background is the job, though its starter has gone. */
+    if (job->phase == PHASE_WORKING && job->setup.named &&
+        (job->spec->background || job->record.detached))
+        return;
     outcome_exited(job, exit);
     if (job->phase != PHASE_WORKING)
         return; /* the others keep what is left of their grace */
@@ -327,19 +370,36 @@ static void cell_exited(void *owner, const struct cell_exit *exit)
         enter_phase(job, PHASE_GRACE, SETTLE_MS);
 }
 
+static void decide_if_lingered(struct job *job)
+{
+    if (!job->decided)
+        outcome_exited(job, &(struct cell_exit){.wait_status = cell_wait_status(job->cell)});
+}
+
+static void cell_keeping(void *owner)
+{
+    struct job *job = owner;
+
+    decide_if_lingered(job);
+    if (job->phase != PHASE_LAST_READ)
+        enter_phase(job, PHASE_KILLED, KEEPING_MS);
+}
+
 static void cell_emptied(void *owner)
 {
+    decide_if_lingered(owner);
     finish(owner);
 }
 
 void life_launch(struct job *job)
 {
-    static const struct cell_events events = {cell_started, cell_failed, cell_exited, cell_emptied};
-    struct box *box = job->setup.named ? named_box(job->setup.named) : NULL;
+    static const struct cell_events events = {cell_started, cell_failed, cell_exited, cell_keeping,
+                                              cell_emptied};
+    struct shared *shared = job->setup.named ? named_box(job->setup.named) : NULL;
     struct error error;
 
     job->record.started_ms = clock_now_ms();
-    if (cell_start(job->host->sandboxes, box, job->spec, &events, job, &job->cell, &error) < 0) {
+    if (cell_start(job->host->sandboxes, shared, job->spec, &events, job, &job->cell, &error) < 0) {
         cell_failed(job, 0, error.message);
         return;
     }
@@ -399,9 +459,7 @@ void job_detach(struct job *job)
 static int wrong_state(const struct job *job, const char *wanted, struct error *error)
 {
     return error_set(error, EALREADY, "job %s is not %s: its state is %s", job->record.id, wanted,
-                     job->phase == PHASE_LAUNCHING && job->record.state == STATE_RUNNING
-                         ? "running, but its program has not started"
-                         : job_state_names[job->record.state]);
+                     job_state_names[job->record.state]);
 }
 
 int job_approve(struct job *job, uid_t approver, struct error *error)
@@ -451,11 +509,28 @@ int job_extend(struct job *job, int64_t by_ms, struct error *error)
     return 0;
 }
 
+/* There is no program yet to have set a handler, so the signal has its default effect. */
+static void signal_before_start(struct job *job, int signal)
+{
+    if (signal == SIGSTOP || signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU) {
+        job->record.held_signal = job->record.held_signal == SIGSTOP ? SIGSTOP : signal;
+    } else if (signal == SIGCONT) {
+        job->record.held_signal = 0;
+    } else if (signal != SIGCHLD && signal != SIGURG && signal != SIGWINCH) {
+        job->record.signal = signal;
+        outcome_decide(job, REASON_SIGNALED, "sent %s before its program had started",
+                       signal_name(signal).text);
+        finish(job);
+    }
+}
+
 int job_signal(struct job *job, int signal, struct error *error)
 {
-    if (job->record.state == STATE_DONE || job->phase < PHASE_WORKING)
+    if (job->record.state == STATE_DONE || job->record.state == STATE_PENDING_APPROVAL)
         return wrong_state(job, "running", error);
-    if (job->phase != PHASE_LAST_READ)
+    if (job->phase < PHASE_WORKING)
+        signal_before_start(job, signal);
+    else if (job->phase != PHASE_LAST_READ)
         cell_signal(job->cell, signal);
     return 0;
 }

@@ -19,7 +19,7 @@ struct named {
     struct arena arena;
     struct strings hidden_paths; /* the call's own, which each of its jobs must repeat */
     size_t charged_bytes;
-    struct box *box;
+    struct shared *shared;
     bool ready;
     struct timer timer;
     int64_t jobs, opened_ms, idle_since_ms, idle_timeout_ms;
@@ -70,7 +70,7 @@ static void named_free(struct named *named)
 
 static void end(struct named *named)
 {
-    box_release(named->box);
+    shared_release(named->shared);
     TAILQ_REMOVE(&named->host->named, named, link);
     named->account->named_sandboxes--;
     account_charge(named->account, &named->charged_bytes, 0);
@@ -113,7 +113,7 @@ static void box_ready(void *owner)
     struct named *named = owner;
 
     named->ready = true;
-    arm(named);
+    named_touch(named);
     queue_wake(named->host->queue);
     notify_all(named, false);
 }
@@ -148,7 +148,7 @@ int named_open(struct host *host, const struct caller *caller, const char *name,
                const struct call *call, struct job_spec *spec, int64_t idle_timeout_ms,
                struct named **out, struct error *error)
 {
-    static const struct box_events events = {box_ready, box_lost};
+    static const struct shared_events events = {box_ready, box_lost};
     int result = check_opening(host, caller->account, name, error);
     struct named *named = result == 0 ? calloc(1, sizeof(*named)) : NULL;
 
@@ -165,7 +165,7 @@ int named_open(struct host *host, const struct caller *caller, const char *name,
                     arena_string(&named->arena, call->hidden_paths.items[i]));
     result = named->arena.failed
                  ? error_system(error, ENOMEM, "cannot open the sandbox")
-                 : box_open(host->sandboxes, spec, &events, named, &named->box, error);
+                 : shared_open(host->sandboxes, spec, &events, named, &named->shared, error);
     if (result < 0) {
         named_free(named);
         return result;
@@ -215,9 +215,9 @@ struct named_facts named_facts(const struct named *named)
     };
 }
 
-struct box *named_box(const struct named *named)
+struct shared *named_box(const struct named *named)
 {
-    return named->ready ? named->box : NULL;
+    return named->ready ? named->shared : NULL;
 }
 
 void named_complete_call(const struct named *named, struct call *call)
@@ -268,6 +268,11 @@ void named_enter(struct named *named)
 void named_leave(struct named *named)
 {
     named->jobs--;
+    named_touch(named);
+}
+
+void named_touch(struct named *named)
+{
     named->idle_since_ms = clock_now_ms();
     arm(named);
 }

@@ -30,7 +30,7 @@ struct named_facts {
 
 struct named_facts named_facts(const struct named *named);
 /* NULL until it is built. */
-struct box *named_box(const struct named *named);
+struct shared *named_box(const struct named *named);
 
 /* Fills in what a call for a job in this sandbox leaves out. */
 void named_complete_call(const struct named *named, struct call *call);
@@ -38,6 +38,8 @@ void named_complete_call(const struct named *named, struct call *call);
 int named_admit(const struct named *named, const struct job_spec *spec, struct error *error);
 void named_enter(struct named *named);
 void named_leave(struct named *named);
+/* Starts its idle time afresh. */
+void named_touch(struct named *named);
 
 /* Told when the sandbox is built, and when it ends, at which it must stop listening. */
 struct named_listener {

@@ -46,6 +46,8 @@ struct job_record {
     bool detached;
     int64_t approver;
     int64_t timeout_ms, extensions;
+    bool timeout_near;
+    int held_signal;        /* one that stops it, sent before its program had started */
     struct strings clamped; /* since the start; the spec has those from before */
 
     /* Zero until they happen. */

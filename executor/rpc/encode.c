@@ -126,6 +126,7 @@ static void put_progress(struct buffer *out, const struct job *job)
 
     json_put_int(out, "quiet_ms", progress.watch.quiet_ms);
     json_put_bool(out, "stalled", progress.stalled);
+    json_put_bool(out, "timeout_near", record->timeout_near);
     put_diagnosis(out, record->diagnosis ? record->diagnosis : progress.watch.diagnosis);
     json_put_string(out, "suspect", progress.watch.suspect);
     json_put_object(out, "output");

@@ -149,6 +149,8 @@ static int check_reuse(struct request *request, struct job_params *params, struc
         return result;
     result = named_admit(params->named, spec, error);
     job_spec_free(spec);
+    if (result == 0)
+        named_touch(params->named);
     return result;
 }
 

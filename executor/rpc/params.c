@@ -51,6 +51,9 @@ const struct field job_fields[] = {
     JOB("pty", FIELD_BOOL, call.pty, "Run on a terminal."),
     JOB("rows", FIELD_COUNT, rows, "The terminal's height; 24."),
     JOB("cols", FIELD_COUNT, cols, "The terminal's width; 80."),
+    JOB("background", FIELD_BOOL, call.background,
+        "As a server: it may idle, and in a named sandbox it lives while any of its processes "
+        "does."),
     JOB("sandbox", FIELD_STRING, sandbox, "The named sandbox to run in."),
     {0},
 };

@@ -48,7 +48,7 @@ static void on_park_timer(struct timer *timer)
     struct error ignored; /* the next cell will meet it again, and has someone to tell */
     struct seat *seat;
 
-    if (!box->parked && seat_open(box, &box->parked_limits, &seat, &ignored) == 0)
+    if (!box->parked && !box->retired && seat_open(box, &box->parked_limits, &seat, &ignored) == 0)
         seat_park(seat, &box->parked);
 }
 
@@ -82,8 +82,12 @@ static void on_message(struct channel *channel, struct message *message)
             box->pidfd = fd_take(&message->fds.fds[0]);
         break;
     case MESSAGE_READY:
-        if (box->events)
-            box->events->ready(box->owner);
+        if (box->series && !box->failure)
+            shared_on_ready(box);
+        break;
+    case MESSAGE_LASTING:
+        if (box->series)
+            shared_on_lasting(box, message);
         break;
     case MESSAGE_BROKEN:
         box->raced = message->value == FAILED_STALE;
@@ -111,10 +115,13 @@ static void on_closed(struct channel *channel)
 
     timer_stop(&box->park_timer);
     box->closing = true;
+    /* First, so that no seat's second try is made in this box. */
+    if (box->series)
+        shared_on_closing(box);
     LIST_FOREACH (seat, &box->seats, link)
         seat_deliver(seat, &broken);
-    if (box->events)
-        box->events->lost(box->owner, why);
+    if (box->series)
+        shared_on_closed(box, why);
     box->closing = false;
     box_free_if_done(box);
 }
@@ -145,6 +152,8 @@ int box_launch(struct sandboxes *sandboxes, const struct box_order *order, struc
 {
     const struct message message = {
         .type = MESSAGE_PLAN,
+        .value = (int)order->lasting.count,
+        .fds = order->lasting,
         .body = order->plan.data,
         .length = order->plan.length,
     };
@@ -179,6 +188,7 @@ int box_launch(struct sandboxes *sandboxes, const struct box_order *order, struc
     box->quota = quota;
     box->pidfd = -1;
     box->shared = order->shared;
+    box->launched_us = clock_now_us();
     box->channel.received = on_message;
     box->channel.closed = on_closed;
     channel_open(&box->channel, sandboxes->loop, fd_take(&ours));
@@ -189,29 +199,38 @@ int box_launch(struct sandboxes *sandboxes, const struct box_order *order, struc
     return 0;
 }
 
-int box_open(struct sandboxes *sandboxes, const struct job_spec *spec,
-             const struct box_events *events, void *owner, struct box **box, struct error *error)
+bool box_has_jobs(const struct box *box, const struct seat *except)
 {
-    struct box_order order = box_order_for(spec, BOX_SHARED);
-    int result = box_launch(sandboxes, &order, box, error);
+    const struct seat *seat;
 
-    buffer_free(&order.plan);
-    if (result < 0)
-        return result;
-    (*box)->events = events;
-    (*box)->owner = owner;
-    return 0;
+    LIST_FOREACH (seat, &box->seats, link)
+        if (seat != except && seat != box->parked && !seat->abandoned)
+            return true;
+    return false;
 }
 
-void box_release(struct box *box)
+void box_refuse(struct box *box, const char *why)
 {
-    if (!box)
+    if (!box->failure)
+        box->failure = strdup(why);
+    channel_finish(&box->channel);
+}
+
+void box_retire(struct box *box)
+{
+    struct seat *parked = box->parked;
+
+    box->retired = true;
+    box->parked = NULL;
+    timer_stop(&box->park_timer);
+    if (parked) {
+        seat_abandon(parked); /* which comes back here */
         return;
-    box->events = NULL;
+    }
+    if (box->released || box_has_jobs(box, NULL))
+        return;
     box->released = true;
     box->quota->box_remains += box->shared;
-    seat_drop_parked(&box->parked);
-    timer_stop(&box->park_timer);
     channel_finish(&box->channel);
     timer_set(&box->kill_timer, clock_now_ms() + END_WAIT_MS);
     box_free_if_done(box);

@@ -7,7 +7,7 @@
 #include "executor/sandbox/cgroup_limits.h"
 #include "executor/sandbox/internal.h"
 
-#define MAX_ATTEMPTS 3
+#define MAX_ATTEMPTS 4
 #define REMAINS_RECHECK_MS 20
 
 enum cell_state {
@@ -19,7 +19,7 @@ enum cell_state {
 
 struct cell {
     struct sandboxes *sandboxes;
-    struct box *shared_box;
+    struct shared *shared;
     const struct job_spec *spec;
     struct limits limits; /* those that its cgroup enforces */
     const struct quota *quota;
@@ -27,7 +27,10 @@ struct cell {
     struct seat *seat; /* NULL while it waits for its user's remains to end */
     bool seat_was_parked;
     int attempts;
+    int64_t asked_us;
+    struct buffer note;
     enum cell_state state;
+    int wait_status;
     int64_t largest_rss_bytes;
     const struct cell_events *events;
     void *owner;
@@ -35,13 +38,15 @@ struct cell {
 
 static void on_report(void *owner, struct message *message);
 
-static int send_command(const struct seat *seat, const struct job_spec *spec, struct error *error)
+static int send_command(const struct cell *cell, const struct seat *seat, struct error *error)
 {
+    const struct job_spec *spec = cell->spec;
     const struct command command = {
         .argv = spec->argv,
         .env = spec->env,
         .cwd = spec->cwd,
         .umask = spec->umask,
+        .check = cell->shared ? shared_check(seat->box, cell->asked_us, seat) : CHECK_HOST,
         .shell_line = spec->shell_line,
         .pty = spec->pty,
         .stdin_open = spec->stdin_open,
@@ -64,8 +69,8 @@ static int send_command(const struct seat *seat, const struct job_spec *spec, st
 
 static int open_fresh_seat(const struct cell *cell, struct seat **seat, struct error *error)
 {
-    if (cell->shared_box)
-        return seat_open(cell->shared_box, &cell->limits, seat, error);
+    if (cell->shared)
+        return seat_open(shared_box(cell->shared), &cell->limits, seat, error);
     struct box_order order = box_order_for(cell->spec, BOX_FOR_ONE);
     int result = seat_open_alone(cell->sandboxes, &order, &cell->limits, seat, error);
 
@@ -81,7 +86,7 @@ static int take_seat(struct cell *cell, struct seat *seat, struct error *error)
     int result = seat ? 0 : open_fresh_seat(cell, &seat, error);
     if (result < 0)
         return result;
-    result = send_command(seat, cell->spec, error);
+    result = send_command(cell, seat, error);
     if (result < 0) {
         seat_abandon(seat);
         return result;
@@ -107,18 +112,41 @@ static void fail(struct cell *cell, int exit_code, const char *why)
     cell->events->failed(cell->owner, exit_code, why);
 }
 
+static void add_note(struct cell *cell, const char *text)
+{
+    if (cell->note.length > 0)
+        buffer_append_string(&cell->note,
+                             cell->note.data[cell->note.length - 1] == '.' ? " " : ". ");
+    buffer_append_string(&cell->note, text);
+}
+
+static int renew_box(struct cell *cell, struct error *error)
+{
+    const struct box *stale = cell->seat->box;
+
+    if (stale == shared_box(cell->shared) && box_has_jobs(stale, cell->seat))
+        add_note(cell,
+                 "The host had changed a path that the named sandbox shows or guards, so from "
+                 "this job on it is seen afresh. Jobs that were running keep the old view, "
+                 "and their processes are now out of sight; /tmp, HOME and loopback are "
+                 "still shared with them.");
+    return shared_renew(cell->shared, stale, error);
+}
+
 /* Nothing has run, so a parked seat, a race or a dead launcher can be given another try. */
 static void on_false_start(struct cell *cell, const struct message *message)
 {
     bool explained = message->type == MESSAGE_FAILED || message->type == MESSAGE_BROKEN;
+    bool stale = message->type == MESSAGE_FAILED && message->value == FAILED_STALE;
     const struct box *box = cell->seat->box;
     struct error error;
 
-    if (message->type == MESSAGE_FAILED && message->value == FAILED_STALE)
+    if (stale && !cell->shared)
         cell->sandboxes->counters.spare_stale++;
     if (cell->attempts < MAX_ATTEMPTS &&
-        (cell->seat_was_parked || box->raced || (!box->born && !box->failure))) {
-        if (take_seat(cell, NULL, &error) < 0)
+        (stale || cell->seat_was_parked || box->raced || (!box->born && !box->failure))) {
+        if ((stale && cell->shared && renew_box(cell, &error) < 0) ||
+            take_seat(cell, NULL, &error) < 0)
             fail(cell, 0, error.message);
     } else if (explained) {
         fail(cell, 0, message->body);
@@ -148,7 +176,7 @@ static void on_started(struct cell *cell, struct message *message)
     }
     memcpy(&ports.cgroup_id, message->body, sizeof(ports.cgroup_id));
     memcpy(ports.cgroup_name, cell->seat->cgroup_name, sizeof(ports.cgroup_name));
-    if (cell->seat_was_parked && !cell->shared_box)
+    if (cell->seat_was_parked && !cell->shared)
         cell->sandboxes->counters.spare_hits++;
     set_state(cell, CELL_RUNNING);
     /* A seat with a terminal waits for this to close, so the owner can set the size first. */
@@ -161,19 +189,18 @@ static void on_exited(struct cell *cell, const struct message *message)
     struct exit_report report = {0};
 
     memcpy(&report, message->body, MIN(message->length, sizeof(report)));
-    report.note[sizeof(report.note) - 1] = '\0';
     for (size_t i = 0; i < report.leftover_count; i++)
         report.leftovers[i].command[LEFTOVER_COMMAND_BYTES - 1] = '\0';
     struct cell_exit exit = {
         .wait_status = message->value,
         .leftovers = report.leftovers,
         .leftover_count = report.leftover_count,
-        .note = report.note[0] ? report.note : NULL,
     };
-    if (!exit.note && WIFSIGNALED(exit.wait_status) && WTERMSIG(exit.wait_status) == SIGSYS &&
+    if (WIFSIGNALED(exit.wait_status) && WTERMSIG(exit.wait_status) == SIGSYS &&
         cell->spec->confinement.mode != MODE_NONE)
-        exit.note = "the sandbox sends SIGSYS to a program that makes system calls of a foreign "
-                    "ABI, such as a 32-bit one: use a native build";
+        add_note(cell, "the sandbox sends SIGSYS to a program that makes system calls of a foreign "
+                       "ABI, such as a 32-bit one: use a native build");
+    cell->wait_status = exit.wait_status;
     cell->largest_rss_bytes = report.largest_rss_bytes;
     set_state(cell, CELL_EXITED);
     cell->events->exited(cell->owner, &exit);
@@ -188,14 +215,21 @@ static void on_report(void *owner, struct message *message)
             on_started(cell, message);
         else
             on_false_start(cell, message);
+    } else if (message->type == MESSAGE_NOTE) {
+        add_note(cell, message->body);
     } else if (cell->state == CELL_RUNNING && message->type == MESSAGE_FAILED) {
         fail(cell, message->value, message->body);
     } else if (cell->state == CELL_RUNNING && message->type == MESSAGE_EXITED) {
         on_exited(cell, message);
     } else if (cell->state == CELL_RUNNING && message->type == MESSAGE_BROKEN) {
         set_state(cell, CELL_EXITED);
-        cell->events->exited(cell->owner,
-                             &(struct cell_exit){.wait_status = SIGKILL, .note = message->body});
+        cell->wait_status = SIGKILL;
+        add_note(cell, message->body);
+        cell->events->exited(cell->owner, &(struct cell_exit){.wait_status = SIGKILL});
+    } else if (cell->state == CELL_EXITED && message->type == MESSAGE_BROKEN) {
+        add_note(cell, "The sandbox's init died before it had tidied up after the job.");
+    } else if (cell->state == CELL_EXITED && message->type == MESSAGE_KEEPING) {
+        cell->events->keeping(cell->owner);
     } else if (cell->state == CELL_EXITED && message->type == MESSAGE_EMPTY) {
         set_state(cell, CELL_OVER);
         cell->events->emptied(cell->owner);
@@ -208,8 +242,8 @@ static int seat_or_wait(struct cell *cell, struct error *error)
         timer_set(&cell->wait_timer, clock_now_ms() + REMAINS_RECHECK_MS);
         return 0;
     }
-    struct seat *parked = cell->shared_box
-                              ? box_take_parked(cell->shared_box, &cell->limits)
+    struct seat *parked = cell->shared
+                              ? box_take_parked(shared_box(cell->shared), &cell->limits)
                               : spares_take(cell->sandboxes->spares, cell->spec, &cell->limits);
     return take_seat(cell, parked, error);
 }
@@ -223,7 +257,7 @@ static void on_wait_timer(struct timer *timer)
         fail(cell, 0, error.message);
 }
 
-int cell_start(struct sandboxes *sandboxes, struct box *box, const struct job_spec *spec,
+int cell_start(struct sandboxes *sandboxes, struct shared *shared, const struct job_spec *spec,
                const struct cell_events *events, void *owner, struct cell **started,
                struct error *error)
 {
@@ -241,7 +275,8 @@ int cell_start(struct sandboxes *sandboxes, struct box *box, const struct job_sp
         return error_system(error, ENOMEM, "cannot start the job");
     *cell = (struct cell){
         .sandboxes = sandboxes,
-        .shared_box = box,
+        .shared = shared,
+        .asked_us = clock_now_us(),
         .spec = spec,
         .limits = limits,
         .quota = quota,
@@ -279,6 +314,16 @@ struct cell_usage cell_usage(const struct cell *cell)
     return usage;
 }
 
+int cell_wait_status(const struct cell *cell)
+{
+    return cell->wait_status;
+}
+
+const char *cell_note(const struct cell *cell)
+{
+    return buffer_message(&cell->note);
+}
+
 void cell_release(struct cell *cell)
 {
     if (!cell)
@@ -287,9 +332,10 @@ void cell_release(struct cell *cell)
     timer_stop(&cell->wait_timer);
     if (cell->seat)
         seat_abandon(cell->seat);
-    if (cell->shared_box)
-        box_park_now(cell->shared_box);
+    if (cell->shared)
+        box_park_now(shared_box(cell->shared));
     else
         spares_refill_now(cell->sandboxes->spares);
+    buffer_free(&cell->note);
     free(cell);
 }

@@ -3,7 +3,8 @@
  *
  *   sandboxes  one for the daemon: the cgroup tree, the launcher and the list of boxes
  *   quotas     one for each uid that jobs run as: a cgroup around its seats, and its remains
- *   box        namespaces and their init; it is `shared` if it is a named sandbox
+ *   box        namespaces and their init, for one seat or for many
+ *   shared     the series of boxes for many seats that makes a named sandbox
  *   seat       a cgroup in a box, and the process that waits in it to become a job's program
  *   cell       a job's handle on its seat
  *   spares     boxes built ahead, each with its one seat parked
@@ -69,35 +70,54 @@ struct box {
     bool born;     /* the launcher got as far as starting its init */
     bool raced;    /* with a change to the host's files, and lost */
     bool shared;   /* by many seats */
+    bool retired;  /* it gets no new seats, and is released with its last */
     bool released; /* its init has been told to end */
     bool closing;  /* its loss is being reported, so it must not be freed yet */
     char *failure;
     struct timer kill_timer;
-    const struct box_events *events;
-    void *owner;
-    struct seat *parked; /* a shared box's seat for the next cell */
+    int64_t launched_us;
+    struct shared *series; /* while it is the current or next box of one */
+    struct seat *parked;   /* a shared box's seat for the next cell */
     struct limits parked_limits;
     struct timer park_timer;
 };
 
 /* All that it takes to launch a box. It holds nothing of the spec's. */
 struct box_order {
-    struct buffer plan; /* encoded; the order's owner frees it */
+    struct buffer plan;        /* encoded; the order's owner frees it */
+    struct passed_fds lasting; /* by enum lasting_part, if it replaces a box */
     uid_t uid;
     bool pid_namespace, shared;
 };
 
 struct box_order box_order_for(const struct job_spec *spec, enum box_use use);
-/* A box that is not shared releases itself when its one seat is abandoned. */
 int box_launch(struct sandboxes *sandboxes, const struct box_order *order, struct box **launched,
                struct error *error);
 /* A shared box's parked seat, if it has these limits. Another is parked soon either way. */
 struct seat *box_take_parked(struct box *box, const struct limits *limits);
 /* A cell of a shared box has ended, so parking the next seat now delays nobody. */
 void box_park_now(struct box *box);
+/* True if a seat other than `except` is a cell's. */
+bool box_has_jobs(const struct box *box, const struct seat *except);
+/* Has its init end, now or once its last seat is abandoned. */
+void box_retire(struct box *box);
+/* Has its init end before it is used. Its seats are told `why`. */
+void box_refuse(struct box *box, const char *why);
 void box_free_if_done(struct box *box);
 /* For when the loop will not run again. */
 void box_destroy(struct box *box);
+
+/* The box for a new seat. */
+struct box *shared_box(const struct shared *shared);
+/* What `seat`, in a shared box, must check for a job that was asked for at that time. */
+enum check shared_check(const struct box *box, int64_t asked_us, const struct seat *seat);
+/* Starts to build the next box, unless `stale` has a successor already. */
+int shared_renew(struct shared *shared, const struct box *stale, struct error *error);
+/* The events of a box that has a `series`. */
+void shared_on_lasting(struct box *box, struct message *message);
+void shared_on_ready(struct box *box);
+void shared_on_closing(struct box *box);
+void shared_on_closed(struct box *box, const char *why);
 
 struct seat {
     LIST_ENTRY(seat) link;
@@ -113,7 +133,7 @@ struct seat {
     struct task kill_task, remove_task;
     struct timer timer; /* for what must be asked again: is it empty, can it be removed */
     int64_t retry_ms;
-    /* Gets STARTED, FAILED, EXITED and EMPTY. A lost init comes as BROKEN, and then EMPTY. */
+    /* Gets the messages about it. A lost init comes as BROKEN, and then EMPTY. */
     void (*report)(void *owner, struct message *message);
     void *owner;
 };

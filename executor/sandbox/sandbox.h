@@ -2,11 +2,11 @@
  * The daemon's side of sandboxing.
  *
  * A box is a set of namespaces with an init. A cell is one job's processes and cgroup inside a box.
- * Most cells have a box to themselves; a named sandbox is a box that many cells share. A daemon has
+ * Most cells have a box to themselves; those of a named sandbox share one. A daemon has
  * one `struct sandboxes`, which holds them all.
  *
  * Nothing here blocks, and no event is delivered from inside a call: always from the loop, later.
- * An owner may release its cell or box from inside any event.
+ * An owner may release its cell or shared sandbox from inside any event.
  */
 #pragma once
 
@@ -15,7 +15,7 @@
 #include "policy/spec.h"
 
 struct sandboxes;
-struct box;
+struct shared;
 struct cell;
 
 /* What the host's cgroup v2 tree can enforce. */
@@ -28,7 +28,8 @@ struct controllers {
  * process's soft limit on open files; jobs get the one that it found.
  */
 int sandboxes_open(struct loop *loop, struct sandboxes **opened, struct error *error);
-/* Once every cell and box is released: removes what is left, in bounded time, and calls `done`. */
+/* Once every cell and shared sandbox is released: removes what is left, in bounded time, and calls
+ * `done`. */
 void sandboxes_stop(struct sandboxes *sandboxes, void (*done)(void *owner), void *owner);
 void sandboxes_free(struct sandboxes *sandboxes);
 
@@ -51,17 +52,18 @@ struct sandbox_counters sandboxes_counters(const struct sandboxes *sandboxes);
 /* 0 if `pid` is in no job of any Sandglass daemon; -EACCES if it is; else why that is not known. */
 int sandbox_check_outside(pid_t pid);
 
-struct box_events {
+struct shared_events {
     void (*ready)(void *owner);
     /* It could not be built, or its init died. Its cells get their own events. */
     void (*lost)(void *owner, const char *message);
 };
 
-/* Builds a box for many cells, from the spec's user and confinement. The spec must outlive it. */
-int box_open(struct sandboxes *sandboxes, const struct job_spec *spec,
-             const struct box_events *events, void *owner, struct box **box, struct error *error);
+/* Builds a sandbox for many cells, from the spec's user and confinement. */
+int shared_open(struct sandboxes *sandboxes, const struct job_spec *spec,
+                const struct shared_events *events, void *owner, struct shared **opened,
+                struct error *error);
 /* Release its cells first. */
-void box_release(struct box *box);
+void shared_release(struct shared *shared);
 
 #define CELL_CGROUP_NAME_BYTES 48
 /* The size of a new terminal. */
@@ -93,8 +95,9 @@ struct cell_exit {
 };
 
 /*
- * The order is started, exited, emptied. `failed` can come first or follow `started`, and is then
- * the last. `started` comes at most once, when the program has been told to run.
+ * The order is started, exited, perhaps keeping, emptied. `failed` can come first or follow
+ * `started`, and is then the last. `started` comes at most once, when the program has been told to
+ * run.
  */
 struct cell_events {
     /* A program with a terminal waits for this to return, so set the terminal's size here. */
@@ -103,15 +106,18 @@ struct cell_events {
     void (*failed)(void *owner, int exit_code, const char *message);
     /* What the main process left behind lives on until cell_kill(). */
     void (*exited)(void *owner, const struct cell_exit *exit);
+    /* All of its processes are gone, and files that they left are being copied, which takes time.
+     */
+    void (*keeping)(void *owner);
     void (*emptied)(void *owner);
 };
 
 /*
- * Runs the spec in `box`, which must be ready, or in a fresh one if that is NULL. The spec must
+ * Runs the spec in `shared`, which must be ready, or in a fresh box if that is NULL. The spec must
  * outlive the cell. Refuses a limit that neither a controller nor sampling can enforce. The start
  * waits, for as long as the owner lets it, while too many of the user's released cells live on.
  */
-int cell_start(struct sandboxes *sandboxes, struct box *box, const struct job_spec *spec,
+int cell_start(struct sandboxes *sandboxes, struct shared *shared, const struct job_spec *spec,
                const struct cell_events *events, void *owner, struct cell **started,
                struct error *error);
 /* These and cell_usage() are for a cell that has started. They reach all of its processes. */
@@ -127,5 +133,9 @@ struct cell_usage {
 };
 
 struct cell_usage cell_usage(const struct cell *cell);
+/* As given to `exited`. */
+int cell_wait_status(const struct cell *cell);
+/* What the job's result should say of its sandbox, or "". */
+const char *cell_note(const struct cell *cell);
 /* Valid at any stage. Ends the events; kills whatever is left and removes the cgroup. */
 void cell_release(struct cell *cell);

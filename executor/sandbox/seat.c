@@ -178,8 +178,7 @@ int seat_open_alone(struct sandboxes *sandboxes, const struct box_order *order,
     if (result < 0)
         return result;
     result = seat_open(box, limits, seat, error);
-    if (result < 0)
-        box_release(box);
+    box_retire(box);
     return result;
 }
 
@@ -189,8 +188,8 @@ void seat_abandon(struct seat *seat)
     seat->box->quota->seat_remains += !seat->empty;
     fd_close(&seat->socket);
     seat_kill(seat);
-    if (!seat->box->shared)
-        box_release(seat->box);
+    if (seat->box->retired)
+        box_retire(seat->box);
     remove_if_done(seat);
 }
 

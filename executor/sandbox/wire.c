@@ -258,6 +258,7 @@ void command_encode(struct buffer *out, const struct command *command)
     put_number(out, command->stdin_open);
     put_number(out, command->merge_output);
     put_number(out, command->umask);
+    put_number(out, command->check);
     put_string(out, command->cwd);
     put_strings(out, &command->argv);
     put_strings(out, &command->env);
@@ -272,6 +273,7 @@ int command_decode(const struct message *message, struct arena *arena, struct co
     command->stdin_open = get_number(&reader);
     command->merge_output = get_number(&reader);
     command->umask = (mode_t)get_number(&reader);
+    command->check = (enum check)get_number(&reader);
     command->cwd = get_string(&reader);
     command->argv = get_strings(&reader);
     command->env = get_strings(&reader);

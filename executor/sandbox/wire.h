@@ -15,19 +15,29 @@ enum message_type {
     MESSAGE_SETUP,  /* value: the jobs' soft limit on open files; fd: the cgroup tree */
     MESSAGE_LAUNCH, /* value: whether to make a PID namespace; fd: the init's channel */
     /* To an init. */
-    MESSAGE_PLAN,   /* body: a plan */
+    MESSAGE_PLAN,   /* body: a plan; fds: `value` lasting parts, of the box that it replaces */
     MESSAGE_SEAT,   /* body: struct limits; fd: the seat's socket */
     MESSAGE_SIGNAL, /* value: the signal */
     /* To a seat, on its socket. Closing that calls the command off. */
     MESSAGE_COMMAND, /* body: a command */
     /* To the daemon, on the init's channel. */
     MESSAGE_BORN,    /* fd: the init's pidfd */
+    MESSAGE_LASTING, /* fds: `value` lasting parts, of a box for many seats */
     MESSAGE_READY,   /* a box for many seats is built */
     MESSAGE_BROKEN,  /* value: 0 or FAILED_STALE; body: why the box could not be built */
     MESSAGE_STARTED, /* body: the cgroup's id; fds: a pty's master, or stdout, stderr, [stdin] */
     MESSAGE_FAILED,  /* value: 0, 126, 127 or FAILED_STALE; body: why */
+    MESSAGE_NOTE,    /* body: something that the job's result should say */
     MESSAGE_EXITED,  /* value: the wait status; body: struct exit_report, cut after its leftovers */
+    MESSAGE_KEEPING, /* its processes are gone, and its strays are being copied */
     MESSAGE_EMPTY,   /* the last word on a seat, unless its exit report was */
+};
+
+/* What a shared box hands on to the one that replaces it, in the order of the descriptors. */
+enum lasting_part {
+    LASTING_SCRATCH, /* a detached mount */
+    LASTING_IPC,
+    LASTING_NETWORK, /* unless it is the host's */
 };
 
 #define EXIT_NOT_EXECUTABLE 126
@@ -64,7 +74,6 @@ struct exit_report {
     int64_t largest_rss_bytes;
     uint32_t empty;
     uint32_t leftover_count;
-    char note[512];
     struct leftover leftovers[CELL_MAX_LEFTOVERS];
 };
 
@@ -82,11 +91,19 @@ struct plan {
     enum box_use use;
 };
 
+/* What a seat makes sure of, if its box was not built for it alone. */
+enum check {
+    CHECK_HOST,    /* that nothing which shaped the box has changed */
+    CHECK_LAG,     /* that too, and that no cache can hide a change */
+    CHECK_NOTHING, /* the box is newer than the job */
+};
+
 /* What a seat becomes. */
 struct command {
     struct strings argv, env;
     const char *cwd;
     mode_t umask;
+    enum check check;
     bool shell_line, pty, stdin_open, merge_output;
 };
 

@@ -217,7 +217,8 @@ def test_a_job_cannot_see_or_signal_a_host_process(caller, uid):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, **as_user(uid)) as bystander:
         only_unconfined_can(caller, f"kill -0 {bystander.pid}")
         only_unconfined_can(caller, f"test -e /proc/{bystander.pid}")
-    assert succeeds(caller, "echo /proc/[0-9]*") == "/proc/1 /proc/2\n"
+    own, *visible = succeeds(caller, "echo /proc/$$ /proc/[0-9]*").split()
+    assert set(visible) == {"/proc/1", own}
 
 
 @pytest.mark.host

@@ -128,3 +128,9 @@ def test_the_manual_names_every_key_and_its_examples_load(cli, policy):
 
     policy.write_text("".join(re.findall(r"```toml\n(.*?)```", manual, re.S)))
     assert "tools: 6, profiles: 6" in cli("policy", "check", policy).stdout
+
+
+def test_a_file_that_unsets_a_variable_which_is_no_longer_built_in_still_loads(start_daemon):
+    daemon = start_daemon('[profiles.default]\nenv = ["!TAR_OPTIONS"]')
+    assert daemon.client.run("echo ${TAR_OPTIONS-unset}")["text"] == "unset\n"
+    assert "takes nothing away" in daemon.log.read_text()

@@ -5,8 +5,9 @@
 #define GLOBAL_TIMEOUT_MS (120 * SECOND_MS)
 
 static const gid_t alice_groups[] = {ALICE_GROUP};
-const struct identity alice = {ALICE_UID, ALICE_UID, alice_groups, 1, "alice", "/home/alice"};
-const struct identity superuser = {0, 0, NULL, 0, "root", "/root"};
+const struct identity alice = {ALICE_UID, ALICE_UID,     alice_groups, 1,
+                               "alice",   "/home/alice", "",           ""};
+const struct identity superuser = {0, 0, NULL, 0, "root", "/root", "", ""};
 
 struct policy *load_policy(const char *text)
 {
@@ -33,7 +34,7 @@ static int try_resolve(const struct identity *caller, const char *text, const st
                        struct job_spec **spec, struct error *error)
 {
     struct policy *policy = load_policy(text);
-    struct call_context context = {caller, caller, GLOBAL_TIMEOUT_MS};
+    struct call_context context = {caller, caller, GLOBAL_TIMEOUT_MS, 022};
     int result = policy_resolve(policy, &context, call, spec, error);
 
     policy_free(policy);

@@ -193,7 +193,7 @@ static void assert_obeyed(const struct job_spec *spec, const struct call *call)
 /* Returns whether the call was accepted. */
 static bool try_one_call(const struct policy *policy, const struct intent intents[PROFILES])
 {
-    const struct call_context context = {&alice, &alice, 2 * MINUTE_MS};
+    const struct call_context context = {&alice, &alice, 2 * MINUTE_MS, 022};
     int64_t profile = below(PROFILES), tool = below(ARRAY_LENGTH(tool_names));
     struct job_spec *bare = NULL, *spec = NULL;
     struct call call = plain_call();

@@ -1,6 +1,7 @@
 #include "executor/sandbox/launcher/credentials.h"
 
 #include <grp.h>
+#include <limits.h>
 #include <linux/securebits.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
@@ -8,6 +9,7 @@
 #include "executor/sandbox/privilege.h"
 
 #define UNCHANGED ((uid_t)-1)
+#define MOUNTING (CAPABILITY(CAP_SYS_ADMIN) | CAPABILITY(CAP_MKNOD))
 
 /* Uid 0 means nothing special from here on, for us or for anything that we execute. */
 #define SECURE_BITS                                                                                \
@@ -41,7 +43,38 @@ int credentials_assume(const struct identity *user, struct error *error)
 
 int credentials_raise_for_mounting(struct error *error)
 {
-    return set_capabilities(CAPABILITY(CAP_SYS_ADMIN) | CAPABILITY(CAP_MKNOD), error);
+    return set_capabilities(MOUNTING, error);
+}
+
+/* Neither setfsuid() nor setfsgid() reports a failure. */
+static int set_file_rights(uid_t uid, gid_t gid, const gid_t *groups, size_t group_count)
+{
+    setfsgid(gid);
+    credentials_act_as(uid);
+    if (setgroups(group_count, groups) < 0)
+        return -errno;
+    return (uid_t)setfsuid(UNCHANGED) == uid && (gid_t)setfsgid(UNCHANGED) == gid ? 0 : -EPERM;
+}
+
+int credentials_call_as_nobody(int (*call)(const char *argument), const char *argument)
+{
+    static gid_t groups[NGROUPS_MAX];
+    int count = getgroups(NGROUPS_MAX, groups);
+    struct error ignored;
+
+    int result = count < 0
+                     ? -errno
+                     : set_capabilities(MOUNTING | CAPABILITY(CAP_SETUID) | CAPABILITY(CAP_SETGID),
+                                        &ignored);
+    if (result < 0)
+        return result;
+    result = set_file_rights(NOBODY_ID, NOBODY_ID, NULL, 0);
+    if (result == 0)
+        result = call(argument);
+    int restored = set_file_rights(getuid(), getgid(), groups, count);
+    if (restored == 0)
+        restored = set_capabilities(MOUNTING, &ignored);
+    return restored < 0 ? restored : result;
 }
 
 int credentials_settle(const struct identity *user, struct error *error)

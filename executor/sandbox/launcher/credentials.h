@@ -7,10 +7,15 @@
 #include "lib/error.h"
 #include "policy/spec.h"
 
+#define NOBODY_ID 65534
+
 /* Takes the caller's ids. Capabilities stay permitted, but none is effective. */
 int credentials_assume(const struct identity *user, struct error *error);
 /* Makes effective the capabilities that mounting needs. None of them overrides a file's mode. */
 int credentials_raise_for_mounting(struct error *error);
+
+/* While root mounts: makes one call with the rights to files of nobody, and returns its result. */
+int credentials_call_as_nobody(int (*call)(const char *argument), const char *argument);
 
 /* Drops every capability for good, but saves uid 0: enough to make and enter our own cgroups. */
 int credentials_settle(const struct identity *user, struct error *error);

@@ -106,17 +106,20 @@ static bool still_holds(const struct node *node, int root)
 }
 
 /* Parents first, so no path that is asked about has a symlink in it. */
-static bool children_hold(const struct node *parent, int root)
+static bool children_hold(const struct node *parent, int root, const char *may_appear)
 {
-    for (const struct node *node = parent->children; node; node = node->sibling)
-        if (!still_holds(node, root) || !children_hold(node, root))
+    for (const struct node *node = parent->children; node; node = node->sibling) {
+        if (node->result == -ENOENT && strcmp(node->name, may_appear) == 0)
+            continue;
+        if (!still_holds(node, root) || !children_hold(node, root, may_appear))
             return false;
+    }
     return true;
 }
 
-bool host_unchanged(const struct host_files *host, int root)
+bool host_unchanged(const struct host_files *host, int root, const char *may_appear)
 {
-    return !host->top || children_hold(host->top, root);
+    return !host->top || children_hold(host->top, root, may_appear);
 }
 
 static struct node *top_of(struct host_files *host)
@@ -248,8 +251,8 @@ char *host_read(struct host_files *host, const char *path, size_t max_bytes)
     return text;
 }
 
-int host_list_folders(struct host_files *host, const char *path, size_t max_count,
-                      struct strings *paths)
+static int list(struct host_files *host, const char *path, size_t max_count, bool only_folders,
+                struct strings *paths)
 {
     struct place place;
     int fd = open_to_read(host, path, S_IFDIR, &place);
@@ -274,9 +277,20 @@ int host_list_folders(struct host_files *host, const char *path, size_t max_coun
             continue;
         if (++count > max_count)
             result = -E2BIG;
-        else if (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN)
+        else if (!only_folders || entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN)
             strings_add(host->arena, paths, path_join(host->arena, path, entry->d_name));
     }
     closedir(listing);
     return result;
+}
+
+int host_list(struct host_files *host, const char *path, size_t max_count, struct strings *paths)
+{
+    return list(host, path, max_count, false, paths);
+}
+
+int host_list_folders(struct host_files *host, const char *path, size_t max_count,
+                      struct strings *paths)
+{
+    return list(host, path, max_count, true, paths);
 }

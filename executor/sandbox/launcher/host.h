@@ -49,12 +49,13 @@ int host_open_place(struct host_files *host, const struct place *place, uint64_t
 int host_lstat(struct host_files *host, const char *path, struct stat *status);
 /* A regular file's text, or NULL if there is none of at most `max_bytes`. */
 char *host_read(struct host_files *host, const char *path, size_t max_bytes);
-/* The paths of the folders in a folder; -E2BIG past `max_count` entries of any kind. */
+/* The paths of a folder's entries, or of its folders; -E2BIG past `max_count` of any kind. */
+int host_list(struct host_files *host, const char *path, size_t max_count, struct strings *paths);
 int host_list_folders(struct host_files *host, const char *path, size_t max_count,
                       struct strings *paths);
 
-/* Asks everything again, below `root`. */
-bool host_unchanged(const struct host_files *host, int root);
+/* Asks everything again, below `root`. A missing file called `may_appear` is not asked about. */
+bool host_unchanged(const struct host_files *host, int root, const char *may_appear);
 
 /* openat2(), close-on-exec. */
 int host_openat(int dir, const char *path, uint64_t flags, uint64_t resolve);

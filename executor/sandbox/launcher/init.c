@@ -5,7 +5,6 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/ioctl.h>
-#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
@@ -13,6 +12,7 @@
 #include "executor/sandbox/launcher/landlock.h"
 #include "executor/sandbox/launcher/mounts.h"
 #include "executor/sandbox/launcher/process.h"
+#include "executor/sandbox/launcher/stage.h"
 #include "executor/sandbox/launcher/supervise.h"
 #include "executor/sandbox/launcher/survey.h"
 #include "executor/sandbox/mountinfo.h"
@@ -26,42 +26,36 @@
 struct build {
     struct init *init;
     const struct plan *plan;
-    struct layout layout;
+    struct passed_fds
+        lasting; /* by enum lasting_part: of the box that this one replaces, then ours */
 };
 
-static int receive_plan(struct init *init, struct error *error)
+static int receive_plan(struct build *build, struct error *error)
 {
+    struct init *init = build->init;
     struct message message;
 
     int result = wire_receive(init->channel, init->inbox, &init->arena, &message, 0);
     if (result >= 0)
-        result = result > 0 && message.type == MESSAGE_PLAN
-                     ? plan_decode(&message, &init->arena, &init->plan)
-                     : -EBADMSG;
-    return result < 0 ? error_system(error, -result, "cannot read the sandbox's plan") : 0;
-}
-
-static int open_witness(struct init *init, int which, const char *path, int flags,
-                        struct error *error)
-{
-    if (init->plan.use != BOX_SPARE)
-        return 0;
-    init->witnesses[which] = open(path, flags | O_CLOEXEC);
-    return init->witnesses[which] < 0 ? error_system(error, errno, "cannot open %s", path) : 0;
+        result =
+            result > 0 && message.type == MESSAGE_PLAN && message.fds.count == (size_t)message.value
+                ? plan_decode(&message, &init->arena, &init->plan)
+                : -EBADMSG;
+    if (result < 0)
+        return error_system(error, -result, "cannot read the sandbox's plan");
+    build->lasting = message.fds;
+    return 0;
 }
 
 static int witness_host(struct build *build, struct error *error)
 {
-    int result = open_witness(build->init, WITNESS_HOST_ROOT, "/", O_PATH, error);
+    struct init *init = build->init;
 
-    return result < 0
-               ? result
-               : open_witness(build->init, WITNESS_HOST_MOUNTS, MOUNTINFO_PATH, O_RDONLY, error);
-}
-
-static int witness_own_mounts(struct build *build, struct error *error)
-{
-    return open_witness(build->init, WITNESS_OWN_MOUNTS, MOUNTINFO_PATH, O_RDONLY, error);
+    if ((init->plan.use != BOX_FOR_ONE && (init->host_root = open("/", O_PATH | O_CLOEXEC)) < 0) ||
+        (init->plan.use == BOX_SPARE &&
+         (init->host_mounts = open(MOUNTINFO_PATH, O_RDONLY | O_CLOEXEC)) < 0))
+        return error_system(error, errno, "cannot watch the host's files");
+    return 0;
 }
 
 static int raise_loopback(struct error *error)
@@ -78,14 +72,38 @@ static int raise_loopback(struct error *error)
 
 static int leave_host_namespaces(struct build *build, struct error *error)
 {
-    bool own_network = build->plan->confinement.network != NETWORK_HOST;
+    const struct passed_fds *lasting = &build->lasting;
+    int fresh =
+        CLONE_NEWIPC | (build->plan->confinement.network == NETWORK_HOST ? 0 : CLONE_NEWNET);
 
-    if (unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | (own_network ? CLONE_NEWNET : 0)) < 0)
+    if (lasting->count > 0) {
+        fresh = 0;
+        for (size_t i = LASTING_IPC; i < lasting->count; i++)
+            if (setns(lasting->fds[i], 0) < 0)
+                return error_system(error, errno, "cannot join the sandbox's namespaces");
+    }
+    if (unshare(CLONE_NEWNS | CLONE_NEWUTS | fresh) < 0)
         return error_system(error, errno, "cannot make namespaces (see `sandglass doctor`)");
     /* Before any mount, or ours would appear on the host. */
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return error_system(error, errno, "cannot detach from the host's mounts");
-    return own_network ? raise_loopback(error) : 0;
+    return fresh & CLONE_NEWNET ? raise_loopback(error) : 0;
+}
+
+static int open_lasting_namespaces(struct build *build, struct error *error)
+{
+    static const char *const paths[] = {
+        [LASTING_IPC] = "/proc/self/ns/ipc", [LASTING_NETWORK] = "/proc/self/ns/net"};
+    size_t last = build->plan->confinement.network == NETWORK_HOST ? LASTING_IPC : LASTING_NETWORK;
+    struct passed_fds *lasting = &build->lasting;
+
+    if (build->plan->use != BOX_SHARED || lasting->count > 0)
+        return 0;
+    lasting->fds[lasting->count++] = -1;
+    for (; lasting->count <= last; lasting->count++)
+        if ((lasting->fds[lasting->count] = open(paths[lasting->count], O_RDONLY | O_CLOEXEC)) < 0)
+            return error_system(error, errno, "cannot open %s", paths[lasting->count]);
+    return 0;
 }
 
 static int stand_in_for_namespaces(struct build *build, struct error *error)
@@ -104,19 +122,46 @@ static int become_caller(struct build *build, struct error *error)
 
 static int find_workspace(struct build *build, struct error *error)
 {
-    return survey_workspace(&build->layout, error);
+    return survey_workspace(&build->init->layout, error);
 }
 
 static int find_the_rest(struct build *build, struct error *error)
 {
-    return survey_tree(&build->layout, error);
+    return survey_tree(&build->init->layout, error);
+}
+
+static int set_stage(struct build *build, struct error *error)
+{
+    int scratch = build->lasting.count > 0 ? build->lasting.fds[LASTING_SCRATCH] : -1;
+
+    int result = credentials_raise_for_mounting(error);
+    if (result < 0)
+        return result;
+    result = stage_enter(scratch, build->plan->confinement.tmp_bytes);
+    if (result == 0 && (build->init->strays.scratch = open(SCRATCH, O_PATH | O_CLOEXEC)) < 0)
+        result = -errno;
+    return result < 0 ? error_system(error, -result, "cannot make the sandbox's root") : 0;
+}
+
+static int hand_on(struct build *build, struct error *error)
+{
+    struct passed_fds *lasting = &build->lasting;
+
+    if (build->plan->use != BOX_SHARED)
+        return 0;
+    fd_close(&lasting->fds[LASTING_SCRATCH]);
+    lasting->fds[LASTING_SCRATCH] =
+        open_tree(AT_FDCWD, SCRATCH, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    const struct message message = {
+        .type = MESSAGE_LASTING, .value = (int)lasting->count, .fds = *lasting};
+    int result =
+        lasting->fds[LASTING_SCRATCH] < 0 ? -errno : wire_send(build->init->channel, &message, 0);
+    return result < 0 ? error_system(error, -result, "cannot hand on the sandbox's /tmp") : 0;
 }
 
 static int mount_and_enter(struct build *build, struct error *error)
 {
-    int result = credentials_raise_for_mounting(error);
-
-    return result < 0 ? result : mounts_build(&build->layout, error);
+    return mounts_build(&build->init->layout, build->init->setup.user_namespace, error);
 }
 
 static int drop_capabilities(struct build *build, struct error *error)
@@ -126,7 +171,7 @@ static int drop_capabilities(struct build *build, struct error *error)
 
 static int close_host_sockets(struct build *build, struct error *error)
 {
-    return landlock_confine(&build->layout, error);
+    return landlock_confine(&build->init->layout, error);
 }
 
 static int drop_host_stdio(struct build *build, struct error *error)
@@ -154,15 +199,17 @@ static const struct {
     {witness_host, BOTH},
     /* Before any source is opened: Linux 6.1 cannot mount from another namespace. */
     {leave_host_namespaces, CONFINED},
+    {open_lasting_namespaces, CONFINED},
     {stand_in_for_namespaces, UNCONFINED},
     /* Before any path is looked at: a caller gets nothing that it could not open itself. */
     {become_caller, BOTH},
     {find_workspace, BOTH},
     {find_the_rest, CONFINED},
     /* Only now with capabilities again, when all that is left of the caller's is descriptors. */
+    {set_stage, CONFINED},
+    /* At once: a detached mount can be attached only one time, and a later step may fail. */
+    {hand_on, CONFINED},
     {mount_and_enter, CONFINED},
-    /* The kernel takes a mount away if the host deletes what it stands on. */
-    {witness_own_mounts, CONFINED},
     {drop_capabilities, BOTH},
     /* Here and not in each seat, so that the jobs of a shared box can reach each other. */
     {close_host_sockets, CONFINED},
@@ -172,15 +219,11 @@ static const struct {
 
 static int build_box(struct init *init, struct error *error)
 {
-    struct build build = {
-        .init = init,
-        .plan = &init->plan,
-        .layout = {.arena = &init->arena, .host = &init->host, .plan = &init->plan},
-    };
+    struct build build = {.init = init, .plan = &init->plan};
+    int result = receive_plan(&build, error);
     int mode = init->plan.confinement.mode == MODE_NONE ? UNCONFINED : CONFINED;
-    mode_t inherited_mask = umask(0);
-    int result = 0;
 
+    umask(0); /* a seat sets the job's */
     for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(steps); i++)
         if (steps[i].modes & mode)
             result = steps[i].take(&build, error);
@@ -189,10 +232,10 @@ static int build_box(struct init *init, struct error *error)
                   "the sandbox for %s is too complex to build: look for long chains of symlinks or "
                   "very deep folders in its .git, and in the profile's paths",
                   init->plan.confinement.workspace);
-    umask(inherited_mask);
-    for (size_t i = 0; i < build.layout.count; i++)
-        fd_close(&build.layout.entries[i].source);
-    init->forbidden = build.layout.forbidden;
+    for (size_t i = 0; i < init->layout.count; i++)
+        fd_close(&init->layout.entries[i].source);
+    io_close_fds(&build.lasting);
+    fd_close(&init->setup.user_namespace);
     return result;
 }
 
@@ -204,15 +247,17 @@ void init_main(const struct launch_setup *setup, int channel)
         .channel = channel,
         .inbox = &inbox,
         .host = {.arena = &init.arena},
-        .witnesses = {-1, -1, -1},
+        .layout = {.arena = &init.arena, .host = &init.host, .plan = &init.plan, .real_home = -1},
+        .strays = {.layout = &init.layout, .scratch = -1},
+        .host_root = -1,
+        .host_mounts = -1,
     };
     struct error error;
 
     prctl(PR_SET_NAME, "sandglass-init");
     signal(SIGCHLD, SIG_DFL);
-    process_keep_fds((const int[]){setup->cgroup_tree, channel}, 2);
-    if (receive_plan(&init, &error) == 0 && build_box(&init, &error) == 0 &&
-        supervise(&init, &error) == 0)
+    process_keep_fds((const int[]){setup->cgroup_tree, setup->user_namespace, channel}, 3);
+    if (build_box(&init, &error) == 0 && supervise(&init, &error) == 0)
         _exit(EXIT_SUCCESS);
     process_report(channel, MESSAGE_BROKEN, 0, init.host.failure == ESTALE ? FAILED_STALE : 0,
                    &error);

@@ -1,20 +1,12 @@
 /* A box's first process. It builds the box around itself, then starts and reaps its seats. */
 #pragma once
 
-#include "executor/sandbox/launcher/host.h"
-#include "executor/sandbox/wire.h"
+#include "executor/sandbox/launcher/strays.h"
 
 struct launch_setup {
     int cgroup_tree;
+    int user_namespace; /* from public_open_namespace() */
     int job_open_files;
-};
-
-/* What tells a seat that was built ahead whether it is still right. -1 in any other box. */
-enum {
-    WITNESS_HOST_ROOT,
-    WITNESS_HOST_MOUNTS,
-    WITNESS_OWN_MOUNTS,
-    WITNESSES
 };
 
 struct init {
@@ -24,8 +16,11 @@ struct init {
     struct inbox *inbox;
     struct plan plan;
     struct host_files host;
-    int witnesses[WITNESSES];
-    struct strings forbidden; /* see git_undo() */
+    struct layout layout;
+    struct strays strays;
+    /* What tells a seat whether a box that was not built for its job is still right; else -1. */
+    int host_root;
+    int host_mounts; /* only in a spare, which costs nothing to throw away */
 };
 
 _Noreturn void init_main(const struct launch_setup *setup, int channel);

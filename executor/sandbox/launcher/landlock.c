@@ -1,8 +1,10 @@
 #include "executor/sandbox/launcher/landlock.h"
 
 #include <fcntl.h>
+#include <linux/openat2.h>
 
 #include "executor/sandbox/landlock_abi.h"
+#include "lib/path.h"
 
 /* Newer than the headers that we build with. */
 #define ACCESS_RESOLVE_UNIX (UINT64_C(1) << 16)
@@ -19,6 +21,24 @@ static int allow(int ruleset, int beneath, uint64_t access)
     return (int)syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
 }
 
+static bool holds_host_files(const struct layout *layout, const char *folder)
+{
+    for (const struct entry *at = layout->entries; at < layout->entries + layout->count; at++)
+        if (at->kind >= ENTRY_SYSTEM && !at->dropped && path_within(at->path, folder))
+            return true;
+    return false;
+}
+
+/* To this box's rules, a server that began in the box that it replaces is the host's. */
+static int allow_own_folder(int ruleset, const char *path)
+{
+    CLEANUP_CLOSE int folder = host_openat(AT_FDCWD, path, O_PATH, RESOLVE_NO_SYMLINKS);
+
+    if (folder < 0)
+        errno = -folder;
+    return folder < 0 ? -1 : allow(ruleset, folder, ACCESS_RESOLVE_UNIX);
+}
+
 /* On failure, returns -1 with errno set. */
 static int add_file_rules(int ruleset, const struct layout *layout)
 {
@@ -32,6 +52,9 @@ static int add_file_rules(int ruleset, const struct layout *layout)
 
         if (entry->sockets && !entry->dropped &&
             allow(ruleset, entry->source, ACCESS_RESOLVE_UNIX) < 0)
+            return -1;
+        if (layout->plan->use == BOX_SHARED && entry->kind == ENTRY_SCRATCH && !entry->dropped &&
+            !holds_host_files(layout, entry->path) && allow_own_folder(ruleset, entry->path) < 0)
             return -1;
     }
     return 0;

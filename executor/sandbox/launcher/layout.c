@@ -86,7 +86,7 @@ bool layout_within_roots(const struct layout *layout, const char *path)
 
 static bool shows_host(enum entry_kind kind)
 {
-    return kind >= ENTRY_READ_ONLY && kind < ENTRY_HIDDEN;
+    return kind >= ENTRY_SYSTEM && kind < ENTRY_HIDDEN;
 }
 
 /* An entry of this kind, other than `except`, at or above `path`. */
@@ -117,7 +117,8 @@ static void protect_behind_planted_links(struct layout *layout)
     for (size_t i = 0, listed = layout->count; i < listed; i++) {
         const struct entry entry = layout->entries[i];
 
-        if (entry.kind != ENTRY_READ_ONLY || !reached_by_planted_link(layout, &layout->entries[i]))
+        if ((entry.kind != ENTRY_READ_ONLY && entry.kind != ENTRY_SYSTEM) ||
+            !reached_by_planted_link(layout, &layout->entries[i]))
             continue;
         pin_links(layout, entry.symlinks);
         layout_add(layout, ENTRY_PROTECTED, entry.path)->status = entry.status;
@@ -180,10 +181,16 @@ static bool has_effect(const struct entry *entry, const struct entry *cover)
     case ENTRY_SCRATCH:
         /* In the host's tree it needs a folder that exists, and would not hide a system one. */
         return !repeats && (!shows_host(under) || S_ISDIR(entry->status.st_mode));
+    case ENTRY_WAY:
+        return S_ISDIR(entry->status.st_mode) ? under == ENTRY_SYSTEM
+                                              : under == ENTRY_SCRATCH && !repeats;
+    case ENTRY_SYSTEM:
+        return under != ENTRY_READ_ONLY && under != ENTRY_PROTECTED &&
+               (under != ENTRY_SYSTEM || entry->keeps_owners);
     case ENTRY_READ_ONLY:
         return entry->sockets || (under != ENTRY_READ_ONLY && under != ENTRY_PROTECTED);
     case ENTRY_REPLACED:
-        return under == ENTRY_READ_ONLY;
+        return under == ENTRY_READ_ONLY || under == ENTRY_SYSTEM;
     case ENTRY_PINNED:
         return in_writable && !repeats;
     case ENTRY_PROTECTED:
@@ -224,7 +231,8 @@ int layout_finish(struct layout *layout, struct error *error)
         const struct entry *cover = find_cover(layout, entry);
 
         entry->dropped |= !has_effect(entry, cover);
-        entry->own = !cover || cover->kind == ENTRY_SCRATCH;
+        entry->own = !cover || cover->kind == ENTRY_SCRATCH || cover->kind == ENTRY_WAY;
+        entry->in_system = cover && cover->kind == ENTRY_SYSTEM;
     }
     return 0;
 }

@@ -10,11 +10,13 @@
 /* Of two entries at one path, the later kind goes on top. From ENTRY_SCRATCH on, each is a mount.
  */
 enum entry_kind {
-    ENTRY_FOLDER,    /* these three are made only where the tree is our own */
-    ENTRY_SYMLINK,   /* `text` is its target */
-    ENTRY_FILE,      /* `text` is its content */
-    ENTRY_SCRATCH,   /* private, writable and empty */
-    ENTRY_READ_ONLY, /* these three are the host's, open at `source` */
+    ENTRY_FOLDER,  /* these three are made only where the tree is our own */
+    ENTRY_SYMLINK, /* `text` is its target */
+    ENTRY_FILE,    /* `text` is its content */
+    ENTRY_SCRATCH, /* private and writable; `text` names its folder in the box's tmpfs */
+    ENTRY_WAY,     /* read-only, and empty but for the way to the mounts below it */
+    ENTRY_SYSTEM,  /* these four are the host's, open at `source`; for this one see public.h */
+    ENTRY_READ_ONLY,
     ENTRY_WRITABLE,
     ENTRY_DEVICE,
     ENTRY_REPLACED,  /* a read-only host file, covered by `text` */
@@ -23,6 +25,8 @@ enum entry_kind {
     ENTRY_HIDDEN,
 };
 
+#define SCRATCH_HOME "home"
+
 struct entry {
     enum entry_kind kind;
     const char *path;
@@ -30,10 +34,18 @@ struct entry {
     int source;
     struct stat status; /* of what is at `path` on the host; a zero mode if that is not known */
     const struct symlink *symlinks;
-    bool frozen;  /* ENTRY_WRITABLE, but not for this job: the workspace in mode `read_only` */
-    bool sockets; /* the policy named it, so socket files in it may be connected to */
-    bool own;     /* it lands in our own tree, where its mount point has to be made */
+    bool frozen;       /* ENTRY_WRITABLE, but not for this job: the workspace in mode `read_only` */
+    bool sockets;      /* the policy named it, so socket files in it may be connected to */
+    bool keeps_owners; /* ENTRY_SYSTEM, where root's files must show as root's */
+    bool own;          /* it lands in our own tree, where its mount point has to be made */
+    bool in_system;    /* it lands in an ENTRY_SYSTEM */
     bool dropped;
+};
+
+/* A folder of the scratch space in which a job's files must not be lost. */
+struct stray_place {
+    const char *path;       /* in the box; NULL if there is none */
+    const char *in_scratch; /* from the top of the tmpfs */
 };
 
 struct layout {
@@ -42,7 +54,11 @@ struct layout {
     const struct plan *plan;
     const char *workspace; /* real paths */
     const char *home;
-    struct strings roots; /* the workspace_roots that exist */
+    int real_home;               /* open if the home is the workspace, else -1 */
+    struct stray_place beside;   /* the workspace's parent, if that is inside a temporary folder */
+    struct strings mount_points; /* for root: the host's, parents first */
+    bool may_lag;                /* once mounted: some of it is seen through an overlay's cache */
+    struct strings roots;        /* the workspace_roots that exist */
     struct entry *entries;
     size_t count, capacity;
     struct strings forbidden; /* paths that do not exist, and that a job must not leave behind */

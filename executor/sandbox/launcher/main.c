@@ -15,6 +15,7 @@
 #include "executor/loop/helper.h"
 #include "executor/sandbox/launcher/init.h"
 #include "executor/sandbox/launcher/process.h"
+#include "executor/sandbox/launcher/public.h"
 #include "executor/sandbox/privilege.h"
 
 /* posix_spawn() leaves glibc's own two signals ignored, and sigaction() will not touch them. */
@@ -97,6 +98,7 @@ int main(void)
         log_line("%s", error.message);
         return EXIT_FAILURE;
     }
+    setup.user_namespace = public_open_namespace();
     signal(SIGCHLD, SIG_IGN);
     while (wire_receive(HELPER_CHANNEL_FD, &inbox, NULL, &message, 0) > 0) {
         if (message.type == MESSAGE_SETUP && message.fds.count == 1) {

@@ -1,36 +1,20 @@
 #include "executor/sandbox/launcher/mounts.h"
 
-#include <dirent.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
-/*
- * The work is done in a tmpfs over the old /proc, which no source can be in. It holds the new root,
- * the scratch space and the stand-ins for hidden files, and goes away with the old root.
- */
-#define STAGE "/proc"
-#define ROOT "root"
-#define SCRATCH "scratch"
-#define PROC_VIEW "proc"
-#define STAND_INS "stand-ins" /* the stage again, read-only */
-#define BLANK_FILE "blank-file"
-#define BLANK_FOLDER "blank-folder"
+#include "executor/sandbox/launcher/proc.h"
+#include "executor/sandbox/launcher/public.h"
+#include "executor/sandbox/launcher/stage.h"
+#include "lib/path.h"
 
-#define WRITABLE (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
-#define READ_ONLY (WRITABLE | MOUNT_ATTR_RDONLY)
 /* Read-only stops chmod on a device, not writing to it. */
 #define DEVICE (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC | MOUNT_ATTR_RDONLY)
-
-/* An inode costs about 1 KiB that `size` does not count. */
-#define BYTES_PER_INODE (4 * KIB)
-#define MIN_INODES 1024
 
 static const struct {
     const char *path;
@@ -48,12 +32,6 @@ static const struct {
     {ROOT "/dev/ptmx", "pts/ptmx"},
 };
 
-/* Secrets in /proc that uid 0 can read without any capability. */
-static const char *const proc_hidden[] = {
-    "keys",        "timer_list",  "kpageflags", "kpagecount",
-    "kpagecgroup", "vmallocinfo", "slabinfo",   "vmcore",
-};
-
 static int checked(int result)
 {
     return result < 0 ? -errno : result;
@@ -65,44 +43,73 @@ struct spot {
     const char *name;
 };
 
-static int make_node(int root, const char *name, mode_t type)
+/* In a rebuilt box the name may be taken by a node of another type, or by a job's symlink. */
+static int make_node(int dir, const char *name, mode_t type)
 {
-    int result = S_ISDIR(type) ? mkdirat(root, name, 0755) : mknodat(root, name, S_IFREG, 0);
+    struct stat found;
 
-    return result < 0 && errno != EEXIST ? -errno : 0;
-}
-
-static int make_parents(int root, const char *path)
-{
-    char name[PATH_MAX];
-    int result = snprintf(name, sizeof(name), "%s", path + 1) < PATH_MAX ? 0 : -ENAMETOOLONG;
-
-    for (char *slash = name; result == 0 && (slash = strchr(slash, '/')); *slash++ = '/') {
-        *slash = '\0';
-        result = make_node(root, name, S_IFDIR);
+    if (fstatat(dir, name, &found, AT_SYMLINK_NOFOLLOW) == 0) {
+        if (!S_ISLNK(found.st_mode) && S_ISDIR(found.st_mode) == S_ISDIR(type))
+            return 0;
+        if (S_ISLNK(found.st_mode) || S_ISDIR(found.st_mode) || found.st_size == 0)
+            unlinkat(dir, name, S_ISDIR(found.st_mode) ? AT_REMOVEDIR : 0);
     }
-    return result;
+    return checked(S_ISDIR(type) ? mkdirat(dir, name, 0755) : mknodat(dir, name, S_IFREG, 0));
 }
 
 /*
- * Makes an empty folder or file in the part of the tree that is our own. Nobody else can alter that
- * part, and the survey saw each name only once, so no folder on a real path is also a symlink here.
+ * Opens the folder that is to hold `path` in the part of the tree that is our own, and makes it if
+ * need be. Jobs may have written to that part, and a symlink there would lead into the host's tree.
  */
-static int make_inside(int root, const char *path, mode_t type)
+static int open_own_parent(int root, struct arena *arena, const char *path)
 {
-    int result = path[1] ? make_node(root, path + 1, type) : 0;
+    const char *parent = path_parent(arena, path);
+    const char *relative = parent[0] && parent[1] ? parent + 1 : ".";
 
-    if (result != -ENOENT)
-        return result;
-    result = make_parents(root, path);
-    return result < 0 ? result : make_node(root, path + 1, type);
+    if (arena->failed)
+        return -ENOMEM;
+    int dir = host_openat(root, relative, O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
+    if (dir != -ENOENT && dir != -ELOOP && dir != -ENOTDIR)
+        return dir;
+    CLEANUP_CLOSE int above = parent[1] ? open_own_parent(root, arena, parent) : dir;
+    int result = above < 0 ? above : make_node(above, path_name(parent), S_IFDIR);
+    return result < 0
+               ? result
+               : host_openat(above, path_name(parent), O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
+}
+
+/* Makes an empty folder or file there, and opens it. */
+static int open_in_own_part(int root, struct arena *arena, const char *path, mode_t type)
+{
+    CLEANUP_CLOSE int dir = open_own_parent(root, arena, path);
+    int result = dir < 0 ? dir : make_node(dir, path_name(path), type);
+
+    return result < 0 ? result : host_openat(dir, path_name(path), O_PATH, RESOLVE_NO_SYMLINKS);
 }
 
 static int write_new_file(int dir, const char *name, const char *text)
 {
     CLEANUP_CLOSE int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    int result = fd < 0 ? -errno : io_write_all(fd, text, strlen(text));
 
-    return fd < 0 ? -errno : io_write_all(fd, text, strlen(text));
+    return result < 0 ? result : checked(futimens(fd, (const struct timespec[2]){0}));
+}
+
+/* The time that write_new_file() sets tells one of an earlier build from one that a job wrote. */
+static int make_file(int dir, const char *name, const char *text)
+{
+    struct stat found;
+
+    if (fstatat(dir, name, &found, AT_SYMLINK_NOFOLLOW) == 0 &&
+        (found.st_mtime == 0 || found.st_size == 0))
+        unlinkat(dir, name, 0);
+    return write_new_file(dir, name, text);
+}
+
+static int attach(int tree, struct spot to)
+{
+    return checked(
+        move_mount(tree, "", to.dir, to.name, MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH));
 }
 
 /* Mounts a copy of what is at `from`. With no attributes it keeps its own. */
@@ -115,8 +122,7 @@ static int bind(struct spot from, struct spot to, uint64_t attributes)
 
     if (tree < 0 || (attributes && mount_setattr(tree, "", whole, &change, sizeof(change)) < 0))
         return -errno;
-    return checked(
-        move_mount(tree, "", to.dir, to.name, MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH));
+    return attach(tree, to);
 }
 
 static struct spot by_path(const char *path)
@@ -124,18 +130,29 @@ static struct spot by_path(const char *path)
     return (struct spot){AT_FDCWD, path};
 }
 
-static int place_plain(int root, const struct entry *entry)
+/* One that an earlier build made may lead to where the host's link no longer does. */
+static int make_link(int dir, const char *name, const char *target)
 {
-    const char *name = entry->path + 1;
-    int result = entry->kind == ENTRY_FOLDER ? make_inside(root, entry->path, S_IFDIR)
-                                             : make_parents(root, entry->path);
+    struct stat found;
 
-    if (result == 0 && entry->kind == ENTRY_SYMLINK)
-        result = checked(symlinkat(entry->text, root, name));
+    if (fstatat(dir, name, &found, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISREG(found.st_mode))
+        unlinkat(dir, name, S_ISDIR(found.st_mode) ? AT_REMOVEDIR : 0);
+    return checked(symlinkat(target, dir, name));
+}
+
+static int place_plain(int root, struct arena *arena, const struct entry *entry)
+{
+    const char *name = path_name(entry->path);
+    CLEANUP_CLOSE int dir = open_own_parent(root, arena, entry->path);
+    int result = MIN(dir, 0);
+
+    if (result == 0 && entry->kind == ENTRY_FOLDER && *name)
+        result = make_node(dir, name, S_IFDIR);
+    else if (result == 0 && entry->kind == ENTRY_SYMLINK)
+        result = make_link(dir, name, entry->text);
     else if (result == 0 && entry->kind == ENTRY_FILE)
-        result = write_new_file(root, name, entry->text);
-    /* These are conveniences: not worth failing for where space is tight or the name is taken. */
-    return result == -EEXIST || result == -ENOSPC ? 0 : result;
+        result = make_file(dir, name, entry->text);
+    return result == -EEXIST ? 0 : result; /* a job's own file has the name */
 }
 
 /* The host's part of the tree can change under us. No symlink may take a mount elsewhere. */
@@ -153,25 +170,92 @@ static int open_in_host_part(int root, const struct entry *entry)
     return !expected || (status.st_mode & S_IFMT) == expected ? fd_take(&target) : -ESTALE;
 }
 
-static int place_mount(int root, const struct layout *layout, const struct entry *entry)
+static int place_public(int user_namespace, int source, struct spot target, bool *by_overlay)
 {
-    mode_t type = entry->kind == ENTRY_SCRATCH ? S_IFDIR : entry->status.st_mode;
-    CLEANUP_CLOSE int opened = entry->own ? -1 : open_in_host_part(root, entry);
-    const struct spot target = {entry->own ? root : opened, entry->own ? entry->path + 1 : ""};
+    CLEANUP_CLOSE int tree = public_by_idmap(source, user_namespace);
+
+    *by_overlay = tree < 0;
+    if (tree < 0)
+        tree = public_by_overlay(source, STAGE "/" BLANK_FOLDER);
+    return tree < 0 ? tree : attach(tree, target);
+}
+
+/* A mount that an overlay left out. One that not everyone can read stays out. */
+static int place_submount(int root, int user_namespace, const char *path)
+{
+    CLEANUP_CLOSE int source = host_openat(AT_FDCWD, path, O_PATH, RESOLVE_NO_SYMLINKS);
+    CLEANUP_CLOSE int target = host_openat(root, path + 1, O_PATH, RESOLVE_NO_SYMLINKS);
+    int failure = MIN(source, target);
+    struct stat status;
+    bool by_overlay;
+
+    if (failure < 0)
+        return failure == -EACCES || failure == -ENOENT || failure == -ENOTDIR ? 0 : failure;
+    if (fstat(source, &status) < 0)
+        return -errno;
+    if (!(status.st_mode & (S_ISDIR(status.st_mode) ? S_IXOTH : S_IROTH)))
+        return 0;
+    if (!S_ISDIR(status.st_mode))
+        return bind((struct spot){source, ""}, (struct spot){target, ""}, READ_ONLY);
+    int result = place_public(user_namespace, source, (struct spot){target, ""}, &by_overlay);
+    /* Nor can an overlay hold every file system: autofs, for one. */
+    return result == -EINVAL ? 0 : result;
+}
+
+static int place_system(int root, struct layout *layout, int user_namespace,
+                        const struct entry *entry, struct spot target)
+{
+    bool by_overlay;
+    int result =
+        place_public(entry->keeps_owners ? -1 : user_namespace, entry->source, target, &by_overlay);
+
+    if (!by_overlay)
+        return result;
+    layout->may_lag = true;
+    for (size_t i = 0; result == 0 && i < layout->mount_points.count; i++) {
+        const char *point = layout->mount_points.items[i];
+
+        if (path_within(point, entry->path) && strcmp(point, entry->path) != 0)
+            result = place_submount(root, user_namespace, point);
+    }
+    return result;
+}
+
+/* It is made read-only once the mount points in it have been made. */
+static int place_way(struct entry *entry, const char *name, struct spot target)
+{
+    if (mkdir(name, 0755) < 0)
+        return -errno;
+    entry->source = checked(open_tree(AT_FDCWD, name, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
+    return entry->source < 0 ? entry->source : attach(entry->source, target);
+}
+
+static int place_mount(int root, struct layout *layout, int user_namespace, struct entry *entry)
+{
+    mode_t type = entry->kind <= ENTRY_WAY ? S_IFDIR : entry->status.st_mode;
+    CLEANUP_CLOSE int opened = entry->own ? open_in_own_part(root, layout->arena, entry->path, type)
+                                          : open_in_host_part(root, entry);
+    const struct spot target = {opened, ""};
     const struct spot source = {entry->source, ""};
     char name[32];
+    int result;
 
-    int result = entry->own ? make_inside(root, entry->path, type) : opened;
-    if (result < 0)
-        return result;
+    /* Behind a folder that the job cannot enter either. */
+    entry->dropped = opened == -EACCES && entry->in_system;
+    if (opened < 0)
+        return entry->dropped ? 0 : opened;
+    snprintf(name, sizeof(name), "%td", entry - layout->entries);
     switch (entry->kind) {
     case ENTRY_SCRATCH:
-        snprintf(name, sizeof(name), SCRATCH "/%td", entry - layout->entries);
-        if (mkdir(name, layout->home == entry->path ? 0700 : 01777) < 0)
+        snprintf(name, sizeof(name), SCRATCH "/%s", entry->text);
+        if (mkdir(name, layout->home == entry->path ? 0700 : 01777) < 0 && errno != EEXIST)
             return -errno;
         return bind(by_path(name), target, 0);
+    case ENTRY_WAY:
+        return place_way(entry, name, target);
+    case ENTRY_SYSTEM:
+        return place_system(root, layout, user_namespace, entry, target);
     case ENTRY_REPLACED:
-        snprintf(name, sizeof(name), "%td", entry - layout->entries);
         result = write_new_file(AT_FDCWD, name, entry->text);
         return result < 0 ? result : bind(by_path(name), target, READ_ONLY);
     case ENTRY_WRITABLE:
@@ -190,41 +274,6 @@ static int place_mount(int root, const struct layout *layout, const struct entry
     }
 }
 
-static int mount_scratch(int64_t bytes)
-{
-    char options[96] = "size=0,nr_inodes=0";
-
-    if (bytes > 0)
-        snprintf(options, sizeof(options), "size=%" PRId64 ",nr_inodes=%" PRId64, bytes,
-                 MIN(MAX(bytes / BYTES_PER_INODE, MIN_INODES), INT32_MAX));
-    if (mkdir(SCRATCH, 0700) < 0)
-        return -errno;
-    return checked(mount("tmpfs", SCRATCH, "tmpfs", MS_NOSUID | MS_NODEV, options));
-}
-
-/* A read-only view of `source` in the stage, for covers to inherit that from. */
-static int stage_read_only(const char *source, const char *name)
-{
-    struct mount_attr read_only = {.attr_set = READ_ONLY};
-
-    if (mkdir(name, 0700) < 0 || mount(source, name, NULL, MS_BIND, NULL) < 0)
-        return -errno;
-    return checked(mount_setattr(AT_FDCWD, name, 0, &read_only, sizeof(read_only)));
-}
-
-/* Leaves us in the stage, and returns the new root. */
-static int set_stage(int64_t scratch_bytes)
-{
-    if (mount("tmpfs", STAGE, "tmpfs", MS_NOSUID, "mode=0700") < 0 || chdir(STAGE) < 0 ||
-        mknod(BLANK_FILE, S_IFREG, 0) < 0 || mkdir(BLANK_FOLDER, 0555) < 0 ||
-        mkdir(ROOT, 0755) < 0 || mount(ROOT, ROOT, NULL, MS_BIND, NULL) < 0)
-        return -errno;
-    int result = stage_read_only(".", STAND_INS);
-    if (result == 0)
-        result = mount_scratch(scratch_bytes);
-    return result < 0 ? result : checked(open(ROOT, O_PATH | O_DIRECTORY | O_CLOEXEC));
-}
-
 static int add_device_node(int root, const char *path, dev_t number)
 {
     if (mknodat(root, path + 1, S_IFCHR | 0666, number) == 0)
@@ -232,7 +281,7 @@ static int add_device_node(int root, const char *path, dev_t number)
     if (errno != EPERM)
         return -errno;
     /* A container may not let us make nodes, but it has these. */
-    int result = make_inside(root, path, S_IFREG);
+    int result = make_node(root, path + 1, S_IFREG);
     return result < 0 ? result : bind(by_path(path), (struct spot){root, path + 1}, DEVICE);
 }
 
@@ -253,93 +302,73 @@ static int add_dev(int root)
                                       "newinstance,ptmxmode=0666,mode=0600,max=256"));
 }
 
-static bool is_hidden_in_proc(const char *name)
-{
-    for (size_t i = 0; i < ARRAY_LENGTH(proc_hidden); i++)
-        if (strcmp(name, proc_hidden[i]) == 0)
-            return true;
-    return false;
-}
-
-/* By path, which is several times quicker: nobody else can alter these. */
-static int cover_in_proc(const char *name)
-{
-    char source[sizeof(PROC_VIEW "/") + NAME_MAX] = STAND_INS "/" BLANK_FILE;
-    char target[sizeof(ROOT "/proc/") + NAME_MAX];
-
-    if (!is_hidden_in_proc(name))
-        snprintf(source, sizeof(source), PROC_VIEW "/%s", name);
-    snprintf(target, sizeof(target), ROOT "/proc/%s", name);
-    return mount(source, target, NULL, MS_BIND, NULL) < 0 && errno != ENOENT ? -errno : 0;
-}
-
-/*
- * Uid 0 owns the kernel's settings, the init's, and the modes of these files, which every /proc on
- * the machine shares. So all that is there before the job becomes read-only.
- */
-static int cover_proc(void)
-{
-    int result = stage_read_only(ROOT "/proc", PROC_VIEW);
-    DIR *listing = result < 0 ? NULL : opendir(PROC_VIEW);
-
-    if (!listing)
-        return result < 0 ? result : -errno;
-    while (result == 0) {
-        errno = 0;
-        const struct dirent *entry = readdir(listing);
-        if (!entry) {
-            result = -errno;
-            break;
-        }
-        if (entry->d_type != DT_LNK && entry->d_name[0] != '.')
-            result = cover_in_proc(entry->d_name);
-    }
-    closedir(listing);
-    return result;
-}
-
-static int add_proc(uid_t uid)
-{
-    if (mkdir(ROOT "/proc", 0555) < 0 ||
-        mount("proc", ROOT "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
-        return -errno;
-    /* Anyone else is kept out by the files' own modes. */
-    return uid == 0 ? cover_proc() : 0;
-}
-
-/* pivot_root(".", ".") leaves the old root on top of the new, to be taken off. */
-static int enter(int root)
+/* Leaves the mounts below it as they are. */
+static int make_read_only(int mount)
 {
     struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
 
-    if (mount_setattr(root, "", AT_EMPTY_PATH, &read_only, sizeof(read_only)) < 0 ||
-        fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0)
+    return checked(mount_setattr(mount, "", AT_EMPTY_PATH, &read_only, sizeof(read_only)));
+}
+
+/* pivot_root(".", ".") leaves the old root on top of the new, to be taken off. */
+static int enter(int root, const struct layout *layout)
+{
+    int result = make_read_only(root);
+
+    for (size_t i = 0; result == 0 && i < layout->count; i++)
+        if (layout->entries[i].kind == ENTRY_WAY && !layout->entries[i].dropped)
+            result = make_read_only(layout->entries[i].source);
+    if (result < 0)
+        return result;
+    if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0)
         return -errno;
     return checked(chdir("/"));
 }
 
-int mounts_build(const struct layout *layout, struct error *error)
+static int explain(const struct entry *entry, int code, struct error *error)
 {
-    CLEANUP_CLOSE int root = set_stage(layout->plan->confinement.tmp_bytes);
+    if (entry->kind != ENTRY_SYSTEM)
+        return error_system(error, code, "cannot put %s in the sandbox", entry->path);
+    return error_system(error, code,
+                        "cannot show %s to root's job without root's private files, which takes "
+                        "an idmapped mount or overlayfs (run the job as another user, or list the "
+                        "folder in the policy's read_only_paths to show it whole)",
+                        entry->path);
+}
 
-    if (root < 0)
-        return error_system(error, -root, "cannot make the sandbox's root");
-    int result = add_dev(root);
+int mounts_build(struct layout *layout, int user_namespace, struct error *error)
+{
+    CLEANUP_CLOSE int root = open(ROOT, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+    int result = root < 0 ? -errno : add_dev(root);
     if (result < 0)
         return error_system(error, -result, "cannot make the sandbox's /dev");
-    result = add_proc(layout->plan->user.uid);
-    if (result < 0)
-        return error_system(error, -result, "cannot mount the sandbox's /proc");
     for (size_t i = 0; i < layout->count; i++) {
-        const struct entry *entry = &layout->entries[i];
+        struct entry *entry = &layout->entries[i];
 
         if (entry->dropped)
             continue;
-        result = entry->kind < ENTRY_SCRATCH ? place_plain(root, entry)
-                                             : place_mount(root, layout, entry);
+        result = entry->kind < ENTRY_SCRATCH ? place_plain(root, layout->arena, entry)
+                                             : place_mount(root, layout, user_namespace, entry);
         if (result < 0)
-            return error_system(error, -result, "cannot put %s in the sandbox", entry->path);
+            return explain(entry, -result, error);
     }
-    result = enter(root);
+    result = proc_mount(layout->plan->user.uid);
+    if (result < 0)
+        return error_system(error, -result, "cannot mount the sandbox's /proc");
+    result = enter(root, layout);
     return result < 0 ? error_system(error, -result, "cannot enter the sandbox's root") : 0;
+}
+
+bool mounts_stand(const struct layout *layout)
+{
+    for (const struct entry *at = layout->entries; at < layout->entries + layout->count; at++) {
+        struct statx status;
+
+        if (at->kind >= ENTRY_SCRATCH && !at->dropped &&
+            (statx(AT_FDCWD, at->path, AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC, 0, &status) < 0 ||
+             !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT)))
+            return false;
+    }
+    return true;
 }

@@ -3,5 +3,10 @@
 
 #include "executor/sandbox/launcher/layout.h"
 
-/* The process must have a private mount namespace, and the sources must have been opened in it. */
-int mounts_build(const struct layout *layout, struct error *error);
+/*
+ * From the stage. The sources must have been opened in our mount namespace. `user_namespace` is
+ * from public_open_namespace().
+ */
+int mounts_build(struct layout *layout, int user_namespace, struct error *error);
+/* False if one has gone, as the kernel takes a mount away when the host deletes what it covers. */
+bool mounts_stand(const struct layout *layout);

@@ -7,6 +7,7 @@
 
 #include "executor/sandbox/launcher/credentials.h"
 #include "executor/sandbox/launcher/filter.h"
+#include "executor/sandbox/launcher/mounts.h"
 #include "executor/sandbox/launcher/process.h"
 #include "executor/sandbox/launcher/program.h"
 #include "executor/sandbox/launcher/streams.h"
@@ -14,12 +15,10 @@
 /* All that can be done before the command is known. */
 static int prepare(const struct init *init, const struct seat_setup *seat, struct error *error)
 {
-    const int *witnesses = init->witnesses;
-    const int kept[] = {init->channel, seat->socket, seat->used,
-                        witnesses[0],  witnesses[1], witnesses[2]};
+    const int kept[] = {init->channel, seat->socket, seat->used, init->host_root,
+                        init->host_mounts};
     sigset_t none;
 
-    _Static_assert(ARRAY_LENGTH(kept) == 3 + WITNESSES, "every witness is kept");
     process_keep_fds(kept, ARRAY_LENGTH(kept));
     prctl(PR_SET_NAME, "sandglass-seat");
     /* With a session of its own and no terminal, /dev/tty cannot lead to the daemon's. */
@@ -30,16 +29,17 @@ static int prepare(const struct init *init, const struct seat_setup *seat, struc
     return result < 0 ? result : filter_load(&init->plan, error);
 }
 
-static bool is_stale(const struct init *init)
+static bool is_stale(const struct init *init, enum check check)
 {
-    struct pollfd tables[] = {
-        {.fd = init->witnesses[WITNESS_HOST_MOUNTS], .events = POLLPRI},
-        {.fd = init->witnesses[WITNESS_OWN_MOUNTS], .events = POLLPRI},
-    };
+    /* Or a shared box would refuse `git remote add` in the job after `git init`. */
+    const char *may_appear = init->plan.use == BOX_SHARED ? ".git" : "";
 
-    return init->plan.use == BOX_SPARE &&
-           (!host_unchanged(&init->host, init->witnesses[WITNESS_HOST_ROOT]) ||
-            poll(tables, ARRAY_LENGTH(tables), 0) != 0);
+    if (init->plan.use == BOX_FOR_ONE || check == CHECK_NOTHING)
+        return false;
+    return (check == CHECK_LAG && init->layout.may_lag) ||
+           !host_unchanged(&init->host, init->host_root, may_appear) ||
+           !mounts_stand(&init->layout) ||
+           poll(&(struct pollfd){.fd = init->host_mounts, .events = POLLPRI}, 1, 0) != 0;
 }
 
 static bool is_closed(int socket, int wait_ms)
@@ -58,7 +58,7 @@ static int start(const struct init *init, const struct seat_setup *seat,
     };
     struct rlimit files;
 
-    if (seat->used >= 0 && eventfd_write(seat->used, 1) < 0)
+    if (eventfd_write(seat->used, 1) < 0)
         return error_system(error, errno, "cannot tell the sandbox's init of the job");
     /* Before any path of the caller's is used: /proc/self/fd/N could lead to the host's root. */
     process_keep_fds((const int[]){init->channel, seat->socket}, 2);
@@ -102,7 +102,7 @@ static int serve(struct init *init, const struct seat_setup *seat, struct error 
         error_system(error, -result, "cannot read the job's command");
         return 0;
     }
-    if (is_stale(init)) {
+    if (is_stale(init, command.check)) {
         error_set(error, ESTALE, "the host changed after the sandbox was built");
         return FAILED_STALE;
     }

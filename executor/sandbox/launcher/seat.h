@@ -6,7 +6,7 @@
 struct seat_setup {
     uint64_t id, cgroup_id;
     int socket;
-    int used; /* an eventfd, to be raised before the program can run; or -1 */
+    int used; /* an eventfd, to be raised before the program can run */
 };
 
 _Noreturn void seat_main(struct init *init, const struct seat_setup *seat);

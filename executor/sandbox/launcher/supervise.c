@@ -20,19 +20,21 @@
 
 /* A process can leave a cgroup without our hearing of it, if it was moved or is being traced. */
 #define RECHECK_MS 100
-#define UNWORDED_NOTE "it left a file that git would obey; check .git before you run git there"
+#define LINGERING_RECHECK_MS 1000
+#define UNWORDED_NOTE "it left files in .git or its home that need a look, and memory ran out"
 
 /* What an init knows of a seat, from its clone until all of its job is gone. */
 struct seat {
     LIST_ENTRY(seat) link;
     uint64_t id;
     int cgroup;
-    int used;  /* see struct seat_setup; only where there is something to undo */
+    int used;  /* see struct seat_setup */
     pid_t pid; /* of its main process; 0 once that is reaped */
     int wait_status;
     int64_t largest_rss_bytes;
     bool exit_reported;
     bool killed;
+    bool stop_asked; /* by the daemon */
 };
 
 struct supervisor {
@@ -70,9 +72,7 @@ static int open_cgroup(const struct init *init, const struct message *request, s
 
     memcpy(&limits, request->body, sizeof(limits));
     cgroup_name_for_seat(init->plan.user.uid, request->seat, name);
-    mode_t mask = umask(0);
     int made = mkdirat(init->setup.cgroup_tree, name, 0755);
-    umask(mask);
     CLEANUP_CLOSE int cgroup =
         made < 0 ? -1 : openat(init->setup.cgroup_tree, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (cgroup < 0)
@@ -92,7 +92,7 @@ static int clone_seat(struct init *init, struct seat *seat, const struct message
         return seat->cgroup;
     if (fstat(seat->cgroup, &status) < 0)
         return error_system(error, errno, "cannot identify the job's cgroup");
-    if (init->forbidden.count > 0 && (seat->used = eventfd(0, EFD_CLOEXEC)) < 0)
+    if ((seat->used = eventfd(0, EFD_CLOEXEC)) < 0)
         return error_system(error, errno, "cannot make an eventfd");
     seat->pid =
         process_clone(&(struct clone_args){.flags = CLONE_INTO_CGROUP, .cgroup = seat->cgroup});
@@ -111,8 +111,8 @@ static void retire(struct init *init)
     struct error error;
 
     fd_close(&init->setup.cgroup_tree);
-    for (size_t i = 0; i < WITNESSES; i++)
-        fd_close(&init->witnesses[i]);
+    fd_close(&init->host_root);
+    fd_close(&init->host_mounts);
     if (credentials_finish(&init->plan.user, &error) < 0) {
         process_report(init->channel, MESSAGE_BROKEN, 0, 0, &error);
         _exit(EXIT_FAILURE);
@@ -150,6 +150,7 @@ static void add_seat(struct supervisor *supervisor, const struct message *reques
 static void signal_seat(const struct init *init, struct seat *seat, int signal)
 {
     seat->killed |= signal == SIGKILL;
+    seat->stop_asked |= signal == SIGSTOP;
     /* Where the job has the PID namespace to itself, this cannot miss a process that forks. */
     if (init->plan.use != BOX_SHARED && getpid() == 1)
         kill(-1, signal);
@@ -196,7 +197,7 @@ static int reap(struct supervisor *supervisor)
         /* A job that stops all that it can see must not hold up the next job's seat. */
         if (WIFSTOPPED(status)) {
             LIST_FOREACH (seat, &supervisor->seats, link)
-                if (seat->pid == pid && members_awaits_exec(pid))
+                if (seat->pid == pid && !seat->stop_asked && members_awaits_exec(pid))
                     kill(pid, SIGCONT);
             continue;
         }
@@ -213,12 +214,10 @@ static int reap(struct supervisor *supervisor)
     return supervisor->childless ? 0 : pid;
 }
 
-static void report_exit(const struct init *init, const struct seat *seat, bool empty,
-                        const char *note)
+static void report_exit(const struct init *init, const struct seat *seat, bool empty)
 {
     struct exit_report report = {.largest_rss_bytes = seat->largest_rss_bytes, .empty = empty};
 
-    snprintf(report.note, sizeof(report.note), "%s", note);
     if (!empty)
         report.leftover_count = members_list(seat->cgroup, report.leftovers, CELL_MAX_LEFTOVERS);
     const struct message message = {
@@ -235,7 +234,22 @@ static void report_exit(const struct init *init, const struct seat *seat, bool e
 /* What appears while a seat only waits is the user's own doing, and is not to be undone. */
 static bool was_used(const struct seat *seat)
 {
-    return seat->used >= 0 && poll(&(struct pollfd){seat->used, POLLIN, 0}, 1, 0) != 0;
+    return poll(&(struct pollfd){seat->used, POLLIN, 0}, 1, 0) != 0;
+}
+
+static void send_note(const struct init *init, const struct seat *seat, struct buffer *note)
+{
+    const char *text = note->failed ? UNWORDED_NOTE : buffer_string(note);
+    const struct message message = {
+        .type = MESSAGE_NOTE,
+        .seat = seat->id,
+        .body = text,
+        .length = strnlen(text, WIRE_INLINE_BYTES),
+    };
+
+    if (*text)
+        tell(init, &message);
+    buffer_free(note);
 }
 
 /* Reports on a seat whose main process is gone. Returns true once all of it is. */
@@ -243,16 +257,24 @@ static bool settle(const struct supervisor *supervisor, struct seat *seat)
 {
     const struct init *init = supervisor->init;
     bool empty = supervisor->childless || !members_remain(seat->cgroup);
-    CLEANUP_BUFFER struct buffer note = {0};
+    bool has_strays = empty && was_used(seat) && strays_exist(&init->strays);
+    bool says_empty = !seat->exit_reported && empty && !has_strays;
+    struct buffer note = {0};
 
-    /* At the exit, so that it can be reported; and at the end, when nothing can redo it. */
+    /* At the exit, to leave no time for git to obey; and at the end, when nothing can redo it. */
     if ((empty || !seat->exit_reported) && was_used(seat))
-        git_undo(&init->forbidden, &note);
+        git_undo(&init->layout.forbidden, &note);
+    send_note(init, seat, &note);
     if (!seat->exit_reported)
-        report_exit(init, seat, empty, note.failed ? UNWORDED_NOTE : buffer_string(&note));
-    else if (empty)
-        send_word(init, MESSAGE_EMPTY, seat->id);
+        report_exit(init, seat, says_empty);
     seat->exit_reported = true;
+    if (has_strays) {
+        send_word(init, MESSAGE_KEEPING, seat->id);
+        strays_keep(&init->strays, &note);
+        send_note(init, seat, &note);
+    }
+    if (empty && !says_empty)
+        send_word(init, MESSAGE_EMPTY, seat->id);
     if (!empty && seat->killed)
         signal_seat(init, seat, SIGKILL);
     return empty;
@@ -268,7 +290,7 @@ static int settle_all(struct supervisor *supervisor)
         if (seat->pid != 0)
             continue;
         if (!settle(supervisor, seat)) {
-            wait_ms = RECHECK_MS;
+            wait_ms = seat->killed || wait_ms == RECHECK_MS ? RECHECK_MS : LINGERING_RECHECK_MS;
             continue;
         }
         LIST_REMOVE(seat, link);

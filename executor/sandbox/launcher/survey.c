@@ -6,11 +6,12 @@
 #include <sys/vfs.h>
 
 #include "executor/sandbox/launcher/git.h"
+#include "executor/sandbox/launcher/home.h"
 #include "executor/sandbox/launcher/names.h"
 #include "executor/sandbox/mountinfo.h"
 #include "lib/path.h"
 
-/* A root caller's job has no capabilities, but it owns these. */
+/* A caller may be in the group of these, or be root with a policy that lists their folder. */
 static const char *const always_hidden[] = {
     "/etc/shadow",
     "/etc/shadow-",
@@ -25,10 +26,19 @@ static const char *const always_hidden[] = {
     "/etc/ssh/ssh_host_rsa_key",
 };
 
+/* ssh will not start if a file that it includes from here is neither root's nor its user's. */
+#define SSH_SETTINGS "/etc/ssh"
+
 /* What runtimes read to count CPUs and size their heaps. */
 static const char *const visible_sys[] = {"/sys/devices/system", "/sys/kernel/mm"};
 
-static const char *const scratch_folders[] = {"/tmp", "/var/tmp", "/dev/shm"};
+static const struct {
+    const char *path, *name;
+} temporary_folders[] = {{"/tmp", "tmp"}, {"/var/tmp", "var-tmp"}, {"/dev/shm", "shm"}};
+
+/* Every tool writes in these folders of the home, even if the workspace lies below. */
+static const char *const tool_folders[] = {"/.cache",       "/.config",      "/.local",
+                                           "/.local/share", "/.local/state", "/go"};
 
 /* File systems that are controls of the kernel's, not places for files. */
 static const struct {
@@ -80,6 +90,13 @@ static int add_source(struct layout *layout, enum entry_kind kind, const struct 
     return result == 0 && kind == ENTRY_WRITABLE && is_kernel_control(*entry) ? -EPERM : result;
 }
 
+static int open_real_home(struct layout *layout, const struct place *place)
+{
+    layout_add_way(layout, place);
+    layout->real_home = host_open_place(layout->host, place, O_PATH);
+    return MIN(layout->real_home, 0);
+}
+
 int survey_workspace(struct layout *layout, struct error *error)
 {
     const struct confinement *confinement = &layout->plan->confinement;
@@ -93,8 +110,17 @@ int survey_workspace(struct layout *layout, struct error *error)
     int result = host_resolve(layout->host, spelled, &place);
     if (result == 0 && !S_ISDIR(place.status.st_mode))
         result = -ENOTDIR;
-    if (result == 0 && confinement->mode != MODE_NONE)
-        result = add_source(layout, ENTRY_WRITABLE, &place, &entry);
+    layout->workspace = place.path;
+    if (result == 0 && confinement->mode != MODE_NONE) {
+        int is_home = home_is_workspace(layout, &place.status, error);
+
+        if (is_home < 0)
+            return is_home;
+        if (is_home && !is_reserved(place.path, ENTRY_WRITABLE))
+            result = open_real_home(layout, &place);
+        else
+            result = add_source(layout, ENTRY_WRITABLE, &place, &entry);
+    }
     if (result == -EPERM)
         return error_set(error, EPERM,
                          "%s cannot be a workspace: choose a project's folder with --workspace",
@@ -105,10 +131,14 @@ int survey_workspace(struct layout *layout, struct error *error)
     if (!layout_within_roots(layout, place.path))
         return error_set(error, EPERM, "the workspace %s is outside the profile's workspace_roots",
                          place.path);
-    layout->workspace = place.path;
     if (entry)
         entry->symlinks = NULL; /* the caller chose this path, whatever links are in it */
     return 0;
+}
+
+static bool is_open_folder(const struct stat *status)
+{
+    return S_ISDIR(status->st_mode) && (status->st_mode & S_IXOTH);
 }
 
 /* A path that is missing, or closed to the caller, is left out. */
@@ -119,6 +149,11 @@ static int add_path(struct layout *layout, enum entry_kind kind, const char *pat
     struct place place;
 
     int result = host_resolve(layout->host, path, &place);
+    if (result == 0 && kind == ENTRY_READ_ONLY &&
+        strings_contain(&layout->plan->confinement.system_paths, path))
+        kind = ENTRY_SYSTEM;
+    if (result == 0 && kind == ENTRY_SYSTEM && !is_open_folder(&place.status))
+        return 0;
     if (result == 0)
         result = add_source(layout, kind, &place, &entry);
     /* It may be behind a folder that an earlier job locked, and that this one could unlock. */
@@ -135,6 +170,7 @@ static int add_path(struct layout *layout, enum entry_kind kind, const char *pat
         return error_set(error, EPERM, "the device %s is not inside /dev", path);
     entry->sockets = kind == ENTRY_WRITABLE || S_ISSOCK(place.status.st_mode);
     entry->frozen = false;
+    entry->keeps_owners = strcmp(path, SSH_SETTINGS) == 0;
     return 0;
 }
 
@@ -150,7 +186,56 @@ static int add_paths(struct layout *layout, enum entry_kind kind, const char *co
     return 0;
 }
 
-static const char *add_scratch(struct layout *layout, const char *path, bool only_over_own)
+static bool is_tool_folder(const char *below_home)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(tool_folders); i++)
+        if (strcmp(below_home, tool_folders[i]) == 0)
+            return true;
+    return false;
+}
+
+/* Or `mv file ..` would put the file in private space, and lose it. */
+static void freeze_way_to_workspace(struct layout *layout, const char *home)
+{
+    const char *top = NULL;
+
+    for (const char *folder = path_parent(layout->arena, layout->workspace);
+         path_within(folder, home) && strcmp(folder, home) != 0;
+         folder = path_parent(layout->arena, folder))
+        if (!is_tool_folder(folder + strlen(home)))
+            top = folder;
+    if (top)
+        layout_add(layout, ENTRY_WAY, top);
+}
+
+/* Temporary folders are writable throughout, so there such a file is kept: see strays.h. */
+static void note_folder_beside_workspace(struct layout *layout, const struct entry *scratch)
+{
+    const char *parent = path_parent(layout->arena, layout->workspace);
+
+    if (path_within(parent, scratch->path) && strcmp(parent, scratch->path) != 0)
+        layout->beside =
+            (struct stray_place){parent, arena_printf(layout->arena, "%s%s", scratch->text,
+                                                      parent + strlen(scratch->path))};
+}
+
+/* What is shown to root inside a system folder may lie behind one that only root can enter. */
+static void open_ways_through_system(struct layout *layout)
+{
+    for (size_t i = 0, listed = layout->count; i < listed; i++) {
+        const struct entry entry = layout->entries[i];
+        struct stat status;
+
+        if (entry.kind == ENTRY_SYSTEM || (entry.source < 0 && entry.kind != ENTRY_SCRATCH))
+            continue;
+        for (const char *folder = path_parent(layout->arena, entry.path); strlen(folder) > 1;
+             folder = path_parent(layout->arena, folder))
+            if (host_lstat(layout->host, folder, &status) == 0 && !is_open_folder(&status))
+                layout_add(layout, ENTRY_WAY, folder)->status = status;
+    }
+}
+
+static const char *add_scratch(struct layout *layout, const char *path, const char *name)
 {
     struct place place;
     int result = host_resolve(layout->host, path, &place);
@@ -166,13 +251,23 @@ static const char *add_scratch(struct layout *layout, const char *path, bool onl
     layout_add_way(layout, &place);
     struct entry *entry = layout_add(layout, ENTRY_SCRATCH, place.path);
     /* A system account's home can be /usr/sbin, which had better not be covered. */
-    if (!only_over_own || place.status.st_uid == layout->plan->user.uid)
+    if (strcmp(name, SCRATCH_HOME) != 0 || place.status.st_uid == layout->plan->user.uid)
         entry->status = place.status;
+    entry->text = name;
+    if (strcmp(name, SCRATCH_HOME) == 0)
+        freeze_way_to_workspace(layout, place.path);
+    else
+        note_folder_beside_workspace(layout, entry);
     return place.path;
 }
 
+static int compare_paths(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
 /* A chroot or a container's root inside a shown folder would bring the host's /proc along. */
-static int hide_kernel_mounts(struct layout *layout, struct error *error)
+static int survey_mounts(struct layout *layout, struct error *error)
 {
     CLEANUP_BUFFER struct buffer table = {0};
     struct mount_line line;
@@ -186,6 +281,9 @@ static int hide_kernel_mounts(struct layout *layout, struct error *error)
 
         for (size_t i = 0; i < ARRAY_LENGTH(kernel_types); i++)
             of_kernel |= strcmp(line.type, kernel_types[i].name) == 0;
+        if (!of_kernel && layout->plan->user.uid == 0)
+            strings_add(layout->arena, &layout->mount_points,
+                        arena_string(layout->arena, line.point));
         if (!of_kernel || in_kernel_folder(line.point))
             continue;
         for (size_t i = 0; i < layout->count; i++)
@@ -195,6 +293,9 @@ static int hide_kernel_mounts(struct layout *layout, struct error *error)
         if (point)
             layout_guard(layout, ENTRY_HIDDEN, point);
     }
+    if (layout->mount_points.count > 0)
+        qsort(layout->mount_points.items, layout->mount_points.count, sizeof(char *),
+              compare_paths);
     return 0;
 }
 
@@ -213,6 +314,8 @@ int survey_tree(struct layout *layout, struct error *error)
         /* Often a link into /run, of which this shows only the one file. */
         {ENTRY_READ_ONLY, (const char *const[]){"/etc/resolv.conf"},
          wanted->network == NETWORK_HOST},
+        {ENTRY_SYSTEM, (const char *const[]){SSH_SETTINGS},
+         wanted->network == NETWORK_HOST && strings_contain(&wanted->system_paths, "/etc")},
     };
 
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
@@ -221,16 +324,21 @@ int survey_tree(struct layout *layout, struct error *error)
         if (result < 0)
             return result;
     }
-    for (size_t i = 0; i < ARRAY_LENGTH(scratch_folders); i++)
-        add_scratch(layout, scratch_folders[i], false);
-    layout->home = add_scratch(layout, layout->plan->user.home, true);
+    for (size_t i = 0; i < ARRAY_LENGTH(temporary_folders); i++)
+        add_scratch(layout, temporary_folders[i].path, temporary_folders[i].name);
+    layout->home = add_scratch(layout, layout->plan->user.home, SCRATCH_HOME);
+    int result = layout->real_home >= 0 ? home_show_entries(layout, error) : 0;
+    if (result < 0)
+        return result;
     names_survey(layout);
     git_survey(layout);
+    if (layout->plan->user.uid == 0)
+        open_ways_through_system(layout);
 
     for (size_t i = 0; i < ARRAY_LENGTH(always_hidden); i++)
         layout_guard(layout, ENTRY_HIDDEN, always_hidden[i]);
     for (size_t i = 0; i < wanted->hidden_paths.count; i++)
         layout_guard(layout, ENTRY_HIDDEN, wanted->hidden_paths.items[i]);
-    int result = hide_kernel_mounts(layout, error);
+    result = survey_mounts(layout, error);
     return result < 0 ? result : layout_finish(layout, error);
 }

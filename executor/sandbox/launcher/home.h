@@ -1,0 +1,12 @@
+/*
+ * The caller's home in a box. Its dot-files hold tokens, history and what a login runs, so they are
+ * private in every box, even one whose workspace is the home.
+ */
+#pragma once
+
+#include "executor/sandbox/launcher/layout.h"
+
+/* 1 or 0, given the workspace's status. Fails if it is the home under another name. */
+int home_is_workspace(struct layout *layout, const struct stat *workspace, struct error *error);
+/* For a home that is the workspace: shows its other files and folders, one by one. */
+int home_show_entries(struct layout *layout, struct error *error);

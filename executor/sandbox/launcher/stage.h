@@ -1,0 +1,27 @@
+/*
+ * A box is built in a tmpfs over the old /proc, which no source can be in. This stage holds the new
+ * root, the scratch space and the stand-ins for hidden files, and goes away with the old root.
+ */
+#pragma once
+
+#include <stdint.h>
+#include <sys/mount.h>
+
+#define STAGE "/proc"
+/* These are relative to it. */
+#define ROOT "root"
+#define SCRATCH "scratch"
+#define STAND_INS "stand-ins" /* the stage again, read-only */
+#define BLANK_FILE "blank-file"
+#define BLANK_FOLDER "blank-folder"
+
+#define WRITABLE (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
+#define READ_ONLY (WRITABLE | MOUNT_ATTR_RDONLY)
+
+/*
+ * Makes the stage our current folder. The scratch space is the detached mount `scratch`, or if that
+ * is -1 a new tmpfs of `scratch_bytes`. The process must have a private mount namespace.
+ */
+int stage_enter(int scratch, int64_t scratch_bytes);
+/* A read-only view of `source` in the stage, for covers to inherit that from. */
+int stage_read_only(const char *source, const char *name);
