@@ -21,3 +21,7 @@ $(BUILD)/obj/launcher: $(LAUNCHER_MAIN) $(LAUNCHER) $(COMMON)
 $(BUILD)/obj/launcher.stripped: $(BUILD)/obj/launcher
 	$(call say,STRIP,$@) $(if $(SANITIZE),cp $< $@,$(STRIP) -o $@ $<)
 $(BUILD)/obj/executor/sandbox/image.o: $(BUILD)/obj/launcher.stripped
+
+# The launcher's pure parts, for their unit test and their fuzz target.
+$(BUILD)/tests/unit/test_git_config $(BUILD)/fuzz_git_config: \
+	$(patsubst %,$(BUILD)/obj/executor/sandbox/launcher/%.o,git_config git_keys secrets)

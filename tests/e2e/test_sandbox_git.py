@@ -46,7 +46,7 @@ def roots_project(start_daemon, scratch):
 
 
 @pytest.mark.host
-def test_commits_carry_the_callers_identity_and_nothing_else_is_shared(project):
+def test_commits_carry_the_callers_identity_and_no_credential_is_shared(project):
     assert succeeds(project.client, COMMIT) == AUTHOR
     assert "token" not in succeeds(project.client, "git config --list; cat ~/.gitconfig")
     assert project.host("git -C repo log --format=%s") == "change\nfirst\n"

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "executor/sandbox/launcher/git_identity.h"
+#include "executor/sandbox/launcher/git_settings.h"
 #include "lib/path.h"
 
 /* Past this many worktrees, or folders of submodules, their whole folder is made read-only. */
@@ -74,7 +74,7 @@ static bool holds_repository_data(const char *name)
 }
 
 /* A submodule's name can hold slashes, and it can have submodules, so this searches in depth. */
-static void guard_submodules(struct layout *layout, const char *common)
+static void guard_submodules(struct layout *layout, const char *common, struct strings *found)
 {
     const char *top = path_join(layout->arena, common, "modules");
     struct strings queue = {0};
@@ -96,6 +96,7 @@ static void guard_submodules(struct layout *layout, const char *common)
             host_lstat(layout->host, path_join(layout->arena, folder, "config"), &status) == 0 &&
             !S_ISDIR(status.st_mode);
         if (is_repository) {
+            strings_add(layout->arena, found, folder);
             guard_controls(layout, folder, repository_controls);
             guard_pointer(layout, folder, "config", "\tworktree = ", "/.git");
         }
@@ -105,11 +106,13 @@ static void guard_submodules(struct layout *layout, const char *common)
     }
 }
 
-static void guard_repository(struct layout *layout, const char *common)
+static void guard_repository(struct layout *layout, struct git_repository *repository)
 {
+    const char *common = repository->common;
+
     guard_controls(layout, common, repository_controls);
     guard_worktrees(layout, common);
-    guard_submodules(layout, common);
+    guard_submodules(layout, common, &repository->submodules);
 }
 
 /* Shows a folder beyond the workspace, if it is the caller's own and the profile allows it. */
@@ -165,8 +168,9 @@ static const char *find_common(struct layout *layout, const char *pointer, struc
     return strcmp(back.path, pointer) == 0 ? common : NULL;
 }
 
-/* Returns the git folder of the work tree at `top`, now shown and guarded, or NULL. */
-static const char *adopt(struct layout *layout, const char *top, const char *dot_git, mode_t type)
+/* Shows and guards the repository of the work tree at `top`, if it may, and fills `found`. */
+static bool adopt(struct layout *layout, const char *top, const char *dot_git, mode_t type,
+                  struct git_repository *found)
 {
     const char *common = S_ISDIR(type) ? dot_git : NULL;
     struct place private = {.path = dot_git};
@@ -182,42 +186,39 @@ static const char *adopt(struct layout *layout, const char *top, const char *dot
             common = private.path;
     }
     if (!common || !show(layout, ENTRY_WRITABLE, common))
-        return NULL;
+        return false;
     show(layout, ENTRY_READ_ONLY, top);
     layout_add_way(layout, &private);
-    guard_repository(layout, common);
-    return private.path;
+    *found = (struct git_repository){.top = top, .common = common, .private = private.path};
+    guard_repository(layout, found);
+    return true;
 }
 
-static const char *find_repository(struct layout *layout)
+static bool find_repository(struct layout *layout, struct git_repository *found)
 {
     struct stat status;
 
     for (const char *top = layout->workspace;;) {
         const char *dot_git = path_join(layout->arena, top, ".git");
-        const char *found = host_lstat(layout->host, dot_git, &status) == 0
-                                ? adopt(layout, top, dot_git, status.st_mode)
-                                : NULL;
 
-        if (found)
-            return found;
+        if (host_lstat(layout->host, dot_git, &status) == 0 &&
+            adopt(layout, top, dot_git, status.st_mode, found))
+            return true;
         /* A repository of dotfiles, or one planted in /tmp, must not bring its folder in. */
         top = path_parent(layout->arena, top);
         if (strlen(top) <= 1 || (layout->home && path_within(layout->home, top)) ||
             host_lstat(layout->host, top, &status) < 0 || (status.st_mode & S_ISVTX))
-            return NULL;
+            return false;
     }
 }
 
 void git_survey(struct layout *layout)
 {
-    const char *repository = find_repository(layout);
-    const char *identity =
-        layout->home ? git_identity(layout->host, layout->home, repository) : NULL;
+    struct git_repository repository;
+    bool found = find_repository(layout, &repository);
 
-    if (identity)
-        layout_add(layout, ENTRY_FILE, path_join(layout->arena, layout->home, ".gitconfig"))->text =
-            identity;
+    if (layout->home)
+        git_settings_survey(layout, found ? &repository : NULL);
 }
 
 /* The job may have taken away our right to search or write a folder. It is ours to give back. */

@@ -7,7 +7,7 @@
 #include "executor/sandbox/launcher/layout.h"
 #include "lib/buffer.h"
 
-/* Shows the workspace's repository, guards it, and gives HOME the caller's name and address. */
+/* Shows the workspace's repository, guards it, and brings in the caller's git settings. */
 void git_survey(struct layout *layout);
 
 /*

@@ -1,0 +1,24 @@
+/*
+ * Shows the files and folders that git's settings name, read-only. A job can write some settings
+ * and plant links, so what is `trusted` is shown, and otherwise only a file whose own name says
+ * that it holds ignore patterns or attributes.
+ */
+#pragma once
+
+#include "executor/sandbox/launcher/git_keys.h"
+#include "executor/sandbox/launcher/layout.h"
+
+struct git_files {
+    struct layout *layout;
+    struct strings withheld; /* real paths that git must not take for missing */
+};
+
+/* Returns false if `place`, which exists, stays out of sight. The way to it is the caller's. */
+bool git_files_show(struct git_files *files, enum git_key_kind kind, const struct place *place,
+                    bool trusted);
+
+/*
+ * Git passes over a missing ignore file or hook without a word, and would commit what that keeps
+ * out. So this puts a folder in the place of each that was withheld, at which git stops.
+ */
+void git_files_finish(struct git_files *files);
