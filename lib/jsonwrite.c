@@ -10,43 +10,52 @@
 #define SLICE_BYTES 4096
 #define MAX_ESCAPE_BYTES 6
 
-static char *escape_byte(char *to, unsigned char byte)
+static char *escape_unit(char *to, uint32_t unit)
 {
-    static const char hex[] = "0123456789abcdef";
+    to = mempcpy(to, "\\u", 2);
+    for (int shift = 12; shift >= 0; shift -= 4)
+        *to++ = "0123456789abcdef"[unit >> shift & 15];
+    return to;
+}
+
+static char *escape_character(char *to, uint32_t code)
+{
     static const char short_forms[] = {
         ['\n'] = 'n', ['\r'] = 'r', ['\t'] = 't', ['"'] = '"', ['\\'] = '\\'};
 
-    *to++ = '\\';
-    if (byte < sizeof(short_forms) && short_forms[byte]) {
-        *to++ = short_forms[byte];
+    if (code < sizeof(short_forms) && short_forms[code]) {
+        *to++ = '\\';
+        *to++ = short_forms[code];
         return to;
     }
-    to = mempcpy(to, "u00", 3);
-    *to++ = hex[byte >> 4];
-    *to++ = hex[byte & 15];
-    return to;
+    if (code <= 0xffff)
+        return escape_unit(to, code);
+    to = escape_unit(to, 0xd800 + ((code - 0x10000) >> 10));
+    return escape_unit(to, 0xdc00 + (code & 0x3ff));
 }
 
 void json_append_escaped(struct buffer *out, const char *data, size_t length)
 {
     for (size_t at = 0; at < length;) {
         size_t end = MIN(length, at + SLICE_BYTES);
-        char *start = buffer_reserve(out, (end - at) * MAX_ESCAPE_BYTES), *to = start;
+        /* The last character can reach past the slice, and need a surrogate pair. */
+        char *start = buffer_reserve(out, (end - at + 1) * MAX_ESCAPE_BYTES), *to = start;
 
         if (!start)
             return;
         while (at < end) {
             unsigned char byte = (unsigned char)data[at];
+            uint32_t code = byte;
             size_t step = 1;
 
             if (byte >= ' ' && byte < 0x7f && byte != '"' && byte != '\\')
                 *to++ = (char)byte;
-            else if (byte < 0x80)
-                to = escape_byte(to, byte);
-            else if ((step = utf8_decode(data + at, length - at, NULL)) != 0)
-                to = mempcpy(to, data + at, step);
-            else
+            else if (byte >= 0x80 && (step = utf8_decode(data + at, length - at, &code)) == 0)
                 to = mempcpy(to, UTF8_REPLACEMENT, strlen(UTF8_REPLACEMENT));
+            else if (code < 0x80 || text_is_invisible(code))
+                to = escape_character(to, code);
+            else
+                to = mempcpy(to, data + at, step);
             at += MAX(step, 1);
         }
         buffer_commit(out, (size_t)(to - start));

@@ -1,6 +1,7 @@
 /*
  * Writes JSON straight into a buffer, which is many times faster than jansson for a job's output.
  * `key` names the member inside an object, and is NULL anywhere else. Commas are implied.
+ * Controls and invisible characters are escaped, so what is written is safe to show on a terminal.
  */
 #pragma once
 

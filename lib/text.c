@@ -95,11 +95,20 @@ size_t utf8_offset(const char *data, size_t length, size_t index)
     return length;
 }
 
-/* C1 controls, line separators, and the marks that reorder the text around them. */
+/* C1 controls, line separators, the marks that reorder the text around them, and tag characters. */
 static bool is_hidden_control(uint32_t code)
 {
     return (code >= 0x80 && code <= 0x9f) || code == 0x61c || code == 0x200e || code == 0x200f ||
-           (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+           (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x206f) ||
+           (code >= 0xfff9 && code <= 0xfffb) || (code >= 0xe0000 && code <= 0xe007f);
+}
+
+bool text_is_invisible(uint32_t code)
+{
+    return is_hidden_control(code) || code == 0xad || code == 0x34f || code == 0x180e ||
+           (code >= 0x200b && code <= 0x200d) || (code >= 0x2060 && code <= 0x2065) ||
+           code == 0xfeff || (code >= 0x1bca0 && code <= 0x1bca3) ||
+           (code >= 0x1d173 && code <= 0x1d17a) || (code >= 0xe0080 && code <= 0xe0fff);
 }
 
 void text_append_printable(struct buffer *out, const char *data, size_t length)
@@ -113,9 +122,23 @@ void text_append_printable(struct buffer *out, const char *data, size_t length)
         else if (code < ' ' || code == 0x7f)
             buffer_printf(out, "\\x%02x", (unsigned char)data[at]);
         else if (is_hidden_control(code))
-            buffer_printf(out, "\\u%04x", code);
+            buffer_printf(out, code > 0xffff ? "\\U%08x" : "\\u%04x", code);
         else
             buffer_append(out, data + at, step);
+    }
+}
+
+void text_append_lines(struct buffer *out, const char *data, size_t length)
+{
+    for (const char *end = data + length; data < end;) {
+        const char *next = data;
+
+        while (next < end && *next != '\n' && *next != '\t')
+            next++;
+        text_append_printable(out, data, (size_t)(next - data));
+        if (next < end)
+            buffer_append_byte(out, *next++);
+        data = next;
     }
 }
 

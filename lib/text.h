@@ -22,10 +22,15 @@ size_t utf8_whole_length(const char *data, size_t length);
 size_t utf8_count(const char *data, size_t length);
 size_t utf8_offset(const char *data, size_t length, size_t index);
 
+/* True for a character beyond ASCII that is a control, or that has no width and no glyph. */
+bool text_is_invisible(uint32_t code);
+
 /*
  * Appends `data` as one line that cannot drive a terminal: controls, direction overrides and
  * invalid bytes appear as \n, \x1b or \u202e.
  */
 void text_append_printable(struct buffer *out, const char *data, size_t length);
-/* The same for up to `max_bytes` of a string, with "..." if there is more. */
+/* The same, except that newlines and tabs stay. */
+void text_append_lines(struct buffer *out, const char *data, size_t length);
+/* As text_append_printable() for up to `max_bytes` of a string, with "..." if there is more. */
 void text_append_abridged(struct buffer *out, const char *text, size_t max_bytes);

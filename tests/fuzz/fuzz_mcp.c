@@ -4,31 +4,48 @@
 #include "tools/mcp/protocol.h"
 #include "tools/mcp/tools.h"
 
+static void check_one_answer(const json_t *answer)
+{
+    REQUIRE(!json_object_get(answer, "result") != !json_object_get(answer, "error"));
+}
+
 /* Also empties `out`. */
 static void check_answer(struct buffer *out)
 {
     json_auto_t *answer = json_loadb(out->data, out->length, JSON_ALLOW_NUL, NULL);
 
-    REQUIRE(!json_object_get(answer, "result") != !json_object_get(answer, "error"));
+    for (size_t i = 0; i < json_array_size(answer); i++)
+        check_one_answer(json_array_get(answer, i));
+    if (json_array_size(answer) == 0)
+        check_one_answer(answer);
     REQUIRE(memchr(out->data, '\n', out->length) == out->data + out->length - 1);
     buffer_free(out);
 }
 
+static void handle(struct mcp_protocol *protocol, enum mcp_action action,
+                   struct mcp_request *request)
+{
+    struct mcp_request member;
+
+    if (action == MCP_CALL) {
+        json_auto_t *params = mcp_tool_forward(request->tool, request->arguments);
+
+        REQUIRE(params && request->id && protocol->out.length == 0);
+        REQUIRE(!json_object_get(params, "profile") && !json_object_get(params, "workspace"));
+        mcp_answer_call(request, "text", params, false);
+    }
+    for (size_t i = 0; action == MCP_BATCH && i < json_array_size(request->root); i++)
+        handle(protocol, mcp_decode_member(protocol, request, i, &member), &member);
+    mcp_request_release(request);
+}
+
 static void decode_line(struct mcp_protocol *protocol, const char *line, size_t length)
 {
-    struct buffer *out = &protocol->out;
     struct mcp_request request;
 
-    if (mcp_decode(protocol, line, length, &request) == MCP_CALL) {
-        json_auto_t *params = mcp_tool_forward(request.tool, request.arguments);
-
-        REQUIRE(params && request.id && out->length == 0);
-        REQUIRE(!json_object_get(params, "profile") && !json_object_get(params, "workspace"));
-        mcp_answer_call(protocol, &request, "text", params, false);
-    }
-    if (out->length)
-        check_answer(out);
-    mcp_request_release(&request);
+    handle(protocol, mcp_decode(protocol, line, length, &request), &request);
+    if (protocol->out.length)
+        check_answer(&protocol->out);
 }
 
 /* A line that is too long arrives in pieces, and is refused with the id that it had. */

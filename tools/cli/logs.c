@@ -4,6 +4,7 @@
 
 #include "lib/io.h"
 #include "lib/jsonwrite.h"
+#include "lib/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/news.h"
 #include "tools/cli/remote.h"
@@ -34,7 +35,7 @@ static int print_chunk(const struct invocation *call, struct sandglass_message *
     if (isatty(fd)) {
         const char *text = sandglass_get_string(chunk, "text");
 
-        view_append_lines(&cleaned, text ? text : "", text ? strlen(text) : 0);
+        text_append_lines(&cleaned, text ? text : "", text ? strlen(text) : 0);
         data = text && !cleaned.failed ? buffer_string(&cleaned) : NULL;
         length = cleaned.length;
     } else {

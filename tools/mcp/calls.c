@@ -127,13 +127,13 @@ static int call_prepare(struct mcp_calls *calls, struct mcp_call *call, struct e
     return result;
 }
 
-static void answer(struct mcp_calls *calls, const struct mcp_request *request,
-                   const struct buffer *text, json_t *report, bool is_error)
+static void answer(const struct mcp_request *request, const struct buffer *text, json_t *report,
+                   bool is_error)
 {
     if (report && !text->failed)
-        mcp_answer_call(calls->protocol, request, buffer_string(text), report, is_error);
+        mcp_answer_call(request, buffer_string(text), report, is_error);
     else
-        mcp_answer_call(calls->protocol, request, "out of memory", NULL, true);
+        mcp_answer_call(request, "out of memory", NULL, true);
     json_decref(report);
 }
 
@@ -153,7 +153,7 @@ void mcp_calls_begin(struct mcp_calls *calls, const struct mcp_request *request)
     struct mcp_call *call;
 
     if (request->tool == &mcp_tools[TOOL_LIST]) {
-        answer(calls, request, &text, mcp_report_list(&calls->jobs, &text), false);
+        answer(request, &text, mcp_report_list(&calls->jobs, &text), false);
         return;
     }
     call = calls->count < MAX_CALLS ? malloc(sizeof(*call)) : NULL;
@@ -162,11 +162,11 @@ void mcp_calls_begin(struct mcp_calls *calls, const struct mcp_request *request)
                                   .tool = (enum mcp_tool_id)(request->tool - mcp_tools),
                                   .began_ms = clock_now_ms()};
     if (!call || call_prepare(calls, call, &error) < 0) {
-        mcp_answer_call(calls->protocol, request, error.message, NULL, true);
+        mcp_answer_call(request, error.message, NULL, true);
         free(call);
         return;
     }
-    json_incref(request->root);
+    mcp_request_hold(request);
     call->job->callers++;
     calls->count++;
     TAILQ_INSERT_TAIL(&calls->list, call, link);
@@ -198,7 +198,7 @@ static void call_finish(struct mcp_calls *calls, struct mcp_call *call)
     if (call->write_request && !job->done)
         json_array_append_new(job->notes, json_string("It has not read all of that input yet, "
                                                       "which stays queued. Do not send it again."));
-    answer(calls, &call->request, &text, mcp_report_job(&calls->jobs, job, &text),
+    answer(&call->request, &text, mcp_report_job(&calls->jobs, job, &text),
            job->done && !succeeded && call->tool != TOOL_KILL);
     call_free(calls, call);
 }
@@ -264,7 +264,7 @@ static void receive_write(struct mcp_calls *calls, struct sandglass_message *mes
             continue;
         call->write_request = 0;
         if (sandglass_message_error(message)) {
-            mcp_answer_call(calls->protocol, &call->request,
+            mcp_answer_call(&call->request,
                             sandglass_get_string(message, "message") ?: "the write failed", NULL,
                             true);
             call_free(calls, call);

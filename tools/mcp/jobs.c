@@ -250,6 +250,25 @@ static size_t jobs_prune(struct mcp_jobs *jobs)
     return live;
 }
 
+static bool has_job_in(const struct mcp_jobs *jobs, const char *sandbox)
+{
+    const struct mcp_job *job;
+
+    TAILQ_FOREACH (job, &jobs->list, link)
+        if (!job->done && strcmp(job->sandbox, sandbox) == 0)
+            return true;
+    return false;
+}
+
+static void close_unused_sandboxes(struct mcp_jobs *jobs)
+{
+    const json_t *retired = jobs->session->retired;
+
+    for (size_t i = json_array_size(retired); i-- > 0;)
+        if (!has_job_in(jobs, json_string_value(json_array_get(retired, i))))
+            mcp_session_close_retired(jobs->session, i);
+}
+
 static int job_begin(struct mcp_jobs *jobs, struct mcp_job *job, json_t *params, bool background,
                      struct error *error)
 {
@@ -264,6 +283,8 @@ static int job_begin(struct mcp_jobs *jobs, struct mcp_job *job, json_t *params,
     result = mcp_session_start(jobs->session, params, &status, error);
     if (result < 0)
         return result;
+    memcpy(job->sandbox, jobs->session->sandbox, sizeof(job->sandbox));
+    close_unused_sandboxes(jobs);
     snprintf(job->id, sizeof(job->id), "%s", sandglass_get_string(status, "id") ?: "");
     text_append_abridged(&command, sandglass_get_string(status, "command") ?: "", COMMAND_BYTES);
     job->view = json_pack("{s:s}", "command", buffer_string(&command));

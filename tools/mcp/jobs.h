@@ -10,7 +10,7 @@
 
 struct mcp_job {
     TAILQ_ENTRY(mcp_job) link;
-    char id[32];
+    char id[32], sandbox[32];
     json_t *view;         /* its latest state, as in the tools' output schema */
     json_t *notes;        /* sentences that the model has yet to see */
     struct buffer unread; /* text fetched for the next report */

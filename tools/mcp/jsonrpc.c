@@ -4,6 +4,7 @@
 
 #include "lib/jsonread.h"
 #include "lib/jsonwrite.h"
+#include "lib/text.h"
 #include "lib/units.h"
 
 bool jsonrpc_is_id(const json_t *value)
@@ -25,6 +26,38 @@ void jsonrpc_put(struct buffer *out, const char *key, const json_t *value)
         json_put_raw(out, key, text, strlen(text));
     else
         out->failed = true;
+}
+
+void jsonrpc_put_text(struct buffer *out, const char *key, const char *text)
+{
+    CLEANUP_BUFFER struct buffer printable = {0};
+
+    text_append_lines(&printable, text, strlen(text));
+    json_put_text(out, key, printable.data, printable.length);
+    out->failed |= printable.failed;
+}
+
+void jsonrpc_put_printable(struct buffer *out, const char *key, json_t *value)
+{
+    const char *name;
+    json_t *member;
+    size_t index;
+
+    if (json_is_string(value)) {
+        jsonrpc_put_text(out, key, json_string_value(value));
+    } else if (json_is_object(value)) {
+        json_put_object(out, key);
+        json_object_foreach (value, name, member)
+            jsonrpc_put_printable(out, name, member);
+        json_end_object(out);
+    } else if (json_is_array(value)) {
+        json_put_array(out, key);
+        json_array_foreach (value, index, member)
+            jsonrpc_put_printable(out, NULL, member);
+        json_end_array(out);
+    } else {
+        jsonrpc_put(out, key, value);
+    }
 }
 
 void jsonrpc_begin(struct buffer *out, const json_t *id, const char *method, const char *body)
@@ -52,7 +85,7 @@ void jsonrpc_refuse(struct buffer *out, const json_t *id, int code, const char *
     va_end(arguments);
     jsonrpc_begin(out, jsonrpc_is_id(id) ? id : NULL, NULL, "error");
     json_put_int(out, "code", code);
-    json_put_string(out, "message", buffer_message(&message));
+    jsonrpc_put_text(out, "message", buffer_message(&message));
     jsonrpc_end(out);
 }
 
@@ -114,22 +147,23 @@ static bool check_request(const struct jsonrpc_request *request, struct buffer *
     return false;
 }
 
-bool jsonrpc_read(const char *line, size_t length, struct jsonrpc_request *request,
-                  struct buffer *out)
+json_t *jsonrpc_parse(const char *line, size_t length, struct buffer *out)
 {
     json_error_t fault;
     json_t *root = json_read(line, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
     int cause = errno;
 
+    if (!root && !is_blank(line, length))
+        refuse_unparsed(out, line, length, cause, &fault);
+    return root;
+}
+
+bool jsonrpc_read(json_t *root, struct jsonrpc_request *request, struct buffer *out)
+{
     *request = (struct jsonrpc_request){.root = root,
                                         .id = json_object_get(root, "id"),
                                         .method = json_object_get(root, "method"),
                                         .params = json_object_get(root, "params")};
-    if (!root) {
-        if (!is_blank(line, length))
-            refuse_unparsed(out, line, length, cause, &fault);
-        return false;
-    }
     /* We ask nothing, so a response is stray. To answer it could start an endless exchange. */
     if (!request->method && (json_object_get(root, "result") || json_object_get(root, "error")))
         return false;

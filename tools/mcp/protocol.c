@@ -11,13 +11,22 @@
 #define META_SERVER "io.modelcontextprotocol/serverInfo"
 
 #define UNSUPPORTED_VERSION (-32022)
+#define MAX_BATCH_MESSAGES 1024
 
-/* Newest first. To a server that has only tools, the oldest three are alike. */
+/* Newest first. To a server that has only tools, the oldest three differ only in batches. */
 static const char *const revisions[] = {"2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26",
                                         "2024-11-05"};
 enum {
     REVISION_STATELESS,
-    REVISION_HANDSHAKE
+    REVISION_HANDSHAKE,
+    REVISION_BATCHES = 3
+};
+
+/* The answers to a batch go out together, once the last of its requests is released. */
+struct mcp_batch {
+    struct buffer answers; /* one to a line */
+    struct buffer *out;
+    size_t holders;
 };
 
 static int revision_find(const json_t *name)
@@ -51,28 +60,28 @@ static void result_begin(struct buffer *out, const struct mcp_request *request)
 /* For a handler to return. */
 #define REFUSE(out, id, code, ...) (jsonrpc_refuse(out, id, code, __VA_ARGS__), MCP_NOTHING)
 
-static void refuse_revision(struct buffer *out, const json_t *id, const json_t *requested)
+static void refuse_revision(struct buffer *out, const json_t *id, json_t *requested)
 {
     jsonrpc_begin(out, id, NULL, "error");
     json_put_int(out, "code", UNSUPPORTED_VERSION);
     json_put_string(out, "message", "unsupported protocol version");
     json_put_object(out, "data");
     json_put_strings(out, "supported", revisions, ARRAY_LENGTH(revisions));
-    jsonrpc_put(out, "requested", requested);
+    jsonrpc_put_printable(out, "requested", requested);
     json_end_object(out);
     jsonrpc_end(out);
 }
 
-static void put_introduction(struct mcp_protocol *protocol)
+static void put_introduction(const struct mcp_protocol *protocol, const struct mcp_request *request)
 {
-    json_put_object(&protocol->out, "capabilities");
-    json_put_object(&protocol->out, "tools");
-    json_end_object(&protocol->out);
-    json_end_object(&protocol->out);
-    json_put_string(&protocol->out, "instructions", protocol->instructions);
+    json_put_object(request->out, "capabilities");
+    json_put_object(request->out, "tools");
+    json_end_object(request->out);
+    json_end_object(request->out);
+    json_put_string(request->out, "instructions", protocol->instructions);
 }
 
-/* These answers are fixed while the server runs, but name one user's workspace and policy. */
+/* These answers seldom change, but name one user's workspace and policy. */
 static void put_cache_hints(struct buffer *out)
 {
     json_put_int(out, "ttlMs", 5 * MINUTE_MS);
@@ -86,15 +95,18 @@ static enum mcp_action on_initialize(struct mcp_protocol *protocol, struct mcp_r
     int revision = revision_find(asked);
 
     if (!json_is_string(asked))
-        return REFUSE(&protocol->out, request->id, RPC_INVALID_PARAMS,
+        return REFUSE(request->out, request->id, RPC_INVALID_PARAMS,
                       "protocolVersion must be a string");
+    if (request->batch)
+        return REFUSE(request->out, request->id, RPC_INVALID_REQUEST,
+                      "initialize cannot be part of a batch");
     protocol->initialized = true;
-    result_begin(&protocol->out, request);
-    json_put_string(&protocol->out, "protocolVersion",
-                    revisions[MAX(revision, REVISION_HANDSHAKE)]);
-    put_server_info(&protocol->out, "serverInfo");
-    put_introduction(protocol);
-    jsonrpc_end(&protocol->out);
+    protocol->takes_batches = revision == REVISION_BATCHES;
+    result_begin(request->out, request);
+    json_put_string(request->out, "protocolVersion", revisions[MAX(revision, REVISION_HANDSHAKE)]);
+    put_server_info(request->out, "serverInfo");
+    put_introduction(protocol, request);
+    jsonrpc_end(request->out);
     return MCP_NOTHING;
 }
 
@@ -102,20 +114,21 @@ static enum mcp_action on_discover(struct mcp_protocol *protocol, struct mcp_req
                                    json_t *params)
 {
     (void)params;
-    result_begin(&protocol->out, request);
-    json_put_strings(&protocol->out, "supportedVersions", revisions, ARRAY_LENGTH(revisions));
-    put_introduction(protocol);
-    put_cache_hints(&protocol->out);
-    jsonrpc_end(&protocol->out);
+    result_begin(request->out, request);
+    json_put_strings(request->out, "supportedVersions", revisions, ARRAY_LENGTH(revisions));
+    put_introduction(protocol, request);
+    put_cache_hints(request->out);
+    jsonrpc_end(request->out);
     return MCP_NOTHING;
 }
 
 static enum mcp_action on_ping(struct mcp_protocol *protocol, struct mcp_request *request,
                                json_t *params)
 {
+    (void)protocol;
     (void)params;
-    result_begin(&protocol->out, request);
-    jsonrpc_end(&protocol->out);
+    result_begin(request->out, request);
+    jsonrpc_end(request->out);
     return MCP_NOTHING;
 }
 
@@ -123,13 +136,13 @@ static enum mcp_action on_list(struct mcp_protocol *protocol, struct mcp_request
                                json_t *params)
 {
     if (json_is_string(json_object_get(params, "cursor")))
-        return REFUSE(&protocol->out, request->id, RPC_INVALID_PARAMS,
+        return REFUSE(request->out, request->id, RPC_INVALID_PARAMS,
                       "unknown cursor: the tools fit on one page");
-    result_begin(&protocol->out, request);
-    jsonrpc_put(&protocol->out, "tools", protocol->tools);
+    result_begin(request->out, request);
+    jsonrpc_put_printable(request->out, "tools", protocol->tools);
     if (request->stateless)
-        put_cache_hints(&protocol->out);
-    jsonrpc_end(&protocol->out);
+        put_cache_hints(request->out);
+    jsonrpc_end(request->out);
     return MCP_NOTHING;
 }
 
@@ -140,24 +153,24 @@ static enum mcp_action on_call(struct mcp_protocol *protocol, struct mcp_request
     json_t *token = json_object_get(json_object_get(params, "_meta"), "progressToken");
     struct error error;
 
+    (void)protocol;
     if (!json_is_string(name))
-        return REFUSE(&protocol->out, request->id, RPC_INVALID_PARAMS, "name must be a string");
+        return REFUSE(request->out, request->id, RPC_INVALID_PARAMS, "name must be a string");
     for (size_t i = 0; i < TOOL_COUNT; i++)
         if (jsonrpc_string_is(name, mcp_tools[i].name))
             request->tool = &mcp_tools[i];
     if (!request->tool)
-        return REFUSE(&protocol->out, request->id, RPC_INVALID_PARAMS, "unknown tool \"%.64s\"",
+        return REFUSE(request->out, request->id, RPC_INVALID_PARAMS, "unknown tool \"%.64s\"",
                       json_string_value(name));
 
     request->arguments = json_object_get(params, "arguments");
     if (json_is_null(request->arguments))
         request->arguments = NULL;
     if (request->arguments && !json_is_object(request->arguments))
-        return REFUSE(&protocol->out, request->id, RPC_INVALID_PARAMS,
-                      "arguments must be an object");
+        return REFUSE(request->out, request->id, RPC_INVALID_PARAMS, "arguments must be an object");
     /* The model can mend these, so they are the tool's errors and not the protocol's. */
     if (mcp_tool_check(request->tool, request->arguments, &error) < 0) {
-        mcp_answer_call(protocol, request, error.message, NULL, true);
+        mcp_answer_call(request, error.message, NULL, true);
         return MCP_NOTHING;
     }
     request->progress_token = jsonrpc_is_id(token) ? token : NULL;
@@ -189,7 +202,7 @@ static enum mcp_action dispatch(struct mcp_protocol *protocol, struct mcp_reques
     json_t *meta = json_object_get(params, "_meta");
     json_t *version = json_object_get(meta, META_VERSION);
     enum phase phase = protocol->initialized || version ? INITIALIZED : FRESH;
-    struct buffer *out = &protocol->out;
+    struct buffer *out = request->out;
 
     if (version && !json_is_string(version))
         return REFUSE(out, request->id, RPC_INVALID_PARAMS, META_VERSION " must be a string");
@@ -225,39 +238,94 @@ static enum mcp_action notice(struct mcp_request *request, const json_t *name, c
                : MCP_NOTHING;
 }
 
+static enum mcp_action decode_message(struct mcp_protocol *protocol, struct mcp_request *request)
+{
+    struct jsonrpc_request read;
+
+    if (!jsonrpc_read(request->root, &read, request->out))
+        return MCP_NOTHING;
+    request->id = read.id;
+    return read.id ? dispatch(protocol, request, read.method, read.params)
+                   : notice(request, read.method, read.params);
+}
+
+static enum mcp_action batch_begin(struct mcp_request *request)
+{
+    size_t count = json_array_size(request->root);
+
+    if (count == 0 || count > MAX_BATCH_MESSAGES)
+        return REFUSE(request->out, NULL, RPC_INVALID_REQUEST, "a batch must hold 1 to %d messages",
+                      MAX_BATCH_MESSAGES);
+    request->batch = malloc(sizeof(*request->batch));
+    if (!request->batch)
+        return REFUSE(request->out, NULL, RPC_INTERNAL_ERROR, "out of memory");
+    *request->batch = (struct mcp_batch){.out = request->out, .holders = 1};
+    return MCP_BATCH;
+}
+
+static void batch_end(struct mcp_batch *batch)
+{
+    struct buffer *answers = &batch->answers;
+
+    for (size_t at = 0; at < answers->length; at++)
+        if (answers->data[at] == '\n')
+            answers->data[at] = at + 1 < answers->length ? ',' : ']';
+    if (answers->length)
+        buffer_printf(batch->out, "[%s\n", answers->data);
+    batch->out->failed |= answers->failed;
+    buffer_free(answers);
+    free(batch);
+}
+
 enum mcp_action mcp_decode(struct mcp_protocol *protocol, const char *line, size_t length,
                            struct mcp_request *request)
 {
-    struct jsonrpc_request read;
-    bool valid = jsonrpc_read(line, length, &read, &protocol->out);
+    *request = (struct mcp_request){.root = jsonrpc_parse(line, length, &protocol->out),
+                                    .out = &protocol->out};
+    if (json_is_array(request->root) && protocol->takes_batches)
+        return batch_begin(request);
+    return request->root ? decode_message(protocol, request) : MCP_NOTHING;
+}
 
-    *request = (struct mcp_request){.root = read.root, .id = read.id};
-    if (!valid)
-        return MCP_NOTHING;
-    return read.id ? dispatch(protocol, request, read.method, read.params)
-                   : notice(request, read.method, read.params);
+enum mcp_action mcp_decode_member(struct mcp_protocol *protocol, const struct mcp_request *batch,
+                                  size_t index, struct mcp_request *request)
+{
+    *request = (struct mcp_request){.root = json_array_get(batch->root, index),
+                                    .batch = batch->batch,
+                                    .out = &batch->batch->answers};
+    mcp_request_hold(request);
+    return decode_message(protocol, request);
+}
+
+void mcp_request_hold(const struct mcp_request *request)
+{
+    json_incref(request->root);
+    if (request->batch)
+        request->batch->holders++;
 }
 
 void mcp_request_release(struct mcp_request *request)
 {
     json_decref(request->root);
+    if (request->batch && --request->batch->holders == 0)
+        batch_end(request->batch);
     *request = (struct mcp_request){0};
 }
 
-void mcp_answer_call(struct mcp_protocol *protocol, const struct mcp_request *request,
-                     const char *text, json_t *structured, bool is_error)
+void mcp_answer_call(const struct mcp_request *request, const char *text, json_t *structured,
+                     bool is_error)
 {
-    struct buffer *out = &protocol->out;
+    struct buffer *out = request->out;
 
     result_begin(out, request);
     json_put_array(out, "content");
     json_put_object(out, NULL);
     json_put_string(out, "type", "text");
-    json_put_string(out, "text", text);
+    jsonrpc_put_text(out, "text", text);
     json_end_object(out);
     json_end_array(out);
     if (structured)
-        jsonrpc_put(out, "structuredContent", structured);
+        jsonrpc_put_printable(out, "structuredContent", structured);
     json_put_bool(out, "isError", is_error);
     jsonrpc_end(out);
 }
@@ -268,6 +336,6 @@ void mcp_send_progress(struct mcp_protocol *protocol, const struct mcp_request *
     jsonrpc_begin(&protocol->out, NULL, "notifications/progress", "params");
     jsonrpc_put(&protocol->out, "progressToken", request->progress_token);
     json_put_int(&protocol->out, "progress", progress);
-    json_put_string(&protocol->out, "message", message);
+    jsonrpc_put_text(&protocol->out, "message", message);
     jsonrpc_end(&protocol->out);
 }

@@ -12,30 +12,37 @@ struct mcp_protocol {
     struct buffer out; /* lines for the client */
     json_t *tools;     /* what tools/list answers */
     const char *instructions;
-    bool initialized;
+    bool initialized, takes_batches;
 };
 
 enum mcp_action {
     MCP_NOTHING, /* answered already, or needs no answer */
     MCP_CALL,    /* tools/call, which the caller answers */
     MCP_CANCEL,  /* the client no longer wants an answer to `id` */
+    MCP_BATCH,   /* `root` is an array, each of whose members goes to mcp_decode_member() */
 };
 
 struct mcp_request {
     json_t *root; /* owns the rest */
     json_t *id, *progress_token, *arguments;
     const struct mcp_tool *tool;
-    bool stateless; /* revision 2026-07-28 */
+    struct mcp_batch *batch; /* NULL if it came alone */
+    struct buffer *out;      /* where its answer goes */
+    bool stateless;          /* revision 2026-07-28 */
 };
 
 /* Whatever it returns, release `request` afterwards. The arguments of a call are valid. */
 enum mcp_action mcp_decode(struct mcp_protocol *protocol, const char *line, size_t length,
                            struct mcp_request *request);
+enum mcp_action mcp_decode_member(struct mcp_protocol *protocol, const struct mcp_request *batch,
+                                  size_t index, struct mcp_request *request);
+/* For a copy of the request, which is then released too. A batch is answered when all are. */
+void mcp_request_hold(const struct mcp_request *request);
 void mcp_request_release(struct mcp_request *request);
 
 /* Answers a call. `structured` is borrowed, and NULL if the call got no further than an error. */
-void mcp_answer_call(struct mcp_protocol *protocol, const struct mcp_request *request,
-                     const char *text, json_t *structured, bool is_error);
+void mcp_answer_call(const struct mcp_request *request, const char *text, json_t *structured,
+                     bool is_error);
 
 /* `progress` must be higher each time. */
 void mcp_send_progress(struct mcp_protocol *protocol, const struct mcp_request *request,

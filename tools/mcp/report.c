@@ -58,16 +58,38 @@ static void advise(const struct mcp_job *job, json_t *notes)
                                                   units_duration(job->stall_ms).text));
 }
 
+static void tell_renewal(struct mcp_jobs *jobs, json_t *notes)
+{
+    struct mcp_session *session = jobs->session;
+    struct mcp_job *job;
+
+    if (session->renewal == RENEWAL_CLOSED)
+        json_array_append_new(notes,
+                              json_string("The sandbox had closed and is a new one: /tmp "
+                                          "and HOME start afresh. The workspace is intact."));
+    if (session->renewal == RENEWAL_POLICY) {
+        json_array_append_new(
+            notes, json_sprintf("The policy has changed, so the sandbox is a new one: /tmp and "
+                                "HOME start afresh. The workspace is intact. %s",
+                                buffer_string(&session->setting)));
+        TAILQ_FOREACH (job, &jobs->list, link)
+            if (!job->done && strcmp(job->sandbox, session->sandbox) != 0)
+                json_array_append_new(
+                    notes,
+                    json_sprintf(
+                        "Job %s (`%s`) carries on under the old policy, with the old /tmp and "
+                        "HOME. If new commands need to reach it, kill it and run it again.",
+                        job->id, member_string(job->view, "command")));
+    }
+    session->renewal = RENEWAL_NONE;
+}
+
 /* Nothing may end behind the model's back: each end is told once, in whatever answer comes next. */
 static void add_news(struct mcp_jobs *jobs, json_t *notes)
 {
     struct mcp_job *job;
 
-    if (jobs->session->renewed)
-        json_array_append_new(notes,
-                              json_string("The sandbox had closed and is a new one: /tmp "
-                                          "and HOME start afresh. The workspace is intact."));
-    jobs->session->renewed = false;
+    tell_renewal(jobs, notes);
     TAILQ_FOREACH (job, &jobs->list, link) {
         CLEANUP_BUFFER struct buffer state = {0};
 

@@ -33,17 +33,42 @@ struct server {
     int64_t closed_ms; /* when stdin ended, or 0 */
 };
 
+static void request_handle(struct server *server, enum mcp_action action,
+                           struct mcp_request *request)
+{
+    struct mcp_request member;
+
+    if (action == MCP_CALL)
+        mcp_calls_begin(&server->calls, request);
+    else if (action == MCP_CANCEL)
+        mcp_calls_cancel(&server->calls, request->id);
+    for (size_t i = 0; action == MCP_BATCH && i < json_array_size(request->root); i++)
+        request_handle(server, mcp_decode_member(&server->protocol, request, i, &member), &member);
+    mcp_request_release(request);
+}
+
+/* A reload of the policy can change what `run` has to say of the sandbox. */
+static void describe_tools(struct server *server, struct mcp_session *session)
+{
+    json_t *tools = session->setting_changed
+                        ? mcp_tools_describe(buffer_string(&session->setting), session->online)
+                        : NULL;
+
+    if (!tools)
+        return;
+    json_decref(server->protocol.tools);
+    server->protocol.tools = tools;
+    session->setting_changed = false;
+}
+
 static void line_handle(struct server *server)
 {
     struct mcp_request request;
     enum mcp_action action =
         mcp_decode(&server->protocol, buffer_string(&server->line), server->line.length, &request);
 
-    if (action == MCP_CALL)
-        mcp_calls_begin(&server->calls, &request);
-    else if (action == MCP_CANCEL)
-        mcp_calls_cancel(&server->calls, request.id);
-    mcp_request_release(&request);
+    request_handle(server, action, &request);
+    describe_tools(server, server->calls.jobs.session);
     buffer_free(&server->line);
 }
 
@@ -153,17 +178,18 @@ static int server_step(struct server *server, struct mcp_session *session, struc
 
 int mcp_serve(struct mcp_session *session, struct error *error)
 {
-    json_auto_t *tools = mcp_tools_describe(buffer_string(&session->setting), session->online);
-    struct server server = {.protocol = {.tools = tools, .instructions = INSTRUCTIONS}};
+    struct server server = {.protocol = {.instructions = INSTRUCTIONS}};
     int result;
 
-    if (!tools)
+    describe_tools(&server, session);
+    if (!server.protocol.tools)
         return error_set(error, ENOMEM, "out of memory");
     mcp_calls_init(&server.calls, &server.protocol, session);
     do
         result = server_step(&server, session, error);
     while (result > 0);
     mcp_calls_free(&server.calls);
+    json_decref(server.protocol.tools);
     buffer_free(&server.line);
     buffer_free(&server.protocol.out);
     return result;

@@ -9,6 +9,8 @@
 #include "lib/text.h"
 
 #define MIN_RESULT_CHARS 64
+/* A sandbox can idle out, or the policy be reloaded, between its opening and the job's start. */
+#define MAX_START_ATTEMPTS 8
 
 static int client_fail(struct mcp_session *session, int code, struct error *error)
 {
@@ -72,9 +74,9 @@ static int session_connect(struct mcp_session *session, struct error *error)
 }
 
 /* An ephemeral sandbox ends with our connection, so that even SIGKILL leaves nothing behind. */
-static int sandbox_open(struct mcp_session *session, struct error *error)
+static int sandbox_open(struct mcp_session *session, const char *name, struct error *error)
 {
-    json_t *params = json_pack("{s:s, s:b}", "name", session->sandbox, "ephemeral", true);
+    json_t *params = json_pack("{s:s, s:b, s:b}", "name", name, "ephemeral", true, "reuse", true);
 
     if (json_object_update(params, session->options->sandbox_pins) < 0) {
         json_decref(params);
@@ -83,28 +85,9 @@ static int sandbox_open(struct mcp_session *session, struct error *error)
     return mcp_session_call(session, "sandbox.open", params, NULL, error);
 }
 
-int mcp_session_start(struct mcp_session *session, json_t *params,
-                      struct sandglass_message **status, struct error *error)
+static bool refused_with(const struct mcp_session *session, int result, enum rpc_code code)
 {
-    json_auto_t *stall = json_incref(json_object_get(params, "stall"));
-    int result = session->client ? 0 : session_connect(session, error);
-
-    if (result < 0)
-        return result;
-    /* Of the command line, only --stall is a default. The policy bounds the model's choice. */
-    if (json_object_update(params, session->options->job_pins) < 0 ||
-        (stall && json_object_set(params, "stall", stall) < 0) ||
-        (*session->sandbox &&
-         json_object_set_new(params, "sandbox", json_string(session->sandbox)) < 0))
-        return error_set(error, ENOMEM, "out of memory");
-    result = mcp_session_call(session, "job.start", json_incref(params), status, error);
-    if (result != -EREMOTE || sandglass_error_code(session->client) != RPC_NOT_FOUND)
-        return result;
-    result = sandbox_open(session, error);
-    if (result < 0)
-        return result;
-    session->renewed = true;
-    return mcp_session_call(session, "job.start", json_incref(params), status, error);
+    return result == -EREMOTE && sandglass_error_code(session->client) == code;
 }
 
 static void describe_setting(struct mcp_session *session, const json_t *job, const json_t *tools)
@@ -113,6 +96,9 @@ static void describe_setting(struct mcp_session *session, const json_t *job, con
     bool read_only = strcmp(member_string(job, "sandbox_mode"), "read_only") == 0;
     struct buffer *text = &session->setting;
 
+    buffer_free(text);
+    session->setting_changed = true;
+    session->online = strcmp(member_string(job, "network"), "host") == 0;
     buffer_append_string(text, "Commands start in the workspace, ");
     text_append_printable(text, workspace, strlen(workspace));
     buffer_append_string(text, read_only ? ", which is read-only." : ".");
@@ -155,11 +141,49 @@ static int session_explain(struct mcp_session *session, const json_t *tools, jso
     return session_ask(session, "policy.explain", params, "job", job, error);
 }
 
-static int session_learn_profile(struct mcp_session *session, struct error *error)
+static bool confines_alike(const json_t *a, const json_t *b)
+{
+    static const char *const keys[] = {"sandbox_mode",    "network",        "tmp_size",
+                                       "read_only_paths", "writable_paths", "hidden_paths",
+                                       "devices"};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(keys); i++) {
+        const json_t *first = json_object_get(a, keys[i]), *second = json_object_get(b, keys[i]);
+
+        if (first != second && !json_equal(first, second))
+            return false;
+    }
+    return true;
+}
+
+static int sandbox_replace(struct mcp_session *session, json_t *job, struct error *error)
+{
+    char name[sizeof(session->sandbox)] = "";
+    uint64_t nonce;
+
+    /* A pid would not do: servers in different containers can share a uid and a daemon. */
+    if (getrandom(&nonce, sizeof(nonce), 0) < 0)
+        return error_system(error, errno, "getrandom");
+    if (strcmp(member_string(job, "sandbox_mode"), "none") != 0)
+        snprintf(name, sizeof(name), "mcp-%016" PRIx64, nonce);
+
+    int result = *name ? sandbox_open(session, name, error) : 0;
+    if (result < 0)
+        return result;
+    if (*session->sandbox)
+        json_array_append_new(session->retired, json_string(session->sandbox));
+    memcpy(session->sandbox, name, sizeof(name));
+    session->renewal = session->profile ? RENEWAL_POLICY : RENEWAL_NONE;
+    json_decref(session->profile);
+    session->profile = json_incref(job);
+    return 0;
+}
+
+/* Asks what the profile is now, and replaces the sandbox if it is `stale` or confines otherwise. */
+static int session_follow_policy(struct mcp_session *session, bool stale, struct error *error)
 {
     const char *pinned = member_string(session->options->sandbox_pins, "profile");
     json_auto_t *tools = NULL, *job = NULL;
-    uint64_t nonce;
     int result = session_ask(session, "policy.list",
                              json_pack("{s:s}", "profile", *pinned ? pinned : "default"), "tools",
                              &tools, error);
@@ -169,14 +193,65 @@ static int session_learn_profile(struct mcp_session *session, struct error *erro
     if (result < 0)
         return result;
     session->max_result_chars = MAX(member_int(job, "max_result_chars"), MIN_RESULT_CHARS);
-    session->online = strcmp(member_string(job, "network"), "host") == 0;
-    /* A pid would not do: servers in different containers can share a uid and a daemon. */
-    if (getrandom(&nonce, sizeof(nonce), 0) < 0)
-        return error_system(error, errno, "getrandom");
-    if (strcmp(member_string(job, "sandbox_mode"), "none") != 0)
-        snprintf(session->sandbox, sizeof(session->sandbox), "mcp-%016" PRIx64, nonce);
-    describe_setting(session, job, tools);
-    return 0;
+    if (!stale && confines_alike(job, session->profile))
+        return 0;
+    result = sandbox_replace(session, job, error);
+    if (result == 0)
+        describe_setting(session, job, tools);
+    return result;
+}
+
+static int start_in_sandbox(struct mcp_session *session, json_t *params,
+                            struct sandglass_message **status, struct error *error)
+{
+    json_object_del(params, "sandbox");
+    if (*session->sandbox &&
+        json_object_set_new(params, "sandbox", json_string(session->sandbox)) < 0)
+        return error_set(error, ENOMEM, "out of memory");
+    sandglass_message_free(*status);
+    *status = NULL;
+    return mcp_session_call(session, "job.start", json_incref(params), status, error);
+}
+
+/* True if it was the sandbox that policy denied, and not the job, and there is a new one. */
+static bool replaced_after_denial(struct mcp_session *session, struct sandglass_message *status)
+{
+    const char *reason = sandglass_get_string(status, "result.reason");
+    struct error ignored;
+
+    return reason && strcmp(reason, "denied") == 0 && *session->sandbox &&
+           refused_with(session, sandbox_open(session, session->sandbox, &ignored),
+                        RPC_FORBIDDEN) &&
+           session_follow_policy(session, true, &ignored) == 0;
+}
+
+int mcp_session_start(struct mcp_session *session, json_t *params,
+                      struct sandglass_message **status, struct error *error)
+{
+    json_auto_t *stall = json_incref(json_object_get(params, "stall"));
+    int result = session->client ? 0 : session_connect(session, error);
+
+    if (result < 0)
+        return result;
+    /* Of the command line, only --stall is a default. The policy bounds the model's choice. */
+    if (json_object_update(params, session->options->job_pins) < 0 ||
+        (stall && json_object_set(params, "stall", stall) < 0))
+        return error_set(error, ENOMEM, "out of memory");
+    /* If this fails, so does the job, and its refusal is the one to tell. */
+    session_follow_policy(session, false, error);
+    for (int attempt = 1;; attempt++) {
+        result = start_in_sandbox(session, params, status, error);
+        if (attempt == MAX_START_ATTEMPTS)
+            return result;
+        if (refused_with(session, result, RPC_NOT_FOUND) && *session->sandbox) {
+            result = sandbox_open(session, session->sandbox, error);
+            if (result < 0)
+                return result;
+            session->renewal = MAX(session->renewal, RENEWAL_CLOSED);
+        } else if (result < 0 || !replaced_after_denial(session, *status)) {
+            return result;
+        }
+    }
 }
 
 int mcp_session_open(struct mcp_session *session, const struct mcp_options *options,
@@ -184,22 +259,33 @@ int mcp_session_open(struct mcp_session *session, const struct mcp_options *opti
 {
     int result;
 
-    *session = (struct mcp_session){.options = options};
+    *session = (struct mcp_session){.options = options, .retired = json_array()};
     result = session_connect(session, error);
-    if (result == 0)
-        result = session_learn_profile(session, error);
-    if (result == 0 && *session->sandbox)
-        result = sandbox_open(session, error);
-    return result;
+    return result < 0 ? result : session_follow_policy(session, true, error);
+}
+
+void mcp_session_close_retired(struct mcp_session *session, size_t index)
+{
+    mcp_session_send(session, "sandbox.close",
+                     json_pack("{s:O}", "name", json_array_get(session->retired, index)),
+                     &(struct error){0});
+    json_array_remove(session->retired, index);
+}
+
+static void sandbox_close(struct mcp_session *session, const char *name)
+{
+    if (session->client && *name)
+        mcp_session_call(session, "sandbox.close", json_pack("{s:s}", "name", name), NULL,
+                         &(struct error){0});
 }
 
 void mcp_session_close(struct mcp_session *session)
 {
-    struct error ignored;
-
-    if (session->client && *session->sandbox)
-        mcp_session_call(session, "sandbox.close", json_pack("{s:s}", "name", session->sandbox),
-                         NULL, &ignored);
+    sandbox_close(session, session->sandbox);
+    for (size_t i = 0; i < json_array_size(session->retired); i++)
+        sandbox_close(session, json_string_value(json_array_get(session->retired, i)));
     mcp_session_disconnect(session);
     buffer_free(&session->setting);
+    json_decref(session->profile);
+    json_decref(session->retired);
 }

@@ -20,8 +20,15 @@ struct mcp_session {
     struct buffer setting;    /* a few sentences on the sandbox, for the model */
     int64_t max_result_chars;
     bool online;
-    char sandbox[32]; /* empty if the profile cannot have one */
-    bool renewed;     /* it closed and was replaced; whoever tells the model clears this */
+    bool setting_changed; /* whoever describes the tools clears this */
+    json_t *profile;      /* a job as policy.explain gave it when the sandbox was opened */
+    char sandbox[32];     /* empty if the profile cannot have one */
+    json_t *retired;      /* the names of earlier sandboxes, in which jobs may still run */
+    enum {
+        RENEWAL_NONE,
+        RENEWAL_CLOSED,
+        RENEWAL_POLICY,
+    } renewal; /* why the sandbox is a new one; whoever tells the model clears this */
 };
 
 /* Connects and checks the options against the policy. Close the session even if this fails. */
@@ -32,9 +39,15 @@ void mcp_session_close(struct mcp_session *session);
 /* Drops a broken connection. The next job makes a new one. */
 void mcp_session_disconnect(struct mcp_session *session);
 
-/* Adds the pins to `params` and calls job.start, opening the sandbox if it must. */
+/*
+ * Adds the pins to `params` and calls job.start. First it opens a new sandbox if the last one has
+ * closed, or no longer fits the policy. Then the last one is retired, and its jobs run on.
+ */
 int mcp_session_start(struct mcp_session *session, json_t *params,
                       struct sandglass_message **status, struct error *error);
+
+/* Starts to close the sandbox at that index of `retired`, and forgets it. */
+void mcp_session_close_retired(struct mcp_session *session, size_t index);
 
 /* Both take over `params`. A blocking call is only for methods that the daemon answers at once. */
 int mcp_session_call(struct mcp_session *session, const char *method, json_t *params,
