@@ -37,6 +37,7 @@ def unix_server(address):
         yield ["perl", "-e", CONNECT, address]
 
 
+@pytest.mark.kernel
 def test_a_job_cannot_write_outside_its_workspace(start_daemon, scratch, workspace, uid):
     shown, unseen = folder_for(uid, scratch / "shown"), folder_for(uid, scratch / "unseen")
     os.chown(workspace, uid, uid)
@@ -80,6 +81,7 @@ def test_a_job_cannot_read_another_users_file(caller, workspace, uid):
     assert succeeds(caller, "cat secret") == "text"
 
 
+@pytest.mark.kernel
 def test_hidden_paths_stay_hidden_inside_the_workspace(caller, workspace, uid):
     on_host("mkdir -p a/b keys; echo secret | tee a/b/env keys/id real; ln -s real link",
             workspace, uid)
@@ -187,6 +189,7 @@ def test_a_job_cannot_reach_a_host_loopback_port(caller):
         succeeds(caller, connect, profile="online")
 
 
+@pytest.mark.kernel
 def test_a_job_cannot_reach_host_unix_sockets(caller, scratch):
     for address in (str(scratch / "server"), f"@{uuid.uuid4()}"):
         with unix_server(address) as connect:
@@ -194,11 +197,13 @@ def test_a_job_cannot_reach_host_unix_sockets(caller, scratch):
 
 
 @pytest.mark.skipif(LANDLOCK_ABI < 6, reason="needs Landlock ABI 6")
+@pytest.mark.kernel
 def test_sharing_the_network_does_not_share_abstract_sockets(caller):
     with unix_server(f"@{uuid.uuid4()}") as connect:
         only_unconfined_can(caller, connect, profile="online")
 
 
+@pytest.mark.kernel
 def test_from_landlock_abi_9_socket_files_are_closed_unless_the_policy_names_them(
         start_daemon, scratch, workspace):
     """Below it they are open, which docs/security.md says."""
@@ -228,6 +233,7 @@ def test_a_job_has_namespaces_of_its_own(caller):
     assert len(of_host) == 5 and of_host.isdisjoint(succeeds(caller, links).split())
 
 
+@pytest.mark.kernel
 def test_a_job_cannot_leave_or_alter_its_cgroup(start_daemon):
     own = f"{cgroup_root()}$(sed -n s/^0:://p /proc/self/cgroup)"
     client = start_daemon(profile("shown", read_only_paths=[cgroup_root()])).client
@@ -236,6 +242,7 @@ def test_a_job_cannot_leave_or_alter_its_cgroup(start_daemon):
             only_unconfined_can(client, change, profile=name)
 
 
+@pytest.mark.kernel
 def test_a_job_has_the_callers_identity_and_no_privilege(daemon, workspace):
     client = daemon.connect(NOBODY, groups=[STRANGER])
     for who, uid, groups in ((client, NOBODY, str(STRANGER)), (daemon.client, 0, None)):
@@ -259,17 +266,20 @@ def test_a_setuid_program_gains_nothing(daemon, workspace):
         assert succeeds(daemon.connect(NOBODY), "./id -u", profile=name) == f"{NOBODY}\n"
 
 
+@pytest.mark.kernel
 def test_a_job_cannot_make_a_user_namespace(daemon):
     client = daemon.connect(NOBODY)
     assert "not permitted" in only_unconfined_can(client, "unshare --user true")
 
 
+@pytest.mark.kernel
 def test_roots_job_cannot_write_the_kernels_settings(client):
     only_unconfined_can(client, "test -w /proc/sys/kernel/core_pattern")
     only_unconfined_can(client, "test -r /proc/timer_list")
     only_unconfined_can(client, "test -w /sys/kernel/mm/transparent_hugepage/enabled")
 
 
+@pytest.mark.kernel
 def test_roots_job_finds_only_its_own_processes_writable_in_proc(client):
     listing = "find /proc -mindepth 1 -maxdepth 1 ! -type l ! -name $$"
     points = succeeds(client, "awk '$6 ~ /^ro,/ {print $5}' /proc/self/mountinfo").split()
@@ -324,6 +334,7 @@ def test_a_job_cannot_use_the_daemon(daemon, caller, cli, programs):
     assert cli(*ask[1:]).returncode == 0
 
 
+@pytest.mark.kernel
 def test_devices_are_absent_unless_named(start_daemon, workspace):
     os.mknod(workspace / "zero", 0o020666, os.makedev(1, 5))
     client = start_daemon(profile("with_device", devices=["/dev/fuse", "/dev/absent"])).client
@@ -361,6 +372,7 @@ def test_a_caller_cannot_mount_what_it_cannot_open(start_daemon, scratch, worksp
     fails(client, f"cat {inner}/file")
 
 
+@pytest.mark.kernel
 def test_a_magic_link_is_no_way_to_a_workspace(client, workspace):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, cwd=workspace) as holder:
         refused(client, workspace=f"/proc/{holder.pid}/cwd")

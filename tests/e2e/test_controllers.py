@@ -116,6 +116,7 @@ def test_each_job_in_a_shared_sandbox_has_its_own_limits(client, workspace):
         assert client.run(hog(64).split(), sandbox="shared", memory=memory)["reason"] == reason
 
 
+@pytest.mark.kernel
 def test_a_cpu_rate_is_enforced_or_refused_and_never_ignored(daemon, client):
     [tree] = cgroup_trees(daemon.pid)
     if "cpu" not in (tree / "cgroup.subtree_control").read_text().split():

@@ -93,6 +93,7 @@ def test_sigterm_gives_every_job_a_result_and_an_audit_line(start_daemon):
     assert not daemon.socket.exists() and not cgroup_trees(daemon.pid)
 
 
+@pytest.mark.kernel
 def test_jobs_die_with_the_daemon_and_the_next_start_sweeps_up(start_daemon, workspace):
     first = start_daemon()
     os.mkfifo(workspace / "held")

@@ -36,6 +36,7 @@ def findings(done):
     return {check["name"]: check for check in json.loads(done.stdout)["checks"]}
 
 
+@pytest.mark.kernel
 def test_the_doctor_agrees_with_the_daemon_and_leaves_nothing(cli, client):
     with cli("doctor", "--json", popen=True) as doctor:
         report = json.load(doctor.stdout)
@@ -97,6 +98,7 @@ def test_a_daemon_that_cannot_make_device_nodes_borrows_the_hosts(start_daemon):
         "\0\0\0")
 
 
+@pytest.mark.kernel
 def test_a_delegated_cgroup_is_where_the_tree_goes(start_daemon):
     service = cgroup_root() / f"sandglass-test-{os.getpid()}.service"
     service.mkdir()

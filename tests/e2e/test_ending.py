@@ -28,6 +28,7 @@ def test_exit_code_and_both_streams_are_reported(caller):
     assert (result["error"], result["diagnosis"], result["leftovers"]) == (None, None, [])
 
 
+@pytest.mark.kernel
 def test_job_ends_with_its_main_process_and_leftovers_are_listed_and_dead(client, marker):
     result = client.run(f"(while :; do echo tick; sleep 0.2; done; : {marker}) & echo launched")
     assert (result["reason"], result["exit_code"]) == ("exited", 0)
@@ -36,6 +37,7 @@ def test_job_ends_with_its_main_process_and_leftovers_are_listed_and_dead(client
     assert not processes_with(marker)
 
 
+@pytest.mark.kernel
 def test_timeout_kills_a_process_that_left_the_session_and_ignores_term(start_daemon, marker):
     client = start_daemon('grace = "1s"').client
     result = timed_out_after(

@@ -35,6 +35,7 @@ def status_when(client, job, wanted, what):
 
 
 @both_samplers
+@pytest.mark.kernel
 def test_the_quick_cases_get_their_verdicts(start_daemon, workspace, sampler):
     daemon = start_daemon(args=["--sampler", sampler])
     # Under emulation a loop that starts programs really does use a fair share of the CPU.
@@ -53,6 +54,7 @@ def test_the_quick_cases_get_their_verdicts(start_daemon, workspace, sampler):
 
 
 @pytest.mark.parametrize("folder", ["/tmp", "."], ids=["tmpfs", "workspace"])
+@pytest.mark.kernel
 def test_a_write_counts_in_the_tick_that_emptied_or_made_its_file(start_daemon, folder):
     """The file's time stamp is then already current, so the write does not move it."""
     client = start_daemon(args=["--sampler", "ebpf"]).client
@@ -268,6 +270,7 @@ def test_input_fed_slowly_keeps_a_silent_reader_alive(cli, start_daemon, sampler
 
 
 @both_samplers
+@pytest.mark.kernel
 def test_the_status_counts_what_a_job_moves(start_daemon, sampler):
     client = start_daemon(args=["--sampler", sampler]).client
     job = client.start(["/usr/bin/python3", "-ISc", """import socket, sys

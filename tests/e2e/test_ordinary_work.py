@@ -85,6 +85,7 @@ def test_the_home_shows_toolchains_and_is_otherwise_private(start_daemon, scratc
     assert on_host("find .", home) == before
 
 
+@pytest.mark.kernel
 def test_the_small_things_work(caller, uid):
     assert succeeds(caller, "whoami") == ("nobody\n" if uid else "root\n")
     assert socket.gethostname().split(".")[0] in succeeds(caller, "hostname -f")
@@ -160,6 +161,7 @@ def test_a_home_that_does_not_exist_works_behind_a_link(start_daemon, scratch):
     assert os.listdir(real) == []
 
 
+@pytest.mark.kernel
 def test_mounts_inside_the_workspace_are_there(start_daemon, workspace):
     inner = folder_for(0, workspace / "inner")
     daemon = start_daemon(prefix=after_mounting(f"mount -t tmpfs none {inner}; touch {inner}/a"))

@@ -113,6 +113,7 @@ def test_uid_at_its_limit_on_connections_is_told_and_others_are_served(daemon, c
     assert daemon.connect().call("job.list") == {"jobs": []}
 
 
+@pytest.mark.kernel
 def test_workspace_defaults_to_the_callers_folder(daemon, workspace, monkeypatch):
     monkeypatch.chdir(workspace)
     assert stdout(daemon.connect().call("job.run", argv=["pwd"])) == f"{workspace}\n"

@@ -145,6 +145,7 @@ def test_a_spare_does_not_outlive_the_callers_access(daemon, scratch):
     assert "Permission denied" in refused(client)
 
 
+@pytest.mark.kernel
 def test_a_new_mount_on_the_host_drops_the_spares(start_daemon, workspace):
     inner = folder_for(0, workspace / "inner")
     daemon = start_daemon(prefix=after_mounting(":"))

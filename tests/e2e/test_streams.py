@@ -106,6 +106,7 @@ def test_merged_output_keeps_its_order(client):
     assert (stdout(result), stderr(result)) == ("1\n2\n3\n", "")
 
 
+@pytest.mark.kernel
 def test_pipes_carry_every_byte_past_the_cap(client):
     request = client.send("job.run", **client.job("read -r n; seq $n; echo end >&2", max_output=100,
                                                   pipes=["stdin", "stdout", "stderr"]))
@@ -135,6 +136,7 @@ def test_closing_an_output_pipe_gives_the_job_sigpipe(client):
     assert client.result(job)["signal"] == "SIGPIPE"
 
 
+@pytest.mark.kernel
 def test_terminal_has_a_size_that_can_change_and_ends_input_with_eof(client):
     job = client.start("stty -echo; stty size; read -r; stty size; wc -c",
                        pty=True, rows=30, cols=99)
