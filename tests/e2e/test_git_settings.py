@@ -291,3 +291,44 @@ def test_a_sandbox_built_ahead_has_the_latest_settings(root):
         assert root.job("git status --short") == "?? .env\n?? code\n"
     root.host("echo .env >.config/git/ignore")
     assert root.job("git status --short") == "?? code\n"
+
+
+def test_a_named_sandbox_follows_the_ignore_file(user):
+    user.client.call("sandbox.open", name="day", workspace=str(user.home / "repo"))
+
+    def untracked():
+        return user.job("git ls-files -o --exclude-standard", sandbox="day").split()
+
+    assert untracked() == [".env", "code"]
+    user.host("echo .env >.config/git/ignore")
+    assert untracked() == ["code"]
+    user.host("sed -i s/.env/code/ .config/git/ignore")
+    assert untracked() == [".env"]
+    user.host("echo .env >>.config/git/ignore")
+    assert untracked() == []
+    user.host("rm .config/git/ignore")
+    assert untracked() == [".env", "code"]
+    for name in (".env", "code"):
+        user.host(f"echo {name} >list{name}; git config --global core.excludesFile ~/list{name}")
+        assert len(untracked()) == 1 and name not in untracked()
+
+
+@pytest.mark.parametrize("way", ["default", "named", "linked_files", "linked_folder", "included"])
+def test_settings_hold_where_the_home_is_the_workspace(user, way):
+    user.host(IGNORING[way])
+    assert user.job(f"cd repo && {ADD_ALL}", workspace=user.home) == "code\n"
+
+
+def test_linked_hooks_run_where_the_home_is_the_workspace(user):
+    user.host(rf"""{IDENTITY}; ln -s dotfiles .hooks; git config --global core.hooksPath '~/.hooks'
+        printf '#!/bin/sh\necho stop; false' >dotfiles/pre-commit; chmod +x dotfiles/pre-commit
+        echo hunter2 >dotfiles/other""")
+    assert fails(user.client, f"cd repo && {COMMIT}", workspace=user.home) == "stop\n"
+    assert user.cannot_find("hunter2", workspace=user.home)
+
+
+def test_git_stops_at_an_ignore_file_that_is_hidden_in_the_workspace(user):
+    user.host("""mkdir repo/private; echo .env >repo/private/list
+                 git config --global core.excludesFile '~/repo/private/list'""")
+    assert ".env" not in user.job("git status --short")
+    assert "private/list" in fails(user.client, ADD_ALL, hidden_paths=["private"])

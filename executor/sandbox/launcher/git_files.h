@@ -13,9 +13,12 @@ struct git_files {
     struct strings withheld; /* real paths that git must not take for missing */
 };
 
-/* Returns false if `place`, which exists, stays out of sight. The way to it is the caller's. */
+/*
+ * Returns false if `place`, which exists, stays out of sight. Sets `path` to where git should look:
+ * the real path, unless that lies under a cover. The way to it is the caller's to make.
+ */
 bool git_files_show(struct git_files *files, enum git_key_kind kind, const struct place *place,
-                    bool trusted);
+                    bool trusted, const char **path);
 
 /*
  * Git passes over a missing ignore file or hook without a word, and would commit what that keeps

@@ -299,10 +299,10 @@ static bool follow_path(const struct config *from, enum git_key_kind kind,
     bool trusted = from->trusted && !relative;
     if (kind == GIT_KEY_TEMPLATES && trusted && !sight_shown(layout, place.path))
         filter_template(survey, place.path);
-    bool shown = git_files_show(&survey->files, kind, &place, trusted);
+    bool shown = git_files_show(&survey->files, kind, &place, trusted, &path);
     /* A link such as ~/.config/git, made again, could put unfiltered settings where git looks. */
-    if (from->copy && !relative && place.symlinks)
-        setting->value = place.path;
+    if (from->copy && !relative && (place.symlinks || path != place.path))
+        setting->value = path;
     else if (shown || (kind != GIT_KEY_FILE && !sight_hidden(layout, &place)))
         layout_add_way(layout, &place);
     return shown || relative || (kind != GIT_KEY_FILE && kind != GIT_KEY_TEMPLATES);
@@ -379,12 +379,13 @@ static void show_default(struct survey *survey, enum git_key_kind kind, const ch
     const char *usual =
         path_join(layout->arena, path_join(layout->arena, layout->home, ".config"), name);
     struct place place;
+    const char *path;
 
     if (look_up(survey, in_config_home(layout, name), &place) < 0)
         return;
-    git_files_show(&survey->files, kind, &place, true);
-    if (strcmp(place.path, usual) != 0)
-        write_plain(out, "core", key, place.path);
+    git_files_show(&survey->files, kind, &place, true, &path);
+    if (strcmp(path, usual) != 0)
+        write_plain(out, "core", key, path);
 }
 
 /* One ~/.gitconfig stands for git's two global files, wherever the caller's variables put them. */
@@ -435,6 +436,7 @@ static void add_local(struct survey *survey, const struct git_repository *reposi
     };
     struct layout *layout = survey->layout;
     struct place place;
+    const char *path;
 
     scan_if_shown(survey, path_join(layout->arena, repository->common, "config"), false);
     scan_if_shown(survey, path_join(layout->arena, repository->private, "config.worktree"), false);
@@ -446,7 +448,7 @@ static void add_local(struct survey *survey, const struct git_repository *reposi
         if (look_up(survey, path_join(layout->arena, repository->common, lists[i].name), &place) ==
                 0 &&
             !sight_hidden(layout, &place)) {
-            git_files_show(&survey->files, lists[i].kind, &place, false);
+            git_files_show(&survey->files, lists[i].kind, &place, false, &path);
             layout_add_way(layout, &place);
         }
 }

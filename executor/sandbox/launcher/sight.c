@@ -4,7 +4,7 @@
 
 #include "lib/path.h"
 
-/* The deepest source or private folder at or above `path`, or NULL. */
+/* What hides `path`, or else the deepest source or private folder at or above it, or NULL. */
 static const struct entry *find_holder(const struct layout *layout, const char *path)
 {
     const struct entry *deepest = NULL;
@@ -12,6 +12,8 @@ static const struct entry *find_holder(const struct layout *layout, const char *
     for (size_t i = 0; i < layout->count; i++) {
         const struct entry *entry = &layout->entries[i];
 
+        if (entry->kind == ENTRY_HIDDEN && path_within(path, entry->path))
+            return entry;
         if ((entry->source < 0 && entry->kind != ENTRY_SCRATCH) || !path_within(path, entry->path))
             continue;
         int order = deepest ? strcmp(entry->path, deepest->path) : 1;
@@ -25,7 +27,14 @@ bool sight_shown(const struct layout *layout, const char *path)
 {
     const struct entry *holder = find_holder(layout, path);
 
-    return holder && holder->kind != ENTRY_SCRATCH;
+    return holder && holder->source >= 0;
+}
+
+bool sight_covered(const struct layout *layout, const char *path)
+{
+    const struct entry *holder = find_holder(layout, path);
+
+    return holder && holder->kind == ENTRY_HIDDEN;
 }
 
 static bool passes_through(const struct place *place, const char *folder)

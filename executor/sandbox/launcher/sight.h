@@ -5,6 +5,8 @@
 
 /* True if the real `path` is in a folder of the host's that is shown. */
 bool sight_shown(const struct layout *layout, const char *path);
+/* True if it is in one, under a cover: as a dot-file's link target is, in a home that is shown. */
+bool sight_covered(const struct layout *layout, const char *path);
 /* True if the profile hides the place, or a symlink on the way to it. */
 bool sight_hidden(const struct layout *layout, const struct place *place);
 /* True if a job of this layout could have written the place, or a symlink on the way to it. */
