@@ -133,6 +133,7 @@ int list_tasks(struct bpf_iter__task *context)
         .wait_ns = task->sched_info.run_delay,
         .sleeps = task->nvcsw,
         .private_pages = PAGES_OF(mm, MM_ANONPAGES) + PAGES_OF(mm, MM_SWAPENTS),
+        .swapped_pages = PAGES_OF(mm, MM_SWAPENTS),
         .shared_pages = PAGES_OF(mm, MM_SHMEMPAGES),
     };
     if (record.tid == record.pid)

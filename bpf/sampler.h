@@ -33,6 +33,7 @@ struct task_record {
     __s64 run_ns, wait_ns; /* on a CPU, and queued for one */
     __s64 sleeps;          /* voluntary context switches */
     __s64 private_pages;   /* of the process: anonymous and swapped */
+    __s64 swapped_pages;   /* of those */
     __s64 shared_pages;    /* of the process: mapped from tmpfs or other shared memory */
     __s64 alarm_ns;        /* of a main thread: when a timer will next signal its process; else 0 */
     struct io_counters io;

@@ -9,6 +9,12 @@
 #include "lib/signals.h"
 #include "lib/units.h"
 
+#define MEMORY_TOTAL_REMEDY                                                                        \
+    "Its own peak was %s. Use less, run fewer jobs at once, or have root raise `totals.memory` "   \
+    "in the policy."
+#define PIDS_TOTAL_REMEDY                                                                          \
+    "Start fewer, run fewer jobs at once, or have root raise `totals.pids` in the policy."
+
 void outcome_decide(struct job *job, enum reason reason, const char *format, ...)
 {
     va_list arguments;
@@ -72,29 +78,51 @@ void outcome_timed_out(struct job *job)
         outcome_add(job, "That is the most that this tool allows: split the work.");
 }
 
-void outcome_over_limit(struct job *job, const struct limit_breach *breach)
+static void decide_over_memory(struct job *job, const struct limit_breach *breach)
 {
-    const char *whose = breach->total ? "the limit on all jobs together" : "its limit";
-
-    switch (breach->kind) {
-    case LIMIT_MEMORY:
-        job->record.usage.oom_kills = 1;
-        job->record.usage.memory_peak = breach->total ? 0 : breach->seen;
+    job->record.usage.oom_kills = 1;
+    job->record.usage.oom_at_own_limit = !breach->total;
+    job->record.usage.memory_peak = breach->own;
+    /* For a total, outcome_conclude() adds the job's own peak once that is final. */
+    if (breach->total)
         outcome_decide(job, REASON_OOM_KILLED,
-                       "killed for memory: the peak was %s and %s is %s; use less, or raise "
+                       "killed for memory: all jobs together used %s, and their limit is %s",
+                       units_size(breach->seen).text, units_size(breach->limit).text);
+    else
+        outcome_decide(job, REASON_OOM_KILLED,
+                       "killed for memory: the peak was %s and its limit is %s; use less, or raise "
                        "`memory`",
-                       units_size(breach->seen).text, whose, units_size(breach->limit).text);
-        break;
-    case LIMIT_PIDS:
+                       units_size(breach->seen).text, units_size(breach->limit).text);
+}
+
+static void decide_over_pids(struct job *job, const struct limit_breach *breach)
+{
+    if (breach->total)
+        outcome_decide(job, REASON_SIGNALED,
+                       "killed for too many processes and threads: all jobs together had %" PRId64
+                       ", and their limit is %" PRId64 ". This one had %" PRId64
+                       ". " PIDS_TOTAL_REMEDY,
+                       breach->seen, breach->limit, breach->own);
+    else
         outcome_decide(job, REASON_SIGNALED,
                        "killed for too many processes and threads: the peak was %" PRId64
-                       " and %s is %" PRId64 "; start fewer at once, or raise `pids`",
-                       breach->seen, whose, breach->limit);
+                       " and its limit is %" PRId64 "; start fewer at once, or raise `pids`",
+                       breach->seen, breach->limit);
+}
+
+void outcome_over_limit(struct job *job, const struct limit_breach *breach)
+{
+    switch (breach->kind) {
+    case LIMIT_MEMORY:
+        decide_over_memory(job, breach);
+        break;
+    case LIMIT_PIDS:
+        decide_over_pids(job, breach);
         break;
     case LIMIT_CPU_TIME:
-        outcome_decide(
-            job, REASON_CPU_LIMIT, "used %s of CPU time and %s is %s; do less, or raise `cpu_time`",
-            units_duration(breach->seen).text, whose, units_duration(breach->limit).text);
+        outcome_decide(job, REASON_CPU_LIMIT,
+                       "used %s of CPU time and its limit is %s; do less, or raise `cpu_time`",
+                       units_duration(breach->seen).text, units_duration(breach->limit).text);
         break;
     }
 }
@@ -148,10 +176,23 @@ static void add_memory_evidence(struct job *job, const struct cell_usage *usage)
                     units_size(usage->memory_peak).text,
                     units_size(job->spec->limits.memory_bytes).text);
     else
+        outcome_add(
+            job,
+            "What ran out was the limit on all jobs together, or the machine. " MEMORY_TOTAL_REMEDY,
+            units_size(usage->memory_peak).text);
+}
+
+static void add_refused_forks(struct job *job, int64_t count)
+{
+    int64_t peak = job->watch ? watch_tasks_peak(job->watch) : -1, limit = job->spec->limits.pids;
+
+    if (peak < 0 || (limit > 0 && peak >= limit))
+        outcome_add(job, "It was refused %" PRId64 " new processes by the `pids` limit.", count);
+    else
         outcome_add(job,
-                    "Its peak was %s; what ran out was the limit on all jobs together, or the "
-                    "machine. Run fewer jobs at once.",
-                    units_size(usage->memory_peak).text);
+                    "It was refused %" PRId64 " new processes by the limit on all jobs together. "
+                    "Its own peak was %" PRId64 ". " PIDS_TOTAL_REMEDY,
+                    count, peak);
 }
 
 void outcome_conclude(struct job *job)
@@ -159,13 +200,14 @@ void outcome_conclude(struct job *job)
     struct job_record *record = &job->record;
     struct cell_usage usage = job_progress(job).usage;
 
+    /* A kill by the sampler is in the record already. */
+    usage.memory_peak = MAX(usage.memory_peak, record->usage.memory_peak);
     if (usage.oom_kills > 0)
         add_memory_evidence(job, &usage);
+    else if (record->usage.oom_kills > 0 && !record->usage.oom_at_own_limit)
+        outcome_add(job, MEMORY_TOTAL_REMEDY, units_size(usage.memory_peak).text);
     if (usage.refused_forks > 0 && record->reason != REASON_EXITED)
-        outcome_add(job, "It was refused %" PRId64 " new processes by the `pids` limit.",
-                    usage.refused_forks);
-    /* A kill by the sampler is in the record already. */
+        add_refused_forks(job, usage.refused_forks);
     usage.oom_kills += record->usage.oom_kills;
-    usage.memory_peak = MAX(usage.memory_peak, record->usage.memory_peak);
     record->usage = usage;
 }

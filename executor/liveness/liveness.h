@@ -62,6 +62,7 @@ struct limit_breach {
     enum limit_kind kind;
     bool total; /* the limit on all jobs together */
     int64_t limit, seen;
+    int64_t own; /* for a total: the job's peak of memory, or its tasks */
 };
 
 struct watch_events {
@@ -86,6 +87,7 @@ struct watch_config {
     int64_t period_ms;    /* if above zero, progress must be known to well within this time */
     struct limits limits; /* memory, pids and CPU time, where sampling is to enforce them */
     uint64_t stdin_inode; /* of the pipe that is its stdin, or 0 */
+    bool alone;           /* it is known that no other job will ever run in its sandbox */
     bool terminal;
     bool interactive; /* a wait for input makes it quiet at once, since the owner can answer */
 };
@@ -110,3 +112,5 @@ struct watch_status {
 };
 
 struct watch_status watch_status(const struct watch *watch);
+/* The most tasks that the pids controller has counted in the job's cgroup, or -1. */
+int64_t watch_tasks_peak(const struct watch *watch);

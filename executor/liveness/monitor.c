@@ -6,6 +6,8 @@
 
 #include "executor/liveness/bpf_check.h"
 #include "executor/liveness/link.h"
+#include "executor/liveness/observer/sampler.h"
+#include "executor/sandbox/cgroup_limits.h"
 #include "lib/io.h"
 #include "lib/text.h"
 
@@ -254,6 +256,24 @@ void monitor_set_totals(struct monitor *monitor, const struct limits *totals)
     send_totals(monitor);
 }
 
+/* The observer may first look too late to tell what the job found in its sandbox from what it put.
+ */
+static void open_ledger(const struct monitor *monitor, struct watch_terms *terms)
+{
+    int64_t total = monitor->totals.memory_bytes;
+    int cgroup_dir = monitor->link.cgroup_dir;
+    CLEANUP_BUFFER struct buffer pids = {0};
+    struct stores stores;
+
+    /* Against a total as large as the default, a job's first moments are not worth the time. */
+    if (terms->alone ||
+        (!terms->limits.memory_bytes && (!total || cgroup_total_spares_swap(total))))
+        return;
+    if (sampled_job_pids(cgroup_dir, &(struct sampled_job){.terms = *terms}, &pids) == 0 &&
+        stores_read(cgroup_dir, terms->cgroup_name, &pids, false, &stores) == 0)
+        ledger_enter(&terms->ledger, &stores);
+}
+
 int watch_start(struct monitor *monitor, const struct watch_config *config,
                 const struct watch_events *events, void *owner, struct watch **result)
 {
@@ -281,8 +301,10 @@ int watch_start(struct monitor *monitor, const struct watch_config *config,
         .interval_ms = watch->verdict.interval_ms,
         .limits = config->limits,
         .terminal = config->terminal,
+        .alone = config->alone,
     };
     memcpy(watch->terms.cgroup_name, config->cgroup_name, name_length + 1);
+    open_ledger(monitor, &watch->terms);
     timer_init(&watch->timer, monitor->loop, on_timer);
     timer_set(&watch->timer, now_ms + (limited ? ENLIST_LIMITED_AFTER_MS
                                                : MIN(ENLIST_AFTER_MS, watch->terms.interval_ms)));
@@ -343,4 +365,14 @@ struct watch_status watch_status(const struct watch *watch)
         .memory_peak = watch->gauges.memory_peak,
         .tasks = watch->gauges.tasks,
     };
+}
+
+int64_t watch_tasks_peak(const struct watch *watch)
+{
+    char path[CGROUP_NAME_BYTES + sizeof "/pids.peak"], text[32];
+
+    snprintf(path, sizeof path, "%s/pids.peak", watch->terms.cgroup_name);
+    if (io_read_small(watch->monitor->link.cgroup_dir, path, text, sizeof text) <= 0)
+        return -1;
+    return strtoll(text, NULL, 10);
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "executor/liveness/liveness.h"
+#include "executor/liveness/stores.h"
 #include "executor/liveness/verdict.h"
 
 #define CGROUP_NAME_BYTES 64
@@ -29,7 +30,8 @@ struct watch_terms {
     char cgroup_name[CGROUP_NAME_BYTES];
     int64_t started_ms, window_ms, interval_ms;
     struct limits limits;
-    bool terminal;
+    struct ledger ledger; /* as the job began */
+    bool terminal, alone;
 };
 
 struct question {

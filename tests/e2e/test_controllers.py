@@ -1,5 +1,6 @@
 """Limits that the kernel's cgroup controllers enforce."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -138,3 +139,20 @@ print(open("/proc/self/status").read().split("VmSwap:")[1].split()[0])"""
     assert (cgroup_trees(daemon.pid)[0] / "memory.max").read_text() != "max\n"
     assert int(succeeds(client, job)) > 4096
     assert int(succeeds(client, job, memory="64M")) == 0
+
+
+@pytest.mark.guest
+def test_a_job_that_meets_a_total_is_told_its_own_peak_and_the_remedy(start_daemon):
+    client = start_daemon('[totals]\nmemory = "96M"\npids = 16\n').client
+    client.read_until(client.start("head -c 32M /dev/zero >/tmp/a; echo held; exec sleep 1000"),
+                      "held")
+    result = client.run(hog(96).split(), memory="1G")
+    message, peak = result["error"]["message"], result["usage"]["memory_peak"] / MIB
+    assert result["reason"] == "oom_killed" and 48 < peak < 66
+    assert float(re.search(r"own peak was ([\d.]+) MiB", message)[1]) == pytest.approx(peak, abs=1)
+    assert "`totals.memory`" in message and "`memory`" not in message
+
+    forks = ["perl", "-e", "for (1..40) { (fork // last) or sleep } kill 'KILL', $$"]
+    assert "by the `pids` limit" in client.run(forks, pids=4)["error"]["message"]
+    message = client.run(forks)["error"]["message"]
+    assert "`totals.pids`" in message and "`pids`" not in message

@@ -1,5 +1,7 @@
 """Limits that the sampler enforces where cgroup v2 has no controllers. Every hog is bounded."""
 
+import re
+
 import pytest
 
 from harness import NOBODY, stdout, wait_until
@@ -112,3 +114,21 @@ def test_a_caller_with_many_groups_is_measured_like_any_other(start):
     assert client.run(holding(100, 5), memory="64M")["reason"] == "oom_killed"
     result = client.run("echo $$; exec sleep 1000", stall=1)
     assert [p["pid"] for p in result["diagnosis"]["processes"]] == [int(stdout(result))]
+
+
+def test_a_job_that_pays_for_the_total_is_told_its_own_peak_and_the_remedy(start):
+    client = start('[totals]\nmemory = "150M"').client
+    client.read_until(client.start(holding(65, 60)), "held")
+    result = client.run(holding(90, 30), memory="1G")
+    message, peak = result["error"]["message"], result["usage"]["memory_peak"] / 2**20
+    assert result["reason"] == "oom_killed" and 70 < peak < 110
+    assert float(re.search(r"own peak was ([\d.]+) MiB", message)[1]) == pytest.approx(peak, abs=1)
+    assert "150 MiB" in message and "`totals.memory`" in message and "`memory`" not in message
+
+
+def test_a_job_that_pays_for_the_total_of_processes_is_told_its_own_count(start):
+    client = start("[totals]\npids = 30").client
+    client.read_until(client.start(sleepers(10, 60)), "forked")
+    message = client.run(sleepers(19, 30))["error"]["message"]
+    assert "together had 31" in message and "This one had 20" in message
+    assert "`totals.pids`" in message and "`pids`" not in message

@@ -5,8 +5,10 @@
  */
 #include <fcntl.h>
 #include <string.h>
+#include <sys/sysinfo.h>
 
 #include "executor/liveness/observer/observer.h"
+#include "executor/sandbox/cgroup_limits.h"
 
 #define CHECK_MIN_MS 10
 #define CHECK_MAX_MS 1000
@@ -19,13 +21,27 @@ struct headroom {
     int64_t tasks, bytes; /* NEVER if there is no limit */
 };
 
+void guard_set_totals(struct guard *guard, const struct limits *totals)
+{
+    guard->totals = *totals;
+    guard->total_spares_swap = cgroup_total_spares_swap(totals->memory_bytes);
+}
+
+int64_t guard_possible_bytes(const struct subject *subject)
+{
+    const struct footprint *footprint = &subject->footprint;
+
+    return footprint->private_bytes + footprint->shared_bytes + footprint->stored_bytes;
+}
+
 int64_t guard_memory_bytes(const struct subject *subject)
 {
     const struct footprint *footprint = &subject->footprint;
 
     if (footprint->weighed_bytes == 0)
-        return footprint->most_bytes;
-    return MAX(footprint->least_bytes, MIN(footprint->weighed_bytes, footprint->most_bytes));
+        return footprint->private_bytes + MAX(footprint->shared_bytes, footprint->stored_bytes);
+    return MAX(footprint->least_bytes,
+               MIN(footprint->weighed_bytes, guard_possible_bytes(subject)));
 }
 
 int64_t guard_proven_bytes(const struct subject *subject)
@@ -34,29 +50,74 @@ int64_t guard_proven_bytes(const struct subject *subject)
                                             : subject->footprint.least_bytes;
 }
 
-void guard_measure(struct subject *subject, struct task_list tasks)
+static int64_t proven_resident_bytes(const struct subject *subject)
+{
+    return MAX(guard_proven_bytes(subject) - subject->footprint.swapped_bytes, 0);
+}
+
+static bool is_past(int64_t limit, int64_t bytes)
+{
+    return limit > 0 && bytes > limit;
+}
+
+/* Jobs that are already being killed are left out, so that one excess costs one job. */
+static int64_t sum_of(const struct observer *observer, int64_t (*use)(const struct subject *))
+{
+    int64_t sum = 0;
+
+    FOR_EACH_SUBJECT (subject, observer) {
+        sum += subject->doomed ? 0 : use(subject);
+    }
+    return sum;
+}
+
+bool guard_is_in_doubt(const struct observer *observer, const struct subject *subject,
+                       int64_t stored_bytes)
+{
+    int64_t more = stored_bytes - subject->footprint.stored_bytes;
+
+    return is_past(subject->job.terms.limits.memory_bytes, guard_possible_bytes(subject) + more) ||
+           is_past(observer->guard.totals.memory_bytes,
+                   sum_of(observer, guard_possible_bytes) + more);
+}
+
+void guard_note_peak(const struct observer *observer, struct subject *subject)
+{
+    int64_t possible = guard_possible_bytes(subject);
+    bool doubtful = is_past(subject->job.terms.limits.memory_bytes, possible) ||
+                    is_past(observer->guard.totals.memory_bytes, possible);
+    int64_t bytes = doubtful ? guard_proven_bytes(subject) : guard_memory_bytes(subject);
+
+    subject->footprint.peak_bytes = MAX(subject->footprint.peak_bytes, bytes);
+}
+
+static void add_process(struct footprint *footprint, const struct task_record *thread)
+{
+    footprint->private_bytes += thread->private_pages * getpagesize();
+    footprint->swapped_bytes += thread->swapped_pages * getpagesize();
+    footprint->shared_bytes += thread->shared_pages * getpagesize();
+    footprint->least_bytes = MAX(footprint->least_bytes, thread->private_pages * getpagesize());
+}
+
+void guard_measure(const struct observer *observer, struct subject *subject, struct task_list tasks)
 {
     struct footprint *footprint = &subject->footprint;
-    int64_t process_bytes = 0;
 
     footprint->tasks = (int64_t)tasks.count;
-    footprint->most_bytes = footprint->least_bytes = 0;
-    for (size_t i = 0; i < tasks.count; i++) {
-        int64_t pages = tasks.records[i].private_pages + tasks.records[i].shared_pages;
-
+    footprint->private_bytes = footprint->swapped_bytes = footprint->shared_bytes = 0;
+    footprint->least_bytes = 0;
+    for (size_t i = 0, fullest = 0; i < tasks.count; i++) {
         /* Threads agree, but for a main thread that has exited. */
-        process_bytes = MAX(process_bytes, pages * getpagesize());
+        if (tasks.records[i].private_pages > tasks.records[fullest].private_pages)
+            fullest = i;
         if (i + 1 < tasks.count && tasks.records[i + 1].pid == tasks.records[i].pid)
             continue;
-        footprint->most_bytes += process_bytes;
-        footprint->least_bytes = MAX(footprint->least_bytes, process_bytes);
-        process_bytes = 0;
+        add_process(footprint, &tasks.records[fullest]);
+        fullest = i + 1;
     }
-    int64_t limit = subject->job.terms.limits.memory_bytes;
-    bool doubtful = limit > 0 && footprint->most_bytes > limit;
-
-    footprint->peak_bytes = MAX(footprint->peak_bytes, doubtful ? guard_proven_bytes(subject)
-                                                                : guard_memory_bytes(subject));
+    guard_note_peak(observer, subject);
+    if (subject->job.terms.limits.memory_bytes > 0 || observer->guard.total_is_near)
+        subject->stores_due = true;
 }
 
 void guard_measure_all(struct observer *observer)
@@ -70,7 +131,7 @@ void guard_measure_all(struct observer *observer)
             continue;
         if (observer->sampler->calls->list(observer->sampler, &subject->job, LIST_SIZES, &tasks) ==
             0)
-            guard_measure(subject, tasks);
+            guard_measure(observer, subject, tasks);
     }
 }
 
@@ -97,7 +158,7 @@ static void check_cpu_time(struct observer *observer, struct subject *subject, i
         subject->next_cpu_check_ms = now_ms + MAX(safe_ms, CHECK_MIN_MS);
         if (used_ms >= limit_ms)
             breach(observer, subject,
-                   (struct limit_breach){LIMIT_CPU_TIME, false, limit_ms, used_ms});
+                   (struct limit_breach){LIMIT_CPU_TIME, false, limit_ms, used_ms, used_ms});
     }
     observer->guard.next_ms = MIN(observer->guard.next_ms, subject->next_cpu_check_ms);
 }
@@ -108,29 +169,58 @@ static void check_job(struct observer *observer, struct subject *subject, int64_
     int64_t tasks = subject->footprint.tasks, bytes = guard_proven_bytes(subject);
 
     if (limits->pids > 0 && tasks > limits->pids)
-        breach(observer, subject, (struct limit_breach){LIMIT_PIDS, false, limits->pids, tasks});
+        breach(observer, subject,
+               (struct limit_breach){LIMIT_PIDS, false, limits->pids, tasks, tasks});
     else if (limits->memory_bytes > 0 && bytes > limits->memory_bytes)
         breach(observer, subject,
-               (struct limit_breach){LIMIT_MEMORY, false, limits->memory_bytes, bytes});
+               (struct limit_breach){LIMIT_MEMORY, false, limits->memory_bytes, bytes, bytes});
     else if (limits->cpu_time_ms > 0)
         check_cpu_time(observer, subject, now_ms);
 }
 
+/* A job gains nothing unless it runs, and stores nothing unless the machine's shared memory moves.
+ */
+static bool may_have_changed(const struct observer *observer, struct subject *subject,
+                             bool in_doubt)
+{
+    struct sysinfo machine = {0};
+
+    sysinfo(&machine);
+    if (!in_doubt && (int64_t)machine.sharedram == subject->weighed_shmem)
+        return false;
+    int64_t cpu_us = sampled_job_cpu_us(observer->cgroup_dir, &subject->job, NULL);
+
+    if (cpu_us == subject->weighed_cpu_us && (!in_doubt || subject->footprint.weighed_bytes > 0))
+        return false;
+    subject->weighed_shmem = (int64_t)machine.sharedram;
+    subject->weighed_cpu_us = cpu_us;
+    return true;
+}
+
 /* Copy-on-write adds to a job's memory and not to any process's size, so weighing is repeated. */
-static void weigh_if_in_doubt(struct observer *observer, struct subject *subject,
-                              bool total_in_doubt, int64_t now_ms)
+static void weigh_if_due(struct observer *observer, struct subject *subject, bool total_in_doubt,
+                         int64_t now_ms)
 {
     struct footprint *footprint = &subject->footprint;
-    int64_t limit = subject->job.terms.limits.memory_bytes;
-    bool in_doubt = total_in_doubt || (limit > 0 && footprint->most_bytes > limit);
+    int64_t possible = guard_possible_bytes(subject);
+    bool in_doubt = (total_in_doubt || is_past(subject->job.terms.limits.memory_bytes, possible)) &&
+                    possible != footprint->least_bytes;
 
-    if (!in_doubt || footprint->most_bytes == footprint->least_bytes) {
+    if (!in_doubt)
         footprint->weighed_bytes = 0;
-    } else if (subject->next_weighing_ms <= now_ms) {
+    if (!in_doubt && !subject->stores_due)
+        return;
+    if (subject->next_weighing_ms > now_ms) {
+        observer->guard.next_ms = MIN(observer->guard.next_ms, subject->next_weighing_ms);
+        return;
+    }
+    subject->stores_due = false;
+    if (may_have_changed(observer, subject, in_doubt)) {
         subject->errands.wanted[ERRAND_WEIGH] = true;
         subject->weighing_since_ms = now_ms;
         subject->next_weighing_ms = NEVER;
-    } else {
+    } else if (in_doubt) {
+        subject->next_weighing_ms = now_ms + WEIGHING_PAUSE_MIN_MS;
         observer->guard.next_ms = MIN(observer->guard.next_ms, subject->next_weighing_ms);
     }
 }
@@ -168,28 +258,18 @@ static struct subject *find_culprit(const struct observer *observer,
     return culprit;
 }
 
-/* Jobs that are already being killed are left out, so that one excess costs one job. */
 static void check_total(struct observer *observer, enum limit_kind kind, int64_t limit,
                         int64_t (*use)(const struct subject *))
 {
-    int64_t sum = 0;
+    int64_t sum = sum_of(observer, use);
 
-    FOR_EACH_SUBJECT (subject, observer) {
-        sum += subject->doomed ? 0 : use(subject);
+    for (struct subject *culprit; is_past(limit, sum) && (culprit = find_culprit(observer, use));
+         sum -= use(culprit)) {
+        int64_t own =
+            kind == LIMIT_PIDS ? use(culprit) : MAX(use(culprit), culprit->footprint.peak_bytes);
+
+        breach(observer, culprit, (struct limit_breach){kind, true, limit, sum, own});
     }
-    for (struct subject *culprit;
-         limit > 0 && sum > limit && (culprit = find_culprit(observer, use)); sum -= use(culprit))
-        breach(observer, culprit, (struct limit_breach){kind, true, limit, sum});
-}
-
-static bool total_is_in_doubt(const struct observer *observer)
-{
-    int64_t limit = observer->guard.totals.memory_bytes, possible_bytes = 0;
-
-    FOR_EACH_SUBJECT (subject, observer) {
-        possible_bytes += subject->doomed ? 0 : subject->footprint.most_bytes;
-    }
-    return limit > 0 && possible_bytes > limit;
 }
 
 static void narrow(struct headroom *headroom, const struct limits *limits, int64_t tasks,
@@ -229,6 +309,21 @@ static void note_gain(int64_t *level, int64_t now, int64_t *gained)
     *level = now;
 }
 
+/* What the jobs have stored unseen is no more than the machine's shared memory. */
+static void note_shmem(struct observer *observer, int64_t shmem_bytes)
+{
+    struct guard *guard = &observer->guard;
+    bool was_near = guard->total_is_near;
+
+    guard->total_is_near =
+        is_past(guard->totals.memory_bytes, sum_of(observer, guard_possible_bytes) + shmem_bytes);
+    if (guard->total_is_near && !was_near) {
+        FOR_EACH_SUBJECT (subject, observer) {
+            subject->stores_due = true;
+        }
+    }
+}
+
 bool guard_is_alarmed(struct observer *observer, int64_t now_ms)
 {
     struct guard *guard = &observer->guard;
@@ -242,10 +337,14 @@ bool guard_is_alarmed(struct observer *observer, int64_t now_ms)
         io_read_small(AT_FDCWD, "/proc/loadavg", text, sizeof text) > 0 && strchr(text, '/'))
         note_gain(&guard->host_tasks, strtoll(strchr(text, '/') + 1, NULL, 10),
                   &guard->tasks_gained);
-    if (headroom.bytes != NEVER && io_read_small(AT_FDCWD, "/proc/meminfo", text, sizeof text) > 0)
-        note_gain(&guard->host_bytes,
-                  (io_keyed_number(text, "AnonPages") + io_keyed_number(text, "Shmem")) * KIB,
+    if (headroom.bytes != NEVER &&
+        io_read_small(AT_FDCWD, "/proc/meminfo", text, sizeof text) > 0) {
+        int64_t shmem_bytes = io_keyed_number(text, "Shmem") * KIB;
+
+        note_gain(&guard->host_bytes, io_keyed_number(text, "AnonPages") * KIB + shmem_bytes,
                   &guard->bytes_gained);
+        note_shmem(observer, shmem_bytes);
+    }
     guard->next_ms = NEVER;
     return guard->tasks_gained > headroom.tasks || guard->bytes_gained > headroom.bytes;
 }
@@ -253,18 +352,20 @@ bool guard_is_alarmed(struct observer *observer, int64_t now_ms)
 void guard_enforce(struct observer *observer, int64_t now_ms)
 {
     struct guard *guard = &observer->guard;
+    int64_t total = guard->totals.memory_bytes;
 
     FOR_EACH_SUBJECT (subject, observer) {
         if (!subject->doomed)
             check_job(observer, subject, now_ms);
     }
     check_total(observer, LIMIT_PIDS, guard->totals.pids, tasks_of);
-    check_total(observer, LIMIT_MEMORY, guard->totals.memory_bytes, guard_proven_bytes);
-    bool total_in_doubt = total_is_in_doubt(observer);
+    check_total(observer, LIMIT_MEMORY, total,
+                guard->total_spares_swap ? proven_resident_bytes : guard_proven_bytes);
+    bool total_in_doubt = is_past(total, sum_of(observer, guard_possible_bytes));
 
     FOR_EACH_SUBJECT (subject, observer) {
         if (!subject->doomed)
-            weigh_if_in_doubt(observer, subject, total_in_doubt, now_ms);
+            weigh_if_due(observer, subject, total_in_doubt, now_ms);
     }
     struct headroom headroom = find_headroom(observer);
     int64_t safe_ms = MIN((headroom.tasks - guard->tasks_gained) / GROWTH_TASKS_PER_MS,

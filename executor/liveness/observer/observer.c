@@ -78,6 +78,7 @@ static int watch(struct observer *observer, const struct request *request, struc
         /* Its first process may have been forked long before, in a sandbox built ahead. */
         .census.taken_ms = request->terms.started_ms,
         .question.at_ms = NEVER,
+        .ledger = request->terms.ledger,
     };
     errand_requests_init(&subject->errands);
     observer->subjects[request->id.slot] = subject;
@@ -96,7 +97,7 @@ static int obey(struct observer *observer, const struct request *request, struct
     if (request->type == REQUEST_WATCH)
         return watch(observer, request, error);
     if (request->type == REQUEST_TOTALS)
-        observer->guard.totals = request->totals;
+        guard_set_totals(&observer->guard, &request->totals);
     else if (request->type == REQUEST_FORGET && subject)
         forget(observer, subject);
     else if (request->type == REQUEST_DIAGNOSE && subject)

@@ -9,13 +9,16 @@
 #include "executor/liveness/observer/sampler.h"
 
 #define NEVER INT64_MAX
-#define READ_PATIENCE_MS 1500 /* for the errands that a verdict waits for */
+#define READ_PATIENCE_MS 1500     /* for the errands that a verdict waits for */
+#define WEIGHING_PAUSE_MIN_MS 100 /* between walks of a job's page tables */
 
 struct footprint {
     int64_t tasks;
-    int64_t most_bytes;    /* with shared pages counted once for each process */
-    int64_t least_bytes;   /* of the largest process alone */
-    int64_t weighed_bytes; /* with shared pages counted once; 0 if that is not known */
+    /* Sums over its processes, which count a page once for each that maps it. */
+    int64_t private_bytes, swapped_bytes, shared_bytes;
+    int64_t least_bytes;   /* the private pages of the largest process alone */
+    int64_t stored_bytes;  /* in temporary files, memfds and System V segments, mapped or not */
+    int64_t weighed_bytes; /* all that, with each page counted once; 0 if that is not known */
     int64_t peak_bytes;
 };
 
@@ -54,6 +57,9 @@ struct subject {
 
     /* The guard's. */
     struct footprint footprint;
+    struct ledger ledger;
+    int64_t weighed_cpu_us, weighed_shmem; /* its CPU time and the machine's shared memory, then */
+    bool stores_due;                       /* its stores matter to a limit, and may have changed */
     int64_t next_weighing_ms, weighing_since_ms, next_cpu_check_ms;
     bool doomed; /* it has been reported for memory or processes, and is being killed */
 };
@@ -61,6 +67,8 @@ struct subject {
 /* Watches the machine's own totals, which cost little, to know when the jobs' need a look. */
 struct guard {
     struct limits totals;
+    bool total_spares_swap;
+    bool total_is_near; /* stores that have not been measured could take the jobs past it */
     int64_t cpus;
     int64_t next_ms;
     int64_t host_tasks, host_bytes;
@@ -104,12 +112,20 @@ bool look_is_stale(const struct subject *subject);
 bool look_is_needed(const struct subject *subject);
 
 /* guard.c */
-void guard_measure(struct subject *subject, struct task_list tasks);
+void guard_set_totals(struct guard *guard, const struct limits *totals);
+void guard_measure(const struct observer *observer, struct subject *subject,
+                   struct task_list tasks);
+void guard_note_peak(const struct observer *observer, struct subject *subject);
 /* True if the jobs may have grown past a limit since they were last measured. */
 bool guard_is_alarmed(struct observer *observer, int64_t now_ms);
 void guard_measure_all(struct observer *observer);
 /* Reports the limits that are exceeded, and sets the time of the next check. */
 void guard_enforce(struct observer *observer, int64_t now_ms);
-/* The best estimate of the job's memory, and what it certainly uses: only that gets it killed. */
+/* True if with that much stored, the job or all jobs together may be past a limit on memory. */
+bool guard_is_in_doubt(const struct observer *observer, const struct subject *subject,
+                       int64_t stored_bytes);
+/* The most that the job can use, the best estimate, and what it certainly uses, which alone kills.
+ */
+int64_t guard_possible_bytes(const struct subject *subject);
 int64_t guard_memory_bytes(const struct subject *subject);
 int64_t guard_proven_bytes(const struct subject *subject);

@@ -62,7 +62,8 @@ static bool read_status(struct task_record *record)
 
     record->state = state == 'R' ? TASK_RUNNABLE : state == 'D' ? TASK_IN_DISK_WAIT : TASK_ASLEEP;
     record->sleeps = number(status, "voluntary_ctxt_switches");
-    record->private_pages = (number(status, "RssAnon") + number(status, "VmSwap")) / page_kib;
+    record->swapped_pages = number(status, "VmSwap") / page_kib;
+    record->private_pages = number(status, "RssAnon") / page_kib + record->swapped_pages;
     record->shared_pages = number(status, "RssShmem") / page_kib;
     return state != '\0';
 }

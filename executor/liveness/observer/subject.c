@@ -116,7 +116,7 @@ static void take_census(struct observer *observer, struct subject *subject, stru
     }
     subject->listed_ms = subject->sampled_ms;
     subject->look_due |= draft->change.ran;
-    guard_measure(subject, tasks);
+    guard_measure(observer, subject, tasks);
     if (draft->change.ran || !ebpf)
         count_cpu(observer, subject, &draft->activity);
     count_waiting(subject, &draft->change, &draft->activity);

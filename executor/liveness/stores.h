@@ -1,0 +1,41 @@
+/*
+ * The memory that a sandbox keeps whether or not a process maps it: the tmpfs of its temporary
+ * folders, and its System V segments. The kernel does not say which job of a named sandbox filled
+ * them, so a ledger gives each job only the growth that cannot be a neighbour's.
+ *
+ * Reading them takes no lock that a job can hold while it sleeps, so the daemon's loop may do it.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "lib/buffer.h"
+
+#define NEIGHBOURS_UNKNOWN (-1)
+
+struct stores {
+    dev_t tmpfs; /* 0 if it has none */
+    bool has_segments;
+    bool alone; /* the sandbox was built for this one job */
+    int64_t bytes;
+    /* It changes whenever another job runs in the sandbox. */
+    int64_t neighbours;
+};
+
+/* `pids` holds the job's processes. Fails if they have gone, or the job has no sandbox. */
+int stores_read(int cgroup_dir, const char *cgroup_name, const struct buffer *pids, bool alone,
+                struct stores *stores);
+
+/* A zeroed struct is a ledger that has had no reading. */
+struct ledger {
+    bool open;
+    int64_t bytes, neighbours; /* as last read */
+    int64_t lowest_bytes;      /* of all its readings: what lies above is new since the job began */
+    int64_t own_bytes;
+};
+
+void ledger_enter(struct ledger *ledger, const struct stores *stores);
+/* Of `bytes` in the stores that the job is seen to use, those that no earlier job can have left. */
+int64_t ledger_newer_part(const struct ledger *ledger, int64_t bytes);
