@@ -1,16 +1,28 @@
-# The tests on Debian's kernels with pure cgroup v2, in QEMU guests that run side by side.
-# One kernel and some tests: make test-guest KERNELS=6.1 TESTS='-k oom'
+# The tests on Debian's kernels with pure cgroup v2, in one QEMU guest after another.
+# One kernel and some tests: make test-guest-full KERNELS=6.1 TESTS='-k oom'
 
 KERNELS ?= 6.1 6.12
-GUEST_RUNS := $(addprefix run-test-guest-,$(KERNELS))
 GUEST_SLOWDOWN := 5
 BOOT_GUEST = SANDGLASS_BUILD=$(BUILD) tools/guest/boot.sh
+# Compiling the tests is slow under emulation, so the host does it and leaves the bytecode here.
+GUEST_BYTECODE = PYTHONPYCACHEPREFIX=$(abspath $(BUILD))/bytecode
 
-.PHONY: test-guest $(GUEST_RUNS)
+.PHONY: test-guest test-guest-full run-test-guest run-test-guest-full
 
-test-guest:
-	$(call provide,build unit e2e guest,--keep-going $(GUEST_RUNS))
+test-guest test-guest-full:
+	$(call provide,build unit e2e guest,run-$@)
 
-$(GUEST_RUNS): run-test-guest-%: e2e-needs
-	@$(BOOT_GUEST) $* SANDGLASS_TEST_SLOWDOWN=$(GUEST_SLOWDOWN) \
-		$(PYTHON) -m tools.testing.run --pytest tests/e2e -n2 -m 'not host' $(TESTS)
+# What the host skips needs only one guest, and gets the first.
+run-test-guest: IN_FIRST := kernel and not host
+run-test-guest: IN_OTHERS := kernel and not (host or guest or hazard)
+run-test-guest-full: IN_FIRST := not host
+run-test-guest-full: IN_OTHERS := not host
+
+run-test-guest run-test-guest-full: e2e-needs
+	@env -u PYTHONDONTWRITEBYTECODE $(GUEST_BYTECODE) SANDGLASS_BUILD=$(abspath $(BUILD)) \
+		$(PYTHON) -m pytest -p no:cacheprovider --collect-only tests/e2e >/dev/null || true
+	@status=0 markers='$(IN_FIRST)'; for series in $(KERNELS); do \
+		$(BOOT_GUEST) $$series $(GUEST_BYTECODE) SANDGLASS_TEST_SLOWDOWN=$(GUEST_SLOWDOWN) $(PYTHON) \
+			-m tools.testing.run --pytest tests/e2e -n2 -m "$$markers" $(TESTS) || status=1; \
+		markers='$(IN_OTHERS)'; \
+	done; exit $$status

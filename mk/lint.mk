@@ -9,10 +9,15 @@ FORMATTED = $(C_SOURCES) $(call sources,*.h) $(call sources,*.cc)
 TYPED_PYTHON = $(filter-out tests/%,$(call sources,*.py))
 
 LINTERS := lint-format lint-includes lint-tidy lint-shell lint-python
-.PHONY: lint format $(LINTERS)
+# How many states clang's analyzer explores in each function. Its own default, which lint-deep
+# gives it, takes five times as long.
+ANALYZER_NODES := 20000
+.PHONY: lint lint-deep format $(LINTERS)
 
 lint:
 	$(call provide,build lint,--keep-going --output-sync $(LINTERS))
+lint-deep:
+	$(call provide,build lint,ANALYZER_NODES=225000 lint-tidy)
 
 format:
 	clang-format -i $(FORMATTED)
@@ -27,7 +32,8 @@ lint-includes:
 lint-tidy: all
 	@printf '%s\n' $(filter-out bpf/%,$(C_SOURCES)) | xargs -P "$$(nproc)" -I '{}' sh -c \
 		'report=$$("$$@" 2>&1) || { printf "%s\n" "$$report"; exit 1; }' sh \
-		clang-tidy --quiet '{}' -- $(ALL_CPPFLAGS) -std=gnu11
+		clang-tidy --quiet '{}' -- $(ALL_CPPFLAGS) -std=gnu11 \
+		-Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
 
 lint-shell:
 	@shellcheck --external-sources $(call sources,*.sh) $(call sources,*.bash) .ci/run \

@@ -9,8 +9,11 @@ stress-short:
 stress-sanitize:
 	$(call provide,build e2e stress,$(SANITIZED) run-stress-short)
 
-run-stress-full: STRESS_PYTEST := -n0 --timeout=3600 --hazards
-run-stress-short: STRESS_PYTEST := -n2
-run-stress-full run-stress-short: run-stress-%: all
-	@SANDGLASS_STRESS=$* SANDGLASS_SEED=$(SEED) $(RUN_TESTS) \
-		--pytest tests/stress $(STRESS_PYTEST) $(TESTS)
+RUN_STRESS = SANDGLASS_SEED=$(SEED) $(RUN_TESTS) --pytest tests/stress
+
+# TESTS picks among the scenarios, so with it the end-to-end suite's hazards are left out.
+run-stress-full: e2e-needs
+	@$(if $(TESTS),,$(RUN_TESTS) --pytest tests/e2e --hazards -m hazard)
+	@SANDGLASS_STRESS=full $(RUN_STRESS) -n0 --timeout=3600 --hazards $(TESTS)
+run-stress-short: all
+	@SANDGLASS_STRESS=short $(RUN_STRESS) -n2 $(TESTS)

@@ -10,22 +10,27 @@ $(UNIT_HELPERS): $(filter-out $(BUILD)/obj/tests/unit/test_%,$(call objects,test
 $(UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(UNIT_HELPERS) $(ALL_ARCHIVES)
 	$(call say,LD,$@) $(CC) -pie $(ALL_LDFLAGS) -o $@ $^ $(DAEMON_LIBS) -lcmocka
 
-.PHONY: test test-unit test-e2e test-slow test-sanitize e2e-needs
+.PHONY: test test-unit test-e2e test-slow test-sanitize build-sanitize e2e-needs test-needs
 .PHONY: run-test run-test-unit run-test-e2e run-test-slow
 
 # Whatever else an end-to-end test needs built is added to this target where its rule is.
 e2e-needs: all
+test-needs: $(UNIT_TESTS) e2e-needs
 
-test test-e2e test-slow:
+test test-e2e:
 	$(call provide,build unit e2e,run-$@)
+test-slow:
+	$(call provide,build deb e2e install,run-$@)
 test-unit:
 	$(call provide,build unit,run-$@)
 test-sanitize:
 	$(call provide,build unit e2e,$(SANITIZED) run-test)
+build-sanitize:
+	$(call provide,build unit e2e,$(SANITIZED) test-needs)
 
 RUN_TESTS = $(RUN_PYTHON) -m tools.testing.run $(if $(SANITIZE),--sanitized)
 
-run-test: $(UNIT_TESTS) e2e-needs
+run-test: test-needs
 	@$(RUN_TESTS) --unit $(UNIT_TESTS) --pytest tests/e2e $(TESTS)
 run-test-unit: $(UNIT_TESTS)
 	@$(RUN_TESTS) --unit $(UNIT_TESTS)
@@ -33,3 +38,4 @@ run-test-e2e: e2e-needs
 	@$(RUN_TESTS) --pytest tests/e2e $(TESTS)
 run-test-slow: e2e-needs
 	@$(RUN_TESTS) --pytest tests/e2e --slow -m slow $(TESTS)
+	@$(RUN_TESTS) --pytest tests/install --slow -m slow $(TESTS)

@@ -1,6 +1,7 @@
-"""A pytest plugin that decides where each test may run. docs/testing.md explains the markers."""
+"""A pytest plugin that decides where each test runs. docs/testing.md explains the markers."""
 
 import pytest
+from xdist.scheduler import LoadScheduling
 
 from harness import IN_GUEST
 
@@ -21,6 +22,18 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     for name, meaning in MARKERS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
+
+
+class ShortQueues(LoadScheduling):
+    """xdist deals dozens of tests at a time, and one worker would get a whole file of slow ones."""
+
+    def _send_tests(self, node, num):
+        # A worker starts a test only once it knows the next.
+        super()._send_tests(node, min(num, max(2 - len(self.node2pending[node]), 0)))
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return ShortQueues(config, log)
 
 
 def reason_to_skip(markers, options):

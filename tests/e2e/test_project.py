@@ -34,11 +34,15 @@ def test_an_include_against_the_order_fails_the_lint(tmp_path, source, spelling,
     assert (done.returncode, done.stderr.partition(":")[0]) == ((0, "") if allowed else (1, source))
 
 
-def test_the_workflow_runs_each_stage_of_the_ci_script_once():
-    stages = re.search(r"ALL_STAGES=\((.*?)\)", (ROOT / ".ci/run").read_text(), re.S)[1].split()
+def test_the_workflow_runs_each_stage_of_the_checks_once():
     workflow = (ROOT / ".github/workflows/ci.yml").read_text()
-    matrix = re.search(r" stages:\n((?: +- .*\n)+)", workflow)
-    assert sorted(matrix[1].replace(" - ", " ").split()) == sorted(stages)
+    assert "schedule:" in workflow and "'make check-full' || '.ci/run'" in workflow
+    quick = re.findall(r"^\w+_STAGES=\((.*)\)", (ROOT / ".ci/run").read_text(), re.M)
+    full = re.findall(r"^FULL_STAGES := (.*)", (ROOT / "mk/check.mk").read_text(), re.M)
+    rules = "".join(path.read_text() for path in ROOT.glob("mk/*.mk"))
+    targets = " ".join(re.findall(r"^([a-z][a-z0-9 -]*):\n\t\$\(call provide", rules, re.M)).split()
+    others = {"prepare", "test-unit", "test-e2e", "bench", "bench-liveness"}
+    assert sorted(" ".join(quick + full).split()) == sorted(set(targets) - others)
 
 
 def anchors(page):

@@ -14,6 +14,8 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "e2e"))
 from harness import BUILD, PATIENCE, ROOT, environment, wait_until  # noqa: E402
 from mcp_host import Host  # noqa: E402
 
+pytest_plugins = ["selection"]
+
 # Writes to the system's folders land in a tmpfs. The empty /run keeps the real service manager and
 # daemon out of reach, and the homes, the checkout and its build are covered over.
 BOOT = """

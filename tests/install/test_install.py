@@ -52,6 +52,7 @@ def check_the_library(machine, setup=""):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_a_clone_installs_and_works_once_the_clone_is_gone(machine, scratch):
     if not (ROOT / ".git").exists():
         pytest.skip("this tree is not a git checkout")

@@ -17,7 +17,7 @@ import pytest
 
 from harness import NOBODY, PATIENCE, ROOT, RpcError, raw_bytes, wait_until
 from portrait import SELF_PORTRAIT, portrait
-from rig import FULL, QUICK_GRACE, SANITIZED
+from rig import FULL, QUICK_GRACE, SANITIZED, scale, seeded
 from sandboxing import after_mounting
 
 POLICY = QUICK_GRACE + """
@@ -26,6 +26,8 @@ hidden_paths = ["/var/log", "/usr/share/doc"]
 env = {MOTTO = "a value that is too long to be kept without an allocation"}
 """
 LONG_TEXT = "".join(f"{number}\n" for number in range(40000))
+# The short form fails one allocation in so many, and the seed picks which.
+SHORT_STRIDE = 4
 
 
 class Plan(ctypes.Structure):
@@ -210,7 +212,8 @@ def test_a_failed_allocation_is_owned_up_to_or_changes_nothing(daemon, plan, wor
 
     expected, _ = outcome_if_failing(0)
     refused = 0
-    for nth in itertools.count(1):
+    stride = scale(SHORT_STRIDE, 1)
+    for nth in itertools.count(1 + seeded(work.__name__).randrange(stride), stride):
         outcome, reached = outcome_if_failing(nth)
         assert outcome in (None, expected), f"allocation {nth}"
         refused += outcome is None
