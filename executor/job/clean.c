@@ -7,40 +7,83 @@
 #define ESCAPE '\033'
 #define MAX_LINES_UP 1000
 
-struct screen {
-    struct buffer *out;
-    size_t floor;      /* where our part of `out` begins */
-    size_t line;       /* where the current line begins */
-    bool returned;     /* the cursor is at the start of the line, so text replaces it */
-    unsigned lines_up; /* how far the cursor has just moved up */
+/* A line on which text was replaced by other text, or erased for good. */
+struct fold {
+    size_t line, times;
 };
 
+struct screen {
+    struct buffer *out;
+    size_t floor;        /* where our part of `out` begins */
+    size_t line;         /* where the current line begins */
+    size_t end;          /* of the text. Beyond is what was erased, and may yet be written again. */
+    bool returned;       /* the cursor is at the start of the line, so text replaces it */
+    unsigned lines_up;   /* how far the cursor has just moved up */
+    struct buffer folds; /* of struct fold, by line */
+};
+
+static struct fold *last_fold(const struct screen *screen)
+{
+    return screen->folds.length ? (struct fold *)(screen->folds.data + screen->folds.length) - 1
+                                : NULL;
+}
+
+/* What was erased has not been written again. The folds of its lines become this line's. */
+static void drop_erased(struct screen *screen)
+{
+    struct buffer *out = screen->out;
+    struct fold fold = {.line = screen->line};
+
+    if (screen->end >= out->length)
+        return;
+    fold.times = screen->end + strspn(out->data + screen->end, " \t\n") < out->length;
+    for (struct fold *last; (last = last_fold(screen)) && last->line >= screen->line;) {
+        fold.times += last->times;
+        buffer_truncate(&screen->folds, screen->folds.length - sizeof(fold));
+    }
+    if (fold.times)
+        buffer_append(&screen->folds, &fold, sizeof(fold));
+    buffer_truncate(out, screen->end);
+}
+
+/* `data` is whole characters. */
 static void put_text(struct screen *screen, const char *data, size_t length)
 {
+    struct buffer *out = screen->out;
+    size_t same = 0;
+    const char *newline;
+
     if (screen->returned)
-        buffer_truncate(screen->out, screen->line);
+        screen->end = screen->line;
     screen->returned = false;
     screen->lines_up = 0;
-    buffer_append(screen->out, data, length);
+    for (; same < length && screen->end < out->length && out->data[screen->end] == data[same];
+         same++) {
+        screen->end++;
+        screen->line = data[same] == '\n' ? screen->end : screen->line;
+    }
+    if (same == length)
+        return;
+    drop_erased(screen);
+    buffer_append(out, data + same, length - same);
+    screen->end = out->length;
+    newline = memrchr(data + same, '\n', length - same);
+    if (newline && !out->failed)
+        screen->line = screen->end - (size_t)(data + length - newline - 1);
 }
 
 static void put_newline(struct screen *screen)
 {
-    buffer_append_byte(screen->out, '\n');
-    screen->line = screen->out->length;
     screen->returned = false;
-    screen->lines_up = 0;
+    put_text(screen, "\n", 1);
 }
 
 static void erase_character(struct screen *screen)
 {
-    size_t end = screen->out->length;
-
-    if (screen->returned || end == screen->line)
+    if (screen->returned || screen->end == screen->line)
         return;
-    while (--end > screen->line && (screen->out->data[end] & 0xc0) == 0x80)
+    while (--screen->end > screen->line && (screen->out->data[screen->end] & 0xc0) == 0x80)
         continue;
-    buffer_truncate(screen->out, end);
 }
 
 /* Erases the current line, and those that the cursor has moved up over. */
@@ -53,7 +96,7 @@ static void erase_lines(struct screen *screen)
         screen->line = screen->floor + (newline ? (size_t)(newline + 1 - start) : 0);
     }
     screen->lines_up = 0;
-    buffer_truncate(screen->out, screen->line);
+    screen->end = screen->line;
 }
 
 /*
@@ -62,13 +105,13 @@ static void erase_lines(struct screen *screen)
  */
 static void apply_sequence(struct screen *screen, char final, unsigned count)
 {
-    bool at_start = screen->returned || screen->out->length == screen->line;
+    bool at_start = screen->returned || screen->end == screen->line;
 
     if (final == 'A' || final == 'F')
         screen->lines_up = MIN(screen->lines_up + MAX(count, 1), MAX_LINES_UP);
     if (final == 'F' || (final == 'G' && count <= 1))
         screen->returned = true;
-    if ((final == 'B' || final == 'E' || final == 'H') && screen->out->length > screen->line)
+    if ((final == 'B' || final == 'E' || final == 'H') && screen->end > screen->line)
         put_newline(screen);
     if (final == 'K' && screen->lines_up <= 1 && (at_start || count > 0))
         erase_lines(screen);
@@ -143,21 +186,40 @@ static bool is_plain(char byte)
 /* Copies a run of plain ASCII lines, which is nearly all output, in one go. */
 static size_t take_plain(struct screen *screen, const char *data, size_t length)
 {
-    const char *newline;
     size_t run = 0;
 
     while (run < length && (is_plain(data[run]) || data[run] == '\n'))
         run++;
     put_text(screen, data, run);
-    newline = memrchr(data, '\n', run);
-    if (newline)
-        screen->line = screen->out->length - (size_t)(data + run - newline - 1);
     return run;
+}
+
+/* Puts a mark at the end of each line that has a fold. */
+static void mark_folds(struct screen *screen)
+{
+    const struct fold *fold = (struct fold *)screen->folds.data, *last = last_fold(screen);
+    CLEANUP_BUFFER struct buffer copy = {0};
+    struct buffer *out = screen->out;
+    size_t start = fold->line, at = 0;
+
+    buffer_append(&copy, out->data + start, out->length - start);
+    buffer_truncate(out, start);
+    out->failed |= copy.failed;
+    for (const char *text = buffer_string(&copy); fold <= last && !out->failed; fold++) {
+        size_t line = fold->line - start, end = line + strcspn(text + line, "\n");
+
+        buffer_append(out, text + at, end - at);
+        buffer_printf(out, "%s[overwritten %zu time%s]", end > line ? " " : "", fold->times,
+                      fold->times == 1 ? "" : "s");
+        at = end;
+    }
+    buffer_append(out, buffer_string(&copy) + at, copy.length - at);
 }
 
 void clean_append(struct buffer *out, const char *data, size_t length)
 {
-    struct screen screen = {.out = out, .floor = out->length, .line = out->length};
+    struct screen screen = {
+        .out = out, .floor = out->length, .line = out->length, .end = out->length};
 
     for (size_t at = 0; at < length && !out->failed;) {
         if (is_plain(data[at]))
@@ -165,4 +227,9 @@ void clean_append(struct buffer *out, const char *data, size_t length)
         else
             at += take_special(&screen, data + at, length - at);
     }
+    drop_erased(&screen);
+    out->failed |= screen.folds.failed;
+    if (screen.folds.length && !out->failed)
+        mark_folds(&screen);
+    buffer_free(&screen.folds);
 }

@@ -6,6 +6,48 @@
 
 #include "executor/bounds.h"
 
+static void stream_written(struct write_watch *watch)
+{
+    struct job_stream *stream = CONTAINER_OF(watch, struct job_stream, outlet.writes);
+
+    if (!stream->hung_up)
+        order_add_write(&stream->job->order, (int)(stream - stream->job->streams));
+}
+
+/* The writes are taken first, so that if the pipe is then empty, all their bytes have been read. */
+static enum order_state catch_up(struct job_stream *stream)
+{
+    struct outlet *outlet = &stream->outlet;
+    bool complete;
+
+    write_watch_flush(&outlet->writes);
+    if (!outlet_is_caught_up(outlet))
+        return ORDER_BEHIND;
+    if (outlet->source && !stream->hung_up && duct_is_hung_up(outlet->source)) {
+        write_watch_flush(&outlet->writes);
+        order_drop_write(&stream->job->order, (int)(stream - stream->job->streams));
+        stream->hung_up = true;
+    }
+    complete = !outlet->writes.missed && !outlet->writes.paused;
+    outlet->writes.missed = false;
+    return complete ? ORDER_CAUGHT_UP : ORDER_INCOMPLETE;
+}
+
+static bool has_two_streams(const struct job *job)
+{
+    return job->spec && !job->spec->pty && !job->spec->merge_output;
+}
+
+static void keep_order(struct job_stream *stream, const char *data, size_t length)
+{
+    struct job *job = stream->job;
+
+    if (!has_two_streams(job))
+        return;
+    order_add_bytes(&job->order, (int)(stream - job->streams), data, length, catch_up(stream));
+    account_charge(job->account, &job->order_charged_bytes, order_held_bytes(&job->order));
+}
+
 static void output_arrived(struct outlet *outlet, const char *data, size_t length)
 {
     struct job_stream *stream = CONTAINER_OF(outlet, struct job_stream, outlet);
@@ -14,6 +56,7 @@ static void output_arrived(struct outlet *outlet, const char *data, size_t lengt
     if (account_is_full(job->account))
         capture_stop_growing(&stream->capture);
     capture_append(&stream->capture, data, length);
+    keep_order(stream, data, length);
     job->host->counters.output_bytes += (int64_t)length;
     job_recharge(job);
     if (job->watch)
@@ -98,6 +141,16 @@ static int start_terminal(struct job *job, int terminal)
     return result;
 }
 
+static int watch_writes(struct job *job, const struct cell_ports *ports)
+{
+    int result = 0;
+
+    for (int i = 0; i < STREAM_COUNT && result == 0; i++)
+        result = write_watch_start(&job->streams[i].outlet.writes, job->host->loop,
+                                   ports->output[i], stream_written);
+    return result;
+}
+
 static void start_pipes(struct job *job, const struct cell_ports *ports, uint64_t *stdin_inode)
 {
     struct stat input;
@@ -123,6 +176,8 @@ int console_start(struct job *job, const struct cell_ports *ports, uint64_t *std
         result = start_terminal(job, ports->terminal);
     else
         start_pipes(job, ports, stdin_inode);
+    if (has_two_streams(job))
+        result = watch_writes(job, ports);
     for (int i = 0; i < STREAM_COUNT && result >= 0; i++) {
         if (!job->setup.pipe_output[i])
             continue;
@@ -176,6 +231,7 @@ void console_close(struct job *job)
     inlet_close(&job->inlet);
     for (int i = 0; i < STREAM_COUNT; i++) {
         outlet_stop(&job->streams[i].outlet);
+        keep_order(&job->streams[i], "", 0);
         report_less_kept(job, i);
     }
     job_recharge(job);
@@ -194,11 +250,32 @@ void console_free(struct job *job)
         outlet_free(&job->streams[i].outlet);
         capture_free(&job->streams[i].capture);
     }
+    order_free(&job->order);
+    account_charge(job->account, &job->order_charged_bytes, 0);
 }
 
 const struct capture *job_output(const struct job *job, int stream)
 {
     return &job->streams[stream].capture;
+}
+
+const struct order *job_order(const struct job *job)
+{
+    return &job->order;
+}
+
+struct order_cursor job_order_cursor(const struct job *job, const uint64_t offsets[STREAM_COUNT])
+{
+    struct order_cursor cursor = {0};
+
+    for (int i = 0; i < STREAM_COUNT; i++) {
+        const struct outlet *outlet = &job->streams[i].outlet;
+
+        cursor.offsets[i] = offsets[i];
+        cursor.totals[i] = job->streams[i].capture.total;
+        cursor.awaited[i] = !outlet_is_blocked(outlet) && !outlet_is_caught_up(outlet);
+    }
+    return cursor;
 }
 
 void job_take_pipes(struct job *job, struct passed_fds *fds)

@@ -7,30 +7,101 @@
 #include "executor/job/clean.h"
 #include "lib/text.h"
 
+/* One stream's text. */
 struct part {
     struct buffer text;
+    size_t seam; /* where in `text` the dropped bytes belong */
+    uint64_t dropped;
     size_t chars;
     size_t chars_before_seam, chars_after_seam; /* both are `chars` if no byte was dropped */
-    uint64_t dropped;
+    size_t head_end, tail_start;                /* the text between these is left out */
+    size_t omitted_chars;
+    bool needs_marker;
+    size_t appended;
 };
 
-static void part_clean(struct part *part, const struct kept *kept)
+/* A stream's turn, which lasts until that offset in its text. */
+struct turn {
+    int stream;
+    size_t end;
+};
+
+struct digest {
+    struct part parts[STREAM_COUNT];
+    struct turn *turns;
+    size_t count;
+    struct turn *last_with_text;
+};
+
+/* The other stream's text starts a new line. */
+static void add_turn(struct digest *digest, int stream, const char *data, size_t length)
+{
+    struct buffer *text = &digest->parts[stream].text, *other = &digest->parts[!stream].text;
+    struct turn *turn = &digest->turns[digest->count++], *last = digest->last_with_text;
+    size_t before = text->length;
+
+    clean_append(text, data, length);
+    *turn = (struct turn){stream, text->length};
+    if (text->length == before)
+        return;
+    if (last && last->stream != stream && other->data[other->length - 1] != '\n') {
+        buffer_append_byte(other, '\n');
+        last->end = other->length;
+    }
+    digest->last_with_text = turn;
+}
+
+/* Where the byte at that offset of the stream is kept, or would have been. */
+static size_t kept_index(const struct kept *kept, uint64_t offset)
+{
+    return offset <= kept->seam ? offset : MAX(offset, kept->seam + kept->dropped) - kept->dropped;
+}
+
+/* Cleans a stream between two offsets, and on to the end of a character. Returns where it ended. */
+static uint64_t add_range(struct digest *digest, int stream, const struct kept *kept, uint64_t from,
+                          uint64_t to)
 {
     const char *data = buffer_string(&kept->bytes);
-    size_t seam = kept->dropped ? kept->seam : kept->bytes.length;
+    size_t start = kept_index(kept, from);
 
-    *part = (struct part){.dropped = kept->dropped};
-    clean_append(&part->text, data, seam);
-    part->chars_before_seam = utf8_count(part->text.data, part->text.length);
-    part->chars = part->chars_after_seam = part->chars_before_seam;
-    if (kept->dropped) {
-        size_t before = part->text.length;
-
-        clean_append(&part->text, data + seam, kept->bytes.length - seam);
-        part->chars_after_seam =
-            utf8_count(buffer_string(&part->text) + before, part->text.length - before);
-        part->chars += part->chars_after_seam;
+    if (to > kept->seam)
+        to = MAX(to, kept->seam + kept->dropped);
+    for (int i = 1; i < UTF8_MAX_BYTES && to != kept->seam; i++)
+        to += (data[kept_index(kept, to)] & 0xc0) == 0x80;
+    if (kept->dropped && from <= kept->seam && to > kept->seam) {
+        add_turn(digest, stream, data + start, kept->seam - start);
+        digest->parts[stream].seam = digest->parts[stream].text.length;
+        start = kept->seam;
     }
+    add_turn(digest, stream, data + start, kept_index(kept, to) - start);
+    return to;
+}
+
+static void part_count(struct part *part)
+{
+    part->chars = utf8_count(part->text.data, part->text.length);
+    part->chars_before_seam = part->chars_after_seam = part->chars;
+    if (part->dropped) {
+        part->chars_before_seam = utf8_count(part->text.data, part->seam);
+        part->chars_after_seam = part->chars - part->chars_before_seam;
+    }
+}
+
+static void digest_clean(struct digest *digest, const struct kept streams[STREAM_COUNT],
+                         const struct order *order)
+{
+    struct order_cursor cursor = {0};
+    uint64_t end;
+
+    for (int i = 0; i < STREAM_COUNT; i++) {
+        digest->parts[i].dropped = streams[i].dropped;
+        cursor.totals[i] =
+            streams[i].bytes.failed ? 0 : streams[i].bytes.length + streams[i].dropped;
+    }
+    for (int i; (i = order_next(order, &cursor, &end)) >= 0;)
+        cursor.offsets[i] = add_range(digest, i, &streams[i], cursor.offsets[i], end);
+    for (int i = 0; i < STREAM_COUNT; i++)
+        part_count(&digest->parts[i]);
 }
 
 struct marker {
@@ -70,41 +141,59 @@ static size_t tail_offset(const struct buffer *text, size_t chars)
     return at;
 }
 
-static void part_append(struct buffer *out, const struct part *part, size_t share)
+static void part_cut(struct part *part, size_t share)
 {
-    const char *text = buffer_string(&part->text);
-    size_t room, head, tail, from;
+    size_t room, head, tail;
 
-    out->failed |= part->text.failed;
-    if (!part->dropped && part->chars <= share) {
-        buffer_append(out, text, part->text.length);
+    part->head_end = part->tail_start = part->text.length;
+    part->needs_marker = part->dropped || part->chars > share;
+    if (!part->needs_marker)
         return;
-    }
     room = share - MIN(share, longest_marker(part));
     tail = MIN(room - MIN(room / 2, part->chars_before_seam), part->chars_after_seam);
     head = MIN(room - tail, part->chars_before_seam);
-    from = tail_offset(&part->text, tail);
-    buffer_append(out, text, utf8_offset(text, part->text.length, head));
-    buffer_append_string(out, marker_for(part->chars - head - tail, part->dropped).text);
-    buffer_append(out, text + from, part->text.length - from);
+    part->head_end = utf8_offset(part->text.data, part->text.length, head);
+    part->tail_start = tail_offset(&part->text, tail);
+    part->omitted_chars = part->chars - head - tail;
 }
 
-void digest_append(struct buffer *out, const struct kept streams[2], size_t max_chars)
+static void append_until(struct buffer *out, struct part *part, size_t end)
 {
-    struct part first, second;
-    size_t second_share;
-    bool separate;
+    if (end <= part->appended)
+        return;
+    buffer_append(out, part->text.data + part->appended, end - part->appended);
+    part->appended = end;
+}
 
-    part_clean(&first, &streams[0]);
-    part_clean(&second, &streams[1]);
-    separate = first.chars && second.chars && first.text.data[first.text.length - 1] != '\n';
-    max_chars -= MIN(max_chars, separate);
-    second_share = max_chars - MIN(part_wanted(&first), max_chars / 2);
-    second_share = MIN(second_share, part_wanted(&second));
-    part_append(out, &first, max_chars - second_share);
-    if (separate)
-        buffer_append_byte(out, '\n');
-    part_append(out, &second, second_share);
-    buffer_free(&first.text);
-    buffer_free(&second.text);
+static void append_turn(struct buffer *out, struct part *part, size_t end)
+{
+    if (part->needs_marker && end >= part->head_end) {
+        append_until(out, part, part->head_end);
+        buffer_append_string(out, marker_for(part->omitted_chars, part->dropped).text);
+        part->appended = part->tail_start;
+        part->needs_marker = false;
+    }
+    append_until(out, part, end);
+}
+
+void digest_append(struct buffer *out, const struct kept streams[STREAM_COUNT],
+                   const struct order *order, size_t max_chars)
+{
+    /* Each stream has a turn for each run, one for its seam, and one for bytes without a run. */
+    struct digest digest = {.turns = calloc(order->count + 2 * STREAM_COUNT, sizeof(struct turn))};
+    struct part *first = &digest.parts[STREAM_STDOUT], *second = &digest.parts[STREAM_STDERR];
+    size_t second_share;
+
+    if (digest.turns)
+        digest_clean(&digest, streams, order);
+    second_share = max_chars - MIN(part_wanted(first), max_chars / 2);
+    second_share = MIN(second_share, part_wanted(second));
+    part_cut(first, max_chars - second_share);
+    part_cut(second, second_share);
+    out->failed |= !digest.turns || first->text.failed || second->text.failed;
+    for (size_t i = 0; i < digest.count && !out->failed; i++)
+        append_turn(out, &digest.parts[digest.turns[i].stream], digest.turns[i].end);
+    buffer_free(&first->text);
+    buffer_free(&second->text);
+    free(digest.turns);
 }

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "executor/job/capture.h"
+#include "executor/job/order.h"
 
 /*
- * Appends stdout and then stderr, in at most `max_chars` characters if that leaves room for the
+ * Appends both in the order written, in at most `max_chars` characters if that leaves room for the
  * markers. Each stream keeps its own head and tail, so noise on one cannot hide the other.
  */
-void digest_append(struct buffer *out, const struct kept streams[2], size_t max_chars);
+void digest_append(struct buffer *out, const struct kept streams[STREAM_COUNT],
+                   const struct order *order, size_t max_chars);

@@ -33,6 +33,7 @@ static void interrupt(struct inlet *inlet)
 static void sink_answered(void *owner, int result, struct buffer *bytes)
 {
     struct inlet *inlet = owner;
+    bool held_up = inlet->doing == INLET_WRITING && result == -EAGAIN;
     bool broken = inlet->doing == INLET_WRITING && result < 0 && result != -EAGAIN;
 
     (void)bytes;
@@ -46,7 +47,9 @@ static void sink_answered(void *owner, int result, struct buffer *bytes)
     if (broken)
         inlet_close(inlet);
     advance(inlet);
-    inlet->changed(inlet);
+    /* A write that took nothing is no progress of the job's. */
+    if (!held_up || inlet->closed)
+        inlet->changed(inlet);
 }
 
 void inlet_init(struct inlet *inlet, bool terminal, void (*changed)(struct inlet *inlet))
@@ -57,6 +60,8 @@ void inlet_init(struct inlet *inlet, bool terminal, void (*changed)(struct inlet
 void inlet_start(struct inlet *inlet, struct lane *lane, int sink)
 {
     inlet->sink = duct_open(lane, sink, sink_answered, inlet);
+    if (inlet->terminal)
+        duct_set_terminal(inlet->sink);
     advance(inlet);
 }
 

@@ -19,6 +19,7 @@ struct job_stream {
     struct job *job;
     struct outlet outlet;
     struct capture capture;
+    bool hung_up;
 };
 
 struct job {
@@ -41,6 +42,8 @@ struct job {
     bool stalled, quiet_is_news;
 
     struct job_stream streams[STREAM_COUNT];
+    struct order order;
+    size_t order_charged_bytes;
     struct inlet inlet;
     struct passed_fds pipes;
     bool lingering; /* done, but a slow client is still taking its output */

@@ -10,16 +10,11 @@
 
 #include "executor/job/account.h"
 #include "executor/job/capture.h"
+#include "executor/job/order.h"
 #include "lib/io.h"
 
 struct job;
 struct named;
-
-enum {
-    STREAM_STDOUT,
-    STREAM_STDERR,
-    STREAM_COUNT
-};
 
 /* What a job needs beyond its spec. */
 struct job_setup {
@@ -75,6 +70,9 @@ void job_unlisten(struct job_listener *listener);
 const struct job_record *job_record(const struct job *job);
 /* It no longer changes once the job is done, so a worker may then read it. */
 const struct capture *job_output(const struct job *job, int stream);
+/* The order of its output, of which the same holds, and a cursor for reading it from `offsets`. */
+const struct order *job_order(const struct job *job);
+struct order_cursor job_order_cursor(const struct job *job, const uint64_t offsets[STREAM_COUNT]);
 /* What is known of a job that is under way; the last usage and no diagnosis once it is done. */
 struct job_progress {
     struct watch_status watch;

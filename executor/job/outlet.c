@@ -9,6 +9,7 @@
 
 static void close_source(struct outlet *outlet)
 {
+    write_watch_stop(&outlet->writes);
     duct_close(outlet->source);
     outlet->source = NULL;
 }

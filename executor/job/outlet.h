@@ -6,6 +6,7 @@
 #pragma once
 
 #include "executor/loop/duct.h"
+#include "executor/loop/writes.h"
 #include "lib/buffer.h"
 
 struct outlet;
@@ -26,6 +27,7 @@ struct outlet {
         OUTLET_LAST_READ,
     } stage;
     bool reading;
+    struct write_watch writes; /* on the source, if the owner starts it; it stops with that */
     struct fd_watch relay;
     struct buffer backlog; /* read from the job, and not yet in the relay */
     struct buffer last;    /* the last read, if it came while there was a backlog */

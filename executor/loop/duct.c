@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "executor/loop/internal.h"
+#include "executor/loop/typing.h"
 #include "lib/io.h"
 
 #define USUAL_PIPE_BYTES (64 * (size_t)KIB)
@@ -21,6 +22,7 @@
 /* While memory is short. */
 #define SMALL_READ_BYTES (4 * (size_t)KIB)
 #define NO_MEMORY_PAUSE_US 1000
+#define MAX_RETRY_MS 64
 
 struct duct {
     struct fd_watch watch;
@@ -28,12 +30,15 @@ struct duct {
     duct_answer *answer; /* NULL once closed */
     void *owner;
     bool calling;
+    struct timer retry; /* of typing that has to wait for the reader */
+    int64_t retry_ms;
 
     /* A worker's, while `calling`. */
     struct task task;
     struct buffer bytes;
     struct winsize size;
-    bool flooded, enlarged;
+    struct typing typing;
+    bool terminal, flooded, enlarged;
 };
 
 static int enlarged_count;
@@ -113,6 +118,8 @@ static int work_write(struct task *task)
         usleep(NO_MEMORY_PAUSE_US);
         return -EAGAIN;
     }
+    if (duct->terminal)
+        return typing_write(&duct->typing, duct->watch.fd, duct->bytes.data, duct->bytes.length);
     sent = write(duct->watch.fd, duct->bytes.data, duct->bytes.length);
     return sent < 0 ? -errno : (int)sent;
 }
@@ -128,8 +135,14 @@ static void call(struct duct *duct)
     lane_submit(duct->lane, &duct->task);
 }
 
+static void retry(struct timer *timer)
+{
+    call(CONTAINER_OF(timer, struct duct, retry));
+}
+
 static void destroy(struct duct *duct)
 {
+    timer_stop(&duct->retry);
     fd_watch_set(&duct->watch, 0);
     lane_close(duct->lane, duct->watch.fd);
     enlarged_count -= duct->flooded;
@@ -155,6 +168,13 @@ static void call_done(struct task *task, int result)
         destroy(duct);
         return;
     }
+    if (task->work == work_write && result == -EINPROGRESS) {
+        duct->retry_ms = MIN(2 * duct->retry_ms + 1, MAX_RETRY_MS);
+        /* To the owner this is a request that found no room, and it asks again. */
+        answer_owner(duct, -EAGAIN);
+        return;
+    }
+    duct->retry_ms = 0;
     if (task->work == work_read && result >= FLOOD_BYTES && !duct->flooded &&
         enlarged_count < MAX_ENLARGED) {
         duct->flooded = true;
@@ -192,6 +212,7 @@ struct duct *duct_open(struct lane *lane, int fd, duct_answer *answer, void *own
 
     *duct = (struct duct){.lane = lane, .answer = answer, .owner = owner, .task.done = call_done};
     fd_watch_init(&duct->watch, lane->loop, fd, ready);
+    timer_init(&duct->retry, lane->loop, retry);
     fcntl(fd, F_SETFL, O_NONBLOCK);
     return duct;
 }
@@ -223,7 +244,15 @@ void duct_write(struct duct *duct, const char *data, size_t length)
 {
     buffer_append(&duct->bytes, data, MIN(length, USUAL_PIPE_BYTES));
     duct->task.work = work_write;
-    fd_watch_set(&duct->watch, POLLOUT);
+    if (duct->retry_ms)
+        timer_set(&duct->retry, clock_now_ms() + duct->retry_ms);
+    else
+        fd_watch_set(&duct->watch, POLLOUT);
+}
+
+void duct_set_terminal(struct duct *duct)
+{
+    duct->terminal = true;
 }
 
 void duct_resize(struct duct *duct, struct winsize size)
@@ -237,6 +266,7 @@ bool duct_recall(struct duct *duct)
 {
     if (duct->calling)
         return false;
+    timer_stop(&duct->retry);
     fd_watch_set(&duct->watch, 0);
     buffer_free(&duct->bytes);
     return true;
@@ -245,6 +275,11 @@ bool duct_recall(struct duct *duct)
 bool duct_is_empty(const struct duct *duct)
 {
     return !duct->calling && !(poll_now(duct) & POLLIN);
+}
+
+bool duct_is_hung_up(const struct duct *duct)
+{
+    return poll_now(duct) & POLLHUP;
 }
 
 bool duct_is_flooded(const struct duct *duct)

@@ -32,11 +32,15 @@ void duct_read(struct duct *duct);
 bool duct_drain(struct duct *duct);
 /* Waits for room, and writes some of `data`, which need not stay valid. */
 void duct_write(struct duct *duct, const char *data, size_t length);
+/* Says, before the first write, that it is the master of a terminal: see typing.h. */
+void duct_set_terminal(struct duct *duct);
 void duct_resize(struct duct *duct, struct winsize size);
 
 /* Drops a request that still waits for readiness. True if no answer is to come after that. */
 bool duct_recall(struct duct *duct);
 /* True if all that was written to it so far has been handed to the owner. */
 bool duct_is_empty(const struct duct *duct);
+/* True if no write end is open. */
+bool duct_is_hung_up(const struct duct *duct);
 /* True once the pipe has been enlarged for a flood. */
 bool duct_is_flooded(const struct duct *duct);

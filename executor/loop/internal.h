@@ -4,6 +4,7 @@
 #include "executor/loop/loop.h"
 
 struct workers *loop_workers(struct loop *loop);
+struct writes *loop_writes(struct loop *loop);
 /* The lane for the daemon's own files and cgroups. */
 struct lane *loop_own_lane(struct loop *loop);
 uint64_t loop_turn_number(const struct loop *loop);

@@ -6,6 +6,7 @@
 #include "executor/loop/internal.h"
 #include "executor/loop/timers.h"
 #include "executor/loop/workers.h"
+#include "executor/loop/writes.h"
 #include "lib/io.h"
 
 #define SUBMISSION_ENTRIES 256
@@ -34,6 +35,7 @@ TAILQ_HEAD(operations, operation);
 struct loop {
     struct io_uring ring;
     struct workers *workers;
+    struct writes *writes;
     struct lane own_lane, stray_lane;
     struct timers timers;
     uint64_t turn;
@@ -70,7 +72,8 @@ int loop_new(struct loop **out, struct error *error)
     lane_init(&loop->own_lane, loop, OWN_LANE_WIDTH);
     lane_init(&loop->stray_lane, loop, STRAY_LANE_WIDTH);
     loop->workers = workers_new(loop);
-    if (!loop->workers) {
+    loop->writes = loop->workers ? writes_new(loop) : NULL;
+    if (!loop->writes) {
         result = error_system(error, errno, "cannot make the event loop");
         loop_free(loop);
         return result;
@@ -83,6 +86,7 @@ void loop_free(struct loop *loop)
 {
     if (!loop)
         return;
+    writes_free(loop->writes);
     workers_free(loop->workers);
     io_uring_queue_exit(&loop->ring);
     while (loop->made_operations) {
@@ -234,6 +238,11 @@ void timer_stop(struct timer *timer)
 struct workers *loop_workers(struct loop *loop)
 {
     return loop->workers;
+}
+
+struct writes *loop_writes(struct loop *loop)
+{
+    return loop->writes;
 }
 
 struct lane *loop_own_lane(struct loop *loop)

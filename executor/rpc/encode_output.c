@@ -56,7 +56,8 @@ static int study(struct task *task)
         else
             capture_copy(job_output(output->job, i), &streams[i]);
     }
-    digest_append(&output->text, streams, spec ? (size_t)spec->max_result_chars : 0);
+    digest_append(&output->text, streams, job_order(output->job),
+                  spec ? (size_t)spec->max_result_chars : 0);
     output->is_json =
         !first->dropped &&
         json_scan_is_portable((struct json_span){first->bytes.data, first->bytes.length});

@@ -1,7 +1,7 @@
 #include "executor/rpc/follow.h"
 
-#include "executor/rpc/encode.h"
 #include "executor/rpc/params.h"
+#include "lib/text.h"
 
 #define CHUNK_BYTES (64 * (size_t)KIB)
 
@@ -44,23 +44,49 @@ static void send_pipes(struct follower *follower)
     notification_end(follower->tie.connection, &fds);
 }
 
+/* Cuts it at that offset of its stream, or at the end of the character there. */
+static void chunk_cut(struct chunk *chunk, uint64_t end)
+{
+    size_t length = MIN(end - MIN(end, chunk->offset), chunk->bytes.length);
+
+    for (int i = 1; i < UTF8_MAX_BYTES && length > 0 && length < chunk->bytes.length; i++)
+        length += (chunk->bytes.data[length] & 0xc0) == 0x80;
+    buffer_truncate(&chunk->bytes, length);
+}
+
+bool follow_read_next(struct chunk *chunk, const struct job *job,
+                      const uint64_t offsets[STREAM_COUNT], size_t max_bytes)
+{
+    struct order_cursor cursor = job_order_cursor(job, offsets);
+    uint64_t end;
+
+    for (int stream; (stream = order_next(job_order(job), &cursor, &end)) >= 0;) {
+        chunk_read(chunk, job, stream, offsets[stream],
+                   MIN(max_bytes, end - offsets[stream] + UTF8_MAX_BYTES));
+        chunk_cut(chunk, end);
+        if (chunk->bytes.length || chunk->dropped || chunk->bytes.failed)
+            return true;
+        /* It has only half a character, which must not hold up the other stream. */
+        buffer_free(&chunk->bytes);
+        cursor.offsets[stream] = UINT64_MAX;
+    }
+    return false;
+}
+
 /* Returns false if there was nothing to send. */
-static bool send_chunk(struct follower *follower, int stream)
+static bool send_chunk(struct follower *follower)
 {
     struct connection *connection = follower->tie.connection;
-    uint64_t *offset = &follower->options.offsets[stream];
+    uint64_t *offsets = follower->options.offsets;
     struct chunk chunk;
-    bool has_news;
 
-    chunk_read(&chunk, follower->listener.job, stream, *offset, CHUNK_BYTES);
-    has_news = chunk.bytes.length || chunk.dropped;
-    if (has_news) {
-        *offset = chunk.offset + chunk.bytes.length;
-        encode_chunk(notification_begin(connection, "job.output"), follower->listener.job, &chunk);
-        notification_end(connection, NULL);
-    }
+    if (!follow_read_next(&chunk, follower->listener.job, offsets, CHUNK_BYTES))
+        return false;
+    offsets[chunk.stream] = chunk.offset + chunk.bytes.length;
+    encode_chunk(notification_begin(connection, "job.output"), follower->listener.job, &chunk);
+    notification_end(connection, NULL);
     buffer_free(&chunk.bytes);
-    return has_news;
+    return true;
 }
 
 static void send_end(struct follower *follower)
@@ -80,13 +106,11 @@ static void send_end(struct follower *follower)
 static void catch_up(struct tie *tie)
 {
     struct follower *follower = CONTAINER_OF(tie, struct follower, tie);
-    bool done = job_record(follower->listener.job)->state == STATE_DONE, sent = false;
+    bool done = job_record(follower->listener.job)->state == STATE_DONE;
 
     if (follower->state_is_news && !done)
         send_state(follower);
-    for (int stream = 0; follower->options.output && stream < STREAM_COUNT; stream++)
-        sent |= send_chunk(follower, stream);
-    if (sent)
+    if (follower->options.output && send_chunk(follower))
         connection_queue_writer(tie);
     else if (done)
         send_end(follower);

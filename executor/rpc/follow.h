@@ -2,6 +2,7 @@
 #pragma once
 
 #include "executor/job/job.h"
+#include "executor/rpc/encode.h"
 #include "executor/rpc/method.h"
 
 struct follow_options {
@@ -12,6 +13,10 @@ struct follow_options {
     uint64_t offsets[STREAM_COUNT];
     struct request *to_answer; /* gets the result after the last output, in place of job.state */
 };
+
+/* The output that was written next after `offsets`. False, with no chunk, if there is none yet. */
+bool follow_read_next(struct chunk *chunk, const struct job *job,
+                      const uint64_t offsets[STREAM_COUNT], size_t max_bytes);
 
 /* Ends by itself with the job or the connection. Sends nothing from inside this call. */
 int follow_start(struct connection *connection, struct job *job,

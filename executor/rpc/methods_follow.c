@@ -130,12 +130,24 @@ static void read_output(struct request *request, void *decoded)
     int64_t wanted = params->max_bytes == CALL_UNSET ? DEFAULT_READ_BYTES : params->max_bytes;
     int64_t most = account_is_full(request->account) ? DEFAULT_READ_BYTES : MAX_READ_BYTES;
     struct job *job = answer_find_job(request, params->id);
+    const uint64_t offsets[] = {(uint64_t)MAX(params->offsets[STREAM_STDOUT], 0),
+                                (uint64_t)MAX(params->offsets[STREAM_STDERR], 0)};
+    bool both = params->offsets[STREAM_STDOUT] != CALL_UNSET ||
+                params->offsets[STREAM_STDERR] != CALL_UNSET;
     struct chunk chunk;
 
     if (!job)
         return;
-    chunk_read(&chunk, job, (int)MAX(params->stream, 0), (uint64_t)MAX(params->offset, 0),
-               (size_t)MIN(wanted, most));
+    if (both && (params->stream != CALL_UNSET || params->offset != CALL_UNSET)) {
+        request_fail(request, RPC_INVALID_PARAMS,
+                     "`stream` and `offset` cannot go with `stdout_offset` or `stderr_offset`");
+        return;
+    }
+    if (!both)
+        chunk_read(&chunk, job, (int)MAX(params->stream, 0), (uint64_t)MAX(params->offset, 0),
+                   (size_t)MIN(wanted, most));
+    else if (!follow_read_next(&chunk, job, offsets, (size_t)MIN(wanted, most)))
+        chunk = (struct chunk){.offset = MIN(offsets[0], job_output(job, STREAM_STDOUT)->total)};
     encode_chunk(request_begin(request), job, &chunk);
     buffer_free(&chunk.bytes);
     request_end(request);
@@ -247,7 +259,9 @@ static const struct field write_fields[] = {
 const struct method follow_methods[] = {
     {"job.wait", "Waits for a job to end, print or go quiet.", wait_for_job, "Waited",
      FOLLOWING(wait_fields, offset_fields)},
-    {"job.read", "A job's output from an offset.", read_output, "Chunk", FOLLOWING(read_fields)},
+    {"job.read",
+     "A job's output: of one stream from an offset, or what was written next on either.",
+     read_output, "Chunk", FOLLOWING(read_fields, offset_fields)},
     {"job.attach", "Replays a job's output, then follows it with job.output and job.state.", attach,
      "Status", FOLLOWING(offset_fields)},
     {"job.write", "Writes to a job's stdin or terminal.", write_input, "Written",

@@ -42,7 +42,7 @@ def test_binary_output_is_exact_in_raw_and_valid_in_text(client):
 
 def test_text_has_no_escapes_and_only_the_last_redraw(client):
     result = client.run(r"printf '\e[31mred\e[0m\n\e]0;title\a 10%%\r 50%%\r100%%\r\n'")
-    assert result["text"] == "red\n100%\n"
+    assert result["text"] == "red\n100% [overwritten 2 times]\n"
 
 
 def test_character_split_across_writes_arrives_whole(client):

@@ -7,6 +7,8 @@
 #define EARLIER_TEXT "earlier\ntext"
 /* Enough for the markers that say what was left out. */
 #define MIN_RESULT_CHARS 300
+/* A character and a backspace can become a mark. */
+#define MAX_GROWTH (sizeof(" [overwritten 1 time]") / 2)
 
 static bool is_clean(const char *data, size_t length)
 {
@@ -28,7 +30,7 @@ static void check_cleaner(const char *data, size_t length)
 
     clean_append(&alone, data, length);
     REQUIRE(is_clean(alone.data, alone.length));
-    REQUIRE(alone.length <= length * strlen(UTF8_REPLACEMENT));
+    REQUIRE(alone.length <= length * MAX_GROWTH);
     if (is_clean(data, length))
         REQUIRE(alone.length == length && memcmp(buffer_string(&alone), data, length) == 0);
 
@@ -59,6 +61,24 @@ static void keep(const char *data, size_t length, size_t limit, size_t piece, st
     REQUIRE(memcmp(bytes + kept->seam, data + length - tail, tail) == 0);
 }
 
+/* Takes the bytes of both streams in turns, with writes and states that the output itself picks. */
+static void interleave(struct order *order, const char *output, size_t split, size_t length)
+{
+    size_t at[] = {0, split}, ends[] = {split, length};
+
+    for (size_t i = 0; i < length; i++) {
+        unsigned pick = (uint8_t)output[i], stream = pick & 1;
+        size_t bytes = MIN(pick >> 4, ends[stream] - at[stream]);
+
+        if (pick & 2) {
+            order_add_write(order, (int)stream);
+            continue;
+        }
+        order_add_bytes(order, (int)stream, output + at[stream], bytes, (pick >> 2 & 3) % 3);
+        at[stream] += bytes;
+    }
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct {
@@ -66,6 +86,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     } choice;
     CLEANUP_BUFFER struct buffer text = {0};
     struct kept streams[2] = {0};
+    struct order order = {0};
 
     check_cleaner((const char *)data, size);
     if (size < sizeof(choice))
@@ -78,7 +99,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     keep(output, split, choice.limit * 7U, choice.piece + 1U, &streams[0]);
     keep(output + split, length - split, choice.limit * 7U, choice.piece + 1U, &streams[1]);
-    digest_append(&text, streams, max_chars);
+    interleave(&order, output, split, length);
+    digest_append(&text, streams, &order, max_chars);
+    order_free(&order);
     REQUIRE(is_clean(text.data, text.length));
     REQUIRE(utf8_count(buffer_string(&text), text.length) <= max_chars);
     buffer_free(&streams[0].bytes);

@@ -142,7 +142,7 @@ static void digest_fits_its_limit_and_ends_as_stderr_does(void **state)
             capture_copy(&capture, &streams[i]);
             capture_free(&capture);
         }
-        digest_append(&text, streams, max_chars);
+        digest_append(&text, streams, &(struct order){0}, max_chars);
         assert_true(utf8_is_text(text.data, text.length));
         assert_true(utf8_count(text.data, text.length) <= max_chars);
         assert_non_null(strstr(buffer_string(&text), "<out>\n"));

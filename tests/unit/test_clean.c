@@ -42,16 +42,33 @@ static void redrawn_lines_keep_their_last_state(void **state)
     (void)state;
     assert_cleans((const struct example[]){
         {"one\r\ntwo\r\r\n", "one\ntwo\n"},
-        {"a\n 10% of many\r100%\nb", "a\n100%\nb"},
+        {"a\n 10% of many\r100%\nb", "a\n100% [overwritten 1 time]\nb"},
         {"50%\r", "50%"},
-        {"working\r\033[K", ""},
+        {"working\r\033[K", "[overwritten 1 time]"},
         {"error\033[K\n", "error\n"},
-        {"old\033[2K\033[1Gnew", "new"},
-        {"é\b-\b\\\bdone", "done"},
+        {"old\033[2K\033[1Gnew", "new [overwritten 1 time]"},
+        {"é\b-\b\\\bdone", "done [overwritten 3 times]"},
         {"a\n\b\bb", "a\nb"},
-        {"top\n1\n2\n\033[2A\033[J3\n4\n", "top\n3\n4\n"},
-        {"top\n1\n2\n\033[1A\033[2K\033[1A\033[2K3\n", "top\n3\n"},
-        {"x\n\033[9A\033[Jy", "y"},
+        {"top\n1\n2\n\033[2A\033[J3\n4\n", "top\n3 [overwritten 1 time]\n4\n"},
+        {"top\n1\n2\n\033[1A\033[2K\033[1A\033[2K3\n", "top\n3 [overwritten 1 time]\n"},
+        {"x\n\033[9A\033[Jy", "y [overwritten 1 time]"},
+        {"a,1\rb,2\rc,3", "c,3 [overwritten 2 times]"},
+        {"é\rè\nx\ry\n", "è [overwritten 1 time]\ny [overwritten 1 time]\n"},
+        {"long line\rlong\n", "long [overwritten 1 time]\n"},
+        {"a\nb\rc\n\033[2A\033[Jz\n", "z [overwritten 2 times]\n"},
+        {0},
+    });
+}
+
+static void redraws_that_drop_no_text_are_not_marked(void **state)
+{
+    (void)state;
+    assert_cleans((const struct example[]){
+        {"same\rsame\r\033[Ksame\r\n", "same\n"},
+        {"wait\rwait.\rwait..\n", "wait..\n"},
+        {"   \rtext", "text"},
+        {"b\bbo\bol\bld\bd", "bold"},
+        {"1\n2\n\033[2A\033[J1\n2\n3\n", "1\n2\n3\n"},
         {0},
     });
 }
@@ -71,6 +88,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(escapes_and_controls_are_dropped),
         cmocka_unit_test(redrawn_lines_keep_their_last_state),
+        cmocka_unit_test(redraws_that_drop_no_text_are_not_marked),
         cmocka_unit_test(lines_that_are_still_on_screen_are_not_lost),
     };
 

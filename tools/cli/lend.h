@@ -1,5 +1,5 @@
 /*
- * Offers the start of our stdin to a job without using it up. What the job leaves unread is still
+ * Offers our stdin to a job without using it up. What the job leaves unread is still
  * there for the next reader, such as a `while read` loop around us.
  */
 #pragma once
@@ -8,7 +8,7 @@
 
 /*
  * Feeds `job_pipe` from `from`, and takes from `from` only what the job has read. Returns 1 if the
- * rest is for the caller to copy, since the job has shown that it wants its input or `from` cannot
+ * rest is for the caller to copy, since `from` cannot
  * be looked at without taking it; 0 at the end of input or once `stopping`; or a negative errno.
  */
 int lend_input(int from, int job_pipe, const atomic_bool *stopping);

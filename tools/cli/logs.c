@@ -44,26 +44,31 @@ static int print_chunk(const struct invocation *call, struct sandglass_message *
     return data ? view_write(fd, data, length) : command_fail("cannot read the job's output");
 }
 
-/* Prints up to `end`, so that a job which keeps writing does not keep us. */
-static int print_stream(struct invocation *call, const char *stream, int64_t end)
+/* Prints up to the sizes in `status`, so that a job which keeps writing does not keep us. */
+static int print_output(struct invocation *call, const struct sandglass_message *status)
 {
-    for (int64_t offset = 0; offset < end;) {
+    const int64_t ends[] = {sandglass_get_int(status, "output.stdout", 0),
+                            sandglass_get_int(status, "output.stderr", 0)};
+
+    for (int64_t offsets[] = {0, 0}; offsets[0] < ends[0] || offsets[1] < ends[1];) {
         CLEANUP_BUFFER struct buffer params = {0};
         CLEANUP_MESSAGE struct sandglass_message *chunk = NULL;
 
         remote_begin_job(&params, call->operands[0]);
-        json_put_string(&params, "stream", stream);
-        json_put_int(&params, "offset", offset);
+        json_put_int(&params, "stdout_offset", offsets[0]);
+        json_put_int(&params, "stderr_offset", offsets[1]);
         json_end_object(&params);
         if (remote_call(call, "job.read", &params, &chunk) != 0)
             return EXIT_ERROR;
 
-        int64_t next = sandglass_get_int(chunk, "next_offset", offset);
-        if (next <= offset)
+        int64_t *offset =
+            &offsets[strcmp(sandglass_get_string(chunk, "stream") ?: "", "stderr") == 0];
+        int64_t next = sandglass_get_int(chunk, "next_offset", *offset);
+        if (next <= *offset)
             break;
         if (print_chunk(call, chunk) != 0)
             return EXIT_ERROR;
-        offset = next;
+        *offset = next;
     }
     return 0;
 }
@@ -102,11 +107,7 @@ static int logs(struct invocation *call)
     json_end_object(&params);
     if (remote_call(call, following ? "job.attach" : "job.status", &params, &status) != 0)
         return EXIT_ERROR;
-    if (following)
-        return follow(call);
-    if (print_stream(call, "stdout", sandglass_get_int(status, "output.stdout", 0)) != 0)
-        return EXIT_ERROR;
-    return print_stream(call, "stderr", sandglass_get_int(status, "output.stderr", 0));
+    return following ? follow(call) : print_output(call, status);
 }
 
 const struct command logs_command = {

@@ -105,6 +105,17 @@ static void keep_text(struct mcp_job *job, struct sandglass_message *message, co
     job->unread.failed |= !text;
 }
 
+/* Returns the offset after it. */
+static int64_t keep_chunk(struct mcp_job *job, struct sandglass_message *chunk, int64_t from)
+{
+    int64_t dropped = sandglass_get_int(chunk, "dropped", 0);
+
+    if (dropped)
+        buffer_printf(&job->unread, "[... %" PRId64 " bytes omitted ...]\n", dropped);
+    keep_text(job, chunk, "text");
+    return sandglass_get_int(chunk, "next_offset", from);
+}
+
 /* Appends the text of bytes `from` to `to` of a stream, and returns where it got to. */
 static int64_t fetch_range(struct mcp_jobs *jobs, struct mcp_job *job, size_t stream, int64_t from,
                            int64_t to)
@@ -112,15 +123,8 @@ static int64_t fetch_range(struct mcp_jobs *jobs, struct mcp_job *job, size_t st
     while (from < to) {
         CLEANUP_MESSAGE struct sandglass_message *chunk =
             chunk_read(jobs, job, stream, from, to - from);
-        int64_t next, dropped;
+        int64_t next = chunk ? keep_chunk(job, chunk, from) : from;
 
-        if (!chunk)
-            break;
-        next = sandglass_get_int(chunk, "next_offset", from);
-        dropped = sandglass_get_int(chunk, "dropped", 0);
-        if (dropped)
-            buffer_printf(&job->unread, "[... %" PRId64 " bytes omitted ...]\n", dropped);
-        keep_text(job, chunk, "text");
         if (next <= from) /* the rest of a character has yet to be written */
             break;
         from = next;
@@ -134,29 +138,69 @@ static void end_line(struct buffer *text)
         buffer_append_byte(text, '\n');
 }
 
+/* What one report shows of a stream: up to `head_end`, and again from `tail_start`. */
+struct cut {
+    int64_t head_end, tail_start;
+};
+
+static struct cut cut_for(const struct mcp_job *job, size_t stream, int64_t budget)
+{
+    int64_t from = job->fetched[stream], to = job->written[stream];
+    /* A flood on one stream must not crowd out the error on the other. */
+    int64_t share = budget - MIN(job->written[!stream] - job->fetched[!stream], budget / 2);
+
+    return to - from > share ? (struct cut){from + share / 2, to - share / 2}
+                             : (struct cut){to, to};
+}
+
+static void skip_to_tail(struct mcp_jobs *jobs, struct mcp_job *job, size_t stream, struct cut *cut)
+{
+    int64_t from = job->fetched[stream];
+
+    job->fetched[stream] = character_start(jobs, job, stream, MAX(from, cut->tail_start));
+    end_line(&job->unread);
+    buffer_printf(&job->unread, "[... %" PRId64 " bytes omitted ...]\n",
+                  job->fetched[stream] - from);
+    cut->head_end = cut->tail_start = job->written[stream];
+}
+
+/* Appends the output that was written next. False if there is no more for this report. */
+static bool fetch_next(struct mcp_jobs *jobs, struct mcp_job *job, struct cut cuts[],
+                       size_t *stream)
+{
+    json_t *params =
+        json_pack("{s:s, s:I, s:I}", "id", job->id, "stdout_offset", (json_int_t)job->fetched[0],
+                  "stderr_offset", (json_int_t)job->fetched[1]);
+    CLEANUP_MESSAGE struct sandglass_message *chunk = NULL;
+
+    if (mcp_session_call(jobs->session, "job.read", params, &chunk, &(struct error){0}) < 0)
+        return false;
+
+    size_t which = strcmp(sandglass_get_string(chunk, "stream") ?: "", streams[0]) != 0;
+    int64_t from = job->fetched[which], next = sandglass_get_int(chunk, "next_offset", from);
+    struct cut *cut = &cuts[which];
+    if (next <= from)
+        return false;
+    if (which != *stream && from < cut->head_end)
+        end_line(&job->unread);
+    *stream = which;
+    job->fetched[which] = next <= cut->head_end
+                              ? keep_chunk(job, chunk, from)
+                              : fetch_range(jobs, job, which, from, cut->head_end);
+    if (next > cut->head_end && cut->head_end < cut->tail_start)
+        skip_to_tail(jobs, job, which, cut);
+    return job->fetched[which] > from;
+}
+
 void mcp_job_fetch(struct mcp_jobs *jobs, struct mcp_job *job)
 {
-    const int64_t pending[] = {job->written[0] - job->fetched[0],
-                               job->written[1] - job->fetched[1]};
     int64_t budget = jobs->session->max_result_chars;
+    struct cut cuts[] = {cut_for(job, 0, budget), cut_for(job, 1, budget)};
+    size_t stream = ARRAY_LENGTH(streams);
 
-    for (size_t stream = 0; stream < ARRAY_LENGTH(streams); stream++) {
-        /* A flood on one stream must not crowd out the error on the other. */
-        int64_t share = budget - MIN(pending[!stream], budget / 2);
-        int64_t from = job->fetched[stream], to = job->written[stream];
-
-        if (pending[stream] <= 0)
-            continue;
-        end_line(&job->unread);
-        if (pending[stream] > share) {
-            int64_t head_end = fetch_range(jobs, job, stream, from, from + share / 2);
-
-            from = character_start(jobs, job, stream, MAX(head_end, to - share / 2));
-            end_line(&job->unread);
-            buffer_printf(&job->unread, "[... %" PRId64 " bytes omitted ...]\n", from - head_end);
-        }
-        job->fetched[stream] = fetch_range(jobs, job, stream, from, to);
-    }
+    while ((job->fetched[0] < job->written[0] || job->fetched[1] < job->written[1]) &&
+           fetch_next(jobs, job, cuts, &stream))
+        continue;
 }
 
 static void job_update(struct mcp_jobs *jobs, struct mcp_job *job, struct sandglass_message *status)

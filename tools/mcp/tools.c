@@ -183,8 +183,9 @@ static json_t *output_schema(const struct mcp_tool *tool)
                             json_pack("{s:s, s:o}", "type", "array", "items", job_schema()),
                             "Oldest first.", true);
     else
-        failed = schema_add(schema, "output", json_read_string(types[TYPE_STRING].schema),
-                            "New stdout, then new stderr. If long, its head and tail.", true);
+        failed = schema_add(
+            schema, "output", json_read_string(types[TYPE_STRING].schema),
+            "New stdout and stderr, in the order written. If long, its head and tail.", true);
     failed |= schema_add(schema, "notes", json_read_string(types[TYPE_STRINGS].schema),
                          "What to do next, and what happened since the last call.", true);
     return unless_failed(schema, failed);
