@@ -204,15 +204,14 @@ def test_sharing_the_network_does_not_share_abstract_sockets(caller):
 
 
 @pytest.mark.kernel
-def test_from_landlock_abi_9_socket_files_are_closed_unless_the_policy_names_them(
-        start_daemon, scratch, workspace):
-    """Below it they are open, which docs/security.md says."""
-    check = only_unconfined_can if LANDLOCK_ABI >= 9 else succeeds
+def test_socket_files_are_closed_unless_the_policy_names_them(start_daemon, scratch, workspace):
     shown, open_ = folder_for(0, scratch / "shown"), folder_for(0, scratch / "open")
     client = start_daemon(profile(read_only_paths=[shown], writable_paths=[open_])).client
+    client.call("sandbox.open", name="dev", workspace=workspace)
     for folder in (shown, workspace):
         with unix_server(str(folder / "server")) as connect:
-            check(client, connect)
+            only_unconfined_can(client, connect)
+            fails(client, connect, sandbox="dev")
     with unix_server(str(open_ / "server")) as connect:
         succeeds(client, connect)
 

@@ -12,6 +12,7 @@
 #include "executor/sandbox/launcher/landlock.h"
 #include "executor/sandbox/launcher/mounts.h"
 #include "executor/sandbox/launcher/process.h"
+#include "executor/sandbox/launcher/sockets.h"
 #include "executor/sandbox/launcher/stage.h"
 #include "executor/sandbox/launcher/supervise.h"
 #include "executor/sandbox/launcher/survey.h"
@@ -55,7 +56,8 @@ static int witness_host(struct build *build, struct error *error)
         (init->plan.use == BOX_SPARE &&
          (init->host_mounts = open(MOUNTINFO_PATH, O_RDONLY | O_CLOEXEC)) < 0))
         return error_system(error, errno, "cannot watch the host's files");
-    return 0;
+    int result = init->plan.confinement.mode == MODE_NONE ? 0 : sockets_open_list(&init->host_sockets);
+    return result < 0 ? error_system(error, -result, "cannot read the host's sockets") : 0;
 }
 
 static int raise_loopback(struct error *error)
@@ -127,7 +129,7 @@ static int find_workspace(struct build *build, struct error *error)
 
 static int find_the_rest(struct build *build, struct error *error)
 {
-    return survey_tree(&build->init->layout, error);
+    return survey_tree(&build->init->layout, build->init->host_sockets, error);
 }
 
 static int set_stage(struct build *build, struct error *error)
@@ -235,6 +237,9 @@ static int build_box(struct init *init, struct error *error)
     for (size_t i = 0; i < init->layout.count; i++)
         fd_close(&init->layout.entries[i].source);
     io_close_fds(&build.lasting);
+    /* On the host's network, the servers of the box's own jobs will be in that list too. */
+    if (init->plan.use == BOX_SHARED && init->plan.confinement.network == NETWORK_HOST)
+        fd_close(&init->host_sockets);
     fd_close(&init->setup.user_namespace);
     return result;
 }
@@ -250,6 +255,7 @@ void init_main(const struct launch_setup *setup, int channel)
         .layout = {.arena = &init.arena, .host = &init.host, .plan = &init.plan, .real_home = -1},
         .strays = {.layout = &init.layout, .scratch = -1},
         .host_root = -1,
+        .host_sockets = -1,
         .host_mounts = -1,
     };
     struct error error;

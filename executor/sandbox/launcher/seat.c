@@ -10,13 +10,14 @@
 #include "executor/sandbox/launcher/mounts.h"
 #include "executor/sandbox/launcher/process.h"
 #include "executor/sandbox/launcher/program.h"
+#include "executor/sandbox/launcher/sockets.h"
 #include "executor/sandbox/launcher/streams.h"
 
 /* All that can be done before the command is known. */
 static int prepare(const struct init *init, const struct seat_setup *seat, struct error *error)
 {
     const int kept[] = {init->channel, seat->socket, seat->used, init->host_root,
-                        init->host_mounts};
+                        init->host_sockets, init->host_mounts};
     sigset_t none;
 
     process_keep_fds(kept, ARRAY_LENGTH(kept));
@@ -38,7 +39,7 @@ static bool is_stale(const struct init *init, enum check check)
         return false;
     return (check == CHECK_LAG && init->layout.may_lag) ||
            !host_unchanged(&init->host, init->host_root, may_appear) ||
-           !mounts_stand(&init->layout) ||
+           !mounts_stand(&init->layout) || !sockets_are_hidden(&init->layout, init->host_sockets) ||
            poll(&(struct pollfd){.fd = init->host_mounts, .events = POLLPRI}, 1, 0) != 0;
 }
 

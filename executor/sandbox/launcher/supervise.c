@@ -112,6 +112,7 @@ static void retire(struct init *init)
 
     fd_close(&init->setup.cgroup_tree);
     fd_close(&init->host_root);
+    fd_close(&init->host_sockets);
     fd_close(&init->host_mounts);
     if (credentials_finish(&init->plan.user, &error) < 0) {
         process_report(init->channel, MESSAGE_BROKEN, 0, 0, &error);

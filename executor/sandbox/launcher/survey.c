@@ -8,6 +8,7 @@
 #include "executor/sandbox/launcher/git.h"
 #include "executor/sandbox/launcher/home.h"
 #include "executor/sandbox/launcher/names.h"
+#include "executor/sandbox/launcher/sockets.h"
 #include "executor/sandbox/mountinfo.h"
 #include "lib/path.h"
 
@@ -299,7 +300,7 @@ static int survey_mounts(struct layout *layout, struct error *error)
     return 0;
 }
 
-int survey_tree(struct layout *layout, struct error *error)
+int survey_tree(struct layout *layout, int host_sockets, struct error *error)
 {
     const struct confinement *wanted = &layout->plan->confinement;
     const struct {
@@ -339,6 +340,9 @@ int survey_tree(struct layout *layout, struct error *error)
         layout_guard(layout, ENTRY_HIDDEN, always_hidden[i]);
     for (size_t i = 0; i < wanted->hidden_paths.count; i++)
         layout_guard(layout, ENTRY_HIDDEN, wanted->hidden_paths.items[i]);
+    result = sockets_hide(layout, host_sockets);
+    if (result < 0)
+        return error_system(error, -result, "cannot read the host's sockets");
     result = survey_mounts(layout, error);
     return result < 0 ? result : layout_finish(layout, error);
 }

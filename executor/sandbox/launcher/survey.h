@@ -6,4 +6,4 @@
 /* Finds the workspace and checks it against the plan's roots: all that mode `none` needs. */
 int survey_workspace(struct layout *layout, struct error *error);
 /* The rest, down to a finished layout. */
-int survey_tree(struct layout *layout, struct error *error);
+int survey_tree(struct layout *layout, int host_sockets, struct error *error);
