@@ -56,7 +56,8 @@ static int witness_host(struct build *build, struct error *error)
         (init->plan.use == BOX_SPARE &&
          (init->host_mounts = open(MOUNTINFO_PATH, O_RDONLY | O_CLOEXEC)) < 0))
         return error_system(error, errno, "cannot watch the host's files");
-    int result = init->plan.confinement.mode == MODE_NONE ? 0 : sockets_open_list(&init->host_sockets);
+    int result =
+        init->plan.confinement.mode == MODE_NONE ? 0 : sockets_open_list(&init->host_sockets);
     return result < 0 ? error_system(error, -result, "cannot read the host's sockets") : 0;
 }
 

@@ -21,7 +21,7 @@ struct init {
     /* What tells a seat whether a box that was not built for its job is still right; else -1. */
     int host_root;
     int host_sockets; /* see sockets.h */
-    int host_mounts; /* only in a spare, which costs nothing to throw away */
+    int host_mounts;  /* only in a spare, which costs nothing to throw away */
 };
 
 _Noreturn void init_main(const struct launch_setup *setup, int channel);

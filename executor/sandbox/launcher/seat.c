@@ -16,8 +16,8 @@
 /* All that can be done before the command is known. */
 static int prepare(const struct init *init, const struct seat_setup *seat, struct error *error)
 {
-    const int kept[] = {init->channel, seat->socket, seat->used, init->host_root,
-                        init->host_sockets, init->host_mounts};
+    const int kept[] = {init->channel,   seat->socket,       seat->used,
+                        init->host_root, init->host_sockets, init->host_mounts};
     sigset_t none;
 
     process_keep_fds(kept, ARRAY_LENGTH(kept));
