@@ -109,14 +109,16 @@ static enum finding check_landlock(struct doctor *doctor, struct error *detail)
                   abi);
         return FINDING_OK;
     }
-    error_set(detail, 0,
-              "%s, so a job can connect to a socket file in a folder that it is shown%s: keep "
-              "sockets out of those folders, or use a kernel with Landlock ABI %d",
-              abi < 1 ? "not enabled" : "too old",
-              abi < LANDLOCK_ABI_ABSTRACT_SOCKETS
-                  ? ", and with network `host` to the host's abstract sockets"
-                  : "",
-              LANDLOCK_ABI_SOCKET_FILES);
+    error_set(
+        detail, 0,
+        "%s, so a job can connect to a socket that is bound after it starts, or by a relative "
+        "path, in a folder that it is shown%s: keep sockets out of those folders, or use a "
+        "kernel with Landlock ABI %d",
+        abi < 1 ? "not enabled" : "too old",
+        abi < LANDLOCK_ABI_ABSTRACT_SOCKETS
+            ? ", and with network `host` to the host's abstract sockets"
+            : "",
+        LANDLOCK_ABI_SOCKET_FILES);
     return FINDING_WARNING;
 }
 

@@ -16,8 +16,8 @@ enum {
 };
 
 struct order {
-    struct run
-        *runs; /* of writes to one stream. Past a limit, those in the middle are forgotten. */
+    /* Each of writes to one stream. Past a limit, those in the middle are forgotten. */
+    struct run *runs;
     size_t count, capacity;
     size_t first_open; /* no run before this one has writes whose bytes are yet to be placed */
     struct {

@@ -163,8 +163,6 @@ void outcome_exited(struct job *job, const struct cell_exit *exit)
             record->exit_code = WEXITSTATUS(exit->wait_status);
         outcome_decide(job, REASON_EXITED, "%s", "");
     }
-    if (exit->note)
-        outcome_add(job, "%s", exit->note);
 }
 
 static void add_memory_evidence(struct job *job, const struct cell_usage *usage)

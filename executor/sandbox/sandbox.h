@@ -91,7 +91,6 @@ struct cell_exit {
     int wait_status; /* of the main process; death by SIGKILL if the init was lost */
     const struct leftover *leftovers;
     size_t leftover_count;
-    const char *note; /* NULL, or something that the job's result should say */
 };
 
 /*

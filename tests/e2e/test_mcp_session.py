@@ -130,3 +130,29 @@ def test_a_run_survives_its_sandbox_idling_out(serve, start_daemon):
     wait_until(lambda: not sandboxes(daemon), "the sandbox to idle out")
     report = host.call("run", command="echo here")
     assert report["output"] == "here\n" and "is a new one" in notes(report)
+
+
+def test_a_server_that_puts_itself_in_the_background_lives_until_it_is_killed(host, workspace):
+    (workspace / "redis-server").symlink_to("/usr/bin/redis-check-rdb")
+    job = host.call("run", command="./redis-server --daemonize yes --save '' --pidfile /tmp/pid",
+                    background=True, wait=0)["id"]
+    wait_until(lambda: host.call("run", command="redis-cli ping")["output"] == "PONG\n", "redis")
+    assert host.call("wait", id=job, wait=0)["state"] == "running"
+    assert host.call("kill", id=job)["reason"] == "cancelled"
+    assert host.call("run", command="redis-cli ping")["exit_code"] == 1
+
+
+def test_runs_get_the_workspace_that_the_host_has_put_in_place_of_the_old(host, workspace):
+    host.call("run", command="touch old /tmp/note")
+    workspace.rename(f"{workspace}.old")
+    workspace.mkdir()
+    (workspace / "new").touch()
+    assert host.call("run", command="ls . /tmp/note; touch made")["output"].split() == [
+        "/tmp/note", ".:", "new"]
+    assert (workspace / "made").exists()
+
+
+def test_the_model_is_told_where_a_file_that_left_the_workspace_is_kept(host, workspace):
+    report = host.call("run", command="echo precious >~/k.txt")
+    (kept,) = workspace.glob(".sandglass-kept/*/k.txt")
+    assert report["exit_code"] == 0 and str(kept.parent) in report["message"]

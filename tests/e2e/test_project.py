@@ -9,7 +9,7 @@ import pytest
 from harness import ROOT
 
 pytestmark = pytest.mark.host
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("source, spelling, header, allowed", [

@@ -107,6 +107,17 @@ def test_the_sudo_rule_allows_no_other_arguments(remote):
     assert "password is required" in remote.run(f"{line} --state-dir state", "agent", status=1)
 
 
+@pytest.mark.parametrize("folder", ["my tools", "tools", "a\tb", "x --private"])
+def test_the_sudo_rule_gives_no_root_however_the_daemon_is_named(installed, folder):
+    installed.add_user("agent")
+    rule = the_block(OPERATING, "NOPASSWD").text
+    installed.add_sudo_rule(rule)
+    request = {"jsonrpc": "2.0", "id": 1, "method": "job.run", "params": {"argv": ["whoami"]}}
+    answer = installed.run(f"""ln -s {os.path.dirname(rule.split()[-2])} ~/'{folder}'; cd agent
+        echo '{json.dumps(request)}' | sudo ~/'{folder}'/sandglassd --stdio""", "agent")
+    assert json.loads(answer)["result"]["text"] == "agent\n"
+
+
 def test_the_manuals_mcp_server_runs_over_ssh(remote):
     remote.run("usermod -aG sandglass agent; install -d -o agent /home/agent/app")
     remote.start_daemon()

@@ -121,7 +121,7 @@ os.splice(reader, near.fileno(), 4096)""")
 @pytest.mark.hazard
 def test_jobs_that_hold_the_lock_of_a_pipe(daemon):
     count = scale(8, 16)
-    with crowd(daemon, [HOLDS_A_PIPE_S_LOCK] * count, profile="unconfined"):
+    with crowd(daemon, [HOLDS_A_PIPE_S_LOCK] * count):
         check_bystander(daemon)
         # The observer, one stuck child for each job, and those that are at work.
         assert sum(p.name == b"sandglass-watch" for p in descendants(daemon.pid)) <= count + 4
@@ -129,8 +129,7 @@ def test_jobs_that_hold_the_lock_of_a_pipe(daemon):
 
 @pytest.mark.hazard
 def test_a_job_that_cannot_be_looked_at_still_gets_its_own_verdict(daemon):
-    result = daemon.run(HOLDS_A_PIPE_S_LOCK, stall=WINDOW_S, timeout=8 * WINDOW_S,
-                        profile="unconfined")
+    result = daemon.run(HOLDS_A_PIPE_S_LOCK, stall=WINDOW_S, timeout=8 * WINDOW_S)
     assert (result["reason"], result["diagnosis"]["kind"]) == ("stalled", "pipe")
 
 

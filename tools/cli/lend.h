@@ -8,7 +8,7 @@
 
 /*
  * Feeds `job_pipe` from `from`, and takes from `from` only what the job has read. Returns 1 if the
- * rest is for the caller to copy, since `from` cannot
- * be looked at without taking it; 0 at the end of input or once `stopping`; or a negative errno.
+ * rest is for the caller to copy, since `from` cannot be looked at without taking it; 0 at the end
+ * of input or once `stopping`; or a negative errno.
  */
 int lend_input(int from, int job_pipe, const atomic_bool *stopping);

@@ -48,7 +48,7 @@ static int begin_run(struct mcp_calls *calls, struct mcp_call *call, struct erro
     if (!argument(call, "command") && !argument(call, "argv") && !argument(call, "tool"))
         return error_set(error, EINVAL, "run needs the argument \"command\" or \"argv\"");
     call->until_output = json_is_true(argument(call, "background"));
-    call->job = mcp_jobs_start(&calls->jobs, params, call->until_output, error);
+    call->job = mcp_jobs_start(&calls->jobs, params, error);
     return call->job ? 0 : -EINVAL;
 }
 

@@ -313,12 +313,12 @@ static void close_unused_sandboxes(struct mcp_jobs *jobs)
             mcp_session_close_retired(jobs->session, i);
 }
 
-static int job_begin(struct mcp_jobs *jobs, struct mcp_job *job, json_t *params, bool background,
+static int job_begin(struct mcp_jobs *jobs, struct mcp_job *job, json_t *params,
                      struct error *error)
 {
     CLEANUP_MESSAGE struct sandglass_message *status = NULL;
     CLEANUP_BUFFER struct buffer command = {0};
-    bool may_idle = background || job->interactive;
+    bool may_idle = json_is_true(json_object_get(params, "background")) || job->interactive;
     int result;
 
     /* A server with no clients, or a REPL whose model is thinking, is quiet and yet not hung. */
@@ -341,8 +341,7 @@ static int job_begin(struct mcp_jobs *jobs, struct mcp_job *job, json_t *params,
     return job->end_request < 0 ? (int)job->end_request : 0;
 }
 
-struct mcp_job *mcp_jobs_start(struct mcp_jobs *jobs, json_t *params, bool background,
-                               struct error *error)
+struct mcp_job *mcp_jobs_start(struct mcp_jobs *jobs, json_t *params, struct error *error)
 {
     struct mcp_job *job;
 
@@ -359,7 +358,7 @@ struct mcp_job *mcp_jobs_start(struct mcp_jobs *jobs, json_t *params, bool backg
     TAILQ_INSERT_TAIL(&jobs->list, job, link);
     job->interactive = json_is_true(json_object_get(params, "stdin_open")) ||
                        json_is_true(json_object_get(params, "pty"));
-    if (job_begin(jobs, job, params, background, error) < 0) {
+    if (job_begin(jobs, job, params, error) < 0) {
         job_free(jobs, job);
         return NULL;
     }

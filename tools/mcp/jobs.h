@@ -33,8 +33,7 @@ void mcp_jobs_init(struct mcp_jobs *jobs, struct mcp_session *session);
 void mcp_jobs_free(struct mcp_jobs *jobs);
 
 /* Each gives NULL and an error if it has no job to give. */
-struct mcp_job *mcp_jobs_start(struct mcp_jobs *jobs, json_t *params, bool background,
-                               struct error *error);
+struct mcp_job *mcp_jobs_start(struct mcp_jobs *jobs, json_t *params, struct error *error);
 struct mcp_job *mcp_jobs_find(struct mcp_jobs *jobs, const json_t *id, struct error *error);
 
 /* Records a job's end, if that is what `message` brings. */

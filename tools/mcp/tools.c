@@ -23,9 +23,9 @@ static const struct mcp_parameter run_parameters[] = {
      "Keep standard input open for the write tool. Otherwise a read meets end of input."},
     {"pty", TYPE_BOOLEAN, ROLE_FORWARDED,
      "Run on a terminal, for a REPL or a program that prompts. Type with the write tool."},
-    {"background", TYPE_BOOLEAN, ROLE_LOCAL,
-     "For a server, watcher or REPL: return after its first output, and never stop it for being "
-     "idle."},
+    {"background", TYPE_BOOLEAN, ROLE_FORWARDED,
+     "For a server, watcher or REPL: return after its first output, never stop it for being idle, "
+     "and let it live while any of its processes does."},
     {"timeout", TYPE_SECONDS, ROLE_FORWARDED,
      "Stop the job after this many seconds, even if it is busy. Seldom needed: hangs are caught."},
     {"stall", TYPE_SECONDS, ROLE_FORWARDED,
