@@ -5,9 +5,12 @@
 #define FIRST_RUNS 8
 #define MAX_RUNS 32768
 #define MAX_HELD_BYTES (64 * (size_t)KIB)
+/* Written and not yet added: one read under way, and one full pipe. */
+#define MAX_UNREAD_BYTES (2 * (uint64_t)MIB)
 
 struct run {
     uint64_t end;    /* in its stream, of the bytes that it has been given */
+    uint64_t limit;  /* past which none of its bytes can lie */
     uint32_t writes; /* whose bytes it has yet to be given */
     int stream;
 };
@@ -38,7 +41,8 @@ static struct run *last_run(struct order *order, int stream)
         order->runs = runs;
         order->capacity = capacity;
     }
-    order->runs[order->count] = (struct run){order->streams[stream].placed, 0, stream};
+    order->runs[order->count] =
+        (struct run){.end = order->streams[stream].placed, .stream = stream};
     return &order->runs[order->count++];
 }
 
@@ -50,6 +54,8 @@ void order_add_write(struct order *order, int stream)
     if (!run)
         return;
     run->writes++;
+    run->limit =
+        order->streams[stream].placed + order->streams[stream].held.length + MAX_UNREAD_BYTES;
     order->first_open = MIN(order->first_open, order->count - 1);
 }
 
@@ -93,6 +99,21 @@ static size_t skip_lines(const char *data, size_t length, size_t at, uint64_t li
     return at;
 }
 
+/* Which write a flood has reached is unknown, so a run goes on until its bytes must have ended. */
+static void extend_first(struct order *order, int stream, uint64_t end)
+{
+    for (size_t i = order->first_open; i < order->count; i++) {
+        struct run *run = &order->runs[i];
+
+        if (run->stream != stream || run->writes == 0)
+            continue;
+        run->end = MAX(run->end, MIN(end, run->limit));
+        run->writes = end < run->limit;
+        if (run->writes)
+            return;
+    }
+}
+
 /*
  * Gives each of the `writes` a line. Lines to spare go to the first, as when `cat` is followed by
  * `echo`. Too few lines are shared evenly, unless the rest are still `behind` in the pipe.
@@ -103,6 +124,10 @@ static void share(struct order *order, int stream, const char *data, size_t leng
     uint64_t lines, seen = 0, given = 0;
     size_t at = last_lines(data, length, writes, &lines);
 
+    if (behind && length > 0 && (at > 0 || data[length - 1] != '\n')) {
+        extend_first(order, stream, order->streams[stream].placed + length);
+        return;
+    }
     for (size_t i = order->first_open; i < order->count; i++) {
         struct run *run = &order->runs[i];
         uint64_t due;
@@ -179,12 +204,13 @@ void order_add_bytes(struct order *order, int stream, const char *data, size_t l
 /* Past the runs come the bytes that have none. */
 static struct run run_at(const struct order *order, const struct order_cursor *cursor)
 {
-    struct run run = cursor->run < order->count
-                         ? order->runs[cursor->run]
-                         : (struct run){UINT64_MAX, 0, (int)(cursor->run - order->count)};
+    struct run run =
+        cursor->run < order->count
+            ? order->runs[cursor->run]
+            : (struct run){.end = UINT64_MAX, .stream = (int)(cursor->run - order->count)};
 
     if (run.writes && !cursor->awaited[run.stream])
-        run = (struct run){UINT64_MAX, 0, run.stream};
+        run = (struct run){.end = UINT64_MAX, .stream = run.stream};
     run.end = MIN(run.end, cursor->totals[run.stream]);
     return run;
 }

@@ -179,7 +179,7 @@ static void on_started(struct cell *cell, struct message *message)
     if (cell->seat_was_parked && !cell->shared)
         cell->sandboxes->counters.spare_hits++;
     set_state(cell, CELL_RUNNING);
-    /* A seat with a terminal waits for this to close, so the owner can set the size first. */
+    /* The seat waits for this to close before it runs the program. */
     CLEANUP_CLOSE int socket = fd_take(&cell->seat->socket);
     cell->events->started(cell->owner, &ports);
 }

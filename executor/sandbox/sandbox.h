@@ -95,18 +95,16 @@ struct cell_exit {
 
 /*
  * The order is started, exited, perhaps keeping, emptied. `failed` can come first or follow
- * `started`, and is then the last. `started` comes at most once, when the program has been told to
- * run.
+ * `started`, and is then the last. `started` comes at most once.
  */
 struct cell_events {
-    /* A program with a terminal waits for this to return, so set the terminal's size here. */
+    /* The program starts once this returns, so until then it cannot write or hold a lock. */
     void (*started)(void *owner, const struct cell_ports *ports);
     /* `exit_code` is 126 or 127 if the program could not be executed or found, else 0. */
     void (*failed)(void *owner, int exit_code, const char *message);
     /* What the main process left behind lives on until cell_kill(). */
     void (*exited)(void *owner, const struct cell_exit *exit);
-    /* All of its processes are gone, and files that they left are being copied, which takes time.
-     */
+    /* Its processes are gone, and files that they left are being copied, which takes time. */
     void (*keeping)(void *owner);
     void (*emptied)(void *owner);
 };

@@ -89,7 +89,7 @@ def test_the_home_shows_toolchains_and_is_otherwise_private(start_daemon, scratc
 def test_the_small_things_work(caller, uid):
     assert succeeds(caller, "whoami") == ("nobody\n" if uid else "root\n")
     assert socket.gethostname().split(".")[0] in succeeds(caller, "hostname -f")
-    assert caller.run("echo x >/dev/stderr; echo y >/dev/stdout")["text"] == "y\nx\n"
+    assert caller.run("echo x >/dev/stderr; echo y >/dev/stdout")["text"] == "x\ny\n"
     assert succeeds(caller, "cat <(echo x) /dev/stdin", stdin="y") == "x\ny"
     assert succeeds(caller, "script -qc tty /dev/null").strip() == "/dev/pts/0"
     assert succeeds(caller, "nproc") == f"{len(os.sched_getaffinity(0))}\n"

@@ -89,7 +89,8 @@ def test_logs_are_in_order_where_both_streams_go_to_one_place(cli, daemon, optio
 
 def test_mcp_output_is_in_order_across_calls(host):
     parts = [turns(0, 50), turns(50, 900), turns(10000, 30000)]
-    report = host.call("run", command="; read -r; ".join(part[0] for part in parts), stdin_open=True)
+    command = "; read -r; ".join(part[0] for part in parts)
+    report = host.call("run", command=command, stdin_open=True)
     assert host.read_until(report, "\n49\n") == parts[0][1]
     assert host.read_until(host.call("write", id=report["id"], data="\n"), "899") == parts[1][1]
     cut = host.read_until(host.call("write", id=report["id"], data="\n"), "29999\n")

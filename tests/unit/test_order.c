@@ -43,7 +43,7 @@ static void one_read_is_divided_among_its_writes(void **state)
         {"oeo", "whole line\n", "2\n", "whole line\n2\n"},
         {"oeo", "é", "2\n", "é\n2\n"},
         {"oeo", "1\n3\n", "\r\033[K", "1\n3\n"},
-        {"", "1", "2", "1\n2"},
+        {"", "2", "1", "1\n2"},
     };
 
     (void)state;
@@ -84,6 +84,45 @@ static void later_output_waits_for_earlier_output_that_is_being_read(void **stat
     assert_text_and_free(&scene, "2\n");
 }
 
+static void flood(struct scene *scene, size_t bytes)
+{
+    static char lines[256 * KIB];
+
+    memset(lines, '\n', sizeof(lines));
+    for (size_t added = 0; added < bytes; added += sizeof(lines))
+        order_add_bytes(&scene->order, STREAM_STDOUT, lines, sizeof(lines), ORDER_BEHIND);
+}
+
+static void what_follows_a_flood_comes_after_it(void **state)
+{
+    struct order_cursor cursor = {.totals = {MIB + 7, 6}};
+    struct scene scene = {0};
+    uint64_t end;
+
+    (void)state;
+    report(&scene, "ooooooooeo");
+    order_add_bytes(&scene.order, STREAM_STDERR, "error\n", 6, ORDER_CAUGHT_UP);
+    flood(&scene, MIB);
+    order_add_bytes(&scene.order, STREAM_STDOUT, "y\ndone\n", 7, ORDER_CAUGHT_UP);
+    assert_int_equal(order_next(&scene.order, &cursor, &end), STREAM_STDOUT);
+    assert_int_equal(end, MIB + 2);
+    order_free(&scene.order);
+}
+
+static void an_endless_flood_does_not_hold_back_the_other_stream(void **state)
+{
+    struct order_cursor cursor = {.totals = {4 * MIB, 6}, .awaited = {true, false}};
+    struct scene scene = {0};
+
+    (void)state;
+    report(&scene, "oeo");
+    order_add_bytes(&scene.order, STREAM_STDERR, "error\n", 6, ORDER_CAUGHT_UP);
+    flood(&scene, 4 * MIB);
+    assert_int_equal(order_next(&scene.order, &cursor, &cursor.offsets[0]), STREAM_STDOUT);
+    assert_int_equal(order_next(&scene.order, &cursor, &cursor.offsets[1]), STREAM_STDERR);
+    order_free(&scene.order);
+}
+
 static void memory_is_bounded(void **state)
 {
     struct order order = {0};
@@ -103,6 +142,8 @@ int main(void)
         cmocka_unit_test(one_read_is_divided_among_its_writes),
         cmocka_unit_test(a_write_that_is_reported_after_its_bytes_takes_no_others),
         cmocka_unit_test(later_output_waits_for_earlier_output_that_is_being_read),
+        cmocka_unit_test(what_follows_a_flood_comes_after_it),
+        cmocka_unit_test(an_endless_flood_does_not_hold_back_the_other_stream),
         cmocka_unit_test(memory_is_bounded),
     };
 

@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "lib/util.h"
+#include "lib/buffer.h"
 
 /* A job that has read this much wants bulk, and gets larger loans. */
 #define SMALL_LOANS_BYTES (64 * KIB)
@@ -121,7 +121,8 @@ static bool can_be_lent(int from, mode_t type)
 
 int lend_input(int from, int job_pipe, const atomic_bool *stopping)
 {
-    CLEANUP_FREE char *block = malloc(LARGE_LOAN_BYTES);
+    CLEANUP_BUFFER struct buffer space = {0};
+    char *block = buffer_reserve(&space, LARGE_LOAN_BYTES);
     struct stat about;
 
     if (fstat(from, &about) < 0 || !can_be_lent(from, about.st_mode))

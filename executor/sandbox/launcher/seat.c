@@ -75,8 +75,8 @@ static int start(const struct init *init, const struct seat_setup *seat,
     result = wire_send(init->channel, &started, 0);
     if (result < 0)
         return error_system(error, -result, "cannot hand the job's output to the daemon");
-    if (command->pty)
-        is_closed(seat->socket, -1); /* the daemon sets the terminal's size, then hangs up */
+    /* The daemon sets the terminal's size, or asks to hear of each write, and then hangs up. */
+    is_closed(seat->socket, -1);
 
     /* Last, because it also bounds how many descriptors this user may have in flight. */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
