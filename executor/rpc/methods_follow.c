@@ -129,11 +129,11 @@ static void read_output(struct request *request, void *decoded)
     const struct following *params = decoded;
     int64_t wanted = params->max_bytes == CALL_UNSET ? DEFAULT_READ_BYTES : params->max_bytes;
     int64_t most = account_is_full(request->account) ? DEFAULT_READ_BYTES : MAX_READ_BYTES;
-    struct job *job = answer_find_job(request, params->id);
     const uint64_t offsets[] = {(uint64_t)MAX(params->offsets[STREAM_STDOUT], 0),
                                 (uint64_t)MAX(params->offsets[STREAM_STDERR], 0)};
     bool both = params->offsets[STREAM_STDOUT] != CALL_UNSET ||
                 params->offsets[STREAM_STDERR] != CALL_UNSET;
+    struct job *job = answer_find_job(request, params->id); /* frees `params` if it fails */
     struct chunk chunk;
 
     if (!job)
