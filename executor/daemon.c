@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -80,13 +81,19 @@ static void signal_arrived(struct fd_watch *watch, unsigned revents)
         reload(daemon);
 }
 
+/*
+ * sudo and the terminal pass on a plain user's signals. None may end the daemon before its audit
+ * lines are written, or stop it while its jobs run on.
+ */
 static int catch_signals(struct daemon *daemon, struct error *error)
 {
-    static const int caught[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD};
+    static const int caught[] = {SIGTERM, SIGINT,  SIGQUIT, SIGUSR1,
+                                 SIGUSR2, SIGALRM, SIGHUP,  SIGCHLD};
+    static const int ignored[] = {SIGPIPE, SIGXFSZ, SIGTSTP, SIGTTIN, SIGTTOU};
     sigset_t set;
 
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
+    for (size_t i = 0; i < ARRAY_LENGTH(ignored); i++)
+        signal(ignored[i], SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
     sigemptyset(&set);
     for (size_t i = 0; i < ARRAY_LENGTH(caught); i++)
@@ -100,7 +107,18 @@ static int catch_signals(struct daemon *daemon, struct error *error)
     return 0;
 }
 
-static int prepare_process(struct error *error)
+/* Without pam_limits, sudo passes these on: a caller could keep its jobs out of the audit log. */
+static int lift_callers_limits(struct error *error)
+{
+    static const int resources[] = {RLIMIT_FSIZE, RLIMIT_CPU, RLIMIT_AS, RLIMIT_DATA};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(resources); i++)
+        if (setrlimit(resources[i], &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}) < 0)
+            return error_system(error, errno, "cannot lift the caller's resource limits");
+    return 0;
+}
+
+static int prepare_process(const struct server_options *server, struct error *error)
 {
     int fd;
 
@@ -113,14 +131,14 @@ static int prepare_process(struct error *error)
     fd_close(&fd);
     close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    return 0;
+    return server->stdio && !server->private ? lift_callers_limits(error) : 0;
 }
 
 static int start(struct daemon *daemon, const struct options *options)
 {
     CLEANUP_BUFFER struct buffer report = {0};
     struct error error;
-    int result = prepare_process(&error);
+    int result = prepare_process(&options->server, &error);
 
     if (result == 0)
         result = loop_new(&daemon->loop, &error);

@@ -43,6 +43,8 @@ static int copy_identity(struct resolver *resolver)
     spec->user.groups = groups;
     spec->user.name = arena_string(&spec->arena, user->name);
     spec->user.home = arena_string(&spec->arena, user->home);
+    const char *home = caller_path(resolver, "HOME=");
+    spec->user.other_home = strcmp(home, user->home) == 0 ? "" : home;
     spec->user.config_home = caller_path(resolver, "XDG_CONFIG_HOME=");
     spec->user.git_config = caller_path(resolver, "GIT_CONFIG_GLOBAL=");
     return 0;

@@ -46,8 +46,11 @@ struct identity {
     size_t group_count;
     const char *name; /* the uid in digits if it has no name */
     const char *home; /* absolute */
-    /* In a spec: the caller's XDG_CONFIG_HOME and GIT_CONFIG_GLOBAL if absolute, else "". */
-    const char *config_home, *git_config;
+    /*
+     * In a spec: the caller's HOME if that is not `home`, XDG_CONFIG_HOME and GIT_CONFIG_GLOBAL;
+     * each absolute, or else "". No rule of the policy's depends on them.
+     */
+    const char *other_home, *config_home, *git_config;
 };
 
 /* Zero is no limit. */
@@ -121,7 +124,7 @@ struct job_spec {
     struct slots tool_slots;
     int64_t approval_ms; /* how long to wait for approval; 0 if none is needed */
     bool pty, stdin_open;
-    bool background;        /* in a named sandbox, it lives while any of its processes does */
+    bool background;        /* it lives while any of its processes does */
     bool merge_output;      /* stderr goes where stdout does */
     struct strings clamped; /* a sentence for each value that was changed to fit its bounds */
 };

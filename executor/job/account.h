@@ -5,6 +5,7 @@
 
 #include "executor/job/host.h"
 #include "executor/loop/share.h"
+#include "executor/loop/writes.h"
 
 TAILQ_HEAD(job_list, job);
 
@@ -24,9 +25,10 @@ struct account {
     int64_t handovers; /* of pipes, which stay open here until a client reads on */
     int64_t relays;    /* of finished jobs, which stay open until a client has read them */
 
-    struct share share;       /* of the loop, for all its connections together */
-    struct lane io_lane;      /* for calls on descriptors that it can make wait */
-    struct lane compute_lane; /* for large requests and results, one at a time */
+    struct share share;        /* of the loop, for all its connections together */
+    struct write_count writes; /* to its jobs' pipes, in this second */
+    struct lane io_lane;       /* for calls on descriptors that it can make wait */
+    struct lane compute_lane;  /* for large requests and results, one at a time */
 
     struct job_list queued;
     int64_t running;

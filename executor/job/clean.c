@@ -5,6 +5,7 @@
 #include "lib/text.h"
 
 #define ESCAPE '\033'
+#define FIRST_SEPARATOR 0x1c /* of files, groups, records and units */
 #define MAX_LINES_UP 1000
 
 /* A line on which text was replaced by other text, or erased for good. */
@@ -17,6 +18,7 @@ struct screen {
     size_t floor;        /* where our part of `out` begins */
     size_t line;         /* where the current line begins */
     size_t end;          /* of the text. Beyond is what was erased, and may yet be written again. */
+    bool separates;      /* a NUL or separator parts records, and is not filler in binary data */
     bool returned;       /* the cursor is at the start of the line, so text replaces it */
     unsigned lines_up;   /* how far the cursor has just moved up */
     struct buffer folds; /* of struct fold, by line */
@@ -113,6 +115,8 @@ static void apply_sequence(struct screen *screen, char final, unsigned count)
         screen->returned = true;
     if ((final == 'B' || final == 'E' || final == 'H') && screen->end > screen->line)
         put_newline(screen);
+    if (final == 'C' && !at_start)
+        put_text(screen, " ", 1);
     if (final == 'K' && screen->lines_up <= 1 && (at_start || count > 0))
         erase_lines(screen);
     if (final == 'J' && count == 0 && at_start)
@@ -158,6 +162,14 @@ static size_t take_escape(struct screen *screen, const char *data, size_t length
     return at + (at < length && data[at] >= '0' && data[at] <= '~');
 }
 
+/* As Unicode's picture of it, or the names from `find -print0` would run together. */
+static void put_picture(struct screen *screen, uint32_t control)
+{
+    const char picture[] = {'\xe2', '\x90', (char)(0x80 | control)};
+
+    put_text(screen, picture, sizeof(picture));
+}
+
 static size_t take_special(struct screen *screen, const char *data, size_t length)
 {
     uint32_t code = 0;
@@ -165,7 +177,7 @@ static size_t take_special(struct screen *screen, const char *data, size_t lengt
 
     if (step == 0)
         put_text(screen, UTF8_REPLACEMENT, strlen(UTF8_REPLACEMENT));
-    else if (code == '\n')
+    else if (code == '\n' || code == '\v' || code == '\f')
         put_newline(screen);
     else if (code == '\r')
         screen->returned = true;
@@ -173,6 +185,8 @@ static size_t take_special(struct screen *screen, const char *data, size_t lengt
         erase_character(screen);
     else if (code == ESCAPE)
         step += take_escape(screen, data + 1, length - 1);
+    else if (screen->separates && (code == 0 || (code >= FIRST_SEPARATOR && code < ' ')))
+        put_picture(screen, code);
     else if (code >= 0xa0)
         put_text(screen, data, step);
     return MAX(step, 1);
@@ -216,10 +230,23 @@ static void mark_folds(struct screen *screen)
     buffer_append(out, buffer_string(&copy) + at, copy.length - at);
 }
 
+static bool is_utf8(const char *data, size_t length)
+{
+    uint32_t code;
+
+    for (size_t at = 0, step; at < length; at += step)
+        if ((step = data[at] & 0x80 ? utf8_decode(data + at, length - at, &code) : 1) == 0)
+            return false;
+    return true;
+}
+
 void clean_append(struct buffer *out, const char *data, size_t length)
 {
-    struct screen screen = {
-        .out = out, .floor = out->length, .line = out->length, .end = out->length};
+    struct screen screen = {.out = out,
+                            .floor = out->length,
+                            .line = out->length,
+                            .end = out->length,
+                            .separates = is_utf8(data, length)};
 
     for (size_t at = 0; at < length && !out->failed;) {
         if (is_plain(data[at]))

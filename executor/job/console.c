@@ -147,7 +147,7 @@ static int watch_writes(struct job *job, const struct cell_ports *ports)
 
     for (int i = 0; i < STREAM_COUNT && result == 0; i++)
         result = write_watch_start(&job->streams[i].outlet.writes, job->host->loop,
-                                   ports->output[i], stream_written);
+                                   ports->output[i], &job->account->writes, stream_written);
     return result;
 }
 

@@ -313,6 +313,7 @@ static int start_watching(struct job *job, const struct cell_ports *ports, uint6
         .limits.pids = controllers.pids ? 0 : spec->limits.pids,
         .limits.cpu_time_ms = spec->limits.cpu_time_ms,
         .stdin_inode = stdin_inode,
+        .alone = !job->setup.named,
         .terminal = spec->pty,
         .interactive = spec->pty || (spec->stdin_open && !job->setup.pipe_stdin),
     };
@@ -358,8 +359,8 @@ static void cell_exited(void *owner, const struct cell_exit *exit)
     struct job *job = owner;
 
     /* A server that puts itself in the background is the job, though its starter has gone. */
-    if (job->phase == PHASE_WORKING && job->setup.named &&
-        (job->spec->background || job->record.detached))
+    if (job->phase == PHASE_WORKING &&
+        (job->spec->background || (job->setup.named && job->record.detached)))
         return;
     outcome_exited(job, exit);
     if (job->phase != PHASE_WORKING)

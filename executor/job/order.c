@@ -69,13 +69,22 @@ void order_drop_write(struct order *order, int stream)
     }
 }
 
-static uint64_t open_writes(const struct order *order, int stream)
-{
-    uint64_t writes = 0;
+/* What one stream has reported, and not yet been given bytes for. */
+struct backlog {
+    uint64_t writes, runs;
+};
 
-    for (size_t i = order->first_open; i < order->count; i++)
-        writes += order->runs[i].stream == stream ? order->runs[i].writes : 0;
-    return writes;
+static struct backlog backlog_of(const struct order *order, int stream)
+{
+    struct backlog open = {0};
+
+    for (size_t i = order->first_open; i < order->count; i++) {
+        if (order->runs[i].stream == stream && order->runs[i].writes) {
+            open.writes += order->runs[i].writes;
+            open.runs++;
+        }
+    }
+    return open;
 }
 
 /* Where the last `wanted` lines begin. *found is how many there are, up to that. */
@@ -115,13 +124,14 @@ static void extend_first(struct order *order, int stream, uint64_t end)
 }
 
 /*
- * Gives each of the `writes` a line. Lines to spare go to the first, as when `cat` is followed by
- * `echo`. Too few lines are shared evenly, unless the rest are still `behind` in the pipe.
+ * Gives each write a line. Lines to spare go to the first, as when `cat` is followed by `echo`. Too
+ * few lines, unless the rest are still `behind` in the pipe, are shared by the number of writes: at
+ * least one to a run if there are enough, and else each to the run in which it ended.
  */
-static void share(struct order *order, int stream, const char *data, size_t length, uint64_t writes,
-                  bool behind)
+static void share(struct order *order, int stream, const char *data, size_t length,
+                  struct backlog open, bool behind)
 {
-    uint64_t lines, seen = 0, given = 0;
+    uint64_t writes = open.writes, lines, seen = 0, given = 0;
     size_t at = last_lines(data, length, writes, &lines);
 
     if (behind && length > 0 && (at > 0 || data[length - 1] != '\n')) {
@@ -135,7 +145,11 @@ static void share(struct order *order, int stream, const char *data, size_t leng
         if (run->stream != stream || run->writes == 0)
             continue;
         seen += run->writes;
-        due = behind ? MIN(seen, lines) : (lines * seen + writes / 2) / writes;
+        due = behind ? MIN(seen, lines) : lines * seen / writes;
+        if (!behind && lines - given >= open.runs)
+            due = MIN(MAX(due, given + 1), lines - (open.runs - 1));
+        due = MAX(due, given);
+        open.runs--;
         /* Writes of one byte each, such as a row of dots, need no guess. */
         at = length == writes && !behind ? seen : skip_lines(data, length, at, due - given);
         run->writes = behind ? run->writes - (uint32_t)(due - given) : 0;
@@ -147,11 +161,11 @@ static void share(struct order *order, int stream, const char *data, size_t leng
 static void place(struct order *order, int stream, const char *data, size_t length,
                   enum order_state state)
 {
-    uint64_t writes = open_writes(order, stream);
-    struct run *run = length && !writes ? last_run(order, stream) : NULL;
+    struct backlog open = backlog_of(order, stream);
+    struct run *run = length && !open.writes ? last_run(order, stream) : NULL;
 
-    if (writes)
-        share(order, stream, data, length, writes, state == ORDER_BEHIND);
+    if (open.writes)
+        share(order, stream, data, length, open, state == ORDER_BEHIND);
     order->streams[stream].placed += length;
     /* A write wakes its reader before it queues its signal, and the reader can be the faster. */
     if (run) {

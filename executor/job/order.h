@@ -3,7 +3,7 @@
  *
  * The sequence of writes is known, but not their sizes. Bytes that were read between two writes are
  * placed exactly. When one read holds writes from both sides of a write to the other stream, it is
- * divided between lines: one line to a write, which is exact for a shell and for any logger.
+ * divided between lines: one line to a write, which is a guess where writes are not whole lines.
  */
 #pragma once
 

@@ -256,8 +256,7 @@ void monitor_set_totals(struct monitor *monitor, const struct limits *totals)
     send_totals(monitor);
 }
 
-/* The observer may first look too late to tell what the job found in its sandbox from what it put.
- */
+/* The observer may first look too late to tell what the job found from what it stored. */
 static void open_ledger(const struct monitor *monitor, struct watch_terms *terms)
 {
     int64_t total = monitor->totals.memory_bytes;

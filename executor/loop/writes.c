@@ -12,8 +12,12 @@
 
 #define WRITE_SIGNAL SIGRTMIN
 #define SIGNALS_PER_READ 64
-/* Each signal costs the loop and the writer some time. Past this, a pipe's stop for that second. */
+/*
+ * Each signal costs the loop and the writer some time. Past this many for one budget, its busy
+ * pipes are paused for the rest of the second; past twice as many, all of them.
+ */
 #define MAX_WRITES_PER_SECOND 50000
+#define BUSY_WRITES_PER_SECOND 1000
 
 struct writes {
     struct fd_watch signals;
@@ -38,16 +42,22 @@ static void resume(struct timer *timer)
     set_reporting(watch, true);
 }
 
+static int count_write(struct write_count *count, int64_t now_ms)
+{
+    if (now_ms - count->since_ms >= SECOND_MS)
+        *count = (struct write_count){.since_ms = now_ms};
+    return ++count->writes;
+}
+
 static void report(struct write_watch *watch, int64_t now_ms)
 {
-    if (now_ms - watch->counted_ms >= SECOND_MS) {
-        watch->counted_ms = now_ms;
-        watch->count = 0;
-    }
-    if (++watch->count == MAX_WRITES_PER_SECOND) {
+    bool busy = count_write(&watch->own, now_ms) > BUSY_WRITES_PER_SECOND;
+
+    if (count_write(watch->budget, now_ms) > (busy ? 1 : 2) * MAX_WRITES_PER_SECOND &&
+        !watch->paused) {
         watch->paused = true;
         set_reporting(watch, false);
-        timer_set(&watch->resume, watch->counted_ms + SECOND_MS);
+        timer_set(&watch->resume, watch->budget->since_ms + SECOND_MS);
     }
     watch->written(watch);
 }
@@ -101,14 +111,14 @@ static void make_room(struct writes *writes, size_t fd)
 }
 
 int write_watch_start(struct write_watch *watch, struct loop *loop, int fd,
-                      void (*written)(struct write_watch *watch))
+                      struct write_count *budget, void (*written)(struct write_watch *watch))
 {
     struct writes *writes = loop_writes(loop);
 
     /* Some may be for an earlier pipe that had this descriptor's number. */
     take_signals(writes);
     make_room(writes, (size_t)fd);
-    *watch = (struct write_watch){.writes = writes, .fd = fd, .written = written};
+    *watch = (struct write_watch){.writes = writes, .fd = fd, .budget = budget, .written = written};
     timer_init(&watch->resume, loop, resume);
     writes->by_fd[fd] = watch;
     if (fcntl(fd, F_SETSIG, WRITE_SIGNAL) < 0 || set_reporting(watch, true) < 0 ||

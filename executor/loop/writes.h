@@ -11,6 +11,11 @@
 
 #include "executor/loop/loop.h"
 
+struct write_count {
+    int writes;
+    int64_t since_ms;
+};
+
 /* A zeroed one is stopped. */
 struct write_watch {
     struct writes *writes;
@@ -18,14 +23,16 @@ struct write_watch {
     void (*written)(struct write_watch *watch); /* must not start or stop a watch */
     bool missed; /* some writes were not reported; the owner clears this */
     bool paused;
-    int count; /* since `counted_ms` */
-    int64_t counted_ms;
+    struct write_count own, *budget;
     struct timer resume;
 };
 
-/* `fd` is a read end. This takes the pipe's lock, so call it before a stranger can hold that. */
+/*
+ * `fd` is a read end, and the pipes of one caller share a `budget`. This takes the pipe's lock, so
+ * call it before a stranger can hold that.
+ */
 int write_watch_start(struct write_watch *watch, struct loop *loop, int fd,
-                      void (*written)(struct write_watch *watch));
+                      struct write_count *budget, void (*written)(struct write_watch *watch));
 /* Call it before the descriptor is closed. */
 void write_watch_stop(struct write_watch *watch);
 /* Reports, from inside the call, every write so far to this pipe and to all others. */

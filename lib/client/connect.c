@@ -24,6 +24,19 @@ static int check_unconnected(struct sandglass *client)
     return 0;
 }
 
+/*
+ * Requests carry our environment, and anyone can bind a path in /tmp. A socket that ssh forwards is
+ * our own. One with no pid was put here from outside our container, where root has another number.
+ */
+static int check_listener(int fd)
+{
+    struct ucred peer;
+
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0)
+        return -errno;
+    return peer.uid == 0 || peer.uid == geteuid() || peer.pid == 0 ? 0 : -EPERM;
+}
+
 /* A descriptor, or a negative errno. */
 static int dial(const char *path)
 {
@@ -40,7 +53,8 @@ static int dial(const char *path)
     CLEANUP_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, sizeof(address))) < 0)
         return -errno;
-    return fd_take(&fd);
+    int status = check_listener(fd);
+    return status < 0 ? status : fd_take(&fd);
 }
 
 static bool nobody_listens(int code)
@@ -57,6 +71,9 @@ static int explain_dial(struct sandglass *client, const char *path, int code)
         return error_set(
             &client->error, code, "no daemon at %s; start one with: %s%s --socket %s%s", path,
             is_root ? "" : "sudo ", locate_daemon(daemon), path, is_root ? "" : " " FOR_OUR_GROUP);
+    if (code == EPERM)
+        return error_set(&client->error, code,
+                         "%s is served by another user, and not by root's daemon", path);
     if (code == EACCES)
         return error_set(&client->error, code,
                          "no permission to connect to %s; join the group that owns it", path);

@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, NOBODY, environment
+from harness import BUILD, NOBODY, as_user, environment
+from sandboxing import folder_for
 
 MAKE = "echo >file; mkdir folder"
 
@@ -47,3 +48,24 @@ def test_under_sudo_a_stdio_caller_cannot_ask_for_root_by_any_name(scratch, work
 
     assert answer()["reason"] == "denied"
     assert answer("--private")["text"] == "0\n"
+
+
+def test_a_stdio_callers_limit_on_files_does_not_keep_its_job_out_of_the_audit_log(scratch,
+                                                                                   workspace):
+    request = {"jsonrpc": "2.0", "id": 1, "method": "job.run", "params": {"argv": ["true"]}}
+    subprocess.run(["prlimit", "--fsize=1:", BUILD / "sandglassd", "--stdio", "--state-dir",
+                    scratch / "state"], input=json.dumps(request) + "\n", text=True, check=True,
+                   env=environment(SUDO_UID=str(NOBODY)), cwd=workspace, capture_output=True)
+    assert json.loads((scratch / "state/audit.jsonl").read_text())["uid"] == NOBODY
+
+
+def test_a_client_sends_nothing_to_a_socket_that_another_user_serves(cli, scratch):
+    path = folder_for(NOBODY, scratch / "theirs") / "socket"
+    serve = ("import socket, sys; s = socket.socket(socket.AF_UNIX); s.bind(sys.argv[1]); "
+             "s.listen(); print(flush=True); print(s.accept()[0].recv(99))")
+    with subprocess.Popen(["/usr/bin/python3", "-c", serve, path], stdout=subprocess.PIPE,
+                          text=True, **as_user(NOBODY)) as listener:
+        listener.stdout.readline()
+        done = cli("run", "--socket", path, "true")
+        assert done.returncode == 125 and "another user" in done.stderr
+        assert listener.stdout.read() == "b''\n"

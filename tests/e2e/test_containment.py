@@ -212,6 +212,7 @@ def test_socket_files_are_closed_unless_the_policy_names_them(start_daemon, scra
         with unix_server(str(folder / "server")) as connect:
             only_unconfined_can(client, connect)
             fails(client, connect, sandbox="dev")
+            succeeds(client, f"tar cf /dev/null {folder} && cp -a {folder} /tmp/copy")
     with unix_server(str(open_ / "server")) as connect:
         succeeds(client, connect)
 

@@ -128,3 +128,20 @@ def test_a_plain_user_is_still_told_that_chown_failed(daemon, workspace):
     user = daemon.connect(NOBODY)
     succeeds(user, chown("chown", "file", NOBODY, NOBODY))
     assert "not permitted" in fails(user, chown("chown", "file", STRANGER, -1))
+
+
+@pytest.mark.parametrize("program", UNPACKERS)
+def test_another_users_setuid_program_does_not_become_roots(client, workspace, package, program):
+    pack, unpack = UNPACKERS[program]
+    (package / "configure").chmod(0o4755)
+    on_host(f"{pack}; mkdir out", workspace)
+    client.run(unpack)
+    assert not (workspace / "out/package/configure").stat().st_mode & stat.S_ISUID
+
+
+@pytest.mark.parametrize("call", ["os.chmod('f', mode)", "os.fchmod(os.open('f', 0), mode)",
+                                  "os.chmod('f', mode, dir_fd=os.open('.', 0))"])
+def test_only_root_is_refused_the_setuid_bit(caller, uid, call):
+    succeeds(caller, f"touch f; python3 -c \"import os; mode = 0o1755; {call}\"")
+    result = caller.run(["python3", "-c", f"import os; mode = 0o4755; {call}"])
+    assert ("PermissionError" in result["text"], result["exit_code"]) == (not uid, int(not uid))

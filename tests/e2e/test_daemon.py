@@ -75,7 +75,8 @@ def test_live_socket_and_other_files_are_not_displaced(daemon, scratch):
     assert daemon.connect().call("job.list") == {"jobs": []}
 
 
-def test_sigterm_gives_every_job_a_result_and_an_audit_line(start_daemon):
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGQUIT", "SIGUSR1", "SIGALRM"])
+def test_a_signal_to_end_gives_every_job_a_result_and_an_audit_line(start_daemon, name):
     daemon = start_daemon('slots = 1\n[tools.asks]\ncommand = ["true"]\napproval = true')
     client = daemon.client
     client.call("sandbox.open", name="dev", workspace=client.workspace)
@@ -84,7 +85,8 @@ def test_sigterm_gives_every_job_a_result_and_an_audit_line(start_daemon):
     jobs = [running, client.start("true", detach=True), client.start(tool="asks")]
     waits = [client.send("job.wait", id=job, until=[]) for job in jobs]
     client.call("job.list")
-    os.kill(daemon.pid, signal.SIGTERM)
+    os.kill(daemon.pid, signal.SIGTSTP)
+    os.kill(daemon.pid, signal.Signals[name])
     results = [client.answer(wait)["result"] for wait in waits]
     assert [result["reason"] for result in results] == ["cancelled"] * 3
     assert stdout(results[0]) == "up\nbye\n"

@@ -3,7 +3,8 @@
 import pytest
 
 from harness import NOBODY
-from sandboxing import after_mounting, fails, on_host, profile, refused, succeeds, with_home
+from sandboxing import (after_mounting, fails, folder_for, on_host, profile, refused, succeeds,
+                        with_home)
 
 IDENTITY = "git config --global user.name Tester; git config --global user.email t@example.com"
 ADD_ALL = "git add -A && git ls-files"
@@ -332,3 +333,30 @@ def test_git_stops_at_an_ignore_file_that_is_hidden_in_the_workspace(user):
                  git config --global core.excludesFile '~/repo/private/list'""")
     assert ".env" not in user.job("git status --short")
     assert "private/list" in fails(user.client, ADD_ALL, hidden_paths=["private"])
+
+
+def test_the_settings_are_those_in_the_home_that_the_caller_names(user, scratch):
+    other = folder_for(user.uid, scratch / "other")
+    on_host("""git init -q app; touch app/{.env,code}; echo .env >.patterns
+        git config -f work core.excludesFile '~/.patterns'
+        git config --global 'includeIf.gitdir:~/app/.path' '~/work'""", other, user.uid)
+    assert user.job(ADD_ALL, workspace=other / "app", caller_env={"HOME": str(other)}) == "code\n"
+
+
+def test_a_home_that_is_not_the_users_as_under_sudo_is_passed_over(user, scratch):
+    user.host(IGNORING["default"])
+    other = folder_for(1234, scratch / "other")
+    assert user.job(ADD_ALL, caller_env={"HOME": str(other)}) == "code\n"
+
+
+@pytest.mark.parametrize("before", ["", IDENTITY])
+def test_the_hosts_change_wins_over_a_jobs_own_global_settings(user, before):
+    user.host(before)
+    user.client.call("sandbox.open", name="day", workspace=user.home / "repo")
+    user.job("git config --global a.b c", sandbox="day")
+    user.host("git -C repo config x.y z")
+    assert user.job("git config --global a.b", sandbox="day") == "c\n"
+    user.host(IGNORING["named"])
+    assert user.job("git add -An 2>&1", sandbox="day") == "add 'code'\n"
+    user.host("rm .gitconfig .patterns")
+    assert user.job("git add -An 2>&1", sandbox="day") == "add '.env'\nadd 'code'\n"

@@ -108,3 +108,14 @@ def test_reuse_starts_the_idle_time_afresh(client, workspace):
     client.call("sandbox.open", name="dev", workspace=workspace)
     wait_until(lambda: client.call("sandbox.list")["sandboxes"][0]["idle_ms"] > 500, "idleness")
     assert client.call("sandbox.open", name="dev", reuse=True)["idle_ms"] < 500
+
+
+@pytest.mark.parametrize("profile", ["default", "unconfined"])
+def test_a_background_job_with_no_named_sandbox_lives_on_too(client, profile):
+    result = client.run("setsid -f sh -c 'sleep .3; echo late'", background=True, profile=profile)
+    assert (result["reason"], stdout(result), result["leftovers"]) == ("exited", "late\n", [])
+    job = client.start("setsid -f sh -c 'sleep .3; echo up; exec sleep 1000'", background=True,
+                       profile=profile)
+    client.read_until(job, "up")
+    client.call("job.cancel", id=job)
+    assert client.result(job)["reason"] == "cancelled"

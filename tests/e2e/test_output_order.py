@@ -103,3 +103,7 @@ def test_text_that_was_overwritten_is_marked_and_stays_in_raw(client):
     assert (result["text"], stdout(result)) == ("c,3 [overwritten 2 times]", "a,1\rb,2\rc,3")
     assert client.run(r"printf '\r%d%%' {0..100} >&2")["text"] == "100% [overwritten 100 times]"
     assert client.run(r"printf 'a\r\nb\r\n'")["text"] == "a\nb\n"
+
+
+def test_separators_stay_in_the_text(client):
+    assert client.run("touch a; find a a -print0")["text"] == "a␀a␀"

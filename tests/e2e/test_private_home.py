@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import stdout, wait_until
-from sandboxing import fails, on_host, profile, refused, succeeds, with_home
+from sandboxing import fails, folder_for, on_host, profile, refused, succeeds, with_home
 
 
 class Person:
@@ -87,7 +87,7 @@ def test_a_kept_tree_is_whole_and_git_ignores_it(me):
     me.does("cd src/app; git init -q; git add .; git -c user.name=a -c user.email=b commit -qm c")
     result = me.client.run("git clone -q . ~/clone && cd ~/clone && ln -s /etc/passwd link && "
                            "truncate -s 1T hole && echo end >>hole && mkfifo fifo && "
-                           "chmod 4750 k.txt && touch -d 2001-02-03 k.txt")
+                           "chmod 2750 k.txt && touch -d 2001-02-03 k.txt")
     clone = kept_in(result) / "clone"
     assert me.does(f"git -C {clone} log --format=%s") == "c\n"
     assert os.readlink(clone / "link") == "/etc/passwd"
@@ -193,3 +193,92 @@ def test_a_policy_can_show_the_whole_home_but_for_its_credentials(start_daemon, 
 def test_a_home_with_too_many_entries_is_refused_as_a_workspace(me):
     me.does("seq 4097 | xargs touch")
     assert "--workspace" in refused(me.client, workspace=me.home)
+
+
+def test_dot_files_that_are_links_into_a_repository_hide_all_of_it(me):
+    me.does("""mkdir -p .ssh .config/fish .local/bin dotfiles/ssh Documents/keys
+        echo secret | tee dotfiles/ssh/key dotfiles/config.fish Documents/keys/key src/app/tool
+        git init -q dotfiles
+        ln -s ../dotfiles/ssh/key .ssh/id; ln -s ../Documents/keys/key .ssh/other
+        ln -s ../../dotfiles/config.fish .config/fish; ln -s ../../src/app/tool .local/bin""")
+    assert succeeds(me.client, "grep -rls secret .; test ! -e dotfiles/.git",
+                    workspace=me.home) == "./src/app/tool\n"
+    for file in ("dotfiles/config.fish", "Documents/keys/key", "src/app/tool"):
+        fails(me.client, f"echo evil >>{file}", workspace=me.home)
+
+
+def test_a_second_home_that_only_the_variable_names_is_as_private(me, scratch):
+    second = folder_for(me.uid, scratch / "second")
+    on_host(SECRETS, second, me.uid)
+    where = {"caller_env": {"HOME": str(second)}}
+    for workspace in (second, scratch):
+        assert succeeds(me.client, f"grep -Rs secret {second}; echo evil >>{second}/.bashrc",
+                        workspace=workspace, **where) == ""
+    result = me.client.run("echo more >>notes.txt; echo new >new.txt", workspace=second, **where)
+    assert (kept_in(result) / "new.txt").read_text() == "new\n"
+    assert on_host("cat .bashrc notes.txt", second) == "mine\nnotes\nmore\n"
+
+
+def test_a_project_that_a_script_uses_as_its_home_stays_a_project(me):
+    succeeds(me.client, "touch .made made", caller_env={"HOME": str(me.app)})
+    assert sorted(os.listdir(me.app)) == [".made", "k.txt", "made"]
+
+
+def test_a_file_that_is_moved_among_the_dot_files_is_kept(me):
+    me.does("touch -d yesterday src/app/k.txt")
+    assert (kept_in(me.client.run("mv k.txt ~/.k.old")) / ".k.old").read_text() == "precious\n"
+
+
+@pytest.mark.parametrize("first, second, path", [
+    ("mkdir ~/out ~/.new; echo v1 >~/out/f; sleep .02; echo v2 >~/.new/f",
+     "rm -r ~/out; mv ~/.new ~/out", "out/f"),
+    ("echo v1 >~/out", "rm ~/out; mkdir ~/out; echo v2 >~/out/f", "out/f"),
+    ("mkdir ~/out; echo v1 >~/out/f", "rm -r ~/out; echo v2 >~/out", "out"),
+], ids=["renamed-folder", "file-to-folder", "folder-to-file"])
+def test_the_copy_follows_what_later_jobs_do(me, first, second, path):
+    me.client.call("sandbox.open", name="dev", workspace=me.app)
+    succeeds(me.client, first, sandbox="dev")
+    assert (kept_in(me.client.run(second, sandbox="dev")) / path).read_text() == "v2\n"
+
+
+def test_a_copy_that_was_edited_is_not_overwritten(me):
+    me.client.call("sandbox.open", name="dev", workspace=me.app)
+    kept = kept_in(me.client.run("echo one >~/f", sandbox="dev"))
+    (kept / "f").write_text("edited\n")
+    succeeds(me.client, "echo two >~/f", sandbox="dev")
+    assert sorted(path.read_text() for path in kept.iterdir()) == ["edited\n", "two\n"]
+
+
+def test_a_copy_that_was_cleaned_away_is_made_again_as_the_sandbox_closes(me):
+    me.does("git init -q src/app")
+    me.client.call("sandbox.open", name="dev", workspace=me.app)
+    kept = kept_in(me.client.run("mv k.txt ~", sandbox="dev"))
+    succeeds(me.client, "git clean -qfdx", sandbox="dev")
+    assert not kept.exists()
+    me.client.call("sandbox.close", name="dev")
+    wait_until(lambda: (kept / "k.txt").exists() and (kept / "k.txt").read_text(), "the copy")
+
+
+def test_a_named_sandbox_follows_the_top_of_a_home_that_is_its_workspace(me):
+    def job(script):
+        return me.client.run(script, sandbox="dev")
+
+    me.does("touch notes.txt; ln -s src link; ln -s src other")
+    me.client.call("sandbox.open", name="dev", workspace=me.home)
+    kept = kept_in(job("echo mine >out; ln -sfn Documents other"))
+    assert os.readlink(kept / "other") == "Documents"
+    me.does("rm notes.txt link; mv Documents Papers; mkdir out")
+    names = stdout(job("ls")).split()
+    assert [name for name in names if ".older-" not in name] == \
+        ["Papers", "other", "out", "sandglass-kept", "src"]
+    assert stdout(job("cat out.older-*; echo new >notes.txt; cat notes.txt")) == "mine\nnew\n"
+
+
+@pytest.mark.parametrize("workspace", ["", "src/app"])
+def test_dot_files_that_the_host_changes_do_not_part_jobs_from_each_other(me, workspace):
+    me.does("mkdir .claude; touch .claude/.credentials.json .lesshst")
+    me.client.call("sandbox.open", name="dev", workspace=me.home / workspace)
+    server = me.client.start("echo $$ >/tmp/pid; echo ready; sleep 1000", sandbox="dev")
+    me.client.read_until(server, "ready")
+    me.does("echo >new; mv new .claude/.credentials.json; rm .lesshst; touch .netrc .claude.json")
+    succeeds(me.client, "kill -0 $(cat /tmp/pid)", sandbox="dev")

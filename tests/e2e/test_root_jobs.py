@@ -68,3 +68,15 @@ def test_ssh_still_trusts_its_settings(start_daemon):
              "echo 'Include /etc/ssh/more' >/etc/ssh/ssh_config"
     client = start_daemon(prefix=after_mounting(script)).client
     assert "port 2222\n" in succeeds(client, "ssh -G example", profile="online")
+
+
+def test_a_repository_above_the_workspace_uncovers_no_system_folder(start_daemon):
+    script = """mount -t tmpfs -o mode=755 none /opt; mkdir -p /opt/site/web; git init -q /opt/site
+        echo secret >/opt/site/key; git -C /opt/site add key
+        chmod -R go= /opt/site/key /opt/site/.git"""
+    read = "cat ../key; git show :key; true"
+    client = start_daemon(prefix=after_mounting(script)).client
+    assert succeeds(client, read, workspace="/opt/site/web") == ""
+    policy = profile(read_only_paths=["/opt/site"])
+    client = start_daemon(policy, prefix=after_mounting(script)).client
+    assert succeeds(client, read, workspace="/opt/site/web") == "secret\nsecret\n"

@@ -141,3 +141,18 @@ def test_nor_for_one_from_before_the_sandbox_was_rebuilt(client, box, workspace)
 def test_a_neighbour_does_not_hide_what_a_job_stores(client, box, neighbour, store):
     client.read_until(client.start(f"echo ready; {neighbour}", **box), "ready")
     assert client.run(storing(store, 300), memory="64M", **box)["reason"] == "oom_killed"
+
+
+def test_orphans_do_not_hide_what_a_job_stores(client):
+    script = "for i in $(seq 150); do head -c 2M /dev/zero >/tmp/$i; (true &); done; sleep 30"
+    assert client.run(script, memory="64M")["reason"] == "oom_killed"
+
+
+def test_a_job_does_not_pay_for_a_neighbours_file_that_it_only_reads(client, box, workspace):
+    job = client.start(python("""print("ready", flush=True); input()
+held = mmap.mmap(os.open("/tmp/a", os.O_RDONLY), 0, prot=mmap.PROT_READ)
+held[::4096]; time.sleep(1.5)"""), memory="64M", stdin_open=True, **box)
+    client.read_until(job, "ready")
+    assert client.run("head -c 150M /dev/zero >/tmp/a", **box)["exit_code"] == 0
+    client.call("job.write", id=job, data="\n")
+    assert client.result(job)["exit_code"] == 0

@@ -112,7 +112,7 @@ def test_commands_succeed(member, block):
 @each(blocks_in("console"))
 def test_a_stall_is_reported_in_the_words_shown(member, block):
     line, _, output = block.text.removeprefix("$ ").partition("\n")
-    assert member(line, status=123) == output
+    assert re.sub(r"pid \d+", "pid", member(line, status=123)) == re.sub(r"pid \d+", "pid", output)
 
 
 @each(blocks_in("python"))

@@ -12,7 +12,7 @@ grep -c : /proc/net/dev
 echo /proc/self/fd/* /dev/*
 cat /proc/self/oom_score_adj /proc/self/limits
 uname -n; pwd; umask
-cut -d ' ' -f 5,6 /proc/$$/stat; echo $$
+cut -d ' ' -f 5,6 /proc/$$/stat | sed "s/$$/own/g"; echo $PPID
 for kind in ipc mnt net pid uts; do readlink /proc/self/ns/$kind; done
 """
 

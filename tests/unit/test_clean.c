@@ -30,6 +30,7 @@ static void escapes_and_controls_are_dropped(void **state)
         {"\033]never closed\nnext", "\nnext"},
         {"\033(Bx\033=y", "xy"},
         {"cut\033[3", "cut"},
+        {"a\037b\036c\fd\033[5Ce", "a␟b␞c\nd e"},
         {"a\302\233b\177", "ab"},
         {"\377é\355\240\200",
          UTF8_REPLACEMENT "é" UTF8_REPLACEMENT UTF8_REPLACEMENT UTF8_REPLACEMENT},

@@ -40,8 +40,9 @@ static void one_read_is_divided_among_its_writes(void **state)
         {"eooeo", "2\n3\n5", "1\n4\n", "1\n2\n3\n4\n5"},
         {"oeo", "1\n2\n4\n", "3\n", "1\n2\n3\n4\n"},
         {"ooeeoo", "1\n3\n", "2\n", "1\n2\n3\n"},
-        {"oeo", "whole line\n", "2\n", "whole line\n2\n"},
-        {"oeo", "é", "2\n", "é\n2\n"},
+        {"oeo", "check... ok\n", "1\n", "1\ncheck... ok\n"},
+        {"ooeeoooooooo", "1\n3 a b c\n", "2\n", "1\n2\n3 a b c\n"},
+        {"ooooooooeeoo", "1 a b c\n3\n", "2\n", "1 a b c\n2\n3\n"},
         {"oeo", "1\n3\n", "\r\033[K", "1\n3\n"},
         {"", "2", "1", "1\n2"},
     };

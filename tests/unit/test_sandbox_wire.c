@@ -17,7 +17,7 @@ static void a_plan_survives_encoding_and_every_truncation_is_refused(void **stat
     const char *paths[] = {"/usr", "", "/a b"};
     const gid_t groups[] = {4, 4000000000};
     const struct plan plan = {
-        .user = {1000, 100, groups, 2, "name", "/home/name", "/config", ""},
+        .user = {1000, 100, groups, 2, "name", "/home/name", "/other", "/config", ""},
         .confinement = {MODE_SANDBOXED, NETWORK_HOST, "/work", .hidden_paths = {paths, 3},
                         .devices = {paths, 1}, .tmp_bytes = 5 * GIB},
         .use = BOX_SPARE,

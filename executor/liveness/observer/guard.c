@@ -178,8 +178,7 @@ static void check_job(struct observer *observer, struct subject *subject, int64_
         check_cpu_time(observer, subject, now_ms);
 }
 
-/* A job gains nothing unless it runs, and stores nothing unless the machine's shared memory moves.
- */
+/* A job gains nothing unless it runs, and stores nothing unless the machine's shmem moves. */
 static bool may_have_changed(const struct observer *observer, struct subject *subject,
                              bool in_doubt)
 {

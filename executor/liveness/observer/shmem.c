@@ -116,15 +116,17 @@ static bool is_open(const struct shmem_files *open, const struct file *file)
     return count > 0 && bsearch(file, open->files.data, count, sizeof *file, compare_files);
 }
 
-/* The sum that a mapping belongs in, or NULL. `heading` is "RANGE MODE OFFSET MAJOR:MINOR INODE
- * NAME". */
+/* The sum for a mapping, or NULL. `heading` is "RANGE MODE OFFSET MAJOR:MINOR INODE NAME". */
 static int64_t *sum_for(char *heading, const struct stores *stores, const struct shmem_files *open,
                         struct shmem_mapped *mapped)
 {
-    for (int i = 0; i < 3; i++)
-        strsep(&heading, " ");
+    strsep(&heading, " ");
+    const char *mode = strsep(&heading, " ");
+    strsep(&heading, " ");
     if (!heading)
         return NULL;
+    int64_t *store = strchr(mode, 'w') && strchr(mode, 's') ? &mapped->writable_store_bytes
+                                                            : &mapped->other_bytes;
     unsigned major = (unsigned)strtoul(heading, &heading, 16);
     unsigned minor = (unsigned)strtoul(heading + (*heading == ':'), &heading, 16);
     struct file file = {.device = makedev(major, minor), .inode = strtoull(heading, &heading, 10)};
@@ -132,13 +134,13 @@ static int64_t *sum_for(char *heading, const struct stores *stores, const struct
     if (file.device == 0)
         return NULL;
     if (file.device == stores->tmpfs)
-        return &mapped->store_bytes;
+        return store;
     if (file.device != open->memfd_device)
         return NULL;
     /* A segment's inode number is its id, which a memfd's may equal. */
     if (strncmp(heading + strspn(heading, " "), SEGMENT_NAME, strlen(SEGMENT_NAME)) == 0)
-        return stores->has_segments ? &mapped->store_bytes : NULL;
-    return is_open(open, &file) ? &mapped->memfd_bytes : NULL;
+        return stores->has_segments ? store : NULL;
+    return is_open(open, &file) ? &mapped->other_bytes : NULL;
 }
 
 struct shmem_mapped shmem_find_mapped(pid_t pid, const struct stores *stores,

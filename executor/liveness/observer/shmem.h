@@ -16,7 +16,7 @@ void shmem_files_free(struct shmem_files *found);
 
 /* A process's share of the pages that it maps from what is counted whole. */
 struct shmem_mapped {
-    int64_t store_bytes, memfd_bytes;
+    int64_t writable_store_bytes, other_bytes;
 };
 
 struct shmem_mapped shmem_find_mapped(pid_t pid, const struct stores *stores,

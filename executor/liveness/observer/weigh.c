@@ -35,7 +35,7 @@ static int64_t bytes_at(const char *rollup, const char *key)
 
 /*
  * The process's share of the anonymous, shared and swapped pages that it maps, less those in the
- * stores and in open memfds. Its share of the stores is added to `*in_stores`.
+ * stores and in open memfds. Its share of the stores that it can write is added to `*in_stores`.
  */
 static int64_t share_of(pid_t pid, const struct stores *stores, const struct shmem_files *open,
                         int64_t *in_stores)
@@ -49,8 +49,8 @@ static int64_t share_of(pid_t pid, const struct stores *stores, const struct shm
     if (shared > 0 && stores->bytes + open->memfd_bytes > 0) {
         struct shmem_mapped mapped = shmem_find_mapped(pid, stores, open);
 
-        *in_stores += mapped.store_bytes;
-        shared = MAX(shared - mapped.store_bytes - mapped.memfd_bytes, 0);
+        *in_stores += mapped.writable_store_bytes;
+        shared = MAX(shared - mapped.writable_store_bytes - mapped.other_bytes, 0);
     }
     return bytes_at(rollup, "Pss_Anon") + bytes_at(rollup, "SwapPss") + shared;
 }

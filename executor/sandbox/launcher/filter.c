@@ -1,12 +1,14 @@
 #include "executor/sandbox/launcher/filter.h"
 
 #include <linux/filter.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "executor/sandbox/seccomp/rules.h"
 
 #include <seccomp_filter.h> /* generated: seccomp_filter[] and SECCOMP_NATIVE_ARCH */
 
+#define FCHMODAT2 452 /* on every architecture, and newer than our headers */
 #define UNCHANGED UINT32_MAX
 #define PRETEND_SUCCESS SECCOMP_RET_ERRNO /* with errno 0 */
 #define LOAD(offset) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)(offset))
@@ -92,10 +94,38 @@ static int load_chown_filter(const struct identity *root, struct error *error)
     return load((const struct sock_filter *)code.data, length, error);
 }
 
+/* After a chown() that changed nothing, another user's setuid program would become root's. */
+static int load_setuid_filter(struct error *error)
+{
+    static const struct sock_filter code[] = {
+        LOAD(offsetof(struct seccomp_data, arch)),
+        SKIP(SECCOMP_NATIVE_ARCH, 1, 0),
+        ANSWER(SECCOMP_RET_ALLOW),
+        LOAD(offsetof(struct seccomp_data, nr)),
+#ifdef SYS_chmod
+        SKIP(SYS_chmod, 6, 0),
+#endif
+        SKIP(SYS_fchmod, 5, 0),
+        SKIP(SYS_fchmodat, 2, 0),
+        SKIP(FCHMODAT2, 1, 0),
+        ANSWER(SECCOMP_RET_ALLOW),
+        LOAD(INT_ARGUMENT_OFFSET(2)),
+        BPF_STMT(BPF_JMP | BPF_JA, 1),
+        LOAD(INT_ARGUMENT_OFFSET(1)),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, S_ISUID, 0, 1),
+        ANSWER(SECCOMP_RET_ERRNO | EPERM),
+        ANSWER(SECCOMP_RET_ALLOW),
+    };
+
+    return load(code, ARRAY_LENGTH(code), error);
+}
+
 int filter_load(const struct plan *plan, struct error *error)
 {
     int result = plan->user.uid == 0 ? load_chown_filter(&plan->user, error) : 0;
 
+    if (result == 0 && plan->user.uid == 0)
+        result = load_setuid_filter(error);
     if (result < 0 || plan->confinement.mode == MODE_NONE)
         return result;
     return load(seccomp_filter, ARRAY_LENGTH(seccomp_filter), error);

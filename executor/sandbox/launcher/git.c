@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "executor/sandbox/launcher/git_settings.h"
+#include "executor/sandbox/launcher/sight.h"
 #include "lib/path.h"
 
 /* Past this many worktrees, or folders of submodules, their whole folder is made read-only. */
@@ -185,7 +186,9 @@ static bool adopt(struct layout *layout, const char *top, const char *dot_git, m
             path_within(private.path, layout->workspace))
             common = private.path;
     }
-    if (!common || !show(layout, ENTRY_WRITABLE, common))
+    /* With etckeeper, /etc/.git has the shadow file. */
+    if (!common || sight_uncovers_system(layout, top) || sight_uncovers_system(layout, common) ||
+        !show(layout, ENTRY_WRITABLE, common))
         return false;
     show(layout, ENTRY_READ_ONLY, top);
     layout_add_way(layout, &private);
@@ -207,6 +210,7 @@ static bool find_repository(struct layout *layout, struct git_repository *found)
         /* A repository of dotfiles, or one planted in /tmp, must not bring its folder in. */
         top = path_parent(layout->arena, top);
         if (strlen(top) <= 1 || (layout->home && path_within(layout->home, top)) ||
+            (layout->second_home && path_within(layout->second_home, top)) ||
             host_lstat(layout->host, top, &status) < 0 || (status.st_mode & S_ISVTX))
             return false;
     }

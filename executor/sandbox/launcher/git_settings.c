@@ -43,12 +43,13 @@ struct config {
 
 static void fail(struct survey *survey, int code, const char *path)
 {
-    struct host_files *host = survey->layout->host;
+    host_fail(survey->layout->host, code, path);
+}
 
-    if (!host->failure) {
-        host->failure = code;
-        host->failed_path = path;
-    }
+/* What "~" is to the caller's own git, though it may not be to the job's. */
+static const char *callers_home(const struct layout *layout)
+{
+    return layout->other_home ? layout->other_home : layout->home;
 }
 
 /* The sixth field of a user's line, or NULL. */
@@ -56,7 +57,9 @@ static const char *home_of(struct layout *layout, const char *name, size_t lengt
 {
     const struct identity *user = &layout->plan->user;
 
-    if (length == 0 || (strncmp(user->name, name, length) == 0 && !user->name[length]))
+    if (length == 0)
+        return layout->other_home ? layout->other_home : user->home;
+    if (strncmp(user->name, name, length) == 0 && !user->name[length])
         return user->home;
     char *text = host_read(layout->host, "/etc/passwd", MAX_FILE_BYTES);
     for (char *line; (line = strsep(&text, "\n"));) {
@@ -224,7 +227,7 @@ static void include_in_place(struct config *config)
     layout_add(layout, ENTRY_SYMLINK, config->place.path)->text = copy;
 }
 
-/* `gitdir:./` starts at the original's folder, and a URL's password must not get in. */
+/* `./` and `~/` start where they did for the original, and a URL's password must not get in. */
 static const char *rewrite_condition(const struct config *config, const char *condition)
 {
     struct arena *arena = config->survey->layout->arena;
@@ -235,10 +238,13 @@ static const char *rewrite_condition(const struct config *config, const char *co
 
     if (login && (memchr(login, ':', length) || secrets_in_text(login)))
         return arena_printf(arena, "%.*s*%s", (int)(login - condition), condition, login + length);
-    if (strncmp(condition, "gitdir", strlen("gitdir")) != 0 || strncmp(pattern, ":./", 3) != 0)
+    const char *folder = strncmp(pattern, ":./", 3) == 0   ? path_parent(arena, config->place.path)
+                         : strncmp(pattern, ":~/", 3) == 0 ? config->survey->layout->other_home
+                                                           : NULL;
+    if (strncmp(condition, "gitdir", strlen("gitdir")) != 0 || !folder)
         return condition;
     buffer_append(&out, condition, pattern + 1 - condition);
-    for (const char *at = config->place.path; at < strrchr(config->place.path, '/'); at++)
+    for (const char *at = folder + (strcmp(folder, "/") == 0); *at; at++)
         buffer_printf(&out, "%s%c", strchr("*?[\\", *at) ? "\\" : "", *at == '\n' ? '?' : *at);
     buffer_append_string(&out, pattern + strlen(":."));
     if (out.failed)
@@ -301,7 +307,7 @@ static bool follow_path(const struct config *from, enum git_key_kind kind,
         filter_template(survey, place.path);
     bool shown = git_files_show(&survey->files, kind, &place, trusted, &path);
     /* A link such as ~/.config/git, made again, could put unfiltered settings where git looks. */
-    if (from->copy && !relative && (place.symlinks || path != place.path))
+    if (from->copy && !relative && (place.symlinks || path != place.path || layout->other_home))
         setting->value = path;
     else if (shown || (kind != GIT_KEY_FILE && !sight_hidden(layout, &place)))
         layout_add_way(layout, &place);
@@ -368,7 +374,8 @@ static const char *in_config_home(const struct layout *layout, const char *name)
     const char *folder = layout->plan->user.config_home;
 
     return path_join(layout->arena,
-                     *folder ? folder : path_join(layout->arena, layout->home, ".config"), name);
+                     *folder ? folder : path_join(layout->arena, callers_home(layout), ".config"),
+                     name);
 }
 
 /* Shows the file that git uses when `key` is unset, and sets that if git would look elsewhere. */
@@ -400,7 +407,10 @@ static void add_global(struct survey *survey)
 
     bool has_first =
         !*chosen && find_config(survey, in_config_home(layout, "git/config"), true, &first) == 0;
-    bool has_last = find_config(survey, *chosen ? chosen : path, true, &last) == 0;
+    bool has_last =
+        find_config(survey,
+                    *chosen ? chosen : path_join(layout->arena, callers_home(layout), ".gitconfig"),
+                    true, &last) == 0;
     if (has_first && has_last)
         write_plain(&start, "include", "path", add_copy(&first));
     const char *text = has_last ? filter(&last) : has_first ? filter(&first) : "";

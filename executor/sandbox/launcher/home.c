@@ -1,10 +1,36 @@
 #include "executor/sandbox/launcher/home.h"
 
+#include <dirent.h>
 #include <string.h>
 
 #include "lib/path.h"
 
 #define MAX_ENTRIES 4096
+/* Links are looked for as deep as ~/.config/fish/config.fish. */
+#define LINK_DEPTH 3
+#define MAX_SEARCHED_ENTRIES 100000
+
+static const char *const login_files[] = {".profile", ".bashrc", ".bash_profile", ".bash_history",
+                                          ".zshrc",   ".ssh",    ".netrc"};
+
+/* Under sudo, HOME is still root's. */
+void home_find_other(struct layout *layout)
+{
+    const struct identity *user = &layout->plan->user;
+    struct place other, home;
+    struct stat status;
+
+    if (host_resolve(layout->host, user->other_home, &other) < 0 ||
+        other.status.st_uid != user->uid || (other.status.st_mode & S_IWOTH) ||
+        strcmp(other.path, "/") == 0 ||
+        (host_resolve(layout->host, user->home, &home) == 0 && home.node == other.node))
+        return;
+    layout->other_home = other.path;
+    for (size_t i = 0; !layout->second_home && i < ARRAY_LENGTH(login_files); i++)
+        if (host_lstat(layout->host, path_join(layout->arena, other.path, login_files[i]),
+                       &status) == 0)
+            layout->second_home = other.path;
+}
 
 /* A system account's home can be /usr/sbin or /var/www, where it keeps nothing of its own. */
 int home_is_workspace(struct layout *layout, const struct stat *workspace, struct error *error)
@@ -12,6 +38,8 @@ int home_is_workspace(struct layout *layout, const struct stat *workspace, struc
     const struct identity *user = &layout->plan->user;
     struct place home;
 
+    if (layout->second_home && strcmp(layout->second_home, layout->workspace) == 0)
+        return 1;
     if (host_resolve(layout->host, user->home, &home) < 0 || home.status.st_uid != user->uid ||
         home.status.st_dev != workspace->st_dev || home.status.st_ino != workspace->st_ino)
         return 0;
@@ -23,16 +51,65 @@ int home_is_workspace(struct layout *layout, const struct stat *workspace, struc
     return 1;
 }
 
-/* With ~/.bashrc -> dotfiles/bashrc, the dot-file lies among those that are shown. */
-static void hide_link_target(struct layout *layout, const char *path)
+/* The work tree that holds `path`, below the home, or else `path` itself. */
+static const char *repository_around(struct layout *layout, const char *path)
+{
+    struct stat status;
+
+    for (const char *top = path; strlen(top) > strlen(layout->workspace);
+         top = path_parent(layout->arena, top))
+        if (host_lstat(layout->host, path_join(layout->arena, top, ".git"), &status) == 0)
+            return top;
+    return path;
+}
+
+/*
+ * With ~/.bashrc -> dotfiles/bashrc, the dot-file lies among those that are shown. Its repository
+ * has it too, and would record a hidden file as deleted. A program is no secret.
+ */
+static void guard_link_target(struct layout *layout, const char *link)
 {
     struct place place;
 
-    if (host_resolve(layout->host, path, &place) == 0 && place.symlinks &&
-        path_within(place.path, layout->workspace) &&
-        strlen(place.path) > strlen(layout->workspace) &&
-        place.path[strlen(layout->workspace) + 1] != '.')
-        layout_guard(layout, ENTRY_HIDDEN, path);
+    if (host_resolve(layout->host, link, &place) < 0 || !place.symlinks ||
+        !path_within(place.path, layout->workspace) ||
+        strlen(place.path) == strlen(layout->workspace) ||
+        place.path[strlen(layout->workspace) + 1] == '.')
+        return;
+    if (strcmp(path_name(path_parent(layout->arena, link)), "bin") == 0) {
+        layout_guard(layout, ENTRY_PROTECTED, link);
+        return;
+    }
+    layout_guard(layout, ENTRY_HIDDEN, link);
+    layout_guard(layout, ENTRY_HIDDEN, repository_around(layout, place.path));
+}
+
+/*
+ * These folders change all day, so their listings are not remembered: a named sandbox would be
+ * built again for every job.
+ */
+static void search_for_links(struct layout *layout, const char *folder, int depth, int *budget)
+{
+    DIR *listing = opendir(folder);
+
+    if (!listing && errno != ENOENT && errno != ENOTDIR && errno != EACCES && errno != ELOOP)
+        host_fail(layout->host, errno, folder);
+    for (const struct dirent *at; listing && --*budget > 0 && (at = readdir(listing));) {
+        const char *name = at->d_name;
+        bool is_link = at->d_type == DT_LNK || at->d_type == DT_UNKNOWN;
+        bool descend = depth < LINK_DEPTH && (is_link || at->d_type == DT_DIR);
+
+        if (!(is_link || descend) || strcmp(name, ".") == 0 || strcmp(name, "..") == 0 ||
+            (depth == 1 && (name[0] != '.' || strcmp(name, ".cache") == 0)))
+            continue;
+        const char *path = path_join(layout->arena, folder, name);
+        if (is_link)
+            guard_link_target(layout, path);
+        if (descend)
+            search_for_links(layout, path, depth + 1, budget);
+    }
+    if (listing)
+        closedir(listing);
 }
 
 static int show_entry(struct layout *layout, const char *path)
@@ -41,12 +118,12 @@ static int show_entry(struct layout *layout, const char *path)
     struct entry *entry;
     struct place place;
 
+    int result = host_resolve(layout->host, path, &place);
     /* Snaps keep their dot-files in the one, and ~/.profile puts the other first in PATH. */
-    if (strcmp(name, "snap") == 0)
+    if (name[0] == '.' || strcmp(name, "snap") == 0)
         return 0;
     if (strcmp(name, "bin") == 0)
         layout_guard(layout, ENTRY_PROTECTED, path);
-    int result = host_resolve(layout->host, path, &place);
     if (place.symlinks)
         layout_add_way(layout, &place);
     else if (result == 0 && (S_ISDIR(place.status.st_mode) || S_ISREG(place.status.st_mode)))
@@ -56,25 +133,19 @@ static int show_entry(struct layout *layout, const char *path)
 
 int home_show_entries(struct layout *layout, struct error *error)
 {
-    const char *config = path_join(layout->arena, layout->workspace, ".config");
-    struct strings entries = {0}, settings = {0};
+    struct strings entries = {0};
+    int budget = MAX_SEARCHED_ENTRIES;
 
-    int result = host_list(layout->host, layout->workspace, MAX_ENTRIES, &entries);
-    if (result == 0 && host_list(layout->host, config, MAX_ENTRIES, &settings) == -E2BIG)
-        result = -E2BIG;
-    if (result == -E2BIG)
+    int result = host_list_visible(layout->host, layout->workspace, MAX_ENTRIES, &entries);
+    if (result == 0)
+        search_for_links(layout, layout->workspace, 1, &budget);
+    if (result == -E2BIG || budget <= 0)
         return error_set(error, E2BIG,
-                         "the home %s or its .config has over %d entries, too many for a "
-                         "workspace: choose a project's folder with --workspace",
-                         layout->workspace, MAX_ENTRIES);
-    for (size_t i = 0; result == 0 && i < entries.count; i++) {
-        if (path_name(entries.items[i])[0] == '.')
-            hide_link_target(layout, entries.items[i]);
-        else
-            result = show_entry(layout, entries.items[i]);
-    }
-    for (size_t i = 0; i < settings.count; i++)
-        hide_link_target(layout, settings.items[i]);
+                         "the home %s has over %d entries, or over %d in its dot-folders, too many "
+                         "for a workspace: choose a project's folder with --workspace",
+                         layout->workspace, MAX_ENTRIES, MAX_SEARCHED_ENTRIES);
+    for (size_t i = 0; result == 0 && i < entries.count; i++)
+        result = show_entry(layout, entries.items[i]);
     return result < 0 ? error_system(error, -result, "cannot show the home %s", layout->workspace)
                       : 0;
 }

@@ -20,6 +20,8 @@ struct node {
     struct stat status;
     const char *target; /* of a symlink */
     bool was_read;
+    bool visible_listed; /* by host_list_visible() */
+    bool any_file;       /* see host_allow_any_file() */
 };
 
 int host_openat(int dir, const char *path, uint64_t flags, uint64_t resolve)
@@ -30,15 +32,21 @@ int host_openat(int dir, const char *path, uint64_t flags, uint64_t resolve)
     return fd < 0 ? -errno : (int)fd;
 }
 
+void host_fail(struct host_files *host, int code, const char *path)
+{
+    if (!host->failure) {
+        host->failure = code;
+        host->failed_path = path;
+    }
+}
+
 static int noting(struct host_files *host, const char *path, int result)
 {
     bool is_answer = result >= 0 || result == -ENOENT || result == -ENOTDIR || result == -EACCES ||
                      result == -ELOOP;
 
-    if (!is_answer && !host->failure) {
-        host->failure = -result;
-        host->failed_path = path;
-    }
+    if (!is_answer)
+        host_fail(host, -result, path);
     return result;
 }
 
@@ -60,14 +68,21 @@ static int ask(int dir, const char *path, struct stat *status, char target[PATH_
     return 0;
 }
 
-static struct node *look(struct arena *arena, struct node *parent, const char *name, size_t length)
+static struct node *child_of(const struct node *parent, const char *name, size_t length)
 {
-    char target[PATH_MAX];
-    struct node *node;
-
-    for (node = parent->children; node; node = node->sibling)
+    for (struct node *node = parent->children; node; node = node->sibling)
         if (strncmp(node->name, name, length) == 0 && node->name[length] == '\0')
             return node;
+    return NULL;
+}
+
+static struct node *look(struct arena *arena, struct node *parent, const char *name, size_t length)
+{
+    struct node *node = child_of(parent, name, length);
+    char target[PATH_MAX];
+
+    if (node)
+        return node;
     node = arena_alloc(arena, 1, sizeof(*node));
     name = arena_copy(arena, name, length);
     if (!node || !name)
@@ -86,6 +101,37 @@ static bool same_file(const struct stat *a, const struct stat *b)
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
+static bool same_ctime(const struct stat *a, const struct stat *b)
+{
+    return a->st_ctim.tv_sec == b->st_ctim.tv_sec && a->st_ctim.tv_nsec == b->st_ctim.tv_nsec;
+}
+
+static int is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.' || entry->d_type == DT_LNK;
+}
+
+/* A name that has gone is noticed at its own node. */
+static bool has_new_name(const struct node *folder, int root)
+{
+    struct dirent **entries;
+    int count = scandirat(root, folder->path + 1, &entries, is_visible, NULL);
+    bool found = count < 0;
+
+    for (int i = 0; i < count; i++) {
+        found = found || !child_of(folder, entries[i]->d_name, strlen(entries[i]->d_name));
+        free(entries[i]);
+    }
+    if (count >= 0)
+        free(entries);
+    return found;
+}
+
+static bool is_file_or_nothing(int result, const struct stat *status)
+{
+    return result == -ENOENT || (result == 0 && S_ISREG(status->st_mode));
+}
+
 static bool still_holds(const struct node *node, int root)
 {
     const struct stat *then = &node->status;
@@ -93,16 +139,19 @@ static bool still_holds(const struct node *node, int root)
     struct stat now;
 
     int result = ask(root, node->path + 1, &now, target);
+    if (node->any_file && !node->was_read && is_file_or_nothing(result, &now))
+        return true;
     if (result < 0 || node->result < 0)
         return result == node->result;
     if (!same_file(&now, then) || now.st_mode != then->st_mode || now.st_uid != then->st_uid)
         return false;
     if (node->target)
         return strcmp(node->target, target) == 0;
+    if (node->visible_listed && !same_ctime(&now, then) && has_new_name(node, root))
+        return false;
     /* What was only found may change inside. What was read may not. */
     return !node->was_read || (now.st_size == then->st_size && now.st_nlink == then->st_nlink &&
-                               now.st_ctim.tv_sec == then->st_ctim.tv_sec &&
-                               now.st_ctim.tv_nsec == then->st_ctim.tv_nsec);
+                               same_ctime(&now, then));
 }
 
 /* Parents first, so no path that is asked about has a symlink in it. */
@@ -202,6 +251,14 @@ int host_lstat(struct host_files *host, const char *path, struct stat *status)
     return result;
 }
 
+void host_allow_any_file(struct host_files *host, const struct place *folder, const char *name)
+{
+    struct node *node = look(host->arena, folder->node, name, strlen(name));
+
+    if (node)
+        node->any_file = is_file_or_nothing(node->result, &node->status);
+}
+
 static int open_same(const struct place *place, const char *path, uint64_t flags, uint64_t resolve)
 {
     CLEANUP_CLOSE int fd = host_openat(AT_FDCWD, path, flags, resolve);
@@ -226,7 +283,8 @@ int host_open_place(struct host_files *host, const struct place *place, uint64_t
     return noting(host, place->path, open_same(place, place->path, flags, RESOLVE_NO_SYMLINKS));
 }
 
-static int open_to_read(struct host_files *host, const char *path, mode_t type, struct place *place)
+static int open_to_read(struct host_files *host, const char *path, mode_t type, bool whole,
+                        struct place *place)
 {
     int result = host_resolve(host, path, place);
 
@@ -234,14 +292,15 @@ static int open_to_read(struct host_files *host, const char *path, mode_t type, 
         return result;
     if ((place->status.st_mode & S_IFMT) != type)
         return -ENOTDIR;
-    place->node->was_read = true;
+    place->node->was_read |= whole;
+    place->node->visible_listed |= !whole;
     return host_open_place(host, place, O_RDONLY | O_NONBLOCK | O_NOCTTY);
 }
 
 char *host_read(struct host_files *host, const char *path, size_t max_bytes)
 {
     struct place place;
-    CLEANUP_CLOSE int fd = open_to_read(host, path, S_IFREG, &place);
+    CLEANUP_CLOSE int fd = open_to_read(host, path, S_IFREG, true, &place);
 
     if (fd < 0 || (size_t)place.status.st_size > max_bytes)
         return NULL;
@@ -251,11 +310,16 @@ char *host_read(struct host_files *host, const char *path, size_t max_bytes)
     return text;
 }
 
-static int list(struct host_files *host, const char *path, size_t max_count, bool only_folders,
-                struct strings *paths)
+static int may_be_folder(const struct dirent *entry)
+{
+    return entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN;
+}
+
+static int list(struct host_files *host, const char *path, size_t max_count,
+                int (*wanted)(const struct dirent *), struct strings *paths)
 {
     struct place place;
-    int fd = open_to_read(host, path, S_IFDIR, &place);
+    int fd = open_to_read(host, path, S_IFDIR, wanted != is_visible, &place);
     int result = 0;
 
     if (fd < 0)
@@ -277,20 +341,21 @@ static int list(struct host_files *host, const char *path, size_t max_count, boo
             continue;
         if (++count > max_count)
             result = -E2BIG;
-        else if (!only_folders || entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN)
+        else if (wanted(entry))
             strings_add(host->arena, paths, path_join(host->arena, path, entry->d_name));
     }
     closedir(listing);
     return result;
 }
 
-int host_list(struct host_files *host, const char *path, size_t max_count, struct strings *paths)
+int host_list_visible(struct host_files *host, const char *path, size_t max_count,
+                      struct strings *paths)
 {
-    return list(host, path, max_count, false, paths);
+    return list(host, path, max_count, is_visible, paths);
 }
 
 int host_list_folders(struct host_files *host, const char *path, size_t max_count,
                       struct strings *paths)
 {
-    return list(host, path, max_count, true, paths);
+    return list(host, path, max_count, may_be_folder, paths);
 }

@@ -38,6 +38,9 @@ struct place {
  */
 bool host_overspent(struct host_files *host);
 
+/* Sets `failure`, unless there is one. */
+void host_fail(struct host_files *host, int code, const char *path);
+
 /* Follows an absolute path to its end, a name at a time. `place` is filled even on failure. */
 int host_resolve(struct host_files *host, const char *path, struct place *place);
 /*
@@ -49,11 +52,17 @@ int host_open_place(struct host_files *host, const struct place *place, uint64_t
 int host_lstat(struct host_files *host, const char *path, struct stat *status);
 /* A regular file's text, or NULL if there is none of at most `max_bytes`. */
 char *host_read(struct host_files *host, const char *path, size_t max_bytes);
-/* The paths of a folder's entries, or of its folders; -E2BIG past `max_count` of any kind. */
-int host_list(struct host_files *host, const char *path, size_t max_count, struct strings *paths);
+/*
+ * The paths of a folder's entries, less dot-files that are no links; or of its folders. -E2BIG past
+ * `max_count` of any kind. After the first, look each path up: other dot-files may then change.
+ */
+int host_list_visible(struct host_files *host, const char *path, size_t max_count,
+                      struct strings *paths);
 int host_list_folders(struct host_files *host, const char *path, size_t max_count,
                       struct strings *paths);
 
+/* It will be no change if a regular file of that name comes, goes or is replaced. */
+void host_allow_any_file(struct host_files *host, const struct place *folder, const char *name);
 /* Asks everything again, below `root`. A missing file called `may_appear` is not asked about. */
 bool host_unchanged(const struct host_files *host, int root, const char *may_appear);
 

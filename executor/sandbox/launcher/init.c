@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 
 #include "executor/sandbox/launcher/credentials.h"
+#include "executor/sandbox/launcher/furniture.h"
 #include "executor/sandbox/launcher/landlock.h"
 #include "executor/sandbox/launcher/mounts.h"
 #include "executor/sandbox/launcher/process.h"
@@ -27,8 +28,8 @@
 struct build {
     struct init *init;
     const struct plan *plan;
-    struct passed_fds
-        lasting; /* by enum lasting_part: of the box that this one replaces, then ours */
+    /* By enum lasting_part: of the box that this one replaces, then ours. */
+    struct passed_fds lasting;
 };
 
 static int receive_plan(struct build *build, struct error *error)
@@ -164,6 +165,8 @@ static int hand_on(struct build *build, struct error *error)
 
 static int mount_and_enter(struct build *build, struct error *error)
 {
+    if (build->plan->use == BOX_SHARED)
+        furniture_renew(&build->init->layout, build->init->strays.scratch);
     return mounts_build(&build->init->layout, build->init->setup.user_namespace, error);
 }
 

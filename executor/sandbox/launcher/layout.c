@@ -233,6 +233,9 @@ int layout_finish(struct layout *layout, struct error *error)
         entry->dropped |= !has_effect(entry, cover);
         entry->own = !cover || cover->kind == ENTRY_SCRATCH || cover->kind == ENTRY_WAY;
         entry->in_system = cover && cover->kind == ENTRY_SYSTEM;
+        if (cover && cover->kind == ENTRY_SCRATCH)
+            entry->in_scratch = arena_printf(layout->arena, "/%s%s", cover->text,
+                                             entry->path + strlen(cover->path));
     }
     return 0;
 }

@@ -7,8 +7,7 @@
 #include "executor/sandbox/launcher/host.h"
 #include "executor/sandbox/wire.h"
 
-/* Of two entries at one path, the later kind goes on top. From ENTRY_SCRATCH on, each is a mount.
- */
+/* Of two at one path, the later kind goes on top. From ENTRY_SCRATCH on, each is a mount. */
 enum entry_kind {
     ENTRY_FOLDER,  /* these three are made only where the tree is our own */
     ENTRY_SYMLINK, /* `text` is its target */
@@ -34,6 +33,7 @@ struct entry {
     int source;
     struct stat status; /* of what is at `path` on the host; a zero mode if that is not known */
     const struct symlink *symlinks;
+    const char *in_scratch; /* its path from the top of the tmpfs, if it lands there */
     bool frozen;       /* ENTRY_WRITABLE, but not for this job: the workspace in mode `read_only` */
     bool sockets;      /* the policy named it, so socket files in it may be connected to */
     bool keeps_owners; /* ENTRY_SYSTEM, where root's files must show as root's */
@@ -54,7 +54,9 @@ struct layout {
     const struct plan *plan;
     const char *workspace; /* real paths */
     const char *home;
-    int real_home;               /* open if the home is the workspace, else -1 */
+    const char *other_home; /* or NULL, as may the next: see home.h */
+    const char *second_home;
+    int real_home;               /* open if a home is the workspace, else -1 */
     struct stray_place beside;   /* the workspace's parent, if that is inside a temporary folder */
     struct strings mount_points; /* for root: the host's, parents first */
     bool may_lag;                /* once mounted: some of it is seen through an overlay's cache */

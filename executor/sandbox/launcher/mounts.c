@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
+#include "executor/sandbox/launcher/furniture.h"
 #include "executor/sandbox/launcher/proc.h"
 #include "executor/sandbox/launcher/public.h"
 #include "executor/sandbox/launcher/stage.h"
@@ -43,69 +44,6 @@ struct spot {
     const char *name;
 };
 
-/* In a rebuilt box the name may be taken by a node of another type, or by a job's symlink. */
-static int make_node(int dir, const char *name, mode_t type)
-{
-    struct stat found;
-
-    if (fstatat(dir, name, &found, AT_SYMLINK_NOFOLLOW) == 0) {
-        if (!S_ISLNK(found.st_mode) && S_ISDIR(found.st_mode) == S_ISDIR(type))
-            return 0;
-        if (S_ISLNK(found.st_mode) || S_ISDIR(found.st_mode) || found.st_size == 0)
-            unlinkat(dir, name, S_ISDIR(found.st_mode) ? AT_REMOVEDIR : 0);
-    }
-    return checked(S_ISDIR(type) ? mkdirat(dir, name, 0755) : mknodat(dir, name, S_IFREG, 0));
-}
-
-/*
- * Opens the folder that is to hold `path` in the part of the tree that is our own, and makes it if
- * need be. Jobs may have written to that part, and a symlink there would lead into the host's tree.
- */
-static int open_own_parent(int root, struct arena *arena, const char *path)
-{
-    const char *parent = path_parent(arena, path);
-    const char *relative = parent[0] && parent[1] ? parent + 1 : ".";
-
-    if (arena->failed)
-        return -ENOMEM;
-    int dir = host_openat(root, relative, O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
-    if (dir != -ENOENT && dir != -ELOOP && dir != -ENOTDIR)
-        return dir;
-    CLEANUP_CLOSE int above = parent[1] ? open_own_parent(root, arena, parent) : dir;
-    int result = above < 0 ? above : make_node(above, path_name(parent), S_IFDIR);
-    return result < 0
-               ? result
-               : host_openat(above, path_name(parent), O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
-}
-
-/* Makes an empty folder or file there, and opens it. */
-static int open_in_own_part(int root, struct arena *arena, const char *path, mode_t type)
-{
-    CLEANUP_CLOSE int dir = open_own_parent(root, arena, path);
-    int result = dir < 0 ? dir : make_node(dir, path_name(path), type);
-
-    return result < 0 ? result : host_openat(dir, path_name(path), O_PATH, RESOLVE_NO_SYMLINKS);
-}
-
-static int write_new_file(int dir, const char *name, const char *text)
-{
-    CLEANUP_CLOSE int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-    int result = fd < 0 ? -errno : io_write_all(fd, text, strlen(text));
-
-    return result < 0 ? result : checked(futimens(fd, (const struct timespec[2]){0}));
-}
-
-/* The time that write_new_file() sets tells one of an earlier build from one that a job wrote. */
-static int make_file(int dir, const char *name, const char *text)
-{
-    struct stat found;
-
-    if (fstatat(dir, name, &found, AT_SYMLINK_NOFOLLOW) == 0 &&
-        (found.st_mtime == 0 || found.st_size == 0))
-        unlinkat(dir, name, 0);
-    return write_new_file(dir, name, text);
-}
-
 static int attach(int tree, struct spot to)
 {
     return checked(
@@ -128,31 +66,6 @@ static int bind(struct spot from, struct spot to, uint64_t attributes)
 static struct spot by_path(const char *path)
 {
     return (struct spot){AT_FDCWD, path};
-}
-
-/* One that an earlier build made may lead to where the host's link no longer does. */
-static int make_link(int dir, const char *name, const char *target)
-{
-    struct stat found;
-
-    if (fstatat(dir, name, &found, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISREG(found.st_mode))
-        unlinkat(dir, name, S_ISDIR(found.st_mode) ? AT_REMOVEDIR : 0);
-    return checked(symlinkat(target, dir, name));
-}
-
-static int place_plain(int root, struct arena *arena, const struct entry *entry)
-{
-    const char *name = path_name(entry->path);
-    CLEANUP_CLOSE int dir = open_own_parent(root, arena, entry->path);
-    int result = MIN(dir, 0);
-
-    if (result == 0 && entry->kind == ENTRY_FOLDER && *name)
-        result = make_node(dir, name, S_IFDIR);
-    else if (result == 0 && entry->kind == ENTRY_SYMLINK)
-        result = make_link(dir, name, entry->text);
-    else if (result == 0 && entry->kind == ENTRY_FILE)
-        result = make_file(dir, name, entry->text);
-    return result == -EEXIST ? 0 : result; /* a job's own file has the name */
 }
 
 /* The host's part of the tree can change under us. No symlink may take a mount elsewhere. */
@@ -233,8 +146,9 @@ static int place_way(struct entry *entry, const char *name, struct spot target)
 static int place_mount(int root, struct layout *layout, int user_namespace, struct entry *entry)
 {
     mode_t type = entry->kind <= ENTRY_WAY ? S_IFDIR : entry->status.st_mode;
-    CLEANUP_CLOSE int opened = entry->own ? open_in_own_part(root, layout->arena, entry->path, type)
-                                          : open_in_host_part(root, entry);
+    CLEANUP_CLOSE int opened = entry->own
+                                   ? furniture_open_node(root, layout->arena, entry->path, type)
+                                   : open_in_host_part(root, entry);
     const struct spot target = {opened, ""};
     const struct spot source = {entry->source, ""};
     char name[32];
@@ -248,7 +162,8 @@ static int place_mount(int root, struct layout *layout, int user_namespace, stru
     switch (entry->kind) {
     case ENTRY_SCRATCH:
         snprintf(name, sizeof(name), SCRATCH "/%s", entry->text);
-        if (mkdir(name, layout->home == entry->path ? 0700 : 01777) < 0 && errno != EEXIST)
+        if (mkdir(name, strcmp(entry->text, SCRATCH_HOME) == 0 ? 0700 : 01777) < 0 &&
+            errno != EEXIST)
             return -errno;
         return bind(by_path(name), target, 0);
     case ENTRY_WAY:
@@ -256,7 +171,7 @@ static int place_mount(int root, struct layout *layout, int user_namespace, stru
     case ENTRY_SYSTEM:
         return place_system(root, layout, user_namespace, entry, target);
     case ENTRY_REPLACED:
-        result = write_new_file(AT_FDCWD, name, entry->text);
+        result = furniture_write_file(AT_FDCWD, name, entry->text);
         return result < 0 ? result : bind(by_path(name), target, READ_ONLY);
     case ENTRY_WRITABLE:
         return bind(source, target, entry->frozen ? READ_ONLY : WRITABLE);
@@ -267,8 +182,7 @@ static int place_mount(int root, struct layout *layout, int user_namespace, stru
     case ENTRY_PROTECTED:
         return bind(target, target, READ_ONLY);
     case ENTRY_HIDDEN:
-        return bind(by_path(S_ISDIR(type) ? STAND_INS "/" BLANK_FOLDER : STAND_INS "/" BLANK_FILE),
-                    target, 0);
+        return bind(by_path(stage_stand_in(type)), target, 0);
     default:
         return bind(source, target, READ_ONLY);
     }
@@ -281,7 +195,7 @@ static int add_device_node(int root, const char *path, dev_t number)
     if (errno != EPERM)
         return -errno;
     /* A container may not let us make nodes, but it has these. */
-    int result = make_node(root, path + 1, S_IFREG);
+    int result = furniture_make_node(root, path + 1, S_IFREG);
     return result < 0 ? result : bind(by_path(path), (struct spot){root, path + 1}, DEVICE);
 }
 
@@ -348,7 +262,7 @@ int mounts_build(struct layout *layout, int user_namespace, struct error *error)
 
         if (entry->dropped)
             continue;
-        result = entry->kind < ENTRY_SCRATCH ? place_plain(root, layout->arena, entry)
+        result = entry->kind < ENTRY_SCRATCH ? furniture_place(root, layout->arena, entry)
                                              : place_mount(root, layout, user_namespace, entry);
         if (result < 0)
             return explain(entry, -result, error);

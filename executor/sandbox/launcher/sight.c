@@ -37,6 +37,18 @@ bool sight_covered(const struct layout *layout, const char *path)
     return holder && holder->kind == ENTRY_HIDDEN;
 }
 
+bool sight_uncovers_system(const struct layout *layout, const char *folder)
+{
+    const struct entry *holder = find_holder(layout, folder);
+
+    if (holder && holder->source >= 0)
+        return holder->kind == ENTRY_SYSTEM;
+    for (size_t i = 0; i < layout->count; i++)
+        if (layout->entries[i].kind == ENTRY_SYSTEM && path_within(layout->entries[i].path, folder))
+            return true;
+    return false;
+}
+
 static bool passes_through(const struct place *place, const char *folder)
 {
     for (const struct symlink *link = place->symlinks; link; link = link->next)
@@ -83,7 +95,9 @@ bool sight_doubtful_link(const struct layout *layout, const struct place *place)
     struct stat folder;
 
     for (const struct symlink *link = place->symlinks; link; link = link->next)
-        if (!is_dot_file_of(layout->home, link->path) && !path_within(user->home, link->path) &&
+        if (!is_dot_file_of(layout->home, link->path) &&
+            !(layout->other_home && is_dot_file_of(layout->other_home, link->path)) &&
+            !path_within(user->home, link->path) &&
             (host_lstat(layout->host, path_parent(layout->arena, link->path), &folder) < 0 ||
              folder.st_uid == user->uid || (folder.st_mode & (S_IWGRP | S_IWOTH))))
             return true;

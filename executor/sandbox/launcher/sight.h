@@ -7,6 +7,8 @@
 bool sight_shown(const struct layout *layout, const char *path);
 /* True if it is in one, under a cover: as a dot-file's link target is, in a home that is shown. */
 bool sight_covered(const struct layout *layout, const char *path);
+/* True if showing the real `folder` would uncover root's private files in a system folder. */
+bool sight_uncovers_system(const struct layout *layout, const char *folder);
 /* True if the profile hides the place, or a symlink on the way to it. */
 bool sight_hidden(const struct layout *layout, const struct place *place);
 /* True if a job of this layout could have written the place, or a symlink on the way to it. */

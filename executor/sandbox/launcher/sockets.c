@@ -44,19 +44,23 @@ static bool must_hide(const struct layout *layout, const char *path)
     return shown;
 }
 
-/* A line ends with the path, and no field before that has a slash. */
+/*
+ * A line ends with the path, and no field before that has a slash. Any user can put any text in the
+ * list, so only what proves to be a socket counts. A stand-in has no permissions.
+ */
 static const char *next_to_hide(const struct layout *layout, char **cursor)
 {
     for (const char *line; (line = strsep(cursor, "\n"));) {
         const char *path = strstr(line, " /");
+        struct stat status;
 
-        if (path && must_hide(layout, path + 1))
+        if (path && must_hide(layout, path + 1) && stat(path + 1, &status) == 0 &&
+            S_ISSOCK(status.st_mode) && status.st_mode != S_IFSOCK)
             return path + 1;
     }
     return NULL;
 }
 
-/* Any user can put any text in the list, so only what proves to be a socket is hidden. */
 int sockets_hide(struct layout *layout, int list)
 {
     CLEANUP_BUFFER struct buffer text = {0};
@@ -81,13 +85,6 @@ int sockets_hide(struct layout *layout, int list)
 bool sockets_are_hidden(const struct layout *layout, int list)
 {
     CLEANUP_BUFFER struct buffer text = {0};
-    struct stat status;
 
-    if (read_list(list, &text) < 0)
-        return false;
-    char *cursor = text.data;
-    for (const char *path; (path = next_to_hide(layout, &cursor));)
-        if (stat(path, &status) == 0 && S_ISSOCK(status.st_mode))
-            return false;
-    return true;
+    return read_list(list, &text) == 0 && !next_to_hide(layout, &(char *){text.data});
 }

@@ -34,12 +34,19 @@ int stage_read_only(const char *source, const char *name)
     return 0;
 }
 
+const char *stage_stand_in(mode_t type)
+{
+    if (S_ISSOCK(type))
+        return STAND_INS "/" BLANK_SOCKET;
+    return S_ISDIR(type) ? STAND_INS "/" BLANK_FOLDER : STAND_INS "/" BLANK_FILE;
+}
+
 int stage_enter(int scratch, int64_t scratch_bytes)
 {
     if (mount("tmpfs", STAGE, "tmpfs", MS_NOSUID, "mode=0711") < 0 || chdir(STAGE) < 0 ||
-        mknod(BLANK_FILE, S_IFREG, 0) < 0 || mkdir(BLANK_FOLDER, 0555) < 0 ||
-        mkdir(ROOT, 0755) < 0 || mount(ROOT, ROOT, NULL, MS_BIND, NULL) < 0 ||
-        mkdir(SCRATCH, 0700) < 0)
+        mknod(BLANK_FILE, S_IFREG, 0) < 0 || mknod(BLANK_SOCKET, S_IFSOCK, 0) < 0 ||
+        mkdir(BLANK_FOLDER, 0555) < 0 || mkdir(ROOT, 0755) < 0 ||
+        mount(ROOT, ROOT, NULL, MS_BIND, NULL) < 0 || mkdir(SCRATCH, 0700) < 0)
         return -errno;
     int result = stage_read_only(".", STAND_INS);
     return result == 0 && mount_scratch(scratch, scratch_bytes) < 0 ? -errno : result;

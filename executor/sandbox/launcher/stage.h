@@ -6,6 +6,7 @@
 
 #include <stdint.h>
 #include <sys/mount.h>
+#include <sys/types.h>
 
 #define STAGE "/proc"
 /* These are relative to it. */
@@ -13,6 +14,7 @@
 #define SCRATCH "scratch"
 #define STAND_INS "stand-ins" /* the stage again, read-only */
 #define BLANK_FILE "blank-file"
+#define BLANK_SOCKET "blank-socket"
 #define BLANK_FOLDER "blank-folder"
 
 #define WRITABLE (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
@@ -23,5 +25,7 @@
  * is -1 a new tmpfs of `scratch_bytes`. The process must have a private mount namespace.
  */
 int stage_enter(int scratch, int64_t scratch_bytes);
+/* What covers a hidden file of that type. A socket stays one, which archivers pass over. */
+const char *stage_stand_in(mode_t type);
 /* A read-only view of `source` in the stage, for covers to inherit that from. */
 int stage_read_only(const char *source, const char *name);

@@ -13,7 +13,7 @@
 #include <sys/statvfs.h>
 #include <time.h>
 
-#include "lib/path.h"
+#include "executor/sandbox/launcher/furniture.h"
 
 #define KEPT_FOLDER ".sandglass-kept"
 #define GO_CACHE "go/pkg" /* the one common cache with no dot in its path */
@@ -24,7 +24,6 @@
 #define ONLY_LOOK (-1)
 
 struct walk {
-    const struct layout *layout;
     struct stray_place place;
     bool is_home;
     struct timespec since;
@@ -124,19 +123,21 @@ static int copy_link(int handle, int to, const char *name)
     return 0;
 }
 
-/* What the box itself put there: a mount point, or one of the layout's links and files. */
-static bool is_furniture(const struct walk *walk, const struct stat *status)
+static bool same_time(struct timespec a, struct timespec b)
 {
-    const struct layout *layout = walk->layout;
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
 
-    if (status->st_mode == S_IFREG && status->st_size == 0)
-        return true;
-    for (const struct entry *at = layout->entries; at < layout->entries + layout->count; at++)
-        if (at->kind == (S_ISLNK(status->st_mode) ? ENTRY_SYMLINK : ENTRY_FILE) &&
-            path_within(at->path, walk->place.path) &&
-            strcmp(at->path + strlen(walk->place.path), walk->path) == 0)
-            return true;
-    return false;
+/* A copy has the original's older mtime, so one with both times alike has been written to since. */
+static int make_room(int to, const char *name, const struct stat *kept, mode_t type)
+{
+    char aside[NAME_MAX + 1];
+
+    if ((kept->st_mode & S_IFMT) == type &&
+        (type == S_IFLNK || !same_time(kept->st_mtim, kept->st_ctim)))
+        return unlinkat(to, name, 0) < 0 ? -errno : 0;
+    snprintf(aside, sizeof(aside), "%.200s.older-%08x", name, arc4random());
+    return renameat(to, name, to, aside) < 0 ? -errno : 0;
 }
 
 static bool has_changed(const struct walk *walk, const struct stat *status)
@@ -173,22 +174,25 @@ static int visit_entry(struct walk *walk, int from, const char *name, int to, in
 
     if (handle < 0)
         return handle == -ENOENT ? 0 : handle;
+    mode_t type = status.st_mode & S_IFMT;
+    if (type != S_IFDIR &&
+        (!(type == S_IFREG || type == S_IFLNK) || furniture_is_untouched(&status)))
+        return 0;
     /* A rename stamps only what was renamed, so a folder's change counts for all that it holds. */
-    if (S_ISDIR(status.st_mode)) {
-        walk->has_change |= has_changed(walk, &status);
-        return visit_folder(walk, handle, &status, to, name, depth);
-    }
-    if (!(S_ISREG(status.st_mode) || S_ISLNK(status.st_mode)) || is_furniture(walk, &status))
-        return 0;
-    walk->has_file = true;
     walk->has_change |= has_changed(walk, &status);
-    if (to == ONLY_LOOK ||
-        (!has_changed(walk, &status) && fstatat(to, name, &kept, AT_SYMLINK_NOFOLLOW) == 0))
-        return 0;
-    if (unlinkat(to, name, 0) < 0 && errno != ENOENT)
-        return -errno;
-    return S_ISLNK(status.st_mode) ? copy_link(handle, to, name)
-                                   : copy_file(walk, handle, &status, to, name);
+    walk->has_file |= type != S_IFDIR;
+    bool is_kept = to != ONLY_LOOK && fstatat(to, name, &kept, AT_SYMLINK_NOFOLLOW) == 0;
+    bool is_current = is_kept && (kept.st_mode & S_IFMT) == type &&
+                      (type == S_IFDIR ||
+                       (type == S_IFREG && !has_changed(walk, &status) &&
+                        kept.st_size == status.st_size && same_time(kept.st_mtim, status.st_mtim)));
+    int result = is_kept && !is_current ? make_room(to, name, &kept, type) : 0;
+    if (result == 0 && type == S_IFDIR)
+        return visit_folder(walk, handle, &status, to, name, depth);
+    if (result < 0 || to == ONLY_LOOK || is_current)
+        return result;
+    return type == S_IFLNK ? copy_link(handle, to, name)
+                           : copy_file(walk, handle, &status, to, name);
 }
 
 static void visit(struct walk *walk, int from, const char *name, int to, int depth)
@@ -203,11 +207,23 @@ static void visit(struct walk *walk, int from, const char *name, int to, int dep
     walk->path[length] = '\0';
 }
 
+/* As by `mv .env ~/.env.old`, which keeps a time from before the file was made here. */
+static bool was_brought_in(int dir, const char *name)
+{
+    struct statx status;
+
+    return statx(dir, name, AT_SYMLINK_NOFOLLOW, STATX_MTIME | STATX_BTIME, &status) == 0 &&
+           (status.stx_mask & STATX_BTIME) &&
+           (status.stx_mtime.tv_sec != status.stx_btime.tv_sec
+                ? status.stx_mtime.tv_sec < status.stx_btime.tv_sec
+                : status.stx_mtime.tv_nsec < status.stx_btime.tv_nsec);
+}
+
 /* The next name in the place that needs keeping, or of which that cannot be ruled out. */
 static const char *next_stray(struct walk *walk, DIR *top)
 {
     for (const char *name; (name = next_name(top));) {
-        if (walk->is_home && name[0] == '.')
+        if (walk->is_home && name[0] == '.' && !was_brought_in(dirfd(top), name))
             continue;
         walk->has_file = walk->has_change = false;
         walk->failure = 0;
@@ -224,7 +240,6 @@ static DIR *start_walk(const struct strays *strays, bool is_home, struct walk *w
     const struct layout *layout = strays->layout;
     struct stat status;
 
-    walk->layout = layout;
     walk->place = is_home ? (struct stray_place){layout->home, SCRATCH_HOME} : layout->beside;
     walk->is_home = is_home;
     walk->path[0] = '\0';
@@ -235,7 +250,7 @@ static DIR *start_walk(const struct strays *strays, bool is_home, struct walk *w
         walk->failure = errno;
         return NULL;
     }
-    walk->since = status.st_mtim;
+    walk->since = strays->from_the_start ? (struct timespec){0} : status.st_mtim;
     CLEANUP_CLOSE int top = open_handle(strays->scratch, walk->place.in_scratch, &status);
     if (top < 0 || !S_ISDIR(status.st_mode)) {
         walk->failure = top >= 0 || top == -ENOENT || top == -ENOTDIR || top == -ELOOP ? 0 : -top;
@@ -263,11 +278,23 @@ bool strays_exist(const struct strays *strays)
     return place_has_strays(strays, true) || place_has_strays(strays, false);
 }
 
+/* In a home, no later job could see a dot-folder. */
+static const char *kept_folder(const struct layout *layout)
+{
+    return layout->real_home < 0 ? KEPT_FOLDER : &KEPT_FOLDER[1];
+}
+
+static int open_workspace(const struct layout *layout)
+{
+    return layout->real_home >= 0
+               ? host_openat(layout->real_home, ".", O_PATH, RESOLVE_NO_SYMLINKS)
+               : host_openat(AT_FDCWD, layout->workspace, O_PATH, RESOLVE_NO_SYMLINKS);
+}
+
 /* Appends its path to `path`. It is named after the tmpfs, so a shared box has one for its life. */
 static int open_destination(const struct strays *strays, struct walk *walk, struct buffer *path)
 {
-    /* In a home, no later job could see a dot-folder. */
-    const char *top_name = strays->layout->real_home < 0 ? KEPT_FOLDER : &KEPT_FOLDER[1];
+    const char *top_name = kept_folder(strays->layout);
     struct statvfs tmpfs;
     char name[24];
 
@@ -279,10 +306,7 @@ static int open_destination(const struct strays *strays, struct walk *walk, stru
     snprintf(name, sizeof(name), "%08x%s", (unsigned)tmpfs.f_fsid, walk->is_home ? "" : "-beside");
     buffer_printf(path, "%s/%s/%s", strays->layout->workspace, top_name, name);
 
-    CLEANUP_CLOSE int workspace =
-        strays->layout->real_home >= 0
-            ? fcntl(strays->layout->real_home, F_DUPFD_CLOEXEC, 0)
-            : host_openat(AT_FDCWD, strays->layout->workspace, O_PATH, RESOLVE_NO_SYMLINKS);
+    CLEANUP_CLOSE int workspace = open_workspace(strays->layout);
     CLEANUP_CLOSE int top = workspace < 0 ? workspace : make_folder(workspace, top_name, 0700);
     if (top < 0)
         return top;
@@ -348,4 +372,17 @@ void strays_keep(const struct strays *strays, struct buffer *note)
     bool kept_home = keep_place(strays, true, note);
     if (keep_place(strays, false, note) && kept_home)
         utimensat(strays->scratch, ".", began, 0);
+}
+
+void strays_keep_last(const struct strays *strays)
+{
+    CLEANUP_CLOSE int workspace = strays->scratch < 0 ? -1 : open_workspace(strays->layout);
+    CLEANUP_BUFFER struct buffer unheard = {0};
+
+    if (workspace < 0 || faccessat(workspace, kept_folder(strays->layout), F_OK, AT_EACCESS) == 0)
+        return;
+    struct strays all = *strays;
+    all.from_the_start = true;
+    keep_place(&all, true, &unheard);
+    keep_place(&all, false, &unheard);
 }

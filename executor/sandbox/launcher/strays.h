@@ -1,8 +1,7 @@
 /*
  * Strays are files that a job leaves in its private home, outside the dot-files, or beside a
  * workspace in a temporary folder. They would end with the box, though `mv notes.txt ~` said that
- * it had worked. No mount can refuse a file by its name, so they are copied into the workspace
- * instead.
+ * it had worked. No mount can refuse a file by its name, so they are copied to the workspace.
  */
 #pragma once
 
@@ -11,10 +10,14 @@
 
 struct strays {
     const struct layout *layout;
-    int scratch; /* the box's tmpfs, or -1. Its mtime is when the strays were last kept. */
+    int scratch;         /* the box's tmpfs, or -1. Its mtime is when the strays were last kept. */
+    bool from_the_start; /* those that were kept before count too */
 };
 
 /* True if some have appeared or changed since they were last kept. */
 bool strays_exist(const struct strays *strays);
 /* Copies those, and says in `note` where to, or why not. */
 void strays_keep(const struct strays *strays, struct buffer *note);
+/* As a shared box ends: copies them all again if the copy has been deleted, as by `git clean -x`.
+ */
+void strays_keep_last(const struct strays *strays);

@@ -332,5 +332,7 @@ int supervise(struct init *init, struct error *error)
         if (watched[1].revents)
             serve_daemon(&supervisor);
     }
+    if (init->plan.use == BOX_SHARED)
+        strays_keep_last(&init->strays);
     return 0;
 }

@@ -8,6 +8,7 @@
 #include "executor/sandbox/launcher/git.h"
 #include "executor/sandbox/launcher/home.h"
 #include "executor/sandbox/launcher/names.h"
+#include "executor/sandbox/launcher/sight.h"
 #include "executor/sandbox/launcher/sockets.h"
 #include "executor/sandbox/mountinfo.h"
 #include "lib/path.h"
@@ -113,6 +114,7 @@ int survey_workspace(struct layout *layout, struct error *error)
         result = -ENOTDIR;
     layout->workspace = place.path;
     if (result == 0 && confinement->mode != MODE_NONE) {
+        home_find_other(layout);
         int is_home = home_is_workspace(layout, &place.status, error);
 
         if (is_home < 0)
@@ -300,6 +302,20 @@ static int survey_mounts(struct layout *layout, struct error *error)
     return 0;
 }
 
+/* An agent replaces its token every few hours. Out of sight, that must not cause a new build. */
+static void hide(struct layout *layout, const char *path)
+{
+    struct place folder;
+
+    if (host_resolve(layout->host, path_parent(layout->arena, path), &folder) == 0 &&
+        !sight_shown(layout, folder.path) &&
+        !sight_shown(layout, path_join(layout->arena, folder.path, path_name(path))) &&
+        (layout->real_home < 0 || path_name(path)[0] == '.' ||
+         strcmp(folder.path, layout->workspace) != 0))
+        host_allow_any_file(layout->host, &folder, path_name(path));
+    layout_guard(layout, ENTRY_HIDDEN, path);
+}
+
 int survey_tree(struct layout *layout, int host_sockets, struct error *error)
 {
     const struct confinement *wanted = &layout->plan->confinement;
@@ -328,6 +344,8 @@ int survey_tree(struct layout *layout, int host_sockets, struct error *error)
     for (size_t i = 0; i < ARRAY_LENGTH(temporary_folders); i++)
         add_scratch(layout, temporary_folders[i].path, temporary_folders[i].name);
     layout->home = add_scratch(layout, layout->plan->user.home, SCRATCH_HOME);
+    if (layout->second_home && path_within(layout->second_home, layout->workspace))
+        add_scratch(layout, layout->second_home, SCRATCH_HOME);
     int result = layout->real_home >= 0 ? home_show_entries(layout, error) : 0;
     if (result < 0)
         return result;
@@ -339,7 +357,7 @@ int survey_tree(struct layout *layout, int host_sockets, struct error *error)
     for (size_t i = 0; i < ARRAY_LENGTH(always_hidden); i++)
         layout_guard(layout, ENTRY_HIDDEN, always_hidden[i]);
     for (size_t i = 0; i < wanted->hidden_paths.count; i++)
-        layout_guard(layout, ENTRY_HIDDEN, wanted->hidden_paths.items[i]);
+        hide(layout, wanted->hidden_paths.items[i]);
     result = sockets_hide(layout, host_sockets);
     if (result < 0)
         return error_system(error, -result, "cannot read the host's sockets");
