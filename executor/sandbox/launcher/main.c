@@ -46,8 +46,7 @@ static int shed_inheritance(struct error *error)
         if (result < 0)
             return error_system(error, -result, "cannot reset oom_score_adj");
     }
-    int result = process_leave_keyring(error);
-    return result < 0 ? result : privilege_limit(ROLE_LAUNCHER, error);
+    return process_leave_keyring(error);
 }
 
 /* A sanitizer opens its log when it has something to say, but in a box that path does not exist. */
@@ -94,11 +93,13 @@ int main(void)
 
     prctl(PR_SET_NAME, "sandglass-launch");
     open_sanitizer_log();
-    if (shed_inheritance(&error) < 0) {
+    int result = shed_inheritance(&error);
+    /* With CAP_SYS_PTRACE still: a launcher that regained capabilities by exec is not dumpable. */
+    setup.user_namespace = public_open_namespace();
+    if (result < 0 || privilege_limit(ROLE_LAUNCHER, &error) < 0) {
         log_line("%s", error.message);
         return EXIT_FAILURE;
     }
-    setup.user_namespace = public_open_namespace();
     signal(SIGCHLD, SIG_IGN);
     while (wire_receive(HELPER_CHANNEL_FD, &inbox, NULL, &message, 0) > 0) {
         if (message.type == MESSAGE_SETUP && message.fds.count == 1) {
