@@ -12,9 +12,9 @@ GUEST_BYTECODE = PYTHONPYCACHEPREFIX=$(abspath $(BUILD))/bytecode
 test-guest test-guest-full:
 	$(call provide,build unit e2e guest,run-$@)
 
-# What the host skips needs only one guest, and gets the first.
+# The first is the oldest, and so the least like the host.
 run-test-guest: IN_FIRST := kernel and not host
-run-test-guest: IN_OTHERS := kernel and not (host or guest or hazard)
+run-test-guest: IN_OTHERS := each_kernel
 run-test-guest-full: IN_FIRST := not host
 run-test-guest-full: IN_OTHERS := not host
 

@@ -16,4 +16,4 @@ run-stress-full: e2e-needs
 	@$(if $(TESTS),,$(RUN_TESTS) --pytest tests/e2e --hazards -m hazard)
 	@SANDGLASS_STRESS=full $(RUN_STRESS) -n0 --timeout=3600 --hazards $(TESTS)
 run-stress-short: all
-	@SANDGLASS_STRESS=short $(RUN_STRESS) -n2 $(TESTS)
+	@SANDGLASS_STRESS=short $(RUN_STRESS) -n3 $(TESTS)

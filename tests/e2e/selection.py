@@ -6,7 +6,8 @@ from xdist.scheduler import LoadScheduling
 from harness import IN_GUEST
 
 MARKERS = {
-    "kernel": "depends on the kernel's version, so the guests run it as well as the host",
+    "kernel": "depends on the kernel's version, so a guest runs it as well as the host",
+    "each_kernel": "differs between the supported kernels, so every guest runs it",
     "guest": "needs cgroup controllers, or is a hog: never runs on the host",
     "hazard": "has thousands of tasks, or tasks that cannot be killed",
     "host": "too heavy under emulation: never runs in a guest",
@@ -53,7 +54,7 @@ def pytest_collection_modifyitems(config, items):
     """Runs before `-m` selects, so that `-m kernel` includes what the host skips."""
     for item in items:
         markers = {marker.name for marker in item.iter_markers()}
-        if markers & {"guest", "hazard"}:
+        if markers & {"each_kernel", "guest", "hazard"}:
             item.add_marker("kernel")
         if reason := reason_to_skip(markers, config.option):
             item.add_marker(pytest.mark.skip(reason=reason))

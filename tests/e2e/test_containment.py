@@ -189,7 +189,7 @@ def test_a_job_cannot_reach_a_host_loopback_port(caller):
         succeeds(caller, connect, profile="online")
 
 
-@pytest.mark.kernel
+@pytest.mark.each_kernel
 def test_a_job_cannot_reach_host_unix_sockets(caller, scratch):
     for address in (str(scratch / "server"), f"@{uuid.uuid4()}"):
         with unix_server(address) as connect:
@@ -197,13 +197,13 @@ def test_a_job_cannot_reach_host_unix_sockets(caller, scratch):
 
 
 @pytest.mark.skipif(LANDLOCK_ABI < 6, reason="needs Landlock ABI 6")
-@pytest.mark.kernel
+@pytest.mark.each_kernel
 def test_sharing_the_network_does_not_share_abstract_sockets(caller):
     with unix_server(f"@{uuid.uuid4()}") as connect:
         only_unconfined_can(caller, connect, profile="online")
 
 
-@pytest.mark.kernel
+@pytest.mark.each_kernel
 def test_socket_files_are_closed_unless_the_policy_names_them(start_daemon, scratch, workspace):
     shown, open_ = folder_for(0, scratch / "shown"), folder_for(0, scratch / "open")
     client = start_daemon(profile(read_only_paths=[shown], writable_paths=[open_])).client
@@ -242,7 +242,7 @@ def test_a_job_cannot_leave_or_alter_its_cgroup(start_daemon):
             only_unconfined_can(client, change, profile=name)
 
 
-@pytest.mark.kernel
+@pytest.mark.each_kernel
 def test_a_job_has_the_callers_identity_and_no_privilege(daemon, workspace):
     client = daemon.connect(NOBODY, groups=[STRANGER])
     for who, uid, groups in ((client, NOBODY, str(STRANGER)), (daemon.client, 0, None)):
@@ -266,20 +266,20 @@ def test_a_setuid_program_gains_nothing(daemon, workspace):
         assert succeeds(daemon.connect(NOBODY), "./id -u", profile=name) == f"{NOBODY}\n"
 
 
-@pytest.mark.kernel
+@pytest.mark.each_kernel
 def test_a_job_cannot_make_a_user_namespace(daemon):
     client = daemon.connect(NOBODY)
     assert "not permitted" in only_unconfined_can(client, "unshare --user true")
 
 
-@pytest.mark.kernel
+@pytest.mark.each_kernel
 def test_roots_job_cannot_write_the_kernels_settings(client):
     only_unconfined_can(client, "test -w /proc/sys/kernel/core_pattern")
     only_unconfined_can(client, "test -r /proc/timer_list")
     only_unconfined_can(client, "test -w /sys/kernel/mm/transparent_hugepage/enabled")
 
 
-@pytest.mark.kernel
+@pytest.mark.each_kernel
 def test_roots_job_finds_only_its_own_processes_writable_in_proc(client):
     listing = "find /proc -mindepth 1 -maxdepth 1 ! -type l ! -name $$"
     points = succeeds(client, "awk '$6 ~ /^ro,/ {print $5}' /proc/self/mountinfo").split()

@@ -36,7 +36,7 @@ def findings(done):
     return {check["name"]: check for check in json.loads(done.stdout)["checks"]}
 
 
-@pytest.mark.kernel
+@pytest.mark.each_kernel
 def test_the_doctor_agrees_with_the_daemon_and_leaves_nothing(cli, client):
     with cli("doctor", "--json", popen=True) as doctor:
         report = json.load(doctor.stdout)

@@ -49,7 +49,7 @@ def test_many_jobs_at_once_all_get_the_new_workspace(dev, workspace, uid):
     assert [result["text"] for result in results] == ["new\n"] * 20
 
 
-@pytest.mark.kernel
+@pytest.mark.each_kernel
 def test_a_running_server_outlives_the_change_and_can_still_be_reached(dev, workspace, uid):
     server = dev.start(["python3", "-uc", """import socket
 tcp, unix = socket.create_server(("127.0.0.1", 80)), socket.socket(socket.AF_UNIX)

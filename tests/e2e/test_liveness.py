@@ -34,8 +34,7 @@ def status_when(client, job, wanted, what):
     return wait_until(probe, what)
 
 
-@both_samplers
-@pytest.mark.kernel
+@pytest.mark.parametrize("sampler", [pytest.param("ebpf", marks=pytest.mark.kernel), "proc"])
 def test_the_quick_cases_get_their_verdicts(start_daemon, workspace, sampler):
     daemon = start_daemon(args=["--sampler", sampler])
     # Under emulation a loop that starts programs really does use a fair share of the CPU.
@@ -270,7 +269,7 @@ def test_input_fed_slowly_keeps_a_silent_reader_alive(cli, start_daemon, sampler
 
 
 @both_samplers
-@pytest.mark.kernel
+@pytest.mark.each_kernel
 def test_the_status_counts_what_a_job_moves(start_daemon, sampler):
     client = start_daemon(args=["--sampler", sampler]).client
     job = client.start(["/usr/bin/python3", "-ISc", """import socket, sys

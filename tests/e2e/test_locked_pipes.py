@@ -156,7 +156,7 @@ def test_a_locked_pipe_attached_to_a_request_holds_up_nothing(daemon, client, is
         assert stdout(client.run("echo other")) == "other\n"
 
 
-@pytest.mark.kernel
+@pytest.mark.each_kernel
 def test_attached_descriptors_are_refused_and_jobs_under_way_still_answered(daemon, client):
     sender = daemon.connect()
     job = sender.start(["cat"], stdin_open=True)

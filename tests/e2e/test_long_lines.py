@@ -18,8 +18,8 @@ def digest(text):
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-@pytest.mark.kernel
-@pytest.mark.parametrize("length", [3999, 4000, 4001, 4095, 4096, 6000, 8000, 100000])
+@pytest.mark.parametrize("length", [3999, 4000, 4001, 4095, 4096, 8000, 100000,
+                                    pytest.param(6000, marks=pytest.mark.kernel)])
 def test_a_long_line_arrives_whole(caller, length):
     text = "first\n" + line(length) + line(length)[:-1]
     assert digest(text) in caller.run("sha256sum", pty=True, stdin=text)["text"]

@@ -59,7 +59,6 @@ def test_a_worktree_beside_the_workspace_is_refused(me):
     ("mkdir -p ~/a/.b && mv k.txt ~/a/.b && chmod 0 ~/a/.b/k.txt ~/a/.b ~/a ~", "a/.b/k.txt"),
     ("mv k.txt ~; sleep 1000 &", "k.txt"),
 ])
-@pytest.mark.kernel
 def test_what_is_left_in_the_home_is_kept_and_the_result_says_where(me, command, where):
     result = me.client.run(command)
     assert (result["reason"], result["exit_code"]) == ("exited", 0)
@@ -224,6 +223,7 @@ def test_a_project_that_a_script_uses_as_its_home_stays_a_project(me):
     assert sorted(os.listdir(me.app)) == [".made", "k.txt", "made"]
 
 
+@pytest.mark.kernel
 def test_a_file_that_is_moved_among_the_dot_files_is_kept(me):
     me.does("touch -d yesterday src/app/k.txt")
     assert (kept_in(me.client.run("mv k.txt ~/.k.old")) / ".k.old").read_text() == "precious\n"
@@ -259,6 +259,7 @@ def test_a_copy_that_was_cleaned_away_is_made_again_as_the_sandbox_closes(me):
     wait_until(lambda: (kept / "k.txt").exists() and (kept / "k.txt").read_text(), "the copy")
 
 
+@pytest.mark.kernel
 def test_a_named_sandbox_follows_the_top_of_a_home_that_is_its_workspace(me):
     def job(script):
         return me.client.run(script, sandbox="dev")

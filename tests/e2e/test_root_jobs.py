@@ -34,7 +34,7 @@ def start(request, start_daemon, scratch):
 READ_ALL = "cd /opt; cat public* private* grouped */inside */*/named */private */public; true"
 
 
-@pytest.mark.kernel
+@pytest.mark.each_kernel
 def test_roots_job_reads_only_what_anyone_can(start):
     assert succeeds(start().client, READ_ALL).split() == \
         ["public", "mounted/public", "mounted/public"]

@@ -13,6 +13,11 @@
 #include "executor/liveness/diagnosis/family.h"
 
 #define WINDOW_MS INT64_C(3000)
+#ifdef __SANITIZE_ADDRESS__
+#define NAP_ROUNDS 100 /* a fork() takes twenty times as long */
+#else
+#define NAP_ROUNDS 1000
+#endif
 
 static const struct watch_terms terms = {.window_ms = WINDOW_MS, .interval_ms = WINDOW_MS / 12};
 
@@ -184,7 +189,7 @@ static void nap_then_reuse_the_timer(bool on_futex)
 
 static void inspect_naps_as_they_end(bool on_futex)
 {
-    for (int round = 0; round < 1000; round++) {
+    for (int round = 0; round < NAP_ROUNDS; round++) {
         pid_t pid = fork();
 
         assert_true(pid >= 0);
