@@ -183,7 +183,9 @@ def test_a_starved_job_is_not_stalled(start_daemon, sampler):
     client = start_daemon(args=["--sampler", sampler]).client
     cpu = str(min(os.sched_getaffinity(0)))
     # A scheduler that shares the CPU out by session first must be told to starve this one too.
-    script = "echo 19 >/proc/self/autogroup; chrt --idle 0 sh -c 'while :; do :; done'"
+    # It takes one such request in 0.1 s from the whole machine.
+    script = ("while test -e /proc/self/autogroup && ! echo 19 >/proc/self/autogroup; do sleep .1; "
+              "done; chrt --idle 0 sh -c 'while :; do :; done'")
     client.start(["taskset", "-c", cpu, "sha256sum", "/dev/zero"])
     result = client.run(["taskset", "-c", cpu, "bash", "-c", script], stall=WINDOW,
                         timeout=3 * WINDOW, profile="unconfined")
