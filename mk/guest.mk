@@ -17,6 +17,7 @@ run-test-guest: IN_FIRST := kernel and not host
 run-test-guest: IN_OTHERS := each_kernel
 run-test-guest-full: IN_FIRST := not host
 run-test-guest-full: IN_OTHERS := not host
+run-test-guest-full: export GUEST_SECONDS ?= 3600
 
 run-test-guest run-test-guest-full: e2e-needs
 	@env -u PYTHONDONTWRITEBYTECODE $(GUEST_BYTECODE) SANDGLASS_BUILD=$(abspath $(BUILD)) \
