@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
-#include <stdbool.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "lib/buffer.h"
+#include "lib/io.h"
 
 /* A job that has read this much wants bulk, and gets larger loans. */
 #define SMALL_LOANS_BYTES (64 * KIB)
@@ -21,21 +21,28 @@ struct loan {
     int from, job_pipe;
     mode_t type;
     const atomic_bool *stopping;
-    char *block;
-    size_t most; /* bytes at a time, which the job's pipe can hold */
+    bool *contested;
+    int window[2]; /* a pipe, through which to look at another */
+    char *lent, *taken;
+    off_t offset; /* of `lent`, in a file */
+    size_t most;  /* bytes at a time, which the job's pipe can hold */
 };
 
-/* Copies the front of `from` into the empty `job_pipe`. Returns its length, or -1 with errno. */
-static ssize_t offer(const struct loan *loan)
+/* Copies the front of `from` to `lent`. Returns its length, or -1 with errno. */
+static ssize_t peek(struct loan *loan)
 {
-    if (S_ISFIFO(loan->type))
-        return tee(loan->from, loan->job_pipe, loan->most, SPLICE_F_NONBLOCK);
+    if (S_ISSOCK(loan->type))
+        return recv(loan->from, loan->lent, loan->most, MSG_PEEK | MSG_DONTWAIT);
+    if (S_ISREG(loan->type)) {
+        loan->offset = lseek(loan->from, 0, SEEK_CUR);
+        return pread(loan->from, loan->lent, loan->most, loan->offset);
+    }
+    ssize_t length = tee(loan->from, loan->window[1], loan->most, SPLICE_F_NONBLOCK);
 
-    ssize_t length =
-        S_ISSOCK(loan->type)
-            ? recv(loan->from, loan->block, loan->most, MSG_PEEK | MSG_DONTWAIT)
-            : pread(loan->from, loan->block, loan->most, lseek(loan->from, 0, SEEK_CUR));
-    return length > 0 ? write(loan->job_pipe, loan->block, length) : length;
+    for (ssize_t at = 0, got; at < length; at += got) /* one packet at a time, if it has them */
+        if ((got = read(loan->window[0], loan->lent + at, length - at)) < 0)
+            return -1;
+    return length;
 }
 
 /*
@@ -61,19 +68,35 @@ static int wait_for_reader(const struct loan *loan)
     }
 }
 
-/* Another reader of our stdin may have taken these bytes meanwhile, so this does not wait. */
-static int discard(const struct loan *loan, size_t length)
+/* Moves past what the job has read, unless another reader has moved meanwhile. */
+static int skip(const struct loan *loan, size_t length)
 {
-    if (S_ISREG(loan->type))
-        return lseek(loan->from, (off_t)length, SEEK_CUR) < 0 ? -errno : 0;
-    while (length > 0 && poll(&(struct pollfd){.fd = loan->from, .events = POLLIN}, 1, 0) != 0) {
-        ssize_t taken = read(loan->from, loan->block, length);
+    off_t end = lseek(loan->from, (off_t)length, SEEK_CUR);
 
-        if (taken == 0 || (taken < 0 && errno != EINTR))
-            return taken == 0 || errno == EAGAIN ? 0 : -errno;
-        length -= (size_t)MAX(taken, 0);
+    *loan->contested = end >= 0 && end != loan->offset + (off_t)length;
+    if (*loan->contested)
+        end = lseek(loan->from, -(off_t)length, SEEK_CUR);
+    return end < 0 ? -errno : 0;
+}
+
+/* Takes what the job has read. If another reader was first, this takes new bytes, and hands them
+ * on. */
+static int take(const struct loan *loan, size_t length, bool job_reads_on)
+{
+    size_t count = 0;
+
+    while (count < length &&
+           poll(&(struct pollfd){.fd = loan->from, .events = POLLIN}, 1, 0) != 0) {
+        ssize_t got = read(loan->from, loan->taken + count, length - count);
+
+        if (got < 0 && errno != EINTR && errno != EAGAIN)
+            return -errno;
+        if (got == 0 || (got < 0 && (errno == EAGAIN || *loan->stopping)))
+            break;
+        count += (size_t)MAX(got, 0);
     }
-    return 0;
+    *loan->contested = count < length || memcmp(loan->taken, loan->lent, length) != 0;
+    return *loan->contested && job_reads_on ? io_write_all(loan->job_pipe, loan->taken, count) : 0;
 }
 
 /* If the user's quota refuses larger pipes, it is just slower. */
@@ -84,6 +107,8 @@ static void enlarge(struct loan *loan)
     loan->most = LARGE_LOAN_BYTES;
     if (S_ISFIFO(loan->type) && fcntl(loan->from, F_GETPIPE_SZ) < LARGE_LOAN_BYTES)
         fcntl(loan->from, F_SETPIPE_SZ, (int)LARGE_LOAN_BYTES);
+    if (S_ISFIFO(loan->type))
+        fcntl(loan->window[1], F_SETPIPE_SZ, (int)LARGE_LOAN_BYTES);
 }
 
 static int lend_blocks(struct loan *loan)
@@ -92,16 +117,23 @@ static int lend_blocks(struct loan *loan)
         if (poll(&(struct pollfd){.fd = loan->from, .events = POLLIN}, 1, -1) < 0 && errno == EINTR)
             continue;
 
-        ssize_t length = offer(loan);
+        ssize_t length = peek(loan);
+        if (length > 0)
+            length = write(loan->job_pipe, loan->lent, length);
         if (length < 0 && (errno == EAGAIN || errno == EINTR))
             continue;
         if (length <= 0)
             return length == 0 ? 0 : errno == EPIPE ? -EPIPE : 1;
 
         int unread = wait_for_reader(loan);
-        int status = unread < 0 ? unread : discard(loan, length - MIN(unread, length));
+        if (unread < 0 || unread >= length)
+            return MIN(unread, 0);
+        int status = S_ISREG(loan->type) ? skip(loan, length - unread)
+                                         : take(loan, length - unread, unread == 0);
         if (status < 0 || unread > 0)
             return status;
+        if (*loan->contested)
+            return 1;
         if (lent < SMALL_LOANS_BYTES && lent + length >= SMALL_LOANS_BYTES)
             enlarge(loan);
         lent += length;
@@ -119,17 +151,27 @@ static bool can_be_lent(int from, mode_t type)
     return S_ISFIFO(type) || S_ISREG(type) || kind == SOCK_STREAM;
 }
 
-int lend_input(int from, int job_pipe, const atomic_bool *stopping)
+int lend_input(int from, int job_pipe, const atomic_bool *stopping, bool *contested)
 {
-    CLEANUP_BUFFER struct buffer space = {0};
-    char *block = buffer_reserve(&space, LARGE_LOAN_BYTES);
+    CLEANUP_FREE char *space = malloc(2 * LARGE_LOAN_BYTES);
+    struct loan loan = {.from = from,
+                        .job_pipe = job_pipe,
+                        .stopping = stopping,
+                        .contested = contested,
+                        .most = SMALL_LOAN_BYTES};
     struct stat about;
 
     if (fstat(from, &about) < 0 || !can_be_lent(from, about.st_mode))
         return 1;
-    if (!block)
-        return -ENOMEM;
+    if (!space || pipe2(loan.window, O_CLOEXEC | O_NONBLOCK) < 0)
+        return -errno;
+    loan.type = about.st_mode;
+    loan.lent = space;
+    loan.taken = space + LARGE_LOAN_BYTES;
     fcntl(job_pipe, F_SETPIPE_SZ, SMALL_LOAN_BYTES);
-    return lend_blocks(
-        &(struct loan){from, job_pipe, about.st_mode, stopping, block, SMALL_LOAN_BYTES});
+    int status = lend_blocks(&loan);
+
+    close(loan.window[0]);
+    close(loan.window[1]);
+    return status;
 }

@@ -112,8 +112,9 @@ static int copy_by_blocks(struct relay *relay)
 
 static int copy_all(struct relay *relay)
 {
-    int status =
-        relay->from == STDIN_FILENO ? lend_input(relay->from, relay->to, &relay->stopping) : 1;
+    int status = relay->from == STDIN_FILENO
+                     ? lend_input(relay->from, relay->to, &relay->stopping, &relay->contested)
+                     : 1;
 
     if (status <= 0)
         return status;

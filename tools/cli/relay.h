@@ -24,7 +24,9 @@ struct relay {
     atomic_bool stopping;
     atomic_uint_fast64_t moved_bytes;
     uint64_t moved_when_checked;
-    int error; /* a negative errno; read it after relay_stop() */
+    /* Read these after relay_stop(). */
+    int error;      /* a negative errno */
+    bool contested; /* see lend_input() */
 };
 
 /* Takes `job_pipe`. The eventfd `finish_event` is raised when the relay's thread finishes. */
