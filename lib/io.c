@@ -163,7 +163,7 @@ void io_make_folders(const char *path, mode_t mode)
     mkdir(path, mode);
 }
 
-int64_t io_keyed_number(const char *text, const char *key)
+static const char *find_number(const char *text, const char *key)
 {
     size_t length = strlen(key);
 
@@ -172,11 +172,24 @@ int64_t io_keyed_number(const char *text, const char *key)
             const char *value = line + length + strspn(line + length, ": \t");
 
             if (value > line + length && *value >= '0' && *value <= '9')
-                return strtoll(value, NULL, 10);
+                return value;
         }
         line = strchrnul(line, '\n');
     }
-    return -1;
+    return "-1";
+}
+
+int64_t io_keyed_number(const char *text, const char *key)
+{
+    return strtoll(find_number(text, key), NULL, 10);
+}
+
+int64_t io_last_keyed_number(const char *text, const char *key)
+{
+    const char *first = find_number(text, key);
+    const char *tab = memrchr(first, '\t', strcspn(first, "\n"));
+
+    return strtoll(tab ? tab : first, NULL, 10);
 }
 
 int64_t io_stat_field(const char *text, int number)

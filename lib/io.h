@@ -35,6 +35,8 @@ void io_make_folders(const char *path, mode_t mode);
 
 /* The number after `key` at the start of a line, as in cpu.stat or /proc/PID/io; else -1. */
 int64_t io_keyed_number(const char *text, const char *key);
+/* The last of several with tabs between them, as for "NSpid" in /proc/PID/status. */
+int64_t io_last_keyed_number(const char *text, const char *key);
 
 /* Field `number` of a /proc/PID/stat line, counted as in proc(5) and past the name; else -1. */
 int64_t io_stat_field(const char *text, int number);

@@ -49,12 +49,10 @@ char *utf8_write(char *to, uint32_t code)
     return to;
 }
 
-bool utf8_is_text(const char *data, size_t length)
+bool utf8_is_valid(const char *data, size_t length)
 {
     const uint64_t high_bits = 0x8080808080808080;
 
-    if (length && memchr(data, '\0', length))
-        return false;
     for (size_t at = 0, step; at < length; at += step) {
         uint64_t word = high_bits;
 
@@ -65,6 +63,11 @@ bool utf8_is_text(const char *data, size_t length)
             return false;
     }
     return true;
+}
+
+bool utf8_is_text(const char *data, size_t length)
+{
+    return !(length && memchr(data, '\0', length)) && utf8_is_valid(data, length);
 }
 
 size_t utf8_whole_length(const char *data, size_t length)

@@ -12,6 +12,7 @@ size_t utf8_decode(const char *data, size_t length, uint32_t *code);
 /* Writes a character at `to`, and returns where it ends. */
 char *utf8_write(char *to, uint32_t code);
 
+bool utf8_is_valid(const char *data, size_t length);
 /* True for valid UTF-8 that holds no NUL. */
 bool utf8_is_text(const char *data, size_t length);
 

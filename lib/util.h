@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <time.h>
 #include <unistd.h>
 
 #define KIB INT64_C(1024)
@@ -17,6 +18,20 @@
 #define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
 
 /* Closes *fd if it is open and marks it closed. errno is kept. */
+/* A system call's result, with a failure as a negative errno. */
+static inline int checked(int result)
+{
+    return result < 0 ? -errno : result;
+}
+
+/* As strcmp(). */
+static inline int time_compare(struct timespec a, struct timespec b)
+{
+    if (a.tv_sec != b.tv_sec)
+        return a.tv_sec < b.tv_sec ? -1 : 1;
+    return (a.tv_nsec > b.tv_nsec) - (a.tv_nsec < b.tv_nsec);
+}
+
 static inline void fd_close(int *fd)
 {
     int saved = errno;

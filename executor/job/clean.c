@@ -230,23 +230,13 @@ static void mark_folds(struct screen *screen)
     buffer_append(out, buffer_string(&copy) + at, copy.length - at);
 }
 
-static bool is_utf8(const char *data, size_t length)
-{
-    uint32_t code;
-
-    for (size_t at = 0, step; at < length; at += step)
-        if ((step = data[at] & 0x80 ? utf8_decode(data + at, length - at, &code) : 1) == 0)
-            return false;
-    return true;
-}
-
 void clean_append(struct buffer *out, const char *data, size_t length)
 {
     struct screen screen = {.out = out,
                             .floor = out->length,
                             .line = out->length,
                             .end = out->length,
-                            .separates = is_utf8(data, length)};
+                            .separates = utf8_is_valid(data, length)};
 
     for (size_t at = 0; at < length && !out->failed;) {
         if (is_plain(data[at]))

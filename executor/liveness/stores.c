@@ -24,28 +24,33 @@
 #define PARKED_SEAT "sandglass-seat\n"
 #define CGROUP_LIST_BYTES 4096
 
-/* A job can make no PID namespace, so the nearest PID 1 above it is the sandbox's. */
+/*
+ * A job can make no PID namespace. So above it is the sandbox's PID 1, which is its init or its
+ * anchor, or else an init outside the namespace. Each of those leads to the stores.
+ */
 static pid_t find_init(pid_t pid)
 {
     for (int depth = 0; pid > 0 && depth < ANCESTORS_MAX; depth++) {
         CLEANUP_BUFFER struct buffer text = {0};
         const char *status = proc_status(pid, &text);
         const char *ids = proc_field(status, "NSpid");
-        size_t length = strcspn(ids, "\n");
 
-        if (!memchr(ids, '\t', length))
-            break;
-        if (strncmp(ids + length - strlen("\t1"), "\t1", strlen("\t1")) == 0)
+        if (!memchr(ids, '\t', strcspn(ids, "\n")))
+            return depth > 0 && *ids ? pid : -1;
+        if (io_last_keyed_number(status, "NSpid") == 1)
             return pid;
         pid = (pid_t)io_keyed_number(status, "PPid");
     }
     return -1;
 }
 
-/* One tmpfs holds all the temporary folders. Policy may put the host's in place of any of them. */
+/*
+ * One tmpfs holds all the temporary folders. Policy may put the host's in place of any of them. It
+ * is an anchor's root.
+ */
 static void read_tmpfs(pid_t init, struct stores *stores)
 {
-    static const char *const folders[] = {"/dev/shm", "/tmp", "/var/tmp"};
+    static const char *const folders[] = {"/dev/shm", "/tmp", "/var/tmp", "/"};
 
     for (size_t i = 0; i < ARRAY_LENGTH(folders) && !stores->tmpfs; i++) {
         char path[64];
@@ -140,7 +145,8 @@ static bool read_children(pid_t pid, char *children, size_t capacity)
     return length >= 0 && (size_t)length < capacity - 1;
 }
 
-/* Each living job has a child of the init, which has counted the faults of those that it reaped. */
+/* Each living job has a child of an init or the anchor. An init counts the faults of those that it
+ * reaped. */
 static bool add_jobs_of(pid_t init, int cgroup_dir, const char *cgroup_name, int64_t *sum)
 {
     char children[INIT_CHILDREN_BYTES], stat[1024];
@@ -162,7 +168,7 @@ static bool shares_namespace(pid_t pid, const char *namespace)
     return proc_link(pid, "ns/ipc", name, sizeof name) == 0 && strcmp(name, namespace) == 0;
 }
 
-/* A named sandbox that was rebuilt while jobs ran has several inits, in one IPC namespace. */
+/* A named sandbox's anchor and its inits, one for each box, are in one IPC namespace. */
 static int64_t read_neighbours(int cgroup_dir, pid_t init, const char *cgroup_name)
 {
     CLEANUP_BUFFER struct buffer status = {0};

@@ -11,8 +11,19 @@
 
 static void kill_init(const struct box *box)
 {
-    if (box->pidfd >= 0)
-        pidfd_send_signal(box->pidfd, SIGKILL, NULL, 0);
+    if (box->init.fd >= 0)
+        pidfd_send_signal(box->init.fd, SIGKILL, NULL, 0);
+}
+
+/* A shared box's seats outlive their init, and one that is parked would keep its channel open. */
+static void on_init_gone(struct fd_watch *watch, unsigned revents)
+{
+    struct box *box = CONTAINER_OF(watch, struct box, init);
+
+    (void)revents;
+    fd_watch_set(watch, 0);
+    if (channel_is_open(&box->channel))
+        shutdown(box->channel.watch.fd, SHUT_RD);
 }
 
 void box_destroy(struct box *box)
@@ -24,7 +35,7 @@ void box_destroy(struct box *box)
     channel_close(&box->channel);
     timer_stop(&box->kill_timer);
     timer_stop(&box->park_timer);
-    fd_close(&box->pidfd);
+    fd_watch_close(&box->init);
     LIST_REMOVE(box, link);
     free(box->failure);
     free(box);
@@ -78,8 +89,10 @@ static void on_message(struct channel *channel, struct message *message)
     switch (message->type) {
     case MESSAGE_BORN:
         box->born = true;
-        if (message->fds.count == 1 && box->pidfd < 0)
-            box->pidfd = fd_take(&message->fds.fds[0]);
+        if (message->fds.count == 1 && box->init.fd < 0) {
+            box->init.fd = fd_take(&message->fds.fds[0]);
+            fd_watch_set(&box->init, box->shared ? POLLIN : 0);
+        }
         break;
     case MESSAGE_READY:
         if (box->series && !box->failure)
@@ -139,7 +152,7 @@ struct box_order box_order_for(const struct job_spec *spec, enum box_use use)
 {
     struct box_order order = {
         .uid = spec->user.uid,
-        .pid_namespace = spec->confinement.mode != MODE_NONE,
+        .pid_namespace = spec->confinement.mode != MODE_NONE && use != BOX_SHARED,
         .shared = use == BOX_SHARED,
     };
 
@@ -186,7 +199,7 @@ int box_launch(struct sandboxes *sandboxes, const struct box_order *order, struc
         return error_system(error, ENOMEM, "cannot make a sandbox");
     box->sandboxes = sandboxes;
     box->quota = quota;
-    box->pidfd = -1;
+    fd_watch_init(&box->init, sandboxes->loop, -1, on_init_gone);
     box->shared = order->shared;
     box->launched_us = clock_now_us();
     box->channel.received = on_message;

@@ -6,6 +6,7 @@
 
 #include "executor/sandbox/cgroup_limits.h"
 #include "executor/sandbox/internal.h"
+#include "executor/sandbox/landlock_abi.h"
 
 #define MAX_ATTEMPTS 4
 #define REMAINS_RECHECK_MS 20
@@ -124,12 +125,13 @@ static int renew_box(struct cell *cell, struct error *error)
 {
     const struct box *stale = cell->seat->box;
 
-    if (stale == shared_box(cell->shared) && box_has_jobs(stale, cell->seat))
+    if (stale == shared_box(cell->shared) && box_has_jobs(stale, cell->seat)) {
         add_note(cell,
                  "The host had changed a path that the named sandbox shows or guards, so from "
-                 "this job on it is seen afresh. Jobs that were running keep the old view, "
-                 "and their processes are now out of sight; /tmp, HOME and loopback are "
-                 "still shared with them.");
+                 "this job on it is seen afresh. Jobs that were running keep the old view.");
+        if (landlock_abi() < LANDLOCK_ABI_BOXES_APART)
+            add_note(cell, "This kernel lacks Landlock, so their processes are now out of sight.");
+    }
     return shared_renew(cell->shared, stale, error);
 }
 

@@ -66,13 +66,13 @@ struct box {
     struct quota *quota;
     struct channel channel;
     LIST_HEAD(, seat) seats;
-    int pidfd;
-    bool born;     /* the launcher got as far as starting its init */
-    bool raced;    /* with a change to the host's files, and lost */
-    bool shared;   /* by many seats */
-    bool retired;  /* it gets no new seats, and is released with its last */
-    bool released; /* its init has been told to end */
-    bool closing;  /* its loss is being reported, so it must not be freed yet */
+    struct fd_watch init; /* its pidfd */
+    bool born;            /* the launcher got as far as starting its init */
+    bool raced;           /* with a change to the host's files, and lost */
+    bool shared;          /* by many seats */
+    bool retired;         /* it gets no new seats, and is released with its last */
+    bool released;        /* its init has been told to end */
+    bool closing;         /* its loss is being reported, so it must not be freed yet */
     char *failure;
     struct timer kill_timer;
     int64_t launched_us;

@@ -1,8 +1,8 @@
 /*
  * A box is a picture of the host's files as they were when it was built. So a sandbox that lives
  * all day is a series of boxes: when a seat finds that the host has changed, the next box is built,
- * with the same scratch space, IPC and network. Jobs that are running stay in the one that they
- * began in.
+ * with the same scratch space, processes, IPC and network. Jobs that are running stay in the one
+ * that they began in.
  */
 #include "executor/sandbox/internal.h"
 

@@ -35,7 +35,10 @@ enum message_type {
 
 /* What a shared box hands on to the one that replaces it, in the order of the descriptors. */
 enum lasting_part {
-    LASTING_SCRATCH, /* a detached mount */
+    LASTING_SCRATCH,  /* a detached mount */
+    LASTING_PROC,     /* likewise */
+    LASTING_LIFELINE, /* a socket: see launcher/anchor.h */
+    LASTING_PID,      /* the rest are namespaces */
     LASTING_IPC,
     LASTING_NETWORK, /* unless it is the host's */
 };

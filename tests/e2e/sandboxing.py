@@ -88,6 +88,10 @@ def inits_of(daemon):
     return children_named(launcher_of(daemon), "sandglass-init")
 
 
+def anchors_of(daemon):
+    return children_named(launcher_of(daemon), "sandglass-pid1")
+
+
 def parked_seats(daemon):
     """Seats that are fully built, and asleep until a command comes."""
     found = []

@@ -1,11 +1,15 @@
 """A named sandbox that lives all day: it follows the host, and holds servers that detach."""
 
+import os
 import shutil
+import signal
+from pathlib import Path
 
 import pytest
 
 from harness import stdout, wait_until
-from sandboxing import fails, folder_for, inits_of, on_host, refused, succeeds
+from sandboxing import (anchors_of, fails, folder_for, inits_of, on_host, refused, status_of,
+                        succeeds)
 
 IN = {"sandbox": "dev"}
 
@@ -65,6 +69,60 @@ print(unix.recv(5))"""], **IN)
     assert stdout(result) == "b'hello'\n" * 2
     assert "keep the old view" in result["error"]["message"]
     assert dev.result(server)["exit_code"] == 0
+
+
+def serve(client, starter):
+    job = client.start(f"{starter} sh -c 'echo $$ >/tmp/pid; echo ready; exec sleep 1000'",
+                       background=True, **IN)
+    client.read_until(job, "ready")
+    return job
+
+
+@pytest.mark.each_kernel
+@pytest.mark.parametrize("starter", ["exec", "setsid -f"])
+def test_a_servers_pid_file_holds_after_the_change(dev, workspace, uid, starter):
+    server = serve(dev, starter)
+    for turn in range(3):
+        on_host(f"echo {turn} >new; mv new .env", workspace, uid)
+        assert stdout(dev.run("kill -0 $(</tmp/pid) && cat /proc/$(</tmp/pid)/comm", **IN)) == \
+            "sleep\n"
+    succeeds(dev, "kill $(</tmp/pid)", **IN)
+    assert dev.result(server)["reason"] == ("signaled" if starter == "exec" else "exited")
+    fails(dev, "kill -0 $(</tmp/pid)", **IN)
+
+
+@pytest.mark.each_kernel
+def test_an_older_job_is_no_way_round_the_new_guards(dev, workspace, uid):
+    serve(dev, "exec")
+    on_host("echo secret >.env", workspace, uid)
+    for way in ("cwd/.env", f"root{workspace}/.env", "mem"):
+        assert "Permission denied" in fails(dev, f"cat /proc/$(</tmp/pid)/{way}", **IN)
+    succeeds(dev, "mkdir a b /tmp/c; touch a/f /tmp/f; ln a/f b/f; ln /tmp/f /tmp/c/f", **IN)
+
+
+def test_leftovers_have_the_pids_that_the_job_saw(dev):
+    result = dev.run("sleep 1000 & echo $!", **IN)
+    assert [left["pid"] for left in result["leftovers"]] == [int(stdout(result))]
+
+
+def test_pid_1_holds_nothing_and_ends_with_the_sandbox(dev, daemon, uid):
+    [anchor] = anchors_of(daemon)
+    status = status_of(anchor)
+    assert status["Uid"].split() == [str(uid)] * 4 and int(status["CapPrm"], 16) == 0
+    assert succeeds(dev, "cut -d ' ' -f 5 /proc/1/mountinfo", **IN) == "/\n"
+    fails(dev, "ls /proc/1/root/", **IN)
+    dev.call("sandbox.close", name="dev")
+    wait_until(lambda: not Path(f"/proc/{anchor}").exists(), "PID 1 to end")
+
+
+@pytest.mark.parametrize("victims", [anchors_of, inits_of])
+def test_a_sandbox_that_loses_a_process_of_ours_ends_whole(dev, daemon, victims):
+    server = serve(dev, "exec")
+    [anchor] = anchors_of(daemon)
+    os.kill(victims(daemon)[0], signal.SIGKILL)
+    assert dev.result(server)["reason"] in ("signaled", "cancelled")
+    wait_until(lambda: not dev.call("sandbox.list")["sandboxes"], "the sandbox to close")
+    wait_until(lambda: not Path(f"/proc/{anchor}").exists(), "PID 1 to end")
 
 
 def test_a_hidden_file_stays_hidden_when_the_host_creates_or_replaces_it(dev, workspace, uid):

@@ -28,6 +28,11 @@ STORES = {
     "deleted": file_at("/tmp/a") + "os.unlink('/tmp/a')",
     "fallocate": "os.posix_fallocate(os.open('/tmp/a', os.O_RDWR | os.O_CREAT), 0, size)",
     "memfd": FILE.format(opening="os.memfd_create('a')"),
+    "segments": """import ctypes
+libc = ctypes.CDLL(None); libc.shmat.restype = ctypes.c_void_p
+for _ in range(size >> 22):
+    at = libc.shmat(libc.shmget(0, ctypes.c_size_t(4 << 20), 0o600), None, 0)
+    ctypes.memset(at, 1, 4 << 20); libc.shmdt(ctypes.c_void_p(at))""",
 }
 MAPPABLE = {"file": file_at("/tmp/a"), "memfd": STORES["memfd"]}
 
@@ -141,6 +146,13 @@ def test_nor_for_one_from_before_the_sandbox_was_rebuilt(client, box, workspace)
 def test_a_neighbour_does_not_hide_what_a_job_stores(client, box, neighbour, store):
     client.read_until(client.start(f"echo ready; {neighbour}", **box), "ready")
     assert client.run(storing(store, 300), memory="64M", **box)["reason"] == "oom_killed"
+
+
+@pytest.mark.parametrize("store", ["tmp", "segments"])
+@pytest.mark.parametrize("first", ["", "if os.fork(): os._exit(0)\n"], ids=["main", "daemonized"])
+def test_what_is_stored_in_a_named_sandbox_counts(client, box, store, first):
+    job = storing(f"{first}time.sleep(0.5)\n{STORES[store]}", 300)
+    assert client.run(job, memory="64M", background=True, **box)["reason"] == "oom_killed"
 
 
 def test_orphans_do_not_hide_what_a_job_stores(client):

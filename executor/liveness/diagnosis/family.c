@@ -15,12 +15,7 @@
 /* The last of the ids in "NSpid" is the one in the job's own namespace. */
 static int32_t shown_id(const char *status)
 {
-    char *rest = (char *)proc_field(status, "NSpid");
-    long id = 0;
-
-    while (*rest && *rest != '\n' && strspn(rest, "\t0123456789") > 0)
-        id = strtol(rest, &rest, 10);
-    return (int32_t)id;
+    return (int32_t)MAX(io_last_keyed_number(status, "NSpid"), 0);
 }
 
 static int32_t shown_tid(const struct thread_history *thread)

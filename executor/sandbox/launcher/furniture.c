@@ -15,27 +15,27 @@
 /* A time that no archive gives its files. */
 static const struct timespec stamp[2] = {{0, 1}, {0, 1}};
 
-static int checked(int result)
-{
-    return result < 0 ? -errno : result;
-}
-
 bool furniture_is_untouched(const struct stat *status)
 {
     return (status->st_mode == S_IFREG && status->st_size == 0) ||
-           (status->st_mtim.tv_sec == stamp->tv_sec && status->st_mtim.tv_nsec == stamp->tv_nsec);
+           time_compare(status->st_mtim, *stamp) == 0;
+}
+
+int furniture_set_aside(int dir, const char *name)
+{
+    char aside[NAME_MAX + 1];
+
+    snprintf(aside, sizeof(aside), "%.200s.older-%08x", name, arc4random());
+    return checked(renameat(dir, name, dir, aside));
 }
 
 /* What a job made gets another name. */
 static void clear(int dir, const char *name, const struct stat *found)
 {
-    char aside[NAME_MAX + 1];
-
     if (S_ISDIR(found->st_mode) ? unlinkat(dir, name, AT_REMOVEDIR) == 0
                                 : furniture_is_untouched(found) && unlinkat(dir, name, 0) == 0)
         return;
-    snprintf(aside, sizeof(aside), "%.200s.older-%08x", name, arc4random());
-    renameat(dir, name, dir, aside);
+    furniture_set_aside(dir, name);
 }
 
 int furniture_make_node(int dir, const char *name, mode_t type)

@@ -22,3 +22,5 @@ bool furniture_is_untouched(const struct stat *status);
  * will not, and notes what this one will.
  */
 void furniture_renew(const struct layout *layout, int scratch);
+/* Renames it to NAME.older-RANDOM. */
+int furniture_set_aside(int dir, const char *name);

@@ -103,7 +103,7 @@ static bool same_file(const struct stat *a, const struct stat *b)
 
 static bool same_ctime(const struct stat *a, const struct stat *b)
 {
-    return a->st_ctim.tv_sec == b->st_ctim.tv_sec && a->st_ctim.tv_nsec == b->st_ctim.tv_nsec;
+    return time_compare(a->st_ctim, b->st_ctim) == 0;
 }
 
 static int is_visible(const struct dirent *entry)
@@ -315,11 +315,11 @@ static int may_be_folder(const struct dirent *entry)
     return entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN;
 }
 
-static int list(struct host_files *host, const char *path, size_t max_count,
-                int (*wanted)(const struct dirent *), struct strings *paths)
+static int list(struct host_files *host, const char *path, size_t max_count, bool only_folders,
+                struct strings *paths)
 {
     struct place place;
-    int fd = open_to_read(host, path, S_IFDIR, wanted != is_visible, &place);
+    int fd = open_to_read(host, path, S_IFDIR, only_folders, &place);
     int result = 0;
 
     if (fd < 0)
@@ -341,7 +341,7 @@ static int list(struct host_files *host, const char *path, size_t max_count,
             continue;
         if (++count > max_count)
             result = -E2BIG;
-        else if (wanted(entry))
+        else if (only_folders ? may_be_folder(entry) : is_visible(entry))
             strings_add(host->arena, paths, path_join(host->arena, path, entry->d_name));
     }
     closedir(listing);
@@ -351,11 +351,11 @@ static int list(struct host_files *host, const char *path, size_t max_count,
 int host_list_visible(struct host_files *host, const char *path, size_t max_count,
                       struct strings *paths)
 {
-    return list(host, path, max_count, is_visible, paths);
+    return list(host, path, max_count, false, paths);
 }
 
 int host_list_folders(struct host_files *host, const char *path, size_t max_count,
                       struct strings *paths)
 {
-    return list(host, path, max_count, may_be_folder, paths);
+    return list(host, path, max_count, true, paths);
 }

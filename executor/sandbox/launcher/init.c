@@ -8,6 +8,8 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
+#include "executor/sandbox/landlock_abi.h"
+#include "executor/sandbox/launcher/anchor.h"
 #include "executor/sandbox/launcher/credentials.h"
 #include "executor/sandbox/launcher/furniture.h"
 #include "executor/sandbox/launcher/landlock.h"
@@ -30,6 +32,7 @@ struct build {
     const struct plan *plan;
     /* By enum lasting_part: of the box that this one replaces, then ours. */
     struct passed_fds lasting;
+    bool replaces;
 };
 
 static int receive_plan(struct build *build, struct error *error)
@@ -46,6 +49,7 @@ static int receive_plan(struct build *build, struct error *error)
     if (result < 0)
         return error_system(error, -result, "cannot read the sandbox's plan");
     build->lasting = message.fds;
+    build->replaces = message.fds.count > 0;
     return 0;
 }
 
@@ -80,7 +84,7 @@ static int leave_host_namespaces(struct build *build, struct error *error)
     int fresh =
         CLONE_NEWIPC | (build->plan->confinement.network == NETWORK_HOST ? 0 : CLONE_NEWNET);
 
-    if (lasting->count > 0) {
+    if (build->replaces) {
         fresh = 0;
         for (size_t i = LASTING_IPC; i < lasting->count; i++)
             if (setns(lasting->fds[i], 0) < 0)
@@ -101,9 +105,10 @@ static int open_lasting_namespaces(struct build *build, struct error *error)
     size_t last = build->plan->confinement.network == NETWORK_HOST ? LASTING_IPC : LASTING_NETWORK;
     struct passed_fds *lasting = &build->lasting;
 
-    if (build->plan->use != BOX_SHARED || lasting->count > 0)
+    if (build->plan->use != BOX_SHARED || build->replaces)
         return 0;
-    lasting->fds[lasting->count++] = -1;
+    while (lasting->count < LASTING_IPC)
+        lasting->fds[lasting->count++] = -1;
     for (; lasting->count <= last; lasting->count++)
         if ((lasting->fds[lasting->count] = open(paths[lasting->count], O_RDONLY | O_CLOEXEC)) < 0)
             return error_system(error, errno, "cannot open %s", paths[lasting->count]);
@@ -136,7 +141,7 @@ static int find_the_rest(struct build *build, struct error *error)
 
 static int set_stage(struct build *build, struct error *error)
 {
-    int scratch = build->lasting.count > 0 ? build->lasting.fds[LASTING_SCRATCH] : -1;
+    int scratch = build->replaces ? build->lasting.fds[LASTING_SCRATCH] : -1;
 
     int result = credentials_raise_for_mounting(error);
     if (result < 0)
@@ -147,19 +152,33 @@ static int set_stage(struct build *build, struct error *error)
     return result < 0 ? error_system(error, -result, "cannot make the sandbox's root") : 0;
 }
 
+static int find_anchor(struct build *build, struct error *error)
+{
+    if (build->plan->use != BOX_SHARED)
+        return 0;
+    if (build->replaces && landlock_abi() >= LANDLOCK_ABI_BOXES_APART)
+        return anchor_join(&build->lasting, error);
+    return anchor_start(&build->plan->user, build->init->host_root, &build->lasting, error);
+}
+
 static int hand_on(struct build *build, struct error *error)
 {
+    static const char *const mounts[] = {[LASTING_SCRATCH] = SCRATCH, [LASTING_PROC] = PIDS};
     struct passed_fds *lasting = &build->lasting;
+    int result = 0;
 
     if (build->plan->use != BOX_SHARED)
         return 0;
-    fd_close(&lasting->fds[LASTING_SCRATCH]);
-    lasting->fds[LASTING_SCRATCH] =
-        open_tree(AT_FDCWD, SCRATCH, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    for (size_t i = 0; result >= 0 && i < ARRAY_LENGTH(mounts); i++) {
+        fd_close(&lasting->fds[i]);
+        result = lasting->fds[i] =
+            checked(open_tree(AT_FDCWD, mounts[i], OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
+    }
     const struct message message = {
         .type = MESSAGE_LASTING, .value = (int)lasting->count, .fds = *lasting};
-    int result =
-        lasting->fds[LASTING_SCRATCH] < 0 ? -errno : wire_send(build->init->channel, &message, 0);
+    if (result >= 0)
+        result = wire_send(build->init->channel, &message, 0);
+    build->init->lifeline = fd_take(&lasting->fds[LASTING_LIFELINE]);
     return result < 0 ? error_system(error, -result, "cannot hand on the sandbox's /tmp") : 0;
 }
 
@@ -177,7 +196,17 @@ static int drop_capabilities(struct build *build, struct error *error)
 
 static int close_host_sockets(struct build *build, struct error *error)
 {
-    return landlock_confine(&build->init->layout, error);
+    return landlock_confine(&build->init->layout, build->replaces, error);
+}
+
+static int open_own_proc(struct build *build, struct error *error)
+{
+    struct init *init = build->init;
+
+    init->proc = init->strays.proc = init->plan.use == BOX_SHARED
+                                         ? openat(init->host_root, "proc", O_PATH | O_CLOEXEC)
+                                         : open("/proc", O_PATH | O_CLOEXEC);
+    return init->proc < 0 ? error_system(error, errno, "cannot open /proc") : 0;
 }
 
 static int drop_host_stdio(struct build *build, struct error *error)
@@ -213,12 +242,14 @@ static const struct {
     {find_the_rest, CONFINED},
     /* Only now with capabilities again, when all that is left of the caller's is descriptors. */
     {set_stage, CONFINED},
+    {find_anchor, CONFINED},
     /* At once: a detached mount can be attached only one time, and a later step may fail. */
     {hand_on, CONFINED},
     {mount_and_enter, CONFINED},
     {drop_capabilities, BOTH},
     /* Here and not in each seat, so that the jobs of a shared box can reach each other. */
     {close_host_sockets, CONFINED},
+    {open_own_proc, BOTH},
     /* Last, for the box's own /dev/null. Our stderr was the daemon's log, or a user's terminal. */
     {drop_host_stdio, BOTH},
 };
@@ -258,6 +289,7 @@ void init_main(const struct launch_setup *setup, int channel)
         .host = {.arena = &init.arena},
         .layout = {.arena = &init.arena, .host = &init.host, .plan = &init.plan, .real_home = -1},
         .strays = {.layout = &init.layout, .scratch = -1},
+        .lifeline = -1,
         .host_root = -1,
         .host_sockets = -1,
         .host_mounts = -1,

@@ -1,4 +1,7 @@
-/* A box's first process. It builds the box around itself, then starts and reaps its seats. */
+/*
+ * A box's first process. It builds the box around itself, then starts and reaps its seats. In a
+ * confined box for one job it is PID 1.
+ */
 #pragma once
 
 #include "executor/sandbox/launcher/strays.h"
@@ -18,6 +21,8 @@ struct init {
     struct host_files host;
     struct layout layout;
     struct strays strays;
+    int proc;     /* of our own PID namespace, which a shared box's /proc is not */
+    int lifeline; /* of a shared box's anchor; else -1 */
     /* What tells a seat whether a box that was not built for its job is still right; else -1. */
     int host_root;
     int host_sockets; /* see sockets.h */

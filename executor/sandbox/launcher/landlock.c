@@ -40,13 +40,8 @@ static int allow_own_folder(int ruleset, const char *path)
 }
 
 /* On failure, returns -1 with errno set. */
-static int add_file_rules(int ruleset, const struct layout *layout)
+static int add_socket_rules(int ruleset, const struct layout *layout)
 {
-    CLEANUP_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
-
-    /* Any rule about files forbids renaming between folders, unless that is allowed again. */
-    if (root < 0 || allow(ruleset, root, LANDLOCK_ACCESS_FS_REFER) < 0)
-        return -1;
     for (size_t i = 0; i < layout->count; i++) {
         const struct entry *entry = &layout->entries[i];
 
@@ -60,11 +55,21 @@ static int add_file_rules(int ruleset, const struct layout *layout)
     return 0;
 }
 
-int landlock_confine(const struct layout *layout, struct error *error)
+/* Any rule about files forbids renaming between folders, unless that is allowed again. */
+static int allow_renaming(int ruleset)
+{
+    CLEANUP_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
+
+    return root < 0 ? -1 : allow(ruleset, root, LANDLOCK_ACCESS_FS_REFER);
+}
+
+int landlock_confine(const struct layout *layout, bool replaces, struct error *error)
 {
     struct ruleset handled = {0};
     long abi = landlock_abi();
 
+    if (abi >= LANDLOCK_ABI_BOXES_APART && replaces)
+        handled.handled_access_fs = LANDLOCK_ACCESS_FS_REFER;
     if (abi >= LANDLOCK_ABI_SOCKET_FILES)
         handled.handled_access_fs = ACCESS_RESOLVE_UNIX | LANDLOCK_ACCESS_FS_REFER;
     if (abi >= LANDLOCK_ABI_ABSTRACT_SOCKETS && layout->plan->confinement.network == NETWORK_HOST)
@@ -74,7 +79,8 @@ int landlock_confine(const struct layout *layout, struct error *error)
 
     CLEANUP_CLOSE int ruleset =
         (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof(handled), 0);
-    if (ruleset < 0 || (handled.handled_access_fs && add_file_rules(ruleset, layout) < 0) ||
+    if (ruleset < 0 || (handled.handled_access_fs && allow_renaming(ruleset) < 0) ||
+        (abi >= LANDLOCK_ABI_SOCKET_FILES && add_socket_rules(ruleset, layout) < 0) ||
         syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
         return error_system(error, errno, "cannot apply Landlock");
     return 0;

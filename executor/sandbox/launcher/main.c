@@ -100,6 +100,8 @@ int main(void)
         log_line("%s", error.message);
         return EXIT_FAILURE;
     }
+    /* A PID namespace cannot end until the seats of an init that was killed have been reaped. */
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
     signal(SIGCHLD, SIG_IGN);
     while (wire_receive(HELPER_CHANNEL_FD, &inbox, NULL, &message, 0) > 0) {
         if (message.type == MESSAGE_SETUP && message.fds.count == 1) {

@@ -68,54 +68,66 @@ bool members_remain(int cgroup)
     return roll.result < 0 && roll.result != -ENOENT && roll.result != -ENODEV;
 }
 
-static ssize_t read_proc(pid_t pid, const char *file, char *text, size_t capacity)
+static ssize_t read_proc(int proc, pid_t pid, const char *file, char *text, size_t capacity)
 {
     char path[48];
 
-    snprintf(path, sizeof(path), "/proc/%d/%s", pid, file);
-    return io_read_small(AT_FDCWD, path, text, capacity);
+    snprintf(path, sizeof(path), "%d/%s", pid, file);
+    return io_read_small(proc, path, text, capacity);
 }
 
 /* A process that is gone counts as exiting. */
-static unsigned long read_flags(pid_t pid)
+static unsigned long read_flags(int proc, pid_t pid)
 {
     enum {
         FLAGS_FIELD = 9
     };
     char text[256];
-    int64_t flags =
-        read_proc(pid, "stat", text, sizeof(text)) > 0 ? io_stat_field(text, FLAGS_FIELD) : -1;
+    int64_t flags = read_proc(proc, pid, "stat", text, sizeof(text)) > 0
+                        ? io_stat_field(text, FLAGS_FIELD)
+                        : -1;
 
     return flags < 0 ? TASK_EXITING : (unsigned long)flags;
 }
 
-bool members_awaits_exec(pid_t pid)
+bool members_awaits_exec(int proc, pid_t pid)
 {
-    return read_flags(pid) & TASK_FORKED_NO_EXEC;
+    return read_flags(proc, pid) & TASK_FORKED_NO_EXEC;
 }
 
-static void describe(pid_t pid, struct leftover *leftover)
+/* 0 if it has gone. */
+static pid_t pid_in_job(int proc, pid_t pid)
+{
+    CLEANUP_BUFFER struct buffer status = {0};
+    char path[48];
+
+    snprintf(path, sizeof(path), "%d/status", pid);
+    io_read_file(proc, path, MAX_LIST_BYTES, &status);
+    return (pid_t)io_last_keyed_number(buffer_string(&status), "NSpid");
+}
+
+static void describe(int proc, pid_t pid, struct leftover *leftover)
 {
     char *command = leftover->command;
-    ssize_t length = read_proc(pid, "cmdline", command, sizeof(leftover->command));
+    ssize_t length = read_proc(proc, pid, "cmdline", command, sizeof(leftover->command));
 
     if (length <= 0)
-        length = read_proc(pid, "comm", command, sizeof(leftover->command));
+        length = read_proc(proc, pid, "comm", command, sizeof(leftover->command));
     while (length > 0 && (command[length - 1] == '\0' || command[length - 1] == '\n'))
         command[--length] = '\0';
     for (ssize_t i = 0; i < length; i++)
         if (command[i] == '\0')
             command[i] = ' ';
-    leftover->pid = pid;
 }
 
-uint32_t members_list(int cgroup, struct leftover *leftovers, uint32_t capacity)
+uint32_t members_list(int proc, int cgroup, struct leftover *leftovers, uint32_t capacity)
 {
     CLEANUP_ROLL struct roll roll = roll_read(cgroup);
     uint32_t count = 0;
 
     for (pid_t pid; count < capacity && (pid = roll_next(&roll));)
-        if (!(read_flags(pid) & TASK_EXITING))
-            describe(pid, &leftovers[count++]);
+        if (!(read_flags(proc, pid) & TASK_EXITING) &&
+            (leftovers[count].pid = pid_in_job(proc, pid)) > 0)
+            describe(proc, pid, &leftovers[count++]);
     return count;
 }

@@ -5,7 +5,6 @@
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
 #include "executor/sandbox/launcher/furniture.h"
@@ -32,11 +31,6 @@ static const struct {
     {ROOT "/dev/stdout", "/proc/self/fd/1"}, {ROOT "/dev/stderr", "/proc/self/fd/2"},
     {ROOT "/dev/ptmx", "pts/ptmx"},
 };
-
-static int checked(int result)
-{
-    return result < 0 ? -errno : result;
-}
 
 /* Where a mount goes: `name` inside `dir`, or `dir` itself if that is empty. */
 struct spot {
@@ -224,7 +218,6 @@ static int make_read_only(int mount)
     return checked(mount_setattr(mount, "", AT_EMPTY_PATH, &read_only, sizeof(read_only)));
 }
 
-/* pivot_root(".", ".") leaves the old root on top of the new, to be taken off. */
 static int enter(int root, const struct layout *layout)
 {
     int result = make_read_only(root);
@@ -234,9 +227,7 @@ static int enter(int root, const struct layout *layout)
             result = make_read_only(layout->entries[i].source);
     if (result < 0)
         return result;
-    if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0)
-        return -errno;
-    return checked(chdir("/"));
+    return fchdir(root) < 0 ? -errno : stage_leave();
 }
 
 static int explain(const struct entry *entry, int code, struct error *error)
@@ -267,7 +258,7 @@ int mounts_build(struct layout *layout, int user_namespace, struct error *error)
         if (result < 0)
             return explain(entry, -result, error);
     }
-    result = proc_mount(layout->plan->user.uid);
+    result = proc_mount(layout->plan);
     if (result < 0)
         return error_system(error, -result, "cannot mount the sandbox's /proc");
     result = enter(root, layout);

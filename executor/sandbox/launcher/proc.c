@@ -13,6 +13,7 @@
 
 #define PROC ROOT "/proc"
 #define VIEW "proc" /* in the stage, read-only */
+#define SEGMENT_LIST "sysvipc/shm"
 #define MAX_FIRST_PID 900000
 
 /* Root's own files further down, where looking at every mode would take milliseconds. */
@@ -46,7 +47,7 @@ static int cover_top_entry(int view, const struct dirent *entry)
 
 /*
  * Uid 0 owns the kernel's settings, the init's, and the modes of these files, which every /proc on
- * the machine shares. So all that is there before the job becomes read-only, or hidden.
+ * the machine shares. So all but the jobs becomes read-only, or hidden.
  */
 static int cover_top(void)
 {
@@ -62,7 +63,9 @@ static int cover_top(void)
             result = -errno;
             break;
         }
-        if (entry->d_type != DT_LNK && entry->d_name[0] != '.')
+        bool is_job = strtol(entry->d_name, NULL, 10) > 1;
+
+        if (entry->d_type != DT_LNK && entry->d_name[0] != '.' && !is_job)
             result = cover_top_entry(dirfd(listing), entry);
     }
     closedir(listing);
@@ -87,25 +90,48 @@ static int hide_matches(const char *pattern)
 }
 
 /* If every job began at pid 2, the pid file that a killed one left would name the next. */
-static int scatter_pids(void)
+static int scatter_pids(int proc)
 {
     char number[16];
 
-    ssize_t length = io_read_small(AT_FDCWD, PROC "/sys/kernel/pid_max", number, sizeof(number));
+    ssize_t length = io_read_small(proc, "sys/kernel/pid_max", number, sizeof(number));
     if (length < 0)
         return (int)length;
     uint32_t range = (uint32_t)MIN(strtoul(number, NULL, 10), MAX_FIRST_PID);
     snprintf(number, sizeof(number), "%u", arc4random_uniform(range));
-    int result = io_write_small(AT_FDCWD, PROC "/sys/kernel/ns_last_pid", number);
+    int result = io_write_small(proc, "sys/kernel/ns_last_pid", number);
     return result == -ENOENT ? 0 : result; /* a kernel without CONFIG_CHECKPOINT_RESTORE */
 }
 
-int proc_mount(uid_t uid)
+/* It stays open for good, for liveness/stores.c to copy. A kernel may have no System V IPC. */
+static int hold_segment_list(int dir, const char *path)
 {
-    if ((mkdir(PROC, 0555) < 0 && errno != EEXIST) ||
-        mount("proc", PROC, "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+    return openat(dir, path, O_RDONLY | O_CLOEXEC) < 0 && errno != ENOENT ? -errno : 0;
+}
+
+int proc_mount_fresh(const char *path)
+{
+    if ((mkdir(path, 0555) < 0 && errno != EEXIST) ||
+        mount("proc", path, "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
         return -errno;
-    int result = scatter_pids();
+    CLEANUP_CLOSE int proc = open(path, O_PATH | O_CLOEXEC);
+    int result = proc < 0 ? -errno : scatter_pids(proc);
+
+    return result < 0 ? result : hold_segment_list(proc, SEGMENT_LIST);
+}
+
+static int mount_anchors(void)
+{
+    if ((mkdir(PROC, 0555) < 0 && errno != EEXIST) || mount(PIDS, PROC, NULL, MS_BIND, NULL) < 0)
+        return -errno;
+    return hold_segment_list(AT_FDCWD, PROC "/" SEGMENT_LIST);
+}
+
+int proc_mount(const struct plan *plan)
+{
+    uid_t uid = plan->user.uid;
+    int result = plan->use == BOX_SHARED ? mount_anchors() : proc_mount_fresh(PROC);
+
     /* Anyone else is kept out by the files' own modes. */
     if (result == 0 && uid == 0)
         result = cover_top();

@@ -1,8 +1,9 @@
 /* A box's /proc, and what root's job is not to read there or in /sys. */
 #pragma once
 
-#include <sys/types.h>
+#include "executor/sandbox/wire.h"
 
-/* From the stage, after /sys: mounts it for a job of `uid`, and chooses where the box's pids start.
- */
-int proc_mount(uid_t uid);
+/* For a PID 1: mounts its namespace's /proc, and chooses where the pids start. */
+int proc_mount_fresh(const char *path);
+/* From the stage, after /sys. A shared box gets its anchor's. */
+int proc_mount(const struct plan *plan);

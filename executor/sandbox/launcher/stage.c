@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "lib/util.h"
 
@@ -50,4 +51,12 @@ int stage_enter(int scratch, int64_t scratch_bytes)
         return -errno;
     int result = stage_read_only(".", STAND_INS);
     return result == 0 && mount_scratch(scratch, scratch_bytes) < 0 ? -errno : result;
+}
+
+/* pivot_root(".", ".") leaves the old root on top of the new, to be taken off. */
+int stage_leave(void)
+{
+    if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0)
+        return -errno;
+    return checked(chdir("/"));
 }

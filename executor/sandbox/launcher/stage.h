@@ -12,6 +12,7 @@
 /* These are relative to it. */
 #define ROOT "root"
 #define SCRATCH "scratch"
+#define PIDS "pids"           /* a shared box's /proc: see anchor.h */
 #define STAND_INS "stand-ins" /* the stage again, read-only */
 #define BLANK_FILE "blank-file"
 #define BLANK_SOCKET "blank-socket"
@@ -25,6 +26,8 @@
  * is -1 a new tmpfs of `scratch_bytes`. The process must have a private mount namespace.
  */
 int stage_enter(int scratch, int64_t scratch_bytes);
+/* Makes the current folder, a mount, the root, and lets go of all else. */
+int stage_leave(void);
 /* What covers a hidden file of that type. A socket stays one, which archivers pass over. */
 const char *stage_stand_in(mode_t type);
 /* A read-only view of `source` in the stage, for covers to inherit that from. */

@@ -24,6 +24,7 @@
 #define ONLY_LOOK (-1)
 
 struct walk {
+    int proc;
     struct stray_place place;
     bool is_home;
     struct timespec since;
@@ -34,15 +35,16 @@ struct walk {
 };
 
 /* Opens for reading what `handle` is, even if the job has taken away its owner's right to. */
-static int reopen(int handle, const struct stat *status)
+static int reopen(const struct walk *walk, int handle, const struct stat *status)
 {
     mode_t needed = S_ISDIR(status->st_mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
     char path[32];
 
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", handle);
-    if ((status->st_mode & needed) != needed)
-        chmod(path, (status->st_mode & ALLPERMS) | needed);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    snprintf(path, sizeof(path), "self/fd/%d", handle);
+    if ((status->st_mode & needed) != needed &&
+        fchmodat(walk->proc, path, (status->st_mode & ALLPERMS) | needed, 0) < 0)
+        return -errno;
+    int fd = openat(walk->proc, path, O_RDONLY | O_CLOEXEC);
     return fd < 0 ? -errno : fd;
 }
 
@@ -53,9 +55,9 @@ static int open_handle(int dir, const char *name, struct stat *status)
     return handle >= 0 && fstat(handle, status) < 0 ? -errno : fd_take(&handle);
 }
 
-static DIR *open_listing(int handle, const struct stat *status)
+static DIR *open_listing(const struct walk *walk, int handle, const struct stat *status)
 {
-    CLEANUP_CLOSE int fd = reopen(handle, status);
+    CLEANUP_CLOSE int fd = reopen(walk, handle, status);
     DIR *listing = fd < 0 ? NULL : fdopendir(fd);
 
     if (fd < 0)
@@ -100,7 +102,7 @@ static int copy_data(struct walk *walk, int source, int copy, off_t size)
 static int copy_file(struct walk *walk, int handle, const struct stat *status, int to,
                      const char *name)
 {
-    CLEANUP_CLOSE int source = reopen(handle, status);
+    CLEANUP_CLOSE int source = reopen(walk, handle, status);
 
     if (source < 0)
         return source;
@@ -123,28 +125,18 @@ static int copy_link(int handle, int to, const char *name)
     return 0;
 }
 
-static bool same_time(struct timespec a, struct timespec b)
-{
-    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
-}
-
 /* A copy has the original's older mtime, so one with both times alike has been written to since. */
 static int make_room(int to, const char *name, const struct stat *kept, mode_t type)
 {
-    char aside[NAME_MAX + 1];
-
     if ((kept->st_mode & S_IFMT) == type &&
-        (type == S_IFLNK || !same_time(kept->st_mtim, kept->st_ctim)))
+        (type == S_IFLNK || time_compare(kept->st_mtim, kept->st_ctim) != 0))
         return unlinkat(to, name, 0) < 0 ? -errno : 0;
-    snprintf(aside, sizeof(aside), "%.200s.older-%08x", name, arc4random());
-    return renameat(to, name, to, aside) < 0 ? -errno : 0;
+    return furniture_set_aside(to, name);
 }
 
 static bool has_changed(const struct walk *walk, const struct stat *status)
 {
-    if (status->st_ctim.tv_sec != walk->since.tv_sec)
-        return status->st_ctim.tv_sec > walk->since.tv_sec;
-    return status->st_ctim.tv_nsec >= walk->since.tv_nsec;
+    return time_compare(status->st_ctim, walk->since) >= 0;
 }
 
 static void visit(struct walk *walk, int from, const char *name, int to, int depth);
@@ -158,7 +150,7 @@ static int visit_folder(struct walk *walk, int handle, const struct stat *status
         to == ONLY_LOOK ? -1 : make_folder(to, name, (status->st_mode & ACCESSPERMS) | S_IRWXU);
     if (to != ONLY_LOOK && copy < 0)
         return copy;
-    DIR *listing = open_listing(handle, status);
+    DIR *listing = open_listing(walk, handle, status);
     if (!listing)
         return -errno;
     for (const char *inside; (inside = next_name(listing));)
@@ -183,9 +175,9 @@ static int visit_entry(struct walk *walk, int from, const char *name, int to, in
     walk->has_file |= type != S_IFDIR;
     bool is_kept = to != ONLY_LOOK && fstatat(to, name, &kept, AT_SYMLINK_NOFOLLOW) == 0;
     bool is_current = is_kept && (kept.st_mode & S_IFMT) == type &&
-                      (type == S_IFDIR ||
-                       (type == S_IFREG && !has_changed(walk, &status) &&
-                        kept.st_size == status.st_size && same_time(kept.st_mtim, status.st_mtim)));
+                      (type == S_IFDIR || (type == S_IFREG && !has_changed(walk, &status) &&
+                                           kept.st_size == status.st_size &&
+                                           time_compare(kept.st_mtim, status.st_mtim) == 0));
     int result = is_kept && !is_current ? make_room(to, name, &kept, type) : 0;
     if (result == 0 && type == S_IFDIR)
         return visit_folder(walk, handle, &status, to, name, depth);
@@ -241,6 +233,7 @@ static DIR *start_walk(const struct strays *strays, bool is_home, struct walk *w
     struct stat status;
 
     walk->place = is_home ? (struct stray_place){layout->home, SCRATCH_HOME} : layout->beside;
+    walk->proc = strays->proc;
     walk->is_home = is_home;
     walk->path[0] = '\0';
     walk->failure = 0;
@@ -256,7 +249,7 @@ static DIR *start_walk(const struct strays *strays, bool is_home, struct walk *w
         walk->failure = top >= 0 || top == -ENOENT || top == -ENOTDIR || top == -ELOOP ? 0 : -top;
         return NULL;
     }
-    DIR *listing = open_listing(top, &status);
+    DIR *listing = open_listing(walk, top, &status);
     walk->failure = listing ? 0 : errno;
     return listing;
 }

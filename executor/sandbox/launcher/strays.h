@@ -10,6 +10,7 @@
 
 struct strays {
     const struct layout *layout;
+    int proc;            /* a /proc that shows the init */
     int scratch;         /* the box's tmpfs, or -1. Its mtime is when the strays were last kept. */
     bool from_the_start; /* those that were kept before count too */
 };

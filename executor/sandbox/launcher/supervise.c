@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/queue.h>
 #include <sys/resource.h>
@@ -28,8 +29,9 @@ struct seat {
     LIST_ENTRY(seat) link;
     uint64_t id;
     int cgroup;
-    int used;  /* see struct seat_setup */
-    pid_t pid; /* of its main process; 0 once that is reaped */
+    int events; /* its cgroup.events, once the main process has left others behind */
+    int used;   /* see struct seat_setup */
+    pid_t pid;  /* of its main process; 0 once that is reaped */
     int wait_status;
     int64_t largest_rss_bytes;
     bool exit_reported;
@@ -40,6 +42,7 @@ struct seat {
 struct supervisor {
     struct init *init;
     LIST_HEAD(, seat) seats;
+    int emptying; /* an epoll of the seats' events */
     bool childless;
     bool ending;
 };
@@ -61,6 +64,7 @@ static void free_seat(struct seat *seat)
     if (!seat)
         return;
     fd_close(&seat->cgroup);
+    fd_close(&seat->events);
     fd_close(&seat->used);
     free(seat);
 }
@@ -128,7 +132,7 @@ static void add_seat(struct supervisor *supervisor, const struct message *reques
     int result = -ENOMEM;
 
     if (seat)
-        *seat = (struct seat){.id = request->seat, .cgroup = -1, .used = -1};
+        *seat = (struct seat){.id = request->seat, .cgroup = -1, .events = -1, .used = -1};
     if (seat && request->fds.count == 1 && request->length == sizeof(struct limits)) {
         credentials_act_as(0);
         result = clone_seat(init, seat, request, &error);
@@ -148,12 +152,12 @@ static void add_seat(struct supervisor *supervisor, const struct message *reques
     supervisor->childless = false;
 }
 
-static void signal_seat(const struct init *init, struct seat *seat, int signal)
+static void signal_seat(struct seat *seat, int signal)
 {
     seat->killed |= signal == SIGKILL;
     seat->stop_asked |= signal == SIGSTOP;
     /* Where the job has the PID namespace to itself, this cannot miss a process that forks. */
-    if (init->plan.use != BOX_SHARED && getpid() == 1)
+    if (getpid() == 1)
         kill(-1, signal);
     else
         members_signal(seat->cgroup, signal);
@@ -165,7 +169,7 @@ static void end_all(struct supervisor *supervisor)
 
     supervisor->ending = true;
     LIST_FOREACH (seat, &supervisor->seats, link)
-        signal_seat(supervisor->init, seat, SIGKILL);
+        signal_seat(seat, SIGKILL);
 }
 
 static void serve_daemon(struct supervisor *supervisor)
@@ -182,7 +186,7 @@ static void serve_daemon(struct supervisor *supervisor)
         add_seat(supervisor, &message);
     LIST_FOREACH (seat, &supervisor->seats, link)
         if (message.type == MESSAGE_SIGNAL && seat->id == message.seat)
-            signal_seat(init, seat, message.value);
+            signal_seat(seat, message.value);
     io_close_fds(&message.fds);
 }
 
@@ -198,7 +202,8 @@ static int reap(struct supervisor *supervisor)
         /* A job that stops all that it can see must not hold up the next job's seat. */
         if (WIFSTOPPED(status)) {
             LIST_FOREACH (seat, &supervisor->seats, link)
-                if (seat->pid == pid && !seat->stop_asked && members_awaits_exec(pid))
+                if (seat->pid == pid && !seat->stop_asked &&
+                    members_awaits_exec(supervisor->init->proc, pid))
                     kill(pid, SIGCONT);
             continue;
         }
@@ -211,8 +216,11 @@ static int reap(struct supervisor *supervisor)
             }
         }
     }
-    supervisor->childless = pid < 0 && errno == ECHILD;
-    return supervisor->childless ? 0 : pid;
+    if (pid < 0 && errno != ECHILD)
+        return -1;
+    /* A shared box's orphans are the anchor's children. */
+    supervisor->childless = pid < 0 && supervisor->init->plan.use != BOX_SHARED;
+    return 0;
 }
 
 static void report_exit(const struct init *init, const struct seat *seat, bool empty)
@@ -220,7 +228,8 @@ static void report_exit(const struct init *init, const struct seat *seat, bool e
     struct exit_report report = {.largest_rss_bytes = seat->largest_rss_bytes, .empty = empty};
 
     if (!empty)
-        report.leftover_count = members_list(seat->cgroup, report.leftovers, CELL_MAX_LEFTOVERS);
+        report.leftover_count =
+            members_list(init->proc, seat->cgroup, report.leftovers, CELL_MAX_LEFTOVERS);
     const struct message message = {
         .type = MESSAGE_EXITED,
         .value = seat->wait_status,
@@ -253,6 +262,16 @@ static void send_note(const struct init *init, const struct seat *seat, struct b
     buffer_free(note);
 }
 
+/* If this fails, the end is only noticed later. The first event comes at once. */
+static void watch_emptying(const struct supervisor *supervisor, struct seat *seat)
+{
+    if (supervisor->emptying < 0 || seat->events >= 0)
+        return;
+    seat->events = openat(seat->cgroup, "cgroup.events", O_RDONLY | O_CLOEXEC);
+    epoll_ctl(supervisor->emptying, EPOLL_CTL_ADD, seat->events,
+              &(struct epoll_event){.events = EPOLLIN | EPOLLPRI | EPOLLET});
+}
+
 /* Reports on a seat whose main process is gone. Returns true once all of it is. */
 static bool settle(const struct supervisor *supervisor, struct seat *seat)
 {
@@ -277,7 +296,7 @@ static bool settle(const struct supervisor *supervisor, struct seat *seat)
     if (empty && !says_empty)
         send_word(init, MESSAGE_EMPTY, seat->id);
     if (!empty && seat->killed)
-        signal_seat(init, seat, SIGKILL);
+        signal_seat(seat, SIGKILL);
     return empty;
 }
 
@@ -291,6 +310,7 @@ static int settle_all(struct supervisor *supervisor)
         if (seat->pid != 0)
             continue;
         if (!settle(supervisor, seat)) {
+            watch_emptying(supervisor, seat);
             wait_ms = seat->killed || wait_ms == RECHECK_MS ? RECHECK_MS : LINGERING_RECHECK_MS;
             continue;
         }
@@ -302,7 +322,7 @@ static int settle_all(struct supervisor *supervisor)
 
 int supervise(struct init *init, struct error *error)
 {
-    struct supervisor supervisor = {.init = init};
+    struct supervisor supervisor = {.init = init, .emptying = -1};
     struct signalfd_siginfo ignored;
     sigset_t signals;
 
@@ -314,13 +334,17 @@ int supervise(struct init *init, struct error *error)
     CLEANUP_CLOSE int children = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
     if (children < 0)
         return error_system(error, errno, "cannot watch for the job's exit");
-    if (init->plan.use == BOX_SHARED)
+    if (init->plan.use == BOX_SHARED) {
+        supervisor.emptying = epoll_create1(EPOLL_CLOEXEC);
         send_word(init, MESSAGE_READY, 0);
+    }
 
     for (int wait_ms = -1; !supervisor.ending || !LIST_EMPTY(&supervisor.seats);) {
         struct pollfd watched[] = {
             {.fd = children, .events = POLLIN},
             {.fd = supervisor.ending ? -1 : init->channel, .events = POLLIN},
+            {.fd = supervisor.emptying, .events = POLLIN},
+            {.fd = supervisor.ending ? -1 : init->lifeline},
         };
 
         if (poll(watched, ARRAY_LENGTH(watched), wait_ms) < 0 && errno != EINTR)
@@ -328,8 +352,12 @@ int supervise(struct init *init, struct error *error)
         if (watched[0].revents && read(children, &ignored, sizeof(ignored)) > 0 &&
             reap(&supervisor) < 0)
             return error_system(error, errno, "cannot reap the job");
+        if (watched[2].revents)
+            epoll_wait(supervisor.emptying, &(struct epoll_event){0}, 1, 0);
         wait_ms = settle_all(&supervisor);
-        if (watched[1].revents)
+        if (watched[3].revents)
+            end_all(&supervisor);
+        else if (watched[1].revents)
             serve_daemon(&supervisor);
     }
     if (init->plan.use == BOX_SHARED)
