@@ -23,6 +23,8 @@
 #define NAMESPACE_NAME_BYTES 32
 #define PARKED_SEAT "sandglass-seat\n"
 #define CGROUP_LIST_BYTES 4096
+/* Twice what fallocate() could manage on a fast machine, and no other way to store is as fast. */
+#define MAX_PAGES_PER_CPU_US 8
 
 /*
  * A job can make no PID namespace. So above it is the sandbox's PID 1, which is its init or its
@@ -145,19 +147,24 @@ static bool read_children(pid_t pid, char *children, size_t capacity)
     return length >= 0 && (size_t)length < capacity - 1;
 }
 
-/* Each living job has a child of an init or the anchor. An init counts the faults of those that it
- * reaped. */
-static bool add_jobs_of(pid_t init, int cgroup_dir, const char *cgroup_name, int64_t *sum)
+/* Each living job has a child of an init or the anchor. An init's count of faults grows as it
+ * reaps. */
+static bool add_jobs_of(pid_t init, int cgroup_dir, const char *cgroup_name, struct neighbours *sum)
 {
     char children[INIT_CHILDREN_BYTES], stat[1024];
 
     if (!read_children(init, children, sizeof children))
         return false;
-    for (char *next = children; *next; next += strspn(next, " "))
-        *sum += neighbour_cpu_us(cgroup_dir, (pid_t)strtol(next, &next, 10), cgroup_name);
+    for (char *next = children; *next; next += strspn(next, " ")) {
+        pid_t child = (pid_t)strtol(next, &next, 10);
+        int64_t cpu_us = neighbour_cpu_us(cgroup_dir, child, cgroup_name);
+
+        sum->roster += cpu_us ? child : 0;
+        sum->cpu_us += cpu_us;
+    }
     if (proc_read(init, stat, sizeof stat, "stat") < 0)
         return false;
-    *sum += init + io_stat_field(stat, CHILD_FAULTS_FIELD);
+    sum->roster += init + io_stat_field(stat, CHILD_FAULTS_FIELD);
     return true;
 }
 
@@ -169,24 +176,24 @@ static bool shares_namespace(pid_t pid, const char *namespace)
 }
 
 /* A named sandbox's anchor and its inits, one for each box, are in one IPC namespace. */
-static int64_t read_neighbours(int cgroup_dir, pid_t init, const char *cgroup_name)
+static struct neighbours read_neighbours(int cgroup_dir, pid_t init, const char *cgroup_name)
 {
     CLEANUP_BUFFER struct buffer status = {0};
     pid_t launcher = (pid_t)io_keyed_number(proc_status(init, &status), "PPid");
     char inits[LAUNCHER_CHILDREN_BYTES], namespace[NAMESPACE_NAME_BYTES];
-    int64_t sum = 0;
+    struct neighbours sum = {0};
 
     if (!read_children(launcher, inits, sizeof inits) ||
         proc_link(init, "ns/ipc", namespace, sizeof namespace) < 0)
-        return NEIGHBOURS_UNKNOWN;
+        return sum;
     for (char *next = inits; *next; next += strspn(next, " ")) {
         pid_t other = (pid_t)strtol(next, &next, 10);
 
         if (shares_namespace(other, namespace) &&
             !add_jobs_of(other, cgroup_dir, cgroup_name, &sum))
-            return NEIGHBOURS_UNKNOWN;
+            return (struct neighbours){0};
     }
-    return sum > 0 ? sum : NEIGHBOURS_UNKNOWN;
+    return sum;
 }
 
 int stores_read(int cgroup_dir, const char *cgroup_name, const struct buffer *pids, bool alone,
@@ -199,32 +206,41 @@ int stores_read(int cgroup_dir, const char *cgroup_name, const struct buffer *pi
         init = find_init(((const pid_t *)pids->data)[i]);
     if (init < 0)
         return -ESRCH;
+    if (!alone)
+        stores->before = read_neighbours(cgroup_dir, init, cgroup_name);
     read_tmpfs(init, stores);
     read_segments(init, stores);
-    /* Last, so that a neighbour that added to what was just read is seen to have run. */
     if (!alone)
-        stores->neighbours = read_neighbours(cgroup_dir, init, cgroup_name);
+        stores->after = read_neighbours(cgroup_dir, init, cgroup_name);
     return 0;
+}
+
+/* Storing takes CPU time, so a server that hardly stirs cannot account for much. */
+static int64_t own_part(int64_t growth, struct neighbours then, struct neighbours now)
+{
+    if (!now.roster || now.roster != then.roster || now.cpu_us < then.cpu_us)
+        return 0;
+    return MAX(growth - (now.cpu_us - then.cpu_us) * MAX_PAGES_PER_CPU_US * getpagesize(), 0);
 }
 
 void ledger_enter(struct ledger *ledger, const struct stores *stores)
 {
     int64_t growth = stores->bytes - ledger->bytes;
-    bool undisturbed =
-        stores->neighbours != NEIGHBOURS_UNKNOWN && stores->neighbours == ledger->neighbours;
 
     if (stores->alone) {
         ledger->own_bytes = stores->bytes;
     } else if (!ledger->open) {
         ledger->lowest_bytes = stores->bytes;
-    } else if (growth < 0 || undisturbed) {
+    } else if (growth > 0) {
+        ledger->own_bytes += own_part(growth, ledger->neighbours, stores->after);
+    } else {
         /* Whoever freed it, what was freed may have been this job's. */
         ledger->own_bytes = MAX(ledger->own_bytes + growth, 0);
         ledger->lowest_bytes = MIN(ledger->lowest_bytes, stores->bytes);
     }
     ledger->open = true;
     ledger->bytes = stores->bytes;
-    ledger->neighbours = stores->neighbours;
+    ledger->neighbours = stores->before;
 }
 
 int64_t ledger_newer_part(const struct ledger *ledger, int64_t bytes)

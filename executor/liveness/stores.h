@@ -13,15 +13,18 @@
 
 #include "lib/buffer.h"
 
-#define NEIGHBOURS_UNKNOWN (-1)
+/* The other jobs of a named sandbox. Zeroed if nothing is known of them. */
+struct neighbours {
+    int64_t roster; /* it changes whenever one comes or goes */
+    int64_t cpu_us;
+};
 
 struct stores {
     dev_t tmpfs; /* 0 if it has none */
     bool has_segments;
     bool alone; /* the sandbox was built for this one job */
     int64_t bytes;
-    /* It changes whenever another job runs in the sandbox. */
-    int64_t neighbours;
+    struct neighbours before, after; /* `bytes` was read */
 };
 
 /* `pids` holds the job's processes. Fails if they have gone, or the job has no sandbox. */
@@ -31,8 +34,9 @@ int stores_read(int cgroup_dir, const char *cgroup_name, const struct buffer *pi
 /* A zeroed struct is a ledger that has had no reading. */
 struct ledger {
     bool open;
-    int64_t bytes, neighbours; /* as last read */
-    int64_t lowest_bytes;      /* of all its readings: what lies above is new since the job began */
+    int64_t bytes;                /* as last read */
+    struct neighbours neighbours; /* before that */
+    int64_t lowest_bytes; /* of all its readings: what lies above is new since the job began */
     int64_t own_bytes;
 };
 

@@ -124,6 +124,20 @@ def test_a_job_does_not_pay_for_a_neighbour(client, box, workspace, neighbour):
     assert client.result(job)["exit_code"] == 0
 
 
+def test_nor_for_one_that_was_there_all_along(client, box, workspace):
+    writer = client.start(python("""print("ready", flush=True); input()
+fd = os.open("/tmp/b", os.O_RDWR | os.O_CREAT)
+for step in range(1, 31): os.posix_fallocate(fd, 0, step * 10 << 20); time.sleep(0.03)
+print("stored", flush=True); input()"""), stdin_open=True, **box)
+    client.read_until(writer, "ready")
+    job = client.start(BYSTANDER, memory="64M", **box)
+    client.read_until(job, "ready")
+    client.call("job.write", id=writer, data="\n")
+    client.read_until(writer, "stored")
+    (workspace / "done").touch()
+    assert client.result(job)["exit_code"] == 0
+
+
 def test_nor_for_one_from_before_the_sandbox_was_rebuilt(client, box, workspace):
     writer = client.start("echo ready; read; head -c 150M /dev/zero >/tmp/a", stdin_open=True,
                           **box)
@@ -140,9 +154,12 @@ def test_nor_for_one_from_before_the_sandbox_was_rebuilt(client, box, workspace)
     assert client.run("test -s /tmp/a", **box)["exit_code"] == 0
 
 
-@pytest.mark.parametrize("neighbour, store", [("sleep 60", STORES["tmp"]),
-                                              ("while :; do sleep 0.001; done", MAPPABLE["file"])],
-                         ids=["idle", "busy"])
+@pytest.mark.parametrize("neighbour, store", [
+    ("sleep 60", STORES["tmp"]),
+    ("exec 9<> <(:); while :; do read -t 0.02 -u 9; done",
+     "for name in range(size >> 20): open(f'/tmp/{name}', 'wb').write(bytes(1 << 20))"),
+    ("while :; do sleep 0.001; done", MAPPABLE["file"]),
+], ids=["idle", "ticking", "busy"])
 def test_a_neighbour_does_not_hide_what_a_job_stores(client, box, neighbour, store):
     client.read_until(client.start(f"echo ready; {neighbour}", **box), "ready")
     assert client.run(storing(store, 300), memory="64M", **box)["reason"] == "oom_killed"
