@@ -17,7 +17,6 @@
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 #define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
 
-/* Closes *fd if it is open and marks it closed. errno is kept. */
 /* A system call's result, with a failure as a negative errno. */
 static inline int checked(int result)
 {
@@ -32,6 +31,7 @@ static inline int time_compare(struct timespec a, struct timespec b)
     return (a.tv_nsec > b.tv_nsec) - (a.tv_nsec < b.tv_nsec);
 }
 
+/* Closes *fd if it is open and marks it closed. errno is kept. */
 static inline void fd_close(int *fd)
 {
     int saved = errno;

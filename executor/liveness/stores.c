@@ -9,6 +9,7 @@
 #include <sys/statvfs.h>
 
 #include "executor/liveness/diagnosis/procfs.h"
+#include "executor/sandbox/process_names.h"
 
 #define SEGMENT_LIST "/sysvipc/shm"
 #define SEGMENT_LIST_MAX_BYTES (4 * MIB)
@@ -21,7 +22,6 @@
 #define INIT_CHILDREN_BYTES 512
 #define LAUNCHER_CHILDREN_BYTES 4096
 #define NAMESPACE_NAME_BYTES 32
-#define PARKED_SEAT "sandglass-seat\n"
 #define CGROUP_LIST_BYTES 4096
 /* Twice what fallocate() could manage on a fast machine, and no other way to store is as fast. */
 #define MAX_PAGES_PER_CPU_US 8
@@ -116,13 +116,20 @@ static void read_segments(pid_t init, struct stores *stores)
         stores->bytes += segment_bytes(line);
 }
 
+static bool is_called(pid_t pid, const char *name)
+{
+    char text[32];
+
+    return proc_read(pid, text, sizeof text, "comm") > 0 &&
+           strcmp(strsep(&(char *){text}, "\n"), name) == 0;
+}
+
 /* The CPU time of the job that `pid` is in, unless that is `cgroup_name`. */
 static int64_t neighbour_cpu_us(int cgroup_dir, pid_t pid, const char *cgroup_name)
 {
     char text[CGROUP_LIST_BYTES], path[128];
 
-    if (proc_read(pid, text, sizeof text, "comm") < 0 || strcmp(text, PARKED_SEAT) == 0 ||
-        proc_read(pid, text, sizeof text, "cgroup") < 0)
+    if (is_called(pid, SEAT_PROCESS) || proc_read(pid, text, sizeof text, "cgroup") < 0)
         return 0;
     /* The last line is cgroup v2's. The jobs of one sandbox have cgroups side by side. */
     const char *own = strrchr(cgroup_name, '/'), *theirs = strrchr(text, '/');
@@ -175,25 +182,31 @@ static bool shares_namespace(pid_t pid, const char *namespace)
     return proc_link(pid, "ns/ipc", name, sizeof name) == 0 && strcmp(name, namespace) == 0;
 }
 
-/* A named sandbox's anchor and its inits, one for each box, are in one IPC namespace. */
+/*
+ * A named sandbox's anchor and its inits, one for each box, are in one IPC namespace. They are all
+ * children of the launcher, unless that has died since it made the anchor.
+ */
 static struct neighbours read_neighbours(int cgroup_dir, pid_t init, const char *cgroup_name)
 {
     CLEANUP_BUFFER struct buffer status = {0};
     pid_t launcher = (pid_t)io_keyed_number(proc_status(init, &status), "PPid");
     char inits[LAUNCHER_CHILDREN_BYTES], namespace[NAMESPACE_NAME_BYTES];
     struct neighbours sum = {0};
+    bool has_anchor = false;
 
-    if (!read_children(launcher, inits, sizeof inits) ||
+    if (!is_called(launcher, LAUNCHER_PROCESS) || !read_children(launcher, inits, sizeof inits) ||
         proc_link(init, "ns/ipc", namespace, sizeof namespace) < 0)
         return sum;
     for (char *next = inits; *next; next += strspn(next, " ")) {
         pid_t other = (pid_t)strtol(next, &next, 10);
 
-        if (shares_namespace(other, namespace) &&
-            !add_jobs_of(other, cgroup_dir, cgroup_name, &sum))
+        if (!shares_namespace(other, namespace))
+            continue;
+        if (!add_jobs_of(other, cgroup_dir, cgroup_name, &sum))
             return (struct neighbours){0};
+        has_anchor |= is_called(other, ANCHOR_PROCESS);
     }
-    return sum;
+    return has_anchor ? sum : (struct neighbours){0};
 }
 
 int stores_read(int cgroup_dir, const char *cgroup_name, const struct buffer *pids, bool alone,

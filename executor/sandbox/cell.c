@@ -129,8 +129,11 @@ static int renew_box(struct cell *cell, struct error *error)
         add_note(cell,
                  "The host had changed a path that the named sandbox shows or guards, so from "
                  "this job on it is seen afresh. Jobs that were running keep the old view.");
-        if (landlock_abi() < LANDLOCK_ABI_BOXES_APART)
-            add_note(cell, "This kernel lacks Landlock, so their processes are now out of sight.");
+        add_note(
+            cell,
+            landlock_abi() < LANDLOCK_ABI_BOXES_APART
+                ? "This kernel lacks Landlock, so their processes are now out of sight."
+                : "Their processes can be listed and signalled, but not traced or found by lsof.");
     }
     return shared_renew(cell->shared, stale, error);
 }

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from harness import stdout, wait_until
-from sandboxing import (anchors_of, fails, folder_for, inits_of, on_host, refused, status_of,
-                        succeeds)
+from sandboxing import (after_mounting, anchors_of, fails, folder_for, inits_of, on_host, refused,
+                        status_of, succeeds)
 
 IN = {"sandbox": "dev"}
 
@@ -103,6 +103,24 @@ def test_an_older_job_is_no_way_round_the_new_guards(dev, workspace, uid):
 def test_leftovers_have_the_pids_that_the_job_saw(dev):
     result = dev.run("sleep 1000 & echo $!", **IN)
     assert [left["pid"] for left in result["leftovers"]] == [int(stdout(result))]
+
+
+def test_an_orphan_that_asked_to_be_traced_is_reaped(dev):
+    script = """import ctypes, os
+if pid := os.fork(): print(pid); os._exit(0)
+while os.getppid() != 1: pass
+ctypes.CDLL(None).ptrace(0, 0, 0, 0)"""
+    pid = int(stdout(dev.run(["python3", "-uc", script], background=True, **IN)))
+    wait_until(lambda: dev.run(f"kill -0 {pid}", **IN)["exit_code"] == 1, "the zombie to go")
+
+
+def test_the_hosts_hidepid_hides_no_leftover(start_daemon, workspace):
+    daemon = start_daemon(prefix=after_mounting("mount -t proc -o hidepid=2 proc /proc"))
+    daemon.client.call("sandbox.open", name="dev", workspace=workspace, user="nobody")
+    script = """import ctypes, os, time
+ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # not dumpable
+os.fork() or time.sleep(1000)"""
+    assert len(daemon.client.run(["python3", "-c", script], **IN)["leftovers"]) == 1
 
 
 def test_pid_1_holds_nothing_and_ends_with_the_sandbox(dev, daemon, uid):

@@ -50,7 +50,9 @@ def test_a_job_that_does_not_read_is_no_trouble_to_another_reader(cli, daemon, w
     assert source.read() == DATA[10:]
 
 
-def test_two_readers_at_once_are_an_error_and_lose_nothing(cli, daemon, workspace, source):
-    done = beside_a_reader(cli, daemon, workspace, source, "cat")
+@pytest.mark.parametrize("command", ["cat", "head -c 20", "head -c 4096"])
+def test_two_readers_at_once_are_an_error_and_the_rest_stays(cli, daemon, workspace, source,
+                                                             command):
+    done = beside_a_reader(cli, daemon, workspace, source, command)
     assert done.returncode == 125 and b"another process read stdin" in done.stderr
-    assert done.stdout.endswith(DATA[10:]) and len(done.stdout) <= len(DATA) + 4096
+    assert (done.stdout + source.read()).endswith(DATA[10:])

@@ -1,8 +1,12 @@
 """The sampler counts memory that no process maps, once, and against the job that put it there."""
 
+import os
+import signal
+
 import pytest
 
 from harness import NOBODY
+from sandboxing import launcher_of
 from test_liveness_limits import python, start  # noqa: F401 (a fixture)
 
 pytestmark = [pytest.mark.host, pytest.mark.parametrize("sampler", ["ebpf", "proc"])]
@@ -43,8 +47,13 @@ def storing(code, mib, then="", seconds=30):
 
 
 @pytest.fixture
-def client(start):  # noqa: F811
-    return start().client
+def daemon(start):  # noqa: F811
+    return start()
+
+
+@pytest.fixture
+def client(daemon):
+    return daemon.client
 
 
 @pytest.fixture
@@ -138,10 +147,14 @@ print("stored", flush=True); input()"""), stdin_open=True, **box)
     assert client.result(job)["exit_code"] == 0
 
 
-def test_nor_for_one_from_before_the_sandbox_was_rebuilt(client, box, workspace):
+@pytest.mark.parametrize("new_launcher", [False, True])
+def test_nor_for_one_from_before_the_sandbox_was_rebuilt(daemon, client, box, workspace,
+                                                         new_launcher):
     writer = client.start("echo ready; read; head -c 150M /dev/zero >/tmp/a", stdin_open=True,
                           **box)
     client.read_until(writer, "ready")
+    if new_launcher:
+        os.kill(launcher_of(daemon), signal.SIGKILL)
     workspace.rename(workspace.with_name("old"))
     workspace.mkdir()
     job = client.start(BYSTANDER, memory="64M", **box)

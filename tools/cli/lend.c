@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "lib/io.h"
+#include "lib/util.h"
 
 /* A job that has read this much wants bulk, and gets larger loans. */
 #define SMALL_LOANS_BYTES (64 * KIB)
@@ -28,19 +28,19 @@ struct loan {
     size_t most;  /* bytes at a time, which the job's pipe can hold */
 };
 
-/* Copies the front of `from` to `lent`. Returns its length, or -1 with errno. */
-static ssize_t peek(struct loan *loan)
+/* Copies the front of `from`. Returns its length, or -1 with errno. */
+static ssize_t peek(struct loan *loan, char *to, size_t most)
 {
     if (S_ISSOCK(loan->type))
-        return recv(loan->from, loan->lent, loan->most, MSG_PEEK | MSG_DONTWAIT);
+        return recv(loan->from, to, most, MSG_PEEK | MSG_DONTWAIT);
     if (S_ISREG(loan->type)) {
         loan->offset = lseek(loan->from, 0, SEEK_CUR);
-        return pread(loan->from, loan->lent, loan->most, loan->offset);
+        return pread(loan->from, to, most, loan->offset);
     }
-    ssize_t length = tee(loan->from, loan->window[1], loan->most, SPLICE_F_NONBLOCK);
+    ssize_t length = tee(loan->from, loan->window[1], most, SPLICE_F_NONBLOCK);
 
     for (ssize_t at = 0, got; at < length; at += got) /* one packet at a time, if it has them */
-        if ((got = read(loan->window[0], loan->lent + at, length - at)) < 0)
+        if ((got = read(loan->window[0], to + at, length - at)) < 0)
             return -1;
     return length;
 }
@@ -73,19 +73,21 @@ static int skip(const struct loan *loan, size_t length)
 {
     off_t end = lseek(loan->from, (off_t)length, SEEK_CUR);
 
-    *loan->contested = end >= 0 && end != loan->offset + (off_t)length;
-    if (*loan->contested)
+    if (end >= 0 && end != loan->offset + (off_t)length) {
+        *loan->contested = true;
         end = lseek(loan->from, -(off_t)length, SEEK_CUR);
+    }
     return end < 0 ? -errno : 0;
 }
 
-/* Takes what the job has read. If another reader was first, this takes new bytes, and hands them
- * on. */
-static int take(const struct loan *loan, size_t length, bool job_reads_on)
+/* Takes what the job has read, if that is still at the front. */
+static int take(struct loan *loan, size_t length)
 {
-    size_t count = 0;
+    size_t front = MIN(length, SMALL_LOAN_BYTES), count = 0;
+    bool is_there = peek(loan, loan->taken, front) == (ssize_t)front &&
+                    memcmp(loan->taken, loan->lent, front) == 0;
 
-    while (count < length &&
+    while (is_there && count < length &&
            poll(&(struct pollfd){.fd = loan->from, .events = POLLIN}, 1, 0) != 0) {
         ssize_t got = read(loan->from, loan->taken + count, length - count);
 
@@ -95,8 +97,8 @@ static int take(const struct loan *loan, size_t length, bool job_reads_on)
             break;
         count += (size_t)MAX(got, 0);
     }
-    *loan->contested = count < length || memcmp(loan->taken, loan->lent, length) != 0;
-    return *loan->contested && job_reads_on ? io_write_all(loan->job_pipe, loan->taken, count) : 0;
+    *loan->contested |= count < length || memcmp(loan->taken, loan->lent, length) != 0;
+    return 0;
 }
 
 /* If the user's quota refuses larger pipes, it is just slower. */
@@ -117,7 +119,7 @@ static int lend_blocks(struct loan *loan)
         if (poll(&(struct pollfd){.fd = loan->from, .events = POLLIN}, 1, -1) < 0 && errno == EINTR)
             continue;
 
-        ssize_t length = peek(loan);
+        ssize_t length = peek(loan, loan->lent, loan->most);
         if (length > 0)
             length = write(loan->job_pipe, loan->lent, length);
         if (length < 0 && (errno == EAGAIN || errno == EINTR))
@@ -128,12 +130,10 @@ static int lend_blocks(struct loan *loan)
         int unread = wait_for_reader(loan);
         if (unread < 0 || unread >= length)
             return MIN(unread, 0);
-        int status = S_ISREG(loan->type) ? skip(loan, length - unread)
-                                         : take(loan, length - unread, unread == 0);
+        int status =
+            S_ISREG(loan->type) ? skip(loan, length - unread) : take(loan, length - unread);
         if (status < 0 || unread > 0)
             return status;
-        if (*loan->contested)
-            return 1;
         if (lent < SMALL_LOANS_BYTES && lent + length >= SMALL_LOANS_BYTES)
             enlarge(loan);
         lent += length;

@@ -12,6 +12,6 @@
  * rest is for the caller to copy, since `from` cannot be looked at without taking it; 0 at the end
  * of input or once `stopping`; or a negative errno.
  *
- * Sets *contested if another reader took bytes that the job has read too. The caller then copies.
+ * Sets *contested if another reader took bytes that the job has read too.
  */
 int lend_input(int from, int job_pipe, const atomic_bool *stopping, bool *contested);

@@ -138,8 +138,8 @@ bool streams_report_loss(const struct streams *streams, const struct sandglass_m
         if (relay->error < 0 && relay->error != -EPIPE)
             log_line("cannot pass on %s: %s", names[fd], strerror(-relay->error));
         else if (relay->contested)
-            log_line("another process read stdin while the job did, so some bytes went to both: "
-                     "give each an input of its own, or withhold it with -n");
+            log_line("another process read stdin while the job did, so bytes went to both or to "
+                     "neither: give each an input of its own, or withhold it with -n");
         else if (missing > 0)
             log_line("the daemon stopped before the last %s of %s were read",
                      units_size(missing).text, names[fd]);

@@ -4,13 +4,15 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
+#include <sys/wait.h>
 
 #include "executor/sandbox/launcher/credentials.h"
 #include "executor/sandbox/launcher/proc.h"
 #include "executor/sandbox/launcher/process.h"
 #include "executor/sandbox/launcher/stage.h"
+#include "executor/sandbox/process_names.h"
 
 /* With the scratch space for its root, it keeps none of the host's file systems busy. */
 static int settle(const struct identity *user, struct error *error)
@@ -25,24 +27,42 @@ static int settle(const struct identity *user, struct error *error)
     return result < 0 ? result : credentials_finish(user, error);
 }
 
+/* The kernel reaps for one that ignores SIGCHLD, and sends that only for a child that is traced. */
+static int ignore_children(struct error *error)
+{
+    sigset_t child;
+
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &child, NULL);
+    signal(SIGCHLD, SIG_IGN);
+    int traced = signalfd(-1, &child, SFD_NONBLOCK);
+    return traced < 0 ? error_system(error, errno, "cannot watch for orphans") : traced;
+}
+
 /* It answers once, with an error that is empty if all went well. */
 static _Noreturn void anchor_main(const struct identity *user, int lifeline)
 {
+    struct signalfd_siginfo ignored;
     struct error error = {0};
 
-    prctl(PR_SET_NAME, "sandglass-pid1");
-    signal(SIGCHLD, SIG_IGN);
+    prctl(PR_SET_NAME, ANCHOR_PROCESS);
     process_keep_fds(&lifeline, 1);
     close_range(STDIN_FILENO, STDERR_FILENO, 0);
-    int result = settle(user, &error);
+    int traced = ignore_children(&error);
+    int result = traced < 0 ? traced : settle(user, &error);
     if (io_send(lifeline, &error, sizeof(error), NULL, 0) < 0 || result < 0)
         _exit(EXIT_FAILURE);
-    while (poll(&(struct pollfd){.fd = lifeline}, 1, -1) <= 0)
-        continue;
+    for (struct pollfd watched[] = {{.fd = lifeline}, {.fd = traced, .events = POLLIN}};
+         !watched[0].revents;)
+        if (poll(watched, ARRAY_LENGTH(watched), -1) > 0 &&
+            read(traced, &ignored, sizeof(ignored)) > 0)
+            while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
+                continue;
     _exit(EXIT_SUCCESS);
 }
 
-int anchor_start(const struct identity *user, int host_root, struct passed_fds *lasting,
+int anchor_start(const struct identity *user, int own_proc, struct passed_fds *lasting,
                  struct error *error)
 {
     int *lifeline = &lasting->fds[LASTING_LIFELINE], *pids = &lasting->fds[LASTING_PID];
@@ -64,14 +84,6 @@ int anchor_start(const struct identity *user, int host_root, struct passed_fds *
         return error_set(error, ESRCH, "the sandbox's PID 1 died as it started");
     if (error->message[0])
         return -ESRCH;
-    *pids = openat(host_root, "proc/self/ns/pid_for_children", O_RDONLY | O_CLOEXEC);
+    *pids = openat(own_proc, "self/ns/pid_for_children", O_RDONLY | O_CLOEXEC);
     return *pids < 0 ? error_system(error, errno, "cannot open the sandbox's PID namespace") : 0;
-}
-
-int anchor_join(const struct passed_fds *lasting, struct error *error)
-{
-    if (setns(lasting->fds[LASTING_PID], CLONE_NEWPID) < 0 || mkdir(PIDS, 0555) < 0 ||
-        move_mount(lasting->fds[LASTING_PROC], "", AT_FDCWD, PIDS, MOVE_MOUNT_F_EMPTY_PATH) < 0)
-        return error_system(error, errno, "cannot join the sandbox's processes");
-    return 0;
 }

@@ -8,9 +8,9 @@
 #include "executor/sandbox/wire.h"
 
 /*
- * Both are called from the stage. They put our later children in the anchor's namespace, and its
- * /proc at PIDS. The anchor ends, with every process in there, once no LASTING_LIFELINE is open.
+ * Call it from the stage. It puts our later children in a new anchor's namespace, mounts that one's
+ * /proc at PIDS, and sets LASTING_PID and LASTING_LIFELINE. The anchor ends, with every process in
+ * its namespace, once no copy of the lifeline is open.
  */
-int anchor_start(const struct identity *user, int host_root, struct passed_fds *lasting,
+int anchor_start(const struct identity *user, int own_proc, struct passed_fds *lasting,
                  struct error *error);
-int anchor_join(const struct passed_fds *lasting, struct error *error);

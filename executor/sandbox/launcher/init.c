@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "executor/sandbox/landlock_abi.h"
 #include "executor/sandbox/launcher/anchor.h"
@@ -14,12 +15,14 @@
 #include "executor/sandbox/launcher/furniture.h"
 #include "executor/sandbox/launcher/landlock.h"
 #include "executor/sandbox/launcher/mounts.h"
+#include "executor/sandbox/launcher/proc.h"
 #include "executor/sandbox/launcher/process.h"
 #include "executor/sandbox/launcher/sockets.h"
 #include "executor/sandbox/launcher/stage.h"
 #include "executor/sandbox/launcher/supervise.h"
 #include "executor/sandbox/launcher/survey.h"
 #include "executor/sandbox/mountinfo.h"
+#include "executor/sandbox/process_names.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #define LAST_DROPPED_FD STDOUT_FILENO /* stderr is the sanitizers' log */
@@ -105,7 +108,7 @@ static int open_lasting_namespaces(struct build *build, struct error *error)
     size_t last = build->plan->confinement.network == NETWORK_HOST ? LASTING_IPC : LASTING_NETWORK;
     struct passed_fds *lasting = &build->lasting;
 
-    if (build->plan->use != BOX_SHARED || build->replaces)
+    if (build->replaces)
         return 0;
     while (lasting->count < LASTING_IPC)
         lasting->fds[lasting->count++] = -1;
@@ -152,13 +155,26 @@ static int set_stage(struct build *build, struct error *error)
     return result < 0 ? error_system(error, -result, "cannot make the sandbox's root") : 0;
 }
 
+static int mount_outer_proc(struct build *build, struct error *error)
+{
+    int proc = build->init->proc = proc_open_outer();
+
+    return proc < 0 ? error_system(error, -proc, "cannot mount a /proc for the init") : 0;
+}
+
+static int start_anchor(struct build *build, struct error *error)
+{
+    return anchor_start(&build->plan->user, build->init->proc, &build->lasting, error);
+}
+
 static int find_anchor(struct build *build, struct error *error)
 {
-    if (build->plan->use != BOX_SHARED)
-        return 0;
-    if (build->replaces && landlock_abi() >= LANDLOCK_ABI_BOXES_APART)
-        return anchor_join(&build->lasting, error);
-    return anchor_start(&build->plan->user, build->init->host_root, &build->lasting, error);
+    if (!build->replaces)
+        return start_anchor(build, error);
+    if (mkdir(PIDS, 0555) < 0 || move_mount(build->lasting.fds[LASTING_PROC], "", AT_FDCWD, PIDS,
+                                            MOVE_MOUNT_F_EMPTY_PATH) < 0)
+        return error_system(error, errno, "cannot mount the sandbox's /proc");
+    return 0;
 }
 
 static int hand_on(struct build *build, struct error *error)
@@ -167,8 +183,6 @@ static int hand_on(struct build *build, struct error *error)
     struct passed_fds *lasting = &build->lasting;
     int result = 0;
 
-    if (build->plan->use != BOX_SHARED)
-        return 0;
     for (size_t i = 0; result >= 0 && i < ARRAY_LENGTH(mounts); i++) {
         fd_close(&lasting->fds[i]);
         result = lasting->fds[i] =
@@ -178,8 +192,20 @@ static int hand_on(struct build *build, struct error *error)
         .type = MESSAGE_LASTING, .value = (int)lasting->count, .fds = *lasting};
     if (result >= 0)
         result = wire_send(build->init->channel, &message, 0);
-    build->init->lifeline = fd_take(&lasting->fds[LASTING_LIFELINE]);
     return result < 0 ? error_system(error, -result, "cannot hand on the sandbox's /tmp") : 0;
+}
+
+/* Where nothing would keep the boxes apart, each gets an anchor of its own. */
+static int join_anchor(struct build *build, struct error *error)
+{
+    int result = 0;
+
+    if (build->replaces && landlock_abi() < LANDLOCK_ABI_BOXES_APART)
+        result = start_anchor(build, error);
+    else if (build->replaces && setns(build->lasting.fds[LASTING_PID], CLONE_NEWPID) < 0)
+        result = error_system(error, errno, "cannot join the sandbox's processes");
+    build->init->lifeline = fd_take(&build->lasting.fds[LASTING_LIFELINE]);
+    return result;
 }
 
 static int mount_and_enter(struct build *build, struct error *error)
@@ -199,14 +225,14 @@ static int close_host_sockets(struct build *build, struct error *error)
     return landlock_confine(&build->init->layout, build->replaces, error);
 }
 
-static int open_own_proc(struct build *build, struct error *error)
+static int open_proc(struct build *build, struct error *error)
 {
     struct init *init = build->init;
 
-    init->proc = init->strays.proc = init->plan.use == BOX_SHARED
-                                         ? openat(init->host_root, "proc", O_PATH | O_CLOEXEC)
-                                         : open("/proc", O_PATH | O_CLOEXEC);
-    return init->proc < 0 ? error_system(error, errno, "cannot open /proc") : 0;
+    if (build->plan->use != BOX_SHARED && (init->proc = open("/proc", O_PATH | O_CLOEXEC)) < 0)
+        return error_system(error, errno, "cannot open /proc");
+    init->strays.proc = init->proc;
+    return 0;
 }
 
 static int drop_host_stdio(struct build *build, struct error *error)
@@ -221,8 +247,10 @@ static int drop_host_stdio(struct build *build, struct error *error)
 }
 
 enum {
-    CONFINED = 1,
-    UNCONFINED = 2,
+    ALONE = 1,
+    SHARED = 2,
+    UNCONFINED = 4,
+    CONFINED = ALONE | SHARED,
     BOTH = CONFINED | UNCONFINED
 };
 
@@ -234,7 +262,7 @@ static const struct {
     {witness_host, BOTH},
     /* Before any source is opened: Linux 6.1 cannot mount from another namespace. */
     {leave_host_namespaces, CONFINED},
-    {open_lasting_namespaces, CONFINED},
+    {open_lasting_namespaces, SHARED},
     {stand_in_for_namespaces, UNCONFINED},
     /* Before any path is looked at: a caller gets nothing that it could not open itself. */
     {become_caller, BOTH},
@@ -242,14 +270,16 @@ static const struct {
     {find_the_rest, CONFINED},
     /* Only now with capabilities again, when all that is left of the caller's is descriptors. */
     {set_stage, CONFINED},
-    {find_anchor, CONFINED},
+    {mount_outer_proc, SHARED},
+    {find_anchor, SHARED},
     /* At once: a detached mount can be attached only one time, and a later step may fail. */
-    {hand_on, CONFINED},
+    {hand_on, SHARED},
+    {join_anchor, SHARED},
     {mount_and_enter, CONFINED},
     {drop_capabilities, BOTH},
     /* Here and not in each seat, so that the jobs of a shared box can reach each other. */
     {close_host_sockets, CONFINED},
-    {open_own_proc, BOTH},
+    {open_proc, BOTH},
     /* Last, for the box's own /dev/null. Our stderr was the daemon's log, or a user's terminal. */
     {drop_host_stdio, BOTH},
 };
@@ -258,7 +288,9 @@ static int build_box(struct init *init, struct error *error)
 {
     struct build build = {.init = init, .plan = &init->plan};
     int result = receive_plan(&build, error);
-    int mode = init->plan.confinement.mode == MODE_NONE ? UNCONFINED : CONFINED;
+    int mode = init->plan.confinement.mode == MODE_NONE ? UNCONFINED
+               : init->plan.use == BOX_SHARED           ? SHARED
+                                                        : ALONE;
 
     umask(0); /* a seat sets the job's */
     for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(steps); i++)
@@ -296,7 +328,7 @@ void init_main(const struct launch_setup *setup, int channel)
     };
     struct error error;
 
-    prctl(PR_SET_NAME, "sandglass-init");
+    prctl(PR_SET_NAME, INIT_PROCESS);
     signal(SIGCHLD, SIG_DFL);
     process_keep_fds((const int[]){setup->cgroup_tree, setup->user_namespace, channel}, 3);
     if (build_box(&init, &error) == 0 && supervise(&init, &error) == 0)

@@ -17,6 +17,7 @@
 #include "executor/sandbox/launcher/process.h"
 #include "executor/sandbox/launcher/public.h"
 #include "executor/sandbox/privilege.h"
+#include "executor/sandbox/process_names.h"
 
 /* posix_spawn() leaves glibc's own two signals ignored, and sigaction() will not touch them. */
 static void reset_reserved_signals(void)
@@ -91,7 +92,7 @@ int main(void)
     struct message message;
     struct error error;
 
-    prctl(PR_SET_NAME, "sandglass-launch");
+    prctl(PR_SET_NAME, LAUNCHER_PROCESS);
     open_sanitizer_log();
     int result = shed_inheritance(&error);
     /* With CAP_SYS_PTRACE still: a launcher that regained capabilities by exec is not dumpable. */

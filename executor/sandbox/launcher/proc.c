@@ -12,7 +12,8 @@
 #include "lib/io.h"
 
 #define PROC ROOT "/proc"
-#define VIEW "proc" /* in the stage, read-only */
+#define VIEW "proc"        /* in the stage, read-only */
+#define OUTER "outer-proc" /* in the stage too */
 #define SEGMENT_LIST "sysvipc/shm"
 #define MAX_FIRST_PID 900000
 
@@ -118,6 +119,14 @@ int proc_mount_fresh(const char *path)
     int result = proc < 0 ? -errno : scatter_pids(proc);
 
     return result < 0 ? result : hold_segment_list(proc, SEGMENT_LIST);
+}
+
+int proc_open_outer(void)
+{
+    if (mkdir(OUTER, 0555) < 0 ||
+        mount("proc", OUTER, "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, "subset=pid") < 0)
+        return -errno;
+    return checked(open(OUTER, O_PATH | O_CLOEXEC));
 }
 
 static int mount_anchors(void)

@@ -5,5 +5,7 @@
 
 /* For a PID 1: mounts its namespace's /proc, and chooses where the pids start. */
 int proc_mount_fresh(const char *path);
+/* From the stage, for an init outside its box's pids. The host's own /proc may have `hidepid`. */
+int proc_open_outer(void);
 /* From the stage, after /sys. A shared box gets its anchor's. */
 int proc_mount(const struct plan *plan);

@@ -12,6 +12,7 @@
 #include "executor/sandbox/launcher/program.h"
 #include "executor/sandbox/launcher/sockets.h"
 #include "executor/sandbox/launcher/streams.h"
+#include "executor/sandbox/process_names.h"
 
 /* All that can be done before the command is known. */
 static int prepare(const struct init *init, const struct seat_setup *seat, struct error *error)
@@ -21,7 +22,7 @@ static int prepare(const struct init *init, const struct seat_setup *seat, struc
     sigset_t none;
 
     process_keep_fds(kept, ARRAY_LENGTH(kept));
-    prctl(PR_SET_NAME, "sandglass-seat");
+    prctl(PR_SET_NAME, SEAT_PROCESS);
     /* With a session of its own and no terminal, /dev/tty cannot lead to the daemon's. */
     sigemptyset(&none);
     if (setsid() < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0)

@@ -1,0 +1,7 @@
+/* What our helpers call themselves in /proc, where liveness/stores.c looks for them. */
+#pragma once
+
+#define LAUNCHER_PROCESS "sandglass-launc"
+#define INIT_PROCESS "sandglass-init"
+#define ANCHOR_PROCESS "sandglass-pid1"
+#define SEAT_PROCESS "sandglass-seat"
