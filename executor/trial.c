@@ -68,11 +68,7 @@ static void run_trial(struct trial *trial, struct sandboxes *sandboxes)
     const char *system[] = {"/usr", "/bin", "/lib", "/lib64", "/etc", "/nix/store"};
     const char *argv[] = {"/bin/sh", "-c", ":"};
     const struct job_spec spec = {
-        .user = {.name = "root",
-                 .home = "/root",
-                 .other_home = "",
-                 .config_home = "",
-                 .git_config = ""},
+        .user = {.name = "root", .home = "/root"},
         .argv = {argv, ARRAY_LENGTH(argv)},
         .cwd = "/",
         .confinement = {.mode = MODE_READ_ONLY,

@@ -112,6 +112,17 @@ void strings_add(struct arena *arena, struct strings *list, const char *item)
     list->items[list->count] = NULL;
 }
 
+static int compare_strings(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+void strings_sort(struct strings *list)
+{
+    if (list->count > 0)
+        qsort(list->items, list->count, sizeof(*list->items), compare_strings);
+}
+
 bool strings_contain(const struct strings *list, const char *item)
 {
     for (size_t i = 0; i < list->count; i++)

@@ -31,5 +31,6 @@ struct strings {
 
 /* Appends `item` without copying it. A NULL item, from a failed allocation, is skipped. */
 void strings_add(struct arena *arena, struct strings *list, const char *item);
+void strings_sort(struct strings *list);
 bool strings_contain(const struct strings *list, const char *item);
 bool strings_equal(const struct strings *a, const struct strings *b);

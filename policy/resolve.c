@@ -15,18 +15,42 @@ void resolver_clamped(struct resolver *resolver, const char *name, const char *a
         arena_printf(&spec->arena, "%s %s was clamped to %s, %s", name, asked, given, bound));
 }
 
-static const char *caller_path(struct resolver *resolver, const char *prefix)
+static bool locates_settings(const char *variable)
 {
-    const struct strings *variables = &resolver->call->caller_env;
+    static const char *const starts[] = {
+        "HOME=",
+        "GIT_CONFIG_",
+        "XDG_CONFIG_HOME=",
+        "XDG_DATA_HOME=",
+        "XDG_STATE_HOME=",
+        "ZDOTDIR=",
+        "HISTFILE=",
+        "BASH_ENV=",
+        "GNUPGHOME=",
+        "KUBECONFIG=",
+        "DOCKER_CONFIG=",
+        "GH_CONFIG_DIR=",
+        "AWS_SHARED_CREDENTIALS_FILE=",
+        "CLAUDE_CONFIG_DIR=",
+        "CODEX_HOME=",
+    };
 
-    for (size_t i = 0; i < variables->count; i++) {
-        if (strncmp(variables->items[i], prefix, strlen(prefix)) != 0)
-            continue;
-        const char *path = variables->items[i] + strlen(prefix);
-        if (path[0] == '/' && strlen(path) < PATH_MAX)
-            return arena_string(&resolver->spec->arena, path);
-    }
-    return "";
+    for (size_t i = 0; i < ARRAY_LENGTH(starts); i++)
+        if (strncmp(variable, starts[i], strlen(starts[i])) == 0)
+            return strchr(variable, '=');
+    return false;
+}
+
+static void copy_variables(const struct strings *offered, struct job_spec *spec)
+{
+    struct strings *kept = &spec->user.variables;
+    const char *usual_home = arena_printf(&spec->arena, "HOME=%s", spec->user.home);
+
+    spec->knows_variables = offered->count > 0;
+    for (size_t i = 0; usual_home && i < offered->count; i++)
+        if (locates_settings(offered->items[i]) && strcmp(offered->items[i], usual_home) != 0)
+            strings_add(&spec->arena, kept, arena_string(&spec->arena, offered->items[i]));
+    strings_sort(kept);
 }
 
 static int copy_identity(struct resolver *resolver)
@@ -43,10 +67,7 @@ static int copy_identity(struct resolver *resolver)
     spec->user.groups = groups;
     spec->user.name = arena_string(&spec->arena, user->name);
     spec->user.home = arena_string(&spec->arena, user->home);
-    const char *home = caller_path(resolver, "HOME=");
-    spec->user.other_home = strcmp(home, user->home) == 0 ? "" : home;
-    spec->user.config_home = caller_path(resolver, "XDG_CONFIG_HOME=");
-    spec->user.git_config = caller_path(resolver, "GIT_CONFIG_GLOBAL=");
+    copy_variables(&resolver->call->caller_env, spec);
     return 0;
 }
 

@@ -47,10 +47,10 @@ struct identity {
     const char *name; /* the uid in digits if it has no name */
     const char *home; /* absolute */
     /*
-     * In a spec: the caller's HOME if that is not `home`, XDG_CONFIG_HOME and GIT_CONFIG_GLOBAL;
-     * each absolute, or else "". No rule of the policy's depends on them.
+     * In a spec: those of the caller's variables that say where its settings are, as sorted K=V.
+     * HOME is left out if it is `home`. No rule of the policy's depends on them.
      */
-    const char *other_home, *config_home, *git_config;
+    struct strings variables;
 };
 
 /* Zero is no limit. */
@@ -122,7 +122,8 @@ struct job_spec {
     struct deadlines deadlines;
     int64_t max_output_bytes, max_result_chars;
     struct slots tool_slots;
-    int64_t approval_ms; /* how long to wait for approval; 0 if none is needed */
+    int64_t approval_ms;  /* how long to wait for approval; 0 if none is needed */
+    bool knows_variables; /* the call had a `caller_env` */
     bool pty, stdin_open;
     bool background;        /* it lives while any of its processes does */
     bool merge_output;      /* stderr goes where stdout does */

@@ -25,7 +25,7 @@ struct cell {
     struct limits limits; /* those that its cgroup enforces */
     const struct quota *quota;
     struct timer wait_timer;
-    struct seat *seat; /* NULL while it waits for its user's remains to end */
+    struct seat *seat; /* NULL while it waits for its user's remains to end, or for a box */
     bool seat_was_parked;
     int attempts;
     int64_t asked_us;
@@ -243,7 +243,13 @@ static void on_report(void *owner, struct message *message)
 
 static int seat_or_wait(struct cell *cell, struct error *error)
 {
-    if (cell->quota->seat_remains >= MAX_REMAINS) {
+    int must_wait = cell->quota->seat_remains >= MAX_REMAINS;
+
+    if (!must_wait && cell->shared)
+        must_wait = shared_suit(cell->shared, cell->spec, error);
+    if (must_wait < 0)
+        return must_wait;
+    if (must_wait) {
         timer_set(&cell->wait_timer, clock_now_ms() + REMAINS_RECHECK_MS);
         return 0;
     }

@@ -4,6 +4,8 @@
  * with the same scratch space, processes, IPC and network. Jobs that are running stay in the one
  * that they began in.
  */
+#include <string.h>
+
 #include "executor/sandbox/internal.h"
 
 /* A box that may lag behind the host is renewed this often, when no job would notice. */
@@ -11,7 +13,8 @@
 
 struct shared {
     struct sandboxes *sandboxes;
-    struct box_order order;
+    struct box_order order; /* of the last box that was asked for */
+    uint64_t edition;       /* of its plan */
     struct box *current;
     struct box *next; /* being built; `current` stays, in case that fails */
     const struct shared_events *events;
@@ -31,8 +34,10 @@ static int launch(struct shared *shared, struct box **box, struct error *error)
 {
     int result = box_launch(shared->sandboxes, &shared->order, box, error);
 
-    if (result == 0)
+    if (result == 0) {
         (*box)->series = shared;
+        (*box)->edition = shared->edition;
+    }
     return result;
 }
 
@@ -76,6 +81,25 @@ void shared_release(struct shared *shared)
 struct box *shared_box(const struct shared *shared)
 {
     return shared->next ? shared->next : shared->current;
+}
+
+int shared_suit(struct shared *shared, const struct job_spec *spec, struct error *error)
+{
+    if (!spec->knows_variables)
+        return 0;
+    CLEANUP_BUFFER struct buffer plan = box_order_for(spec, BOX_SHARED).plan;
+    struct buffer *last = &shared->order.plan;
+
+    if (plan.failed)
+        return error_system(error, ENOMEM, "cannot start the job");
+    bool is_same = plan.length == last->length && memcmp(plan.data, last->data, plan.length) == 0;
+    if (is_same && shared_box(shared)->edition == shared->edition)
+        return 0;
+    if (shared->next)
+        return 1;
+    buffer_move(last, &plan);
+    shared->edition++;
+    return launch(shared, &shared->next, error);
 }
 
 enum check shared_check(const struct box *box, int64_t asked_us, const struct seat *seat)

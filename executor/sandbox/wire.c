@@ -207,9 +207,7 @@ void plan_encode(struct buffer *out, const struct plan *plan)
         put_number(out, plan->user.groups[i]);
     put_string(out, plan->user.name);
     put_string(out, plan->user.home);
-    put_string(out, plan->user.other_home);
-    put_string(out, plan->user.config_home);
-    put_string(out, plan->user.git_config);
+    put_strings(out, &plan->user.variables);
     put_number(out, confinement->mode);
     put_number(out, confinement->network);
     put_number(out, confinement->tmp_bytes);
@@ -237,9 +235,7 @@ int plan_decode(const struct message *message, struct arena *arena, struct plan 
     plan->user.groups = groups;
     plan->user.name = get_string(&reader);
     plan->user.home = get_string(&reader);
-    plan->user.other_home = get_string(&reader);
-    plan->user.config_home = get_string(&reader);
-    plan->user.git_config = get_string(&reader);
+    plan->user.variables = get_strings(&reader);
     confinement->mode = (enum sandbox_mode)get_number(&reader);
     confinement->network = (enum network)get_number(&reader);
     confinement->tmp_bytes = get_number(&reader);

@@ -97,6 +97,55 @@ def test_the_callers_variables_choose_the_files(root):
     assert root.job(script, caller_env=variables) == "code\nchosen\n"
 
 
+def variables_for(user, way):
+    user.host("echo .env >list; git config -f work core.excludesFile '~/list'")
+    return {
+        "global": {"GIT_CONFIG_GLOBAL": f"{user.home}/work"},
+        "relative": {"GIT_CONFIG_GLOBAL": "../work"},
+        "system": {"GIT_CONFIG_SYSTEM": f"{user.home}/work"},
+        "counted": {"GIT_CONFIG_COUNT": "2", "GIT_CONFIG_KEY_0": "Core.excludesFile",
+                    "GIT_CONFIG_VALUE_0": "~/list", "GIT_CONFIG_VALUE_1": "Authorization: hunter2",
+                    "GIT_CONFIG_KEY_1": "http.https://a.test/.extraHeader"},
+    }[way]
+
+
+@pytest.mark.parametrize("way", ["global", "relative", "system", "counted"])
+def test_so_do_gits_other_variables(user, way):
+    variables = variables_for(user, way)
+    assert user.job(ADD_ALL, caller_env=variables) == "code\n"
+    assert user.cannot_find("hunter2", caller_env=variables)
+
+
+def test_a_named_sandbox_follows_each_callers_variables(user):
+    work, plain, both = variables_for(user, "global"), {"PATH": "/usr/bin"}, ".env\ncode\n"
+    listing = {"command": "git ls-files -o --exclude-standard", "sandbox": "dev"}
+    user.client.call("sandbox.open", name="dev", workspace=user.home / "repo")
+    assert user.client.call("job.run", caller_env=work, **listing)["text"] == "code\n"
+    assert user.client.call("job.run", **listing)["text"] == "code\n"
+    assert user.client.call("job.run", caller_env=plain, **listing)["text"] == both
+    items = [{"caller_env": plain}, {"caller_env": work}] * 5
+    results = user.client.call("job.run_each", items=items, **listing)["results"]
+    assert [result["exit_code"] for result in results] == [0] * 10
+
+
+@pytest.mark.parametrize("pattern", ["~/work/", "$HOME/work/**/.git", "./work/repo/.git"])
+def test_a_condition_can_name_the_folder_through_a_link(user, pattern):
+    user.host(f"""mkdir disk; mv repo disk; ln -s disk work; echo .env >list
+        git config -f .work core.excludesFile '~/list'
+        git config --global "includeIf.gitdir:{pattern}.path" '~/.work'""")
+    assert user.host("cd work/repo; git status --short") == "?? code\n"
+    assert user.job(ADD_ALL, workspace=user.home / "disk/repo") == "code\n"
+
+
+@pytest.mark.parametrize("name", [".gitignore_work", ".config/git/excludes", ".gitignore_linked"])
+def test_a_repository_below_the_workspace_or_made_later_finds_its_ignore_file(user, name):
+    user.host("""echo .env | tee .gitignore_work .config/git/excludes dotfiles/ignore
+                 ln -s dotfiles/ignore .gitignore_linked""")
+    user.client.call("sandbox.open", name="dev", workspace=user.home / "plain")
+    user.host(f"mv repo plain; git -C plain/repo config core.excludesFile '~/{name}'")
+    assert user.job(f"cd repo; {ADD_ALL}", sandbox="dev", workspace=user.home / "plain") == "code\n"
+
+
 def test_the_systems_settings_can_name_files_in_the_home(start_daemon, scratch):
     (scratch / "etc").mkdir()
     (scratch / "etc/gitconfig").write_text(

@@ -10,6 +10,7 @@ import pytest
 from harness import stdout, wait_until
 from sandboxing import (after_mounting, anchors_of, fails, folder_for, inits_of, on_host, refused,
                         status_of, succeeds)
+from test_doctor import without_call
 
 IN = {"sandbox": "dev"}
 
@@ -98,6 +99,18 @@ def test_an_older_job_is_no_way_round_the_new_guards(dev, workspace, uid):
     for way in ("cwd/.env", f"root{workspace}/.env", "mem"):
         assert "Permission denied" in fails(dev, f"cat /proc/$(</tmp/pid)/{way}", **IN)
     succeeds(dev, "mkdir a b /tmp/c; touch a/f /tmp/f; ln a/f b/f; ln /tmp/f /tmp/c/f", **IN)
+
+
+def test_without_landlock_older_jobs_are_out_of_sight(start_daemon, workspace):
+    client = start_daemon(prefix=without_call("landlock_create_ruleset")).client
+    client.call("sandbox.open", name="dev", workspace=workspace, hidden_paths=[".env"])
+    server = serve(client, "exec")
+    for turn in range(2):
+        on_host(f"echo {turn} >new; mv new .env", workspace)
+        result = client.run("test -s /tmp/pid && ! pgrep sleep", **IN)
+        assert result["exit_code"] == 0
+        assert turn or "out of sight" in result["error"]["message"]
+    assert client.call("job.status", id=server)["state"] == "running"
 
 
 def test_leftovers_have_the_pids_that_the_job_saw(dev):

@@ -111,6 +111,14 @@ def test_tools_can_write_their_folders_above_the_workspace(me, project):
              workspace=me.home / project)
 
 
+@pytest.mark.parametrize("project", [".config/nvim", ".local/share/notes"])
+def test_a_move_into_such_a_folder_is_kept(me, project):
+    me.does(f"mkdir -p {project}; echo precious >{project}/k; touch -d yesterday {project}/k")
+    result = me.client.run("mv k ..; echo >../settings", workspace=me.home / project)
+    assert {path.name: path.read_text() for path in kept_in(result).iterdir()} == \
+        {"k": "precious\n"}
+
+
 def test_a_named_sandbox_keeps_its_home_and_copies_only_what_changed(me):
     me.client.call("sandbox.open", name="dev", workspace=me.app)
     kept = kept_in(me.client.run("mv k.txt ~; echo 1 >~/other", sandbox="dev"))
@@ -206,6 +214,22 @@ def test_dot_files_that_are_links_into_a_repository_hide_all_of_it(me):
         fails(me.client, f"echo evil >>{file}", workspace=me.home)
 
 
+def test_a_job_cannot_supply_what_a_dot_file_links_to(me):
+    me.does("mkdir dotfiles; ln -s dotfiles/aliases .aliases; ln -s Documents/a/b .deeper")
+    me.client.run("echo evil >dotfiles/aliases; mkdir Documents/a; echo evil >Documents/a/b; "
+                  "echo more >>src/app/k.txt", workspace=me.home)
+    assert me.does("find dotfiles Documents -mindepth 1; cat src/app/k.txt") == "precious\nmore\n"
+
+
+def test_settings_that_lie_deeper_or_that_variables_name_are_private_too(me):
+    me.does("""mkdir -p .config/fish/conf.d dotfiles config/gh zsh
+        echo secret | tee dotfiles/s.fish config/gh/hosts.yml zsh/.zsh_history
+        ln -s ~/dotfiles/s.fish .config/fish/conf.d""")
+    variables = {"XDG_CONFIG_HOME": f"{me.home}/config", "ZDOTDIR": f"{me.home}/zsh"}
+    assert succeeds(me.client, "grep -rls secret .; cat src/app/k.txt", workspace=me.home,
+                    caller_env=variables) == "precious\n"
+
+
 def test_a_second_home_that_only_the_variable_names_is_as_private(me, scratch):
     second = folder_for(me.uid, scratch / "second")
     on_host(SECRETS, second, me.uid)
@@ -241,20 +265,27 @@ def test_the_copy_follows_what_later_jobs_do(me, first, second, path):
     assert (kept_in(me.client.run(second, sandbox="dev")) / path).read_text() == "v2\n"
 
 
-def test_a_copy_that_was_edited_is_not_overwritten(me):
+@pytest.mark.parametrize("edit", [
+    "echo edited >f", "echo edited >f; sleep .02; chmod +x f",
+    "echo edited >g; sleep .02; mv g f", "echo edited >g; touch -r f g; cp -p g f; rm g",
+])
+def test_a_copy_that_was_edited_is_not_overwritten(me, edit):
     me.client.call("sandbox.open", name="dev", workspace=me.app)
-    kept = kept_in(me.client.run("echo one >~/f", sandbox="dev"))
-    (kept / "f").write_text("edited\n")
-    succeeds(me.client, "echo two >~/f", sandbox="dev")
+    kept = kept_in(me.client.run("echo before >~/f", sandbox="dev"))
+    me.does(f"sleep .02; cd {kept}; {edit}")
+    for text in ("one", "two"):
+        succeeds(me.client, f"echo {text} >~/f", sandbox="dev")
     assert sorted(path.read_text() for path in kept.iterdir()) == ["edited\n", "two\n"]
 
 
-def test_a_copy_that_was_cleaned_away_is_made_again_as_the_sandbox_closes(me):
+@pytest.mark.parametrize("then", ["true", "echo log >~/log", "mkdir .sandglass-kept"])
+def test_a_copy_that_was_cleaned_away_is_made_again(me, then):
     me.does("git init -q src/app")
     me.client.call("sandbox.open", name="dev", workspace=me.app)
     kept = kept_in(me.client.run("mv k.txt ~", sandbox="dev"))
     succeeds(me.client, "git clean -qfdx", sandbox="dev")
     assert not kept.exists()
+    succeeds(me.client, then, sandbox="dev")
     me.client.call("sandbox.close", name="dev")
     wait_until(lambda: (kept / "k.txt").exists() and (kept / "k.txt").read_text(), "the copy")
 

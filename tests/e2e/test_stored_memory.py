@@ -86,6 +86,15 @@ def test_it_is_added_to_other_memory(client, more):
     assert client.run(storing(MAPPABLE["file"], 40, more), memory="64M")["reason"] == "oom_killed"
 
 
+@pytest.mark.parametrize("store", [STORES["memfd"], "held = mmap.mmap(-1, size); held[::4096]"],
+                         ids=["memfd", "shared"])
+def test_it_counts_once_the_main_thread_has_exited(client, store):
+    code = (f"import ctypes, threading\nwork = {store!r} + '\\ntime.sleep(30)'\n"
+            "threading.Timer(0.3, exec, (work, globals())).start()\n"
+            "ctypes.CDLL(None).pthread_exit(0)")
+    assert client.run(storing(code, 300), memory="64M")["reason"] == "oom_killed"
+
+
 def test_what_was_deleted_no_longer_counts(client):
     then = "time.sleep(1.5); os.unlink('/tmp/a'); held = b'x' * size"
     assert client.run(storing(STORES["tmp"], 40, then, seconds=1), memory="64M")["exit_code"] == 0

@@ -5,9 +5,8 @@
 #define GLOBAL_TIMEOUT_MS (120 * SECOND_MS)
 
 static const gid_t alice_groups[] = {ALICE_GROUP};
-const struct identity alice = {ALICE_UID,     ALICE_UID, alice_groups, 1, "alice",
-                               "/home/alice", "",        "",           ""};
-const struct identity superuser = {0, 0, NULL, 0, "root", "/root", "", "", ""};
+const struct identity alice = {ALICE_UID, ALICE_UID, alice_groups, 1, "alice", "/home/alice", {0}};
+const struct identity superuser = {0, 0, NULL, 0, "root", "/root", {0}};
 
 struct policy *load_policy(const char *text)
 {

@@ -92,7 +92,7 @@ static void callers_get_the_profiles_of_every_rule_that_names_them(void **state)
     static const char policy[] = "callers.own = {users = [1000], profiles = ['default']}\n"
                                  "callers.team = {groups = [2000], profiles = ['read*']}\n"
                                  "callers.others = {users = [1001], profiles = ['*']}\n";
-    const struct identity stranger = {7, 7, NULL, 0, "stranger", "/", "", "", ""};
+    const struct identity stranger = {7, 7, NULL, 0, "stranger", "/", {0}};
 
     (void)state;
     assert_admitted(&stranger, "", "unconfined", "anyone");

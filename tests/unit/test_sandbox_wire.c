@@ -17,7 +17,7 @@ static void a_plan_survives_encoding_and_every_truncation_is_refused(void **stat
     const char *paths[] = {"/usr", "", "/a b"};
     const gid_t groups[] = {4, 4000000000};
     const struct plan plan = {
-        .user = {1000, 100, groups, 2, "name", "/home/name", "/other", "/config", ""},
+        .user = {1000, 100, groups, 2, "name", "/home/name", {paths, 2, 2}},
         .confinement = {MODE_SANDBOXED, NETWORK_HOST, "/work", .hidden_paths = {paths, 3},
                         .devices = {paths, 1}, .tmp_bytes = 5 * GIB},
         .use = BOX_SPARE,
@@ -31,6 +31,7 @@ static void a_plan_survives_encoding_and_every_truncation_is_refused(void **stat
     struct message message = {.body = bytes.data, .length = bytes.length};
     assert_int_equal(plan_decode(&message, &arena, &decoded), 0);
     assert_true(identity_equal(&decoded.user, &plan.user));
+    assert_true(strings_equal(&decoded.user.variables, &plan.user.variables));
     assert_true(confinement_equal(&decoded.confinement, &plan.confinement));
     assert_int_equal(decoded.use, BOX_SPARE);
     while (message.length-- > 0)

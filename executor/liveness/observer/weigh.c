@@ -65,6 +65,19 @@ static int64_t walk(const struct buffer *pids, const struct stores *stores,
     return bytes + MAX(ledger->own_bytes, ledger_newer_part(ledger, in_stores));
 }
 
+/* A process whose main thread has exited shows its memory and files only through another. */
+static pid_t living_thread(pid_t pid)
+{
+    DIR *threads = proc_state(pid) == 'Z' ? proc_list(pid, "task") : NULL;
+    pid_t tid = -1;
+
+    while (threads && (tid = proc_next(threads)) == pid)
+        continue;
+    if (threads)
+        closedir(threads);
+    return tid > 0 ? tid : pid;
+}
+
 static int weigh_once(const struct observer *observer, const struct subject *subject,
                       struct weight *weight)
 {
@@ -76,6 +89,8 @@ static int weigh_once(const struct observer *observer, const struct subject *sub
 
     if (sampled_job_pids(observer->cgroup_dir, &subject->job, &pids) < 0)
         return -ESRCH;
+    for (size_t i = 0; i < pids.length / sizeof(pid_t); i++)
+        ((pid_t *)pids.data)[i] = living_thread(((pid_t *)pids.data)[i]);
     if (stores_read(observer->cgroup_dir, terms->cgroup_name, &pids, terms->alone, &stores) == 0)
         ledger_enter(ledger, &stores);
     shmem_find_open(&pids, &stores, &open);

@@ -7,9 +7,8 @@
 
 #include "lib/path.h"
 
-/* In the scratch space, where no job can reach. Each record is "PATH\0TEXT\0". */
-#define INVENTORY_FOLDER "build"
-#define INVENTORY INVENTORY_FOLDER "/inventory"
+/* Each record is "PATH\0TEXT\0". */
+#define INVENTORY RECORDS_FOLDER "/inventory"
 #define MAX_INVENTORY_BYTES (64 * MIB)
 
 /* A time that no archive gives its files. */
@@ -171,7 +170,7 @@ void furniture_renew(const struct layout *layout, int scratch)
     for (const char *at = NULL; !now.failed && (at = next_record(&now, at));)
         if (*text_of(at) && !has_record(&before, at))
             remove_record(scratch, layout->arena, at);
-    mkdirat(scratch, INVENTORY_FOLDER, 0700);
+    mkdirat(scratch, RECORDS_FOLDER, 0700);
     CLEANUP_CLOSE int file =
         openat(scratch, INVENTORY ".new", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (file >= 0 && !now.failed && io_write_all(file, now.data, now.length) == 0)

@@ -7,6 +7,9 @@
 
 #include "executor/sandbox/launcher/layout.h"
 
+/* In a shared box's scratch space, where no job can reach. */
+#define RECORDS_FOLDER "build"
+
 /* Makes an empty folder or file, unless there is one. */
 int furniture_make_node(int dir, const char *name, mode_t type);
 int furniture_write_file(int dir, const char *name, const char *text);

@@ -56,7 +56,7 @@ static bool is_blocked(const struct layout *layout, const struct place *place)
            (sight_shown(layout, place->path) && sight_hidden(layout, place));
 }
 
-static bool is_named_for(enum git_key_kind kind, const char *path)
+bool git_files_is_named_for(enum git_key_kind kind, const char *path)
 {
     const char *name = path_name(path);
 
@@ -78,7 +78,8 @@ static bool show_file(struct git_files *files, enum git_key_kind kind, const str
     if (is_blocked(layout, place))
         *path = path_join(layout->arena, MOVED, place->path + 1);
     bool chosen = trusted && !sight_job_made(layout, place) && !sight_doubtful_link(layout, place);
-    if (!hidden && (chosen || is_named_for(kind, place->path)) && show(layout, place, *path))
+    if (!hidden && (chosen || git_files_is_named_for(kind, place->path)) &&
+        show(layout, place, *path))
         return true;
     /* A job is not even told what exists in a hidden path. */
     if (kind != GIT_KEY_FILE && (trusted || !hidden))

@@ -13,6 +13,9 @@ struct git_files {
     struct strings withheld; /* real paths that git must not take for missing */
 };
 
+/* True if the last part of `path` says that it is a file of that kind. */
+bool git_files_is_named_for(enum git_key_kind kind, const char *path);
+
 /*
  * Returns false if `place`, which exists, stays out of sight. Sets `path` to where git should look:
  * the real path, unless that lies under a cover. The way to it is the caller's to make.

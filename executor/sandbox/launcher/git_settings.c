@@ -1,8 +1,11 @@
 #include "executor/sandbox/launcher/git_settings.h"
 
+#include <dirent.h>
 #include <string.h>
 
 #include "executor/sandbox/launcher/git_files.h"
+#include "executor/sandbox/launcher/git_variables.h"
+#include "executor/sandbox/launcher/home.h"
 #include "executor/sandbox/launcher/secrets.h"
 #include "executor/sandbox/launcher/sight.h"
 #include "lib/path.h"
@@ -227,26 +230,55 @@ static void include_in_place(struct config *config)
     layout_add(layout, ENTRY_SYMLINK, config->place.path)->text = copy;
 }
 
-/* `./` and `~/` start where they did for the original, and a URL's password must not get in. */
+/*
+ * The folder that a `gitdir` pattern starts with, if git would not find it in the box; else NULL.
+ * `./` and `~/` start where they did for the original. A job is in its workspace by the real path,
+ * so links are followed too. Moves `pattern` to the slash after that folder.
+ */
+static const char *resolve_pattern(const struct config *config, const char **pattern)
+{
+    struct layout *layout = config->survey->layout;
+    const char *start = *pattern, *folder = NULL;
+    const char *slash = memrchr(start, '/', strcspn(start, "*?[\\"));
+    bool is_here = strncmp(start, "./", 2) == 0, is_home = strncmp(start, "~/", 2) == 0;
+    struct place place;
+
+    if (!is_here && !is_home && *start != '/')
+        return NULL;
+    if (*start != '/') {
+        folder = is_here ? path_parent(layout->arena, config->place.path) : callers_home(layout);
+        *pattern = ++start;
+    }
+    const char *spelled =
+        arena_printf(layout->arena, "%s%.*s", folder ? folder : "", (int)(slash - start), start);
+    if (config->trusted && spelled && host_resolve(layout->host, spelled, &place) == 0 &&
+        place.symlinks) {
+        *pattern = slash;
+        return place.path;
+    }
+    return is_home ? layout->other_home : folder;
+}
+
+/* A URL's password must not get in. */
 static const char *rewrite_condition(const struct config *config, const char *condition)
 {
     struct arena *arena = config->survey->layout->arena;
     CLEANUP_BUFFER struct buffer out = {0};
-    const char *pattern = strchrnul(condition, ':');
+    const char *colon = strchr(condition, ':'), *pattern = colon ? colon + 1 : "";
     size_t length;
     const char *login = secrets_find_user_info(condition, &length);
 
     if (login && (memchr(login, ':', length) || secrets_in_text(login)))
         return arena_printf(arena, "%.*s*%s", (int)(login - condition), condition, login + length);
-    const char *folder = strncmp(pattern, ":./", 3) == 0   ? path_parent(arena, config->place.path)
-                         : strncmp(pattern, ":~/", 3) == 0 ? config->survey->layout->other_home
-                                                           : NULL;
-    if (strncmp(condition, "gitdir", strlen("gitdir")) != 0 || !folder)
+    const char *folder = strncmp(condition, "gitdir", strlen("gitdir")) == 0
+                             ? resolve_pattern(config, &pattern)
+                             : NULL;
+    if (!folder)
         return condition;
-    buffer_append(&out, condition, pattern + 1 - condition);
+    buffer_append(&out, condition, colon + 1 - condition);
     for (const char *at = folder + (strcmp(folder, "/") == 0); *at; at++)
         buffer_printf(&out, "%s%c", strchr("*?[\\", *at) ? "\\" : "", *at == '\n' ? '?' : *at);
-    buffer_append_string(&out, pattern + strlen(":."));
+    buffer_append_string(&out, pattern);
     if (out.failed)
         fail(config->survey, ENOMEM, config->place.path);
     return arena_string(arena, buffer_string(&out));
@@ -371,11 +403,11 @@ static void write_plain(struct git_config_writer *out, const char *section, cons
 
 static const char *in_config_home(const struct layout *layout, const char *name)
 {
-    const char *folder = layout->plan->user.config_home;
+    const char *folder = home_variable(layout, "XDG_CONFIG_HOME");
 
-    return path_join(layout->arena,
-                     *folder ? folder : path_join(layout->arena, callers_home(layout), ".config"),
-                     name);
+    return path_join(
+        layout->arena,
+        *folder == '/' ? folder : path_join(layout->arena, callers_home(layout), ".config"), name);
 }
 
 /* Shows the file that git uses when `key` is unset, and sets that if git would look elsewhere. */
@@ -395,13 +427,26 @@ static void show_default(struct survey *survey, enum git_key_kind kind, const ch
         write_plain(out, "core", key, path);
 }
 
-/* One ~/.gitconfig stands for git's two global files, wherever the caller's variables put them. */
+static const char *named_by(const struct layout *layout, const char *variable)
+{
+    const char *path = home_variable(layout, variable);
+
+    return *path ? path_from(layout->arena, layout->workspace, path) : "";
+}
+
+/*
+ * One ~/.gitconfig stands for git's two global files, wherever the caller's variables put them, and
+ * for the other settings that those variables give.
+ */
 static void add_global(struct survey *survey)
 {
     struct layout *layout = survey->layout;
     const char *path = path_join(layout->arena, layout->home, ".gitconfig");
-    const char *chosen = layout->plan->user.git_config;
+    const char *chosen = named_by(layout, "GIT_CONFIG_GLOBAL");
+    const char *system = named_by(layout, "GIT_CONFIG_SYSTEM");
     struct git_config_writer start = {0};
+    struct git_config_writer end = {0};
+    struct config before;
     struct config first;
     struct config last;
 
@@ -411,9 +456,14 @@ static void add_global(struct survey *survey)
         find_config(survey,
                     *chosen ? chosen : path_join(layout->arena, callers_home(layout), ".gitconfig"),
                     true, &last) == 0;
+    if (*system && find_config(survey, system, true, &before) == 0)
+        write_plain(&start, "include", "path", add_copy(&before));
     if (has_first && has_last)
         write_plain(&start, "include", "path", add_copy(&first));
     const char *text = has_last ? filter(&last) : has_first ? filter(&first) : "";
+    git_variables_visit(layout, visit,
+                        &(struct config){survey, .place.path = path, .location = path,
+                                         .trusted = true, .copy = &end});
 
     struct git_config_writer defaults = {0};
     if (!survey->sets_excludes)
@@ -424,12 +474,13 @@ static void add_global(struct survey *survey)
         write_plain(&defaults, "commit", "gpgsign", "false");
         write_plain(&defaults, "tag", "gpgsign", "false");
     }
-    text = arena_printf(layout->arena, "%s%s%s", buffer_string(&defaults.text),
-                        buffer_string(&start.text), text);
-    if (defaults.text.failed || start.text.failed)
+    text = arena_printf(layout->arena, "%s%s%s%s", buffer_string(&defaults.text),
+                        buffer_string(&start.text), text, buffer_string(&end.text));
+    if (defaults.text.failed || start.text.failed || end.text.failed)
         fail(survey, ENOMEM, path);
     buffer_free(&defaults.text);
     buffer_free(&start.text);
+    buffer_free(&end.text);
     if (text && *text)
         layout_add(layout, ENTRY_FILE, path)->text = text;
 }
@@ -463,6 +514,34 @@ static void add_local(struct survey *survey, const struct git_repository *reposi
         }
 }
 
+/*
+ * Only the workspace's own repository is read, but one below it or one made later may name a list
+ * too. So those with the usual names, such as ~/.gitignore_work, are shown in any case.
+ */
+static void show_usual_lists(struct survey *survey, const char *folder, const char *prefix)
+{
+    static const enum git_key_kind kinds[] = {GIT_KEY_EXCLUDES, GIT_KEY_ATTRIBUTES};
+    struct layout *layout = survey->layout;
+    DIR *listing = opendir(folder);
+    struct place place;
+
+    for (const struct dirent *at; listing && (at = readdir(listing));) {
+        for (size_t i = 0; i < ARRAY_LENGTH(kinds); i++) {
+            if (strncmp(at->d_name, prefix, strlen(prefix)) != 0 ||
+                !git_files_is_named_for(kinds[i], at->d_name))
+                continue;
+            const char *spelled = path_join(layout->arena, folder, at->d_name), *path;
+            if (look_up(survey, spelled, &place) == 0 && !sight_hidden(layout, &place) &&
+                git_files_is_named_for(kinds[i], place.path) &&
+                git_files_show(&survey->files, kinds[i], &place, false, &path) &&
+                strcmp(path, spelled) != 0)
+                layout_add(layout, ENTRY_SYMLINK, spelled)->text = path;
+        }
+    }
+    if (listing)
+        closedir(listing);
+}
+
 /* A folder of hooks or templates that is shown now may hold an original. */
 static void cover_originals(struct survey *survey)
 {
@@ -480,6 +559,8 @@ void git_settings_survey(struct layout *layout, const struct git_repository *rep
     add_global(&survey);
     if (repository)
         add_local(&survey, repository);
+    show_usual_lists(&survey, layout->home, ".git");
+    show_usual_lists(&survey, path_join(layout->arena, layout->home, ".config/git"), "");
     cover_originals(&survey);
     git_files_finish(&survey.files);
 }

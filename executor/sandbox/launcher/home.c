@@ -6,12 +6,24 @@
 #include "lib/path.h"
 
 #define MAX_ENTRIES 4096
-/* Links are looked for as deep as ~/.config/fish/config.fish. */
+/* Links are looked for as deep as ~/.local/bin/tool, and ~/.config/fish/conf.d/paths.fish. */
 #define LINK_DEPTH 3
+#define CONFIG_LINK_DEPTH 4
 #define MAX_SEARCHED_ENTRIES 100000
 
 static const char *const login_files[] = {".profile", ".bashrc", ".bash_profile", ".bash_history",
                                           ".zshrc",   ".ssh",    ".netrc"};
+
+const char *home_variable(const struct layout *layout, const char *name)
+{
+    const struct strings *variables = &layout->plan->user.variables;
+    size_t length = strlen(name);
+
+    for (size_t i = 0; i < variables->count; i++)
+        if (strncmp(variables->items[i], name, length) == 0 && variables->items[i][length] == '=')
+            return variables->items[i] + length + 1;
+    return "";
+}
 
 /* Under sudo, HOME is still root's. */
 void home_find_other(struct layout *layout)
@@ -20,7 +32,7 @@ void home_find_other(struct layout *layout)
     struct place other, home;
     struct stat status;
 
-    if (host_resolve(layout->host, user->other_home, &other) < 0 ||
+    if (host_resolve(layout->host, home_variable(layout, "HOME"), &other) < 0 ||
         other.status.st_uid != user->uid || (other.status.st_mode & S_IWOTH) ||
         strcmp(other.path, "/") == 0 ||
         (host_resolve(layout->host, user->home, &home) == 0 && home.node == other.node))
@@ -63,6 +75,13 @@ static const char *repository_around(struct layout *layout, const char *path)
     return path;
 }
 
+static bool is_among_shown(const struct layout *layout, const char *path)
+{
+    size_t length = strlen(layout->workspace);
+
+    return path_within(path, layout->workspace) && path[length] && path[length + 1] != '.';
+}
+
 /*
  * With ~/.bashrc -> dotfiles/bashrc, the dot-file lies among those that are shown. Its repository
  * has it too, and would record a hidden file as deleted. A program is no secret.
@@ -71,11 +90,14 @@ static void guard_link_target(struct layout *layout, const char *link)
 {
     struct place place;
 
-    if (host_resolve(layout->host, link, &place) < 0 || !place.symlinks ||
-        !path_within(place.path, layout->workspace) ||
-        strlen(place.path) == strlen(layout->workspace) ||
-        place.path[strlen(layout->workspace) + 1] == '.')
+    int result = host_resolve(layout->host, link, &place);
+    if (!place.symlinks || !is_among_shown(layout, place.path))
         return;
+    /* The job must not supply what is missing. */
+    if (result < 0) {
+        layout_guard(layout, ENTRY_PROTECTED, place.path);
+        return;
+    }
     if (strcmp(path_name(path_parent(layout->arena, link)), "bin") == 0) {
         layout_guard(layout, ENTRY_PROTECTED, link);
         return;
@@ -88,7 +110,8 @@ static void guard_link_target(struct layout *layout, const char *link)
  * These folders change all day, so their listings are not remembered: a named sandbox would be
  * built again for every job.
  */
-static void search_for_links(struct layout *layout, const char *folder, int depth, int *budget)
+static void search_for_links(struct layout *layout, const char *folder, int depth, int deepest,
+                             int *budget)
 {
     DIR *listing = opendir(folder);
 
@@ -97,7 +120,7 @@ static void search_for_links(struct layout *layout, const char *folder, int dept
     for (const struct dirent *at; listing && --*budget > 0 && (at = readdir(listing));) {
         const char *name = at->d_name;
         bool is_link = at->d_type == DT_LNK || at->d_type == DT_UNKNOWN;
-        bool descend = depth < LINK_DEPTH && (is_link || at->d_type == DT_DIR);
+        bool descend = depth < deepest && (is_link || at->d_type == DT_DIR);
 
         if (!(is_link || descend) || strcmp(name, ".") == 0 || strcmp(name, "..") == 0 ||
             (depth == 1 && (name[0] != '.' || strcmp(name, ".cache") == 0)))
@@ -106,10 +129,31 @@ static void search_for_links(struct layout *layout, const char *folder, int dept
         if (is_link)
             guard_link_target(layout, path);
         if (descend)
-            search_for_links(layout, path, depth + 1, budget);
+            search_for_links(
+                layout, path, depth + 1,
+                depth == 1 && strcmp(name, ".config") == 0 ? CONFIG_LINK_DEPTH : deepest, budget);
     }
     if (listing)
         closedir(listing);
+}
+
+/* As with ZDOTDIR=~/zsh, a variable can put dot-files where they need no dot. */
+static void hide_named_by_variables(struct layout *layout)
+{
+    const struct strings *variables = &layout->plan->user.variables;
+    struct place place;
+
+    for (size_t i = 0; i < variables->count; i++) {
+        const char *variable = variables->items[i];
+
+        if (strncmp(variable, "HOME=", strlen("HOME=")) == 0 ||
+            strncmp(variable, "GIT_CONFIG_VALUE_", strlen("GIT_CONFIG_VALUE_")) == 0)
+            continue;
+        const char *path = strchrnul(variable, '=');
+        if (*path++ && host_resolve(layout->host, path, &place) == 0 &&
+            is_among_shown(layout, place.path))
+            layout_guard(layout, ENTRY_HIDDEN, path);
+    }
 }
 
 static int show_entry(struct layout *layout, const char *path)
@@ -138,12 +182,13 @@ int home_show_entries(struct layout *layout, struct error *error)
 
     int result = host_list_visible(layout->host, layout->workspace, MAX_ENTRIES, &entries);
     if (result == 0)
-        search_for_links(layout, layout->workspace, 1, &budget);
+        search_for_links(layout, layout->workspace, 1, LINK_DEPTH, &budget);
     if (result == -E2BIG || budget <= 0)
         return error_set(error, E2BIG,
                          "the home %s has over %d entries, or over %d in its dot-folders, too many "
                          "for a workspace: choose a project's folder with --workspace",
                          layout->workspace, MAX_ENTRIES, MAX_SEARCHED_ENTRIES);
+    hide_named_by_variables(layout);
     for (size_t i = 0; result == 0 && i < entries.count; i++)
         result = show_entry(layout, entries.items[i]);
     return result < 0 ? error_system(error, -result, "cannot show the home %s", layout->workspace)

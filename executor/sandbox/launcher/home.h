@@ -6,6 +6,8 @@
 
 #include "executor/sandbox/launcher/layout.h"
 
+/* One of the caller's `variables`, or "". */
+const char *home_variable(const struct layout *layout, const char *name);
 /*
  * Sets `other_home` if the caller's HOME names a folder of its own that is not the home in the user
  * database. Git's settings are then there. If a login's files are too, it is also `second_home`,

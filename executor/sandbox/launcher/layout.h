@@ -46,6 +46,7 @@ struct entry {
 struct stray_place {
     const char *path;       /* in the box; NULL if there is none */
     const char *in_scratch; /* from the top of the tmpfs */
+    bool is_tools;          /* as ~/.config is: only what was moved there counts */
 };
 
 struct layout {
@@ -57,7 +58,7 @@ struct layout {
     const char *other_home; /* or NULL, as may the next: see home.h */
     const char *second_home;
     int real_home;               /* open if a home is the workspace, else -1 */
-    struct stray_place beside;   /* the workspace's parent, if that is inside a temporary folder */
+    struct stray_place beside;   /* the workspace's parent, if that is private and writable */
     struct strings mount_points; /* for root: the host's, parents first */
     bool may_lag;                /* once mounted: some of it is seen through an overlay's cache */
     struct strings roots;        /* the workspace_roots that exist */

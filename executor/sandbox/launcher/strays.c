@@ -13,10 +13,12 @@
 #include <sys/statvfs.h>
 #include <time.h>
 
+#include "executor/sandbox/launcher/copies.h"
 #include "executor/sandbox/launcher/furniture.h"
 
 #define KEPT_FOLDER ".sandglass-kept"
 #define GO_CACHE "go/pkg" /* the one common cache with no dot in its path */
+#define DESTINATION_BYTES (sizeof(KEPT_FOLDER "/12345678-beside"))
 #define MAX_DEPTH 128
 #define NAMES_TOLD 3
 /* Longer than the coarsest tick of the clock that stamps files. */
@@ -28,6 +30,7 @@ struct walk {
     struct stray_place place;
     bool is_home;
     struct timespec since;
+    struct copies copies;
     char path[MAX_DEPTH * (NAME_MAX + 1)]; /* from the place */
     bool has_file, has_change;
     int64_t bytes_left; /* hard links could make the copy far larger than the tmpfs */
@@ -116,21 +119,22 @@ static int copy_file(struct walk *walk, int handle, const struct stat *status, i
     return 0;
 }
 
-static int copy_link(int handle, int to, const char *name)
+static int copy_link(int handle, const struct stat *status, int to, const char *name)
 {
     char target[PATH_MAX] = {0};
 
     if (readlinkat(handle, "", target, sizeof(target) - 1) < 0 || symlinkat(target, to, name) < 0)
         return -errno;
+    utimensat(to, name, (const struct timespec[]){status->st_atim, status->st_mtim},
+              AT_SYMLINK_NOFOLLOW);
     return 0;
 }
 
-/* A copy has the original's older mtime, so one with both times alike has been written to since. */
-static int make_room(int to, const char *name, const struct stat *kept, mode_t type)
+static int make_room(const struct walk *walk, int to, const char *name, const struct stat *kept,
+                     mode_t type)
 {
-    if ((kept->st_mode & S_IFMT) == type &&
-        (type == S_IFLNK || time_compare(kept->st_mtim, kept->st_ctim) != 0))
-        return unlinkat(to, name, 0) < 0 ? -errno : 0;
+    if ((kept->st_mode & S_IFMT) == type && copies_include(&walk->copies, kept))
+        return checked(unlinkat(to, name, 0));
     return furniture_set_aside(to, name);
 }
 
@@ -178,13 +182,16 @@ static int visit_entry(struct walk *walk, int from, const char *name, int to, in
                       (type == S_IFDIR || (type == S_IFREG && !has_changed(walk, &status) &&
                                            kept.st_size == status.st_size &&
                                            time_compare(kept.st_mtim, status.st_mtim) == 0));
-    int result = is_kept && !is_current ? make_room(to, name, &kept, type) : 0;
+    int result = is_kept && !is_current ? make_room(walk, to, name, &kept, type) : 0;
     if (result == 0 && type == S_IFDIR)
         return visit_folder(walk, handle, &status, to, name, depth);
     if (result < 0 || to == ONLY_LOOK || is_current)
         return result;
-    return type == S_IFLNK ? copy_link(handle, to, name)
-                           : copy_file(walk, handle, &status, to, name);
+    result = type == S_IFLNK ? copy_link(handle, &status, to, name)
+                             : copy_file(walk, handle, &status, to, name);
+    if (result != -EEXIST)
+        copies_record(&walk->copies, to, name);
+    return result;
 }
 
 static void visit(struct walk *walk, int from, const char *name, int to, int depth)
@@ -215,7 +222,8 @@ static bool was_brought_in(int dir, const char *name)
 static const char *next_stray(struct walk *walk, DIR *top)
 {
     for (const char *name; (name = next_name(top));) {
-        if (walk->is_home && name[0] == '.' && !was_brought_in(dirfd(top), name))
+        if (((walk->is_home && name[0] == '.') || walk->place.is_tools) &&
+            !was_brought_in(dirfd(top), name))
             continue;
         walk->has_file = walk->has_change = false;
         walk->failure = 0;
@@ -232,7 +240,8 @@ static DIR *start_walk(const struct strays *strays, bool is_home, struct walk *w
     const struct layout *layout = strays->layout;
     struct stat status;
 
-    walk->place = is_home ? (struct stray_place){layout->home, SCRATCH_HOME} : layout->beside;
+    walk->place =
+        is_home ? (struct stray_place){layout->home, SCRATCH_HOME, false} : layout->beside;
     walk->proc = strays->proc;
     walk->is_home = is_home;
     walk->path[0] = '\0';
@@ -243,7 +252,7 @@ static DIR *start_walk(const struct strays *strays, bool is_home, struct walk *w
         walk->failure = errno;
         return NULL;
     }
-    walk->since = strays->from_the_start ? (struct timespec){0} : status.st_mtim;
+    walk->since = status.st_mtim;
     CLEANUP_CLOSE int top = open_handle(strays->scratch, walk->place.in_scratch, &status);
     if (top < 0 || !S_ISDIR(status.st_mode)) {
         walk->failure = top >= 0 || top == -ENOENT || top == -ENOTDIR || top == -ELOOP ? 0 : -top;
@@ -254,11 +263,13 @@ static DIR *start_walk(const struct strays *strays, bool is_home, struct walk *w
     return listing;
 }
 
-static bool place_has_strays(const struct strays *strays, bool is_home)
+static bool place_has_strays(const struct strays *strays, bool is_home, bool ever)
 {
     struct walk walk;
     DIR *top = start_walk(strays, is_home, &walk);
 
+    if (ever)
+        walk.since = (struct timespec){0};
     if (!top)
         return walk.failure;
     bool found = next_stray(&walk, top);
@@ -268,7 +279,7 @@ static bool place_has_strays(const struct strays *strays, bool is_home)
 
 bool strays_exist(const struct strays *strays)
 {
-    return place_has_strays(strays, true) || place_has_strays(strays, false);
+    return place_has_strays(strays, true, false) || place_has_strays(strays, false, false);
 }
 
 /* In a home, no later job could see a dot-folder. */
@@ -284,20 +295,42 @@ static int open_workspace(const struct layout *layout)
                : host_openat(AT_FDCWD, layout->workspace, O_PATH, RESOLVE_NO_SYMLINKS);
 }
 
-/* Appends its path to `path`. It is named after the tmpfs, so a shared box has one for its life. */
+/* From the workspace. It is named after the tmpfs, so a shared box has one for its life. */
+static void name_destination(const struct strays *strays, bool is_home,
+                             char name[DESTINATION_BYTES])
+{
+    struct statvfs tmpfs = {0};
+
+    fstatvfs(strays->scratch, &tmpfs);
+    snprintf(name, DESTINATION_BYTES, "%s/%08x%s", kept_folder(strays->layout),
+             (unsigned)tmpfs.f_fsid, is_home ? "" : "-beside");
+}
+
+/* It has not been made yet, or has been deleted, as by `git clean -x`. */
+static bool lacks_destination(const struct strays *strays, bool is_home)
+{
+    char name[DESTINATION_BYTES];
+
+    name_destination(strays, is_home, name);
+    CLEANUP_CLOSE int workspace = open_workspace(strays->layout);
+    CLEANUP_CLOSE int folder = host_openat(workspace, name, O_PATH, RESOLVE_NO_SYMLINKS);
+    return folder == -ENOENT;
+}
+
+/* Appends its path to `path`. */
 static int open_destination(const struct strays *strays, struct walk *walk, struct buffer *path)
 {
     const char *top_name = kept_folder(strays->layout);
     struct statvfs tmpfs;
-    char name[24];
+    char name[DESTINATION_BYTES];
 
     if (strays->layout->plan->confinement.mode == MODE_READ_ONLY)
         return -EROFS;
     if (fstatvfs(strays->scratch, &tmpfs) < 0)
         return -errno;
     walk->bytes_left = tmpfs.f_blocks ? (int64_t)(tmpfs.f_blocks * tmpfs.f_frsize) : INT64_MAX;
-    snprintf(name, sizeof(name), "%08x%s", (unsigned)tmpfs.f_fsid, walk->is_home ? "" : "-beside");
-    buffer_printf(path, "%s/%s/%s", strays->layout->workspace, top_name, name);
+    name_destination(strays, walk->is_home, name);
+    buffer_printf(path, "%s/%s", strays->layout->workspace, name);
 
     CLEANUP_CLOSE int workspace = open_workspace(strays->layout);
     CLEANUP_CLOSE int top = workspace < 0 ? workspace : make_folder(workspace, top_name, 0700);
@@ -307,7 +340,7 @@ static int open_destination(const struct strays *strays, struct walk *walk, stru
         openat(top, ".gitignore", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (ignore >= 0)
         io_write_all(ignore, "*\n", 2);
-    return make_folder(top, name, 0700);
+    return make_folder(top, name + strlen(top_name) + 1, 0700);
 }
 
 /* Returns 0 or the first errno, and appends the first few names. */
@@ -329,19 +362,24 @@ static int keep_all(struct walk *walk, DIR *top, int destination, struct buffer 
 }
 
 /* False if another try might keep more. */
-static bool keep_place(const struct strays *strays, bool is_home, struct buffer *note)
+static bool keep_place(const struct strays *strays, bool is_home, bool is_last, struct buffer *note)
 {
     CLEANUP_BUFFER struct buffer names = {0}, path = {0};
     struct walk walk;
 
-    if (!place_has_strays(strays, is_home))
+    bool afresh = lacks_destination(strays, is_home);
+    if (!place_has_strays(strays, is_home, is_last && afresh))
         return true;
     DIR *top = start_walk(strays, is_home, &walk);
     int failure = walk.failure;
     if (top) {
         CLEANUP_CLOSE int destination = open_destination(strays, &walk, &path);
 
+        if (afresh && destination >= 0)
+            walk.since = (struct timespec){0};
+        walk.copies = copies_open(strays->scratch);
         failure = keep_all(&walk, top, destination, &names);
+        copies_close(&walk.copies);
         closedir(top);
     }
     buffer_printf(note, "%sThe job left %s in %s, which ends with the sandbox. ",
@@ -362,20 +400,15 @@ void strays_keep(const struct strays *strays, struct buffer *note)
     /* So that all that was written up to now is stamped before `began`. */
     usleep(CLOCK_TICK_US);
     clock_gettime(CLOCK_REALTIME_COARSE, &began[1]);
-    bool kept_home = keep_place(strays, true, note);
-    if (keep_place(strays, false, note) && kept_home)
+    bool kept_home = keep_place(strays, true, false, note);
+    if (keep_place(strays, false, false, note) && kept_home)
         utimensat(strays->scratch, ".", began, 0);
 }
 
 void strays_keep_last(const struct strays *strays)
 {
-    CLEANUP_CLOSE int workspace = strays->scratch < 0 ? -1 : open_workspace(strays->layout);
     CLEANUP_BUFFER struct buffer unheard = {0};
 
-    if (workspace < 0 || faccessat(workspace, kept_folder(strays->layout), F_OK, AT_EACCESS) == 0)
-        return;
-    struct strays all = *strays;
-    all.from_the_start = true;
-    keep_place(&all, true, &unheard);
-    keep_place(&all, false, &unheard);
+    keep_place(strays, true, true, &unheard);
+    keep_place(strays, false, true, &unheard);
 }

@@ -10,15 +10,13 @@
 
 struct strays {
     const struct layout *layout;
-    int proc;            /* a /proc that shows the init */
-    int scratch;         /* the box's tmpfs, or -1. Its mtime is when the strays were last kept. */
-    bool from_the_start; /* those that were kept before count too */
+    int proc;    /* a /proc that shows the init */
+    int scratch; /* the box's tmpfs, or -1. Its mtime is when the strays were last kept. */
 };
 
 /* True if some have appeared or changed since they were last kept. */
 bool strays_exist(const struct strays *strays);
-/* Copies those, and says in `note` where to, or why not. */
+/* Copies those, or all if the copy has been deleted, and says in `note` where to, or why not. */
 void strays_keep(const struct strays *strays, struct buffer *note);
-/* As a shared box ends: copies them all again if the copy has been deleted, as by `git clean -x`.
- */
+/* As a shared box ends: copies them all again if the copy has been deleted. */
 void strays_keep_last(const struct strays *strays);

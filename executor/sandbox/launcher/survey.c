@@ -211,15 +211,19 @@ static void freeze_way_to_workspace(struct layout *layout, const char *home)
         layout_add(layout, ENTRY_WAY, top);
 }
 
-/* Temporary folders are writable throughout, so there such a file is kept: see strays.h. */
+/* Temporary folders and those of tools stay writable, so there such a file is kept: see strays.h.
+ */
 static void note_folder_beside_workspace(struct layout *layout, const struct entry *scratch)
 {
     const char *parent = path_parent(layout->arena, layout->workspace);
+    bool in_home = strcmp(scratch->text, SCRATCH_HOME) == 0;
 
-    if (path_within(parent, scratch->path) && strcmp(parent, scratch->path) != 0)
-        layout->beside =
-            (struct stray_place){parent, arena_printf(layout->arena, "%s%s", scratch->text,
-                                                      parent + strlen(scratch->path))};
+    if (!path_within(parent, scratch->path) || strcmp(parent, scratch->path) == 0)
+        return;
+    const char *below = parent + strlen(scratch->path);
+    if (!in_home || (below[1] == '.' && is_tool_folder(below)))
+        layout->beside = (struct stray_place){
+            parent, arena_printf(layout->arena, "%s%s", scratch->text, below), in_home};
 }
 
 /* What is shown to root inside a system folder may lie behind one that only root can enter. */
@@ -257,16 +261,10 @@ static const char *add_scratch(struct layout *layout, const char *path, const ch
     if (strcmp(name, SCRATCH_HOME) != 0 || place.status.st_uid == layout->plan->user.uid)
         entry->status = place.status;
     entry->text = name;
+    note_folder_beside_workspace(layout, entry);
     if (strcmp(name, SCRATCH_HOME) == 0)
         freeze_way_to_workspace(layout, place.path);
-    else
-        note_folder_beside_workspace(layout, entry);
     return place.path;
-}
-
-static int compare_paths(const void *left, const void *right)
-{
-    return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
 /* A chroot or a container's root inside a shown folder would bring the host's /proc along. */
@@ -296,9 +294,7 @@ static int survey_mounts(struct layout *layout, struct error *error)
         if (point)
             layout_guard(layout, ENTRY_HIDDEN, point);
     }
-    if (layout->mount_points.count > 0)
-        qsort(layout->mount_points.items, layout->mount_points.count, sizeof(char *),
-              compare_paths);
+    strings_sort(&layout->mount_points);
     return 0;
 }
 
