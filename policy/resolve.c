@@ -19,7 +19,11 @@ static bool locates_settings(const char *variable)
 {
     static const char *const starts[] = {
         "HOME=",
-        "GIT_CONFIG_",
+        "GIT_CONFIG_GLOBAL=",
+        "GIT_CONFIG_SYSTEM=",
+        "GIT_CONFIG_COUNT=",
+        "GIT_CONFIG_KEY_",
+        "GIT_CONFIG_VALUE_",
         "XDG_CONFIG_HOME=",
         "XDG_DATA_HOME=",
         "XDG_STATE_HOME=",
@@ -41,15 +45,22 @@ static bool locates_settings(const char *variable)
     return false;
 }
 
+/* Leaves out what only spells out a default, so that such callers can share a sandbox. */
 static void copy_variables(const struct strings *offered, struct job_spec *spec)
 {
     struct strings *kept = &spec->user.variables;
-    const char *usual_home = arena_printf(&spec->arena, "HOME=%s", spec->user.home);
+    const char *home = arena_printf(&spec->arena, "HOME=%s", spec->user.home);
+    const char *config = arena_printf(&spec->arena, "XDG_CONFIG_HOME=%s/.config", spec->user.home);
+    bool is_at_home = home && config && strings_contain(offered, home);
 
     spec->knows_variables = offered->count > 0;
-    for (size_t i = 0; usual_home && i < offered->count; i++)
-        if (locates_settings(offered->items[i]) && strcmp(offered->items[i], usual_home) != 0)
-            strings_add(&spec->arena, kept, arena_string(&spec->arena, offered->items[i]));
+    for (size_t i = 0; i < offered->count; i++) {
+        const char *variable = offered->items[i];
+
+        if (locates_settings(variable) &&
+            !(is_at_home && (strcmp(variable, home) == 0 || strcmp(variable, config) == 0)))
+            strings_add(&spec->arena, kept, arena_string(&spec->arena, variable));
+    }
     strings_sort(kept);
 }
 

@@ -48,7 +48,7 @@ struct identity {
     const char *home; /* absolute */
     /*
      * In a spec: those of the caller's variables that say where its settings are, as sorted K=V.
-     * HOME is left out if it is `home`. No rule of the policy's depends on them.
+     * No rule of the policy's depends on them.
      */
     struct strings variables;
 };

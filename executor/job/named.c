@@ -18,6 +18,7 @@ struct named {
     struct job_spec *spec;
     struct arena arena;
     struct strings hidden_paths; /* the call's own, which each of its jobs must repeat */
+    struct buffer git_variables; /* of its present jobs */
     size_t charged_bytes;
     struct shared *shared;
     bool ready;
@@ -65,6 +66,7 @@ static void named_free(struct named *named)
 {
     job_spec_free(named->spec);
     arena_free(&named->arena);
+    buffer_free(&named->git_variables);
     free(named);
 }
 
@@ -257,6 +259,40 @@ int named_admit(const struct named *named, const struct job_spec *spec, struct e
                          "it again",
                          named->name, own->profile, own->confinement.workspace);
     return 0;
+}
+
+static void list_git_variables(const struct identity *user, struct buffer *list)
+{
+    for (size_t i = 0; i < user->variables.count; i++) {
+        const char *variable = user->variables.items[i];
+
+        if (strstr(variable, "HOME=") == variable ||
+            strstr(variable, "XDG_CONFIG_HOME=") == variable ||
+            strstr(variable, "GIT_") == variable)
+            buffer_printf(list, "%zu:%s", strlen(variable), variable);
+    }
+}
+
+int named_take_variables(struct named *named, const struct job_spec *spec, struct error *error)
+{
+    const struct job_spec *chooser = spec->knows_variables ? spec : named->spec;
+    CLEANUP_BUFFER struct buffer wanted = {0};
+
+    list_git_variables(&chooser->user, &wanted);
+    if (wanted.failed)
+        return error_system(error, ENOMEM, "cannot make the job");
+    if (named->jobs == 0) {
+        buffer_move(&named->git_variables, &wanted);
+        return shared_replan(named->shared, chooser, error);
+    }
+    if (chooser != spec ||
+        strcmp(buffer_string(&wanted), buffer_string(&named->git_variables)) == 0)
+        return 0;
+    return error_set(error, EACCES,
+                     "the jobs in the sandbox %s share one copy of your git settings, and this "
+                     "call has another HOME, XDG_CONFIG_HOME or GIT_CONFIG_ variable than those "
+                     "that are running; call with the same, wait for them, or use another sandbox",
+                     named->name);
 }
 
 void named_enter(struct named *named)

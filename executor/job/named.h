@@ -36,6 +36,11 @@ struct shared *named_box(const struct named *named);
 void named_complete_call(const struct named *named, struct call *call);
 /* Fails with -EACCES unless the job would be confined exactly as the sandbox is. */
 int named_admit(const struct named *named, const struct job_spec *spec, struct error *error);
+/*
+ * For a job that is admitted. An idle sandbox follows the call's variables, or without them those
+ * that it was opened with. A busy one cannot, and fails with -EACCES if git would notice.
+ */
+int named_take_variables(struct named *named, const struct job_spec *spec, struct error *error);
 void named_enter(struct named *named);
 void named_leave(struct named *named);
 /* Starts its idle time afresh. */

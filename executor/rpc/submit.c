@@ -41,7 +41,12 @@ static int resolve(struct request *request, struct job_params *params, struct jo
         return result;
     call.stdin_open |= params->input.data || wants_pipe(params, PIPE_STDIN);
     result = policy_resolve(request->host->policy, &params->context, &call, spec, error);
-    if (result == 0 && params->named && (result = named_admit(params->named, *spec, error)) < 0)
+    if (result < 0 || !params->named)
+        return result;
+    result = named_admit(params->named, *spec, error);
+    if (result == 0)
+        result = named_take_variables(params->named, *spec, error);
+    if (result < 0)
         job_spec_free(*spec);
     return result;
 }

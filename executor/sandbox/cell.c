@@ -150,7 +150,8 @@ static void on_false_start(struct cell *cell, const struct message *message)
         cell->sandboxes->counters.spare_stale++;
     if (cell->attempts < MAX_ATTEMPTS &&
         (stale || cell->seat_was_parked || box->raced || (!box->born && !box->failure))) {
-        if ((stale && cell->shared && renew_box(cell, &error) < 0) ||
+        if ((cell->shared &&
+             (stale ? renew_box(cell, &error) : shared_follow_plan(cell->shared, &error)) < 0) ||
             take_seat(cell, NULL, &error) < 0)
             fail(cell, 0, error.message);
     } else if (explained) {
@@ -246,7 +247,7 @@ static int seat_or_wait(struct cell *cell, struct error *error)
     int must_wait = cell->quota->seat_remains >= MAX_REMAINS;
 
     if (!must_wait && cell->shared)
-        must_wait = shared_suit(cell->shared, cell->spec, error);
+        must_wait = shared_follow_plan(cell->shared, error);
     if (must_wait < 0)
         return must_wait;
     if (must_wait) {

@@ -110,11 +110,8 @@ void box_destroy(struct box *box);
 
 /* The box for a new seat. */
 struct box *shared_box(const struct shared *shared);
-/*
- * Starts to build the next box if the job's caller has other variables than this one's had. 1 if
- * another is being built, and this must be asked again.
- */
-int shared_suit(struct shared *shared, const struct job_spec *spec, struct error *error);
+/* Starts to build the next box if the plan has changed. 1 if an older one is still being built. */
+int shared_follow_plan(struct shared *shared, struct error *error);
 /* What `seat`, in a shared box, must check for a job that was asked for at that time. */
 enum check shared_check(const struct box *box, int64_t asked_us, const struct seat *seat);
 /* Starts to build the next box, unless `stale` has a successor already. */

@@ -62,6 +62,8 @@ struct shared_events {
 int shared_open(struct sandboxes *sandboxes, const struct job_spec *spec,
                 const struct shared_events *events, void *owner, struct shared **opened,
                 struct error *error);
+/* While it has no cell: later ones get a box for this spec, which differs only in `variables`. */
+int shared_replan(struct shared *shared, const struct job_spec *spec, struct error *error);
 /* Release its cells first. */
 void shared_release(struct shared *shared);
 

@@ -13,8 +13,8 @@
 
 struct shared {
     struct sandboxes *sandboxes;
-    struct box_order order; /* of the last box that was asked for */
-    uint64_t edition;       /* of its plan */
+    struct box_order order;
+    uint64_t edition; /* of its plan */
     struct box *current;
     struct box *next; /* being built; `current` stays, in case that fails */
     const struct shared_events *events;
@@ -83,23 +83,25 @@ struct box *shared_box(const struct shared *shared)
     return shared->next ? shared->next : shared->current;
 }
 
-int shared_suit(struct shared *shared, const struct job_spec *spec, struct error *error)
+int shared_replan(struct shared *shared, const struct job_spec *spec, struct error *error)
 {
-    if (!spec->knows_variables)
-        return 0;
     CLEANUP_BUFFER struct buffer plan = box_order_for(spec, BOX_SHARED).plan;
     struct buffer *last = &shared->order.plan;
 
     if (plan.failed)
-        return error_system(error, ENOMEM, "cannot start the job");
-    bool is_same = plan.length == last->length && memcmp(plan.data, last->data, plan.length) == 0;
-    if (is_same && shared_box(shared)->edition == shared->edition)
+        return error_system(error, ENOMEM, "cannot plan the sandbox");
+    if (plan.length != last->length || memcmp(plan.data, last->data, plan.length) != 0) {
+        buffer_move(last, &plan);
+        shared->edition++;
+    }
+    return 0;
+}
+
+int shared_follow_plan(struct shared *shared, struct error *error)
+{
+    if (shared_box(shared)->edition == shared->edition)
         return 0;
-    if (shared->next)
-        return 1;
-    buffer_move(last, &plan);
-    shared->edition++;
-    return launch(shared, &shared->next, error);
+    return shared->next ? 1 : launch(shared, &shared->next, error);
 }
 
 enum check shared_check(const struct box *box, int64_t asked_us, const struct seat *seat)

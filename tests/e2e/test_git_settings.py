@@ -116,16 +116,29 @@ def test_so_do_gits_other_variables(user, way):
     assert user.cannot_find("hunter2", caller_env=variables)
 
 
-def test_a_named_sandbox_follows_each_callers_variables(user):
+def test_a_named_sandbox_follows_each_callers_variables_while_it_is_idle(user):
     work, plain, both = variables_for(user, "global"), {"PATH": "/usr/bin"}, ".env\ncode\n"
-    listing = {"command": "git ls-files -o --exclude-standard", "sandbox": "dev"}
+
+    def listing(**params):
+        return user.client.run("git ls-files -o --exclude-standard", sandbox="dev", **params)
+
     user.client.call("sandbox.open", name="dev", workspace=user.home / "repo")
-    assert user.client.call("job.run", caller_env=work, **listing)["text"] == "code\n"
-    assert user.client.call("job.run", **listing)["text"] == "code\n"
-    assert user.client.call("job.run", caller_env=plain, **listing)["text"] == both
-    items = [{"caller_env": plain}, {"caller_env": work}] * 5
-    results = user.client.call("job.run_each", items=items, **listing)["results"]
-    assert [result["exit_code"] for result in results] == [0] * 10
+    for variables, text in [(work, "code\n"), (plain, both), (work, "code\n")]:
+        assert listing(caller_env=variables)["text"] == text
+    assert listing(caller_env={"GIT_CONFIG_COUNT": "2000"})["reason"] == "failed_to_start"
+    assert listing()["text"] == both
+
+    user.client.start("sleep 1000", sandbox="dev", caller_env=work)
+    assert listing()["text"] == listing(caller_env={**work, "KUBECONFIG": "/k"})["text"] == "code\n"
+    denied = listing(caller_env=plain)
+    assert denied["reason"] == "denied" and "git settings" in denied["error"]["message"]
+
+
+def test_a_linked_folder_of_settings_stays_whole(user):
+    user.host("""rmdir .config/git; ln -s ../dotfiles .config/git; echo .env >dotfiles/ignore
+        git config -f dotfiles/work user.name Work
+        git -C repo config include.path '~/.config/git/work'""")
+    assert user.job(f"git config user.name; {ADD_ALL}") == "Work\ncode\n"
 
 
 @pytest.mark.parametrize("pattern", ["~/work/", "$HOME/work/**/.git", "./work/repo/.git"])

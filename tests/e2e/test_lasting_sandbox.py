@@ -113,8 +113,10 @@ def test_without_landlock_older_jobs_are_out_of_sight(start_daemon, workspace):
     assert client.call("job.status", id=server)["state"] == "running"
 
 
-def test_leftovers_have_the_pids_that_the_job_saw(dev):
-    result = dev.run("sleep 1000 & echo $!", **IN)
+@pytest.mark.parametrize("profile", ["default", "unconfined"])
+def test_leftovers_have_the_pids_that_the_job_saw(caller, workspace, profile):
+    caller.call("sandbox.open", name="dev", workspace=workspace, profile=profile)
+    result = caller.run("sleep 1000 & echo $!", **IN)
     assert [left["pid"] for left in result["leftovers"]] == [int(stdout(result))]
 
 

@@ -216,16 +216,21 @@ def test_dot_files_that_are_links_into_a_repository_hide_all_of_it(me):
 
 def test_a_job_cannot_supply_what_a_dot_file_links_to(me):
     me.does("mkdir dotfiles; ln -s dotfiles/aliases .aliases; ln -s Documents/a/b .deeper")
+    me.does("mkdir scripts; ln -s ../dotfiles src/now; ln -s src/now/x .through")
     me.client.run("echo evil >dotfiles/aliases; mkdir Documents/a; echo evil >Documents/a/b; "
-                  "echo more >>src/app/k.txt", workspace=me.home)
-    assert me.does("find dotfiles Documents -mindepth 1; cat src/app/k.txt") == "precious\nmore\n"
+                  "rm src/now; mkdir src/now; echo evil | tee src/now/x scripts/env; "
+                  "echo more >>src/app/k.txt", workspace=me.home,
+                  caller_env={"BASH_ENV": f"{me.home}/scripts/env"})
+    assert me.does("find dotfiles Documents scripts src/now/ -mindepth 1; cat src/app/k.txt") == \
+        "precious\nmore\n"
 
 
 def test_settings_that_lie_deeper_or_that_variables_name_are_private_too(me):
     me.does("""mkdir -p .config/fish/conf.d dotfiles config/gh zsh
-        echo secret | tee dotfiles/s.fish config/gh/hosts.yml zsh/.zsh_history
-        ln -s ~/dotfiles/s.fish .config/fish/conf.d""")
-    variables = {"XDG_CONFIG_HOME": f"{me.home}/config", "ZDOTDIR": f"{me.home}/zsh"}
+        echo secret | tee dotfiles/s.fish config/gh/hosts.yml zsh/.zsh_history dotfiles/c Documents/{a,b}
+        ln -s ~/dotfiles/s.fish .config/fish/conf.d; ln -s ~/dotfiles/c config/gh""")
+    variables = {"XDG_CONFIG_HOME": f"{me.home}/config", "ZDOTDIR": f"{me.home}/zsh",
+                 "KUBECONFIG": f"{me.home}/Documents/a:Documents/b"}
     assert succeeds(me.client, "grep -rls secret .; cat src/app/k.txt", workspace=me.home,
                     caller_env=variables) == "precious\n"
 

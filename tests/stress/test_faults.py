@@ -286,6 +286,16 @@ def hanging_folder(rig):
         hanging.release()
 
 
+@pytest.mark.hazard
+def test_a_git_condition_that_names_a_hanging_folder_holds_up_nothing(rig, daemon):
+    settings = rig.folder / "gitconfig"
+    with hanging_folder(rig) as folder:
+        settings.write_text(f'[includeIf "gitdir:{folder}/work/"]\npath = {settings}.more\n')
+        settings.with_suffix(".more").write_text("[user]\nname = Work\n")
+        result = daemon.run("cat ~/.gitconfig", caller_env={"GIT_CONFIG_GLOBAL": str(settings)})
+    assert f"gitdir:{folder}/work/" in stdout(result)
+
+
 @contextlib.contextmanager
 def stopped_sandbox(daemon, client):
     """A named sandbox whose init reads nothing. Gives the id of a job that runs in it."""

@@ -1,6 +1,8 @@
 #include "executor/sandbox/launcher/git_settings.h"
 
 #include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <string.h>
 
 #include "executor/sandbox/launcher/git_files.h"
@@ -230,6 +232,36 @@ static void include_in_place(struct config *config)
     layout_add(layout, ENTRY_SYMLINK, config->place.path)->text = copy;
 }
 
+/* The file system of a folder that has nothing to do with this job may hang, so it is not asked. */
+static bool meets_link(const struct layout *layout, const char *path)
+{
+    bool found = false;
+
+    for (const char *end = path; !found && *end;) {
+        struct statx status;
+
+        end = strchrnul(end + 1, '/');
+        const char *part = arena_copy(layout->arena, path, end - path);
+        if (!part ||
+            statx(AT_FDCWD, part, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC,
+                  STATX_TYPE, &status) < 0 ||
+            ((status.stx_attributes & (STATX_ATTR_MOUNT_ROOT | STATX_ATTR_AUTOMOUNT)) &&
+             !path_within(layout->workspace, part) && !path_within(callers_home(layout), part)))
+            break;
+        found = S_ISLNK(status.stx_mode);
+    }
+    return found;
+}
+
+/* Where `path` leads if that is through a link, else NULL. A failure is none of the sandbox's. */
+static const char *follow_links(struct layout *layout, const char *path)
+{
+    char real[PATH_MAX];
+
+    return meets_link(layout, path) && realpath(path, real) ? arena_string(layout->arena, real)
+                                                            : NULL;
+}
+
 /*
  * The folder that a `gitdir` pattern starts with, if git would not find it in the box; else NULL.
  * `./` and `~/` start where they did for the original. A job is in its workspace by the real path,
@@ -241,7 +273,6 @@ static const char *resolve_pattern(const struct config *config, const char **pat
     const char *start = *pattern, *folder = NULL;
     const char *slash = memrchr(start, '/', strcspn(start, "*?[\\"));
     bool is_here = strncmp(start, "./", 2) == 0, is_home = strncmp(start, "~/", 2) == 0;
-    struct place place;
 
     if (!is_here && !is_home && *start != '/')
         return NULL;
@@ -251,10 +282,10 @@ static const char *resolve_pattern(const struct config *config, const char **pat
     }
     const char *spelled =
         arena_printf(layout->arena, "%s%.*s", folder ? folder : "", (int)(slash - start), start);
-    if (config->trusted && spelled && host_resolve(layout->host, spelled, &place) == 0 &&
-        place.symlinks) {
+    const char *real = config->trusted && spelled ? follow_links(layout, spelled) : NULL;
+    if (real) {
         *pattern = slash;
-        return place.path;
+        return real;
     }
     return is_home ? layout->other_home : folder;
 }
@@ -522,8 +553,10 @@ static void show_usual_lists(struct survey *survey, const char *folder, const ch
 {
     static const enum git_key_kind kinds[] = {GIT_KEY_EXCLUDES, GIT_KEY_ATTRIBUTES};
     struct layout *layout = survey->layout;
-    DIR *listing = opendir(folder);
     struct place place;
+    /* A link on the way may be made again for another setting, and must stay one. */
+    DIR *listing =
+        host_resolve(layout->host, folder, &place) == 0 && !place.symlinks ? opendir(folder) : NULL;
 
     for (const struct dirent *at; listing && (at = readdir(listing));) {
         for (size_t i = 0; i < ARRAY_LENGTH(kinds); i++) {

@@ -91,10 +91,11 @@ static void guard_link_target(struct layout *layout, const char *link)
     struct place place;
 
     int result = host_resolve(layout->host, link, &place);
-    if (!place.symlinks || !is_among_shown(layout, place.path))
+    if (!is_among_shown(layout, place.path))
         return;
     /* The job must not supply what is missing. */
     if (result < 0) {
+        layout_guard(layout, ENTRY_PINNED, link);
         layout_guard(layout, ENTRY_PROTECTED, place.path);
         return;
     }
@@ -126,7 +127,7 @@ static void search_for_links(struct layout *layout, const char *folder, int dept
             (depth == 1 && (name[0] != '.' || strcmp(name, ".cache") == 0)))
             continue;
         const char *path = path_join(layout->arena, folder, name);
-        if (is_link)
+        if (is_link && (at->d_type == DT_LNK || readlink(path, &(char){0}, 1) > 0))
             guard_link_target(layout, path);
         if (descend)
             search_for_links(
@@ -137,22 +138,35 @@ static void search_for_links(struct layout *layout, const char *folder, int dept
         closedir(listing);
 }
 
-/* As with ZDOTDIR=~/zsh, a variable can put dot-files where they need no dot. */
-static void hide_named_by_variables(struct layout *layout)
+/* ZDOTDIR can be the home itself, whose other folders are not searched. */
+static void search_settings(struct layout *layout, const char *folder, int *budget)
 {
-    const struct strings *variables = &layout->plan->user.variables;
     struct place place;
 
-    for (size_t i = 0; i < variables->count; i++) {
-        const char *variable = variables->items[i];
+    if (host_resolve(layout->host, folder, &place) == 0 &&
+        strcmp(place.path, layout->workspace) != 0)
+        search_for_links(layout, place.path, 2, CONFIG_LINK_DEPTH, budget);
+}
 
-        if (strncmp(variable, "HOME=", strlen("HOME=")) == 0 ||
-            strncmp(variable, "GIT_CONFIG_VALUE_", strlen("GIT_CONFIG_VALUE_")) == 0)
+/* As with ZDOTDIR=~/zsh, a variable can put dot-files where they need no dot. */
+static void guard_named_by_variables(struct layout *layout, int *budget)
+{
+    const struct strings *variables = &layout->plan->user.variables;
+
+    for (size_t i = 0; i < variables->count; i++) {
+        char *paths = arena_string(layout->arena, variables->items[i]);
+        const char *name = strsep(&paths, "=");
+
+        if (!paths || strcmp(name, "HOME") == 0 || strstr(name, "_KEY_") ||
+            strstr(name, "_VALUE_") || strstr(name, "_COUNT"))
             continue;
-        const char *path = strchrnul(variable, '=');
-        if (*path++ && host_resolve(layout->host, path, &place) == 0 &&
-            is_among_shown(layout, place.path))
-            layout_guard(layout, ENTRY_HIDDEN, path);
+        for (const char *path;
+             (path = strsep(&paths, strcmp(name, "KUBECONFIG") == 0 ? ":" : ""));) {
+            path = path_from(layout->arena, layout->workspace, path);
+            guard_link_target(layout, path);
+            if (strcmp(name, "XDG_CONFIG_HOME") == 0 || strcmp(name, "ZDOTDIR") == 0)
+                search_settings(layout, path, budget);
+        }
     }
 }
 
@@ -181,14 +195,15 @@ int home_show_entries(struct layout *layout, struct error *error)
     int budget = MAX_SEARCHED_ENTRIES;
 
     int result = host_list_visible(layout->host, layout->workspace, MAX_ENTRIES, &entries);
-    if (result == 0)
+    if (result == 0) {
         search_for_links(layout, layout->workspace, 1, LINK_DEPTH, &budget);
+        guard_named_by_variables(layout, &budget);
+    }
     if (result == -E2BIG || budget <= 0)
         return error_set(error, E2BIG,
                          "the home %s has over %d entries, or over %d in its dot-folders, too many "
                          "for a workspace: choose a project's folder with --workspace",
                          layout->workspace, MAX_ENTRIES, MAX_SEARCHED_ENTRIES);
-    hide_named_by_variables(layout);
     for (size_t i = 0; result == 0 && i < entries.count; i++)
         result = show_entry(layout, entries.items[i]);
     return result < 0 ? error_system(error, -result, "cannot show the home %s", layout->workspace)

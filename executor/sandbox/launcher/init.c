@@ -157,7 +157,7 @@ static int set_stage(struct build *build, struct error *error)
 
 static int mount_outer_proc(struct build *build, struct error *error)
 {
-    int proc = build->init->proc = proc_open_outer();
+    int proc = build->init->proc = build->init->strays.proc = proc_open_outer();
 
     return proc < 0 ? error_system(error, -proc, "cannot mount a /proc for the init") : 0;
 }
@@ -229,10 +229,8 @@ static int open_proc(struct build *build, struct error *error)
 {
     struct init *init = build->init;
 
-    if (build->plan->use != BOX_SHARED && (init->proc = open("/proc", O_PATH | O_CLOEXEC)) < 0)
-        return error_system(error, errno, "cannot open /proc");
-    init->strays.proc = init->proc;
-    return 0;
+    init->proc = init->strays.proc = open("/proc", O_PATH | O_CLOEXEC);
+    return init->proc < 0 ? error_system(error, errno, "cannot open /proc") : 0;
 }
 
 static int drop_host_stdio(struct build *build, struct error *error)
@@ -279,7 +277,7 @@ static const struct {
     {drop_capabilities, BOTH},
     /* Here and not in each seat, so that the jobs of a shared box can reach each other. */
     {close_host_sockets, CONFINED},
-    {open_proc, BOTH},
+    {open_proc, ALONE | UNCONFINED},
     /* Last, for the box's own /dev/null. Our stderr was the daemon's log, or a user's terminal. */
     {drop_host_stdio, BOTH},
 };
