@@ -227,7 +227,8 @@ def test_a_job_cannot_supply_what_a_dot_file_links_to(me):
 
 def test_settings_that_lie_deeper_or_that_variables_name_are_private_too(me):
     me.does("""mkdir -p .config/fish/conf.d dotfiles config/gh zsh
-        echo secret | tee dotfiles/s.fish config/gh/hosts.yml zsh/.zsh_history dotfiles/c Documents/{a,b}
+        echo secret | tee dotfiles/s.fish config/gh/hosts.yml zsh/.zsh_history
+        echo secret | tee dotfiles/c Documents/{a,b}
         ln -s ~/dotfiles/s.fish .config/fish/conf.d; ln -s ~/dotfiles/c config/gh""")
     variables = {"XDG_CONFIG_HOME": f"{me.home}/config", "ZDOTDIR": f"{me.home}/zsh",
                  "KUBECONFIG": f"{me.home}/Documents/a:Documents/b"}

@@ -153,7 +153,6 @@ static bool can_be_lent(int from, mode_t type)
 
 int lend_input(int from, int job_pipe, const atomic_bool *stopping, bool *contested)
 {
-    CLEANUP_FREE char *space = malloc(2 * LARGE_LOAN_BYTES);
     struct loan loan = {.from = from,
                         .job_pipe = job_pipe,
                         .stopping = stopping,
@@ -163,14 +162,16 @@ int lend_input(int from, int job_pipe, const atomic_bool *stopping, bool *contes
 
     if (fstat(from, &about) < 0 || !can_be_lent(from, about.st_mode))
         return 1;
-    if (!space || pipe2(loan.window, O_CLOEXEC | O_NONBLOCK) < 0)
+    if (pipe2(loan.window, O_CLOEXEC | O_NONBLOCK) < 0)
         return -errno;
     loan.type = about.st_mode;
-    loan.lent = space;
-    loan.taken = space + LARGE_LOAN_BYTES;
+    loan.lent = malloc(LARGE_LOAN_BYTES);
+    loan.taken = malloc(LARGE_LOAN_BYTES);
     fcntl(job_pipe, F_SETPIPE_SZ, SMALL_LOAN_BYTES);
-    int status = lend_blocks(&loan);
+    int status = loan.lent && loan.taken ? lend_blocks(&loan) : -ENOMEM;
 
+    free(loan.lent);
+    free(loan.taken);
     close(loan.window[0]);
     close(loan.window[1]);
     return status;
