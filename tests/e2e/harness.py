@@ -255,11 +255,13 @@ s.setblocking(False)"""
             sock.connect(str(self.socket))
         return client
 
-    def audit(self):
+    def audit_lines(self):
         """The audit log's lines so far. A job's line is written just after its result."""
         path = self.state / "audit.jsonl"
-        lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        return [json.loads(line) for line in lines]
+        return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+
+    def audit(self, start=0):
+        return [json.loads(line) for line in self.audit_lines()[start:]]
 
     def stop(self):
         """Stops it, unless the test already has, and checks that it left nothing behind."""

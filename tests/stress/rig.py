@@ -123,7 +123,8 @@ class Subject(Daemon):
         super().__init__(*args, **options)
         self.reasons = {}
         self.was_ended = False
-        self.lines_before = len(self.audit())
+        # A daemon that was killed in the middle of a write has left half a line.
+        self.lines_before = len(self.audit_lines())
         self.bpf = set()
         self._wake_observer()
         self.sampler = self.client.call("daemon.status")["sampler"]
@@ -193,9 +194,9 @@ class Subject(Daemon):
         """Each accepted job has one result and one audit line, and they agree."""
         wait_for_equal(lambda: self.client.call("job.list")["jobs"], [], "every job to end")
         finished = sum(self.client.call("daemon.status")["counters"]["jobs_finished"].values())
-        wait_for_equal(lambda: len(self.audit()) - self.lines_before, finished,
+        wait_for_equal(lambda: len(self.audit_lines()) - self.lines_before, finished,
                        "an audit line for each job")
-        lines = self.audit()[self.lines_before:]
+        lines = self.audit(self.lines_before)
         audited = {line["id"]: line["reason"] for line in lines}
         assert len(audited) == len(lines), "a job has two audit lines"
         for job_id, reason in self.reasons.items():
