@@ -206,6 +206,9 @@ void outcome_conclude(struct job *job)
         outcome_add(job, MEMORY_TOTAL_REMEDY, units_size(usage.memory_peak).text);
     if (usage.refused_forks > 0 && record->reason != REASON_EXITED)
         add_refused_forks(job, usage.refused_forks);
+    else if (usage.total_refused_forks && record->reason != REASON_EXITED)
+        outcome_add(job, "While it ran, the limit on all jobs together refused new "
+                         "processes. " PIDS_TOTAL_REMEDY);
     usage.oom_kills += record->usage.oom_kills;
     record->usage = usage;
 }

@@ -29,6 +29,7 @@ struct cell {
     bool seat_was_parked;
     int attempts;
     int64_t asked_us;
+    int64_t refused_before; /* forks, by the totals */
     struct buffer note;
     enum cell_state state;
     int wait_status;
@@ -289,6 +290,7 @@ int cell_start(struct sandboxes *sandboxes, struct shared *shared, const struct 
         .sandboxes = sandboxes,
         .shared = shared,
         .asked_us = clock_now_us(),
+        .refused_before = cgroup_refused_by_totals(&sandboxes->tree, spec->user.uid),
         .spec = spec,
         .limits = limits,
         .quota = quota,
@@ -321,6 +323,8 @@ struct cell_usage cell_usage(const struct cell *cell)
     const struct cgroup_tree *tree = &cell->sandboxes->tree;
     struct cell_usage usage = cgroup_usage(tree, cell->seat->cgroup_name);
 
+    usage.total_refused_forks =
+        cgroup_refused_by_totals(tree, cell->spec->user.uid) > cell->refused_before;
     if (!tree->controllers.memory)
         usage.memory_peak = cell->largest_rss_bytes;
     return usage;

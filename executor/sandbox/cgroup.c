@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
+#include "executor/sandbox/cgroup_limits.h"
 #include "executor/sandbox/mountinfo.h"
 #include "lib/io.h"
 
@@ -97,6 +98,17 @@ struct cell_usage cgroup_usage(const struct cgroup_tree *tree, const char *name)
     if (tree->controllers.pids)
         usage.refused_forks = read_number(tree->dir, name, "pids.events", "max");
     return usage;
+}
+
+int64_t cgroup_refused_by_totals(const struct cgroup_tree *tree, uid_t uid)
+{
+    char user[CELL_CGROUP_NAME_BYTES];
+
+    if (!tree->controllers.pids)
+        return 0;
+    cgroup_name_for_user(uid, user);
+    return read_number(tree->dir, ".", "pids.events.local", "max") +
+           read_number(tree->dir, user, "pids.events.local", "max");
 }
 
 static DIR *list_folder(int dir, const char *name)

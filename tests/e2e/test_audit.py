@@ -77,6 +77,14 @@ def test_a_renamed_or_emptied_log_is_started_afresh(daemon):
     assert len(Path(f"{log}.1").read_text().splitlines()) == 1
 
 
+def test_half_a_line_does_not_swallow_the_next(daemon):
+    (daemon.state / "half").write_text('{"version": 1, "ti')
+    (daemon.state / "half").rename(daemon.state / "audit.jsonl")
+    job = daemon.client.run(["true"])["id"]
+    wait_until(lambda: len(daemon.audit_lines()) == 2, "a second line")
+    assert [line["id"] for line in daemon.audit(1)] == [job]
+
+
 def test_jobs_carry_on_through_a_full_disk_and_their_lines_follow(start_daemon, scratch):
     disk = scratch / "disk"
     disk.mkdir()

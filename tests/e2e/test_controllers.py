@@ -142,6 +142,7 @@ print(open("/proc/self/status").read().split("VmSwap:")[1].split()[0])"""
 
 
 @pytest.mark.guest
+@pytest.mark.each_kernel
 def test_a_job_that_meets_a_total_is_told_its_own_peak_and_the_remedy(start_daemon):
     client = start_daemon('[totals]\nmemory = "96M"\npids = 16\n').client
     client.read_until(client.start("head -c 32M /dev/zero >/tmp/a; echo held; exec sleep 1000"),
@@ -156,3 +157,4 @@ def test_a_job_that_meets_a_total_is_told_its_own_peak_and_the_remedy(start_daem
     assert "by the `pids` limit" in client.run(forks, pids=4)["error"]["message"]
     message = client.run(forks)["error"]["message"]
     assert "`totals.pids`" in message and "`pids`" not in message
+    assert "pids" not in client.run("kill -KILL $$")["error"]["message"]
