@@ -9,11 +9,10 @@ static bool same_name(const char *a, const char *b)
     return a && b && strcmp(a, b) == 0;
 }
 
-static const char *variable_name(struct buffer *out, struct arena *arena, const struct fact *fact)
+static const char *variable_name(struct arena *arena, const struct fact *fact)
 {
     const char *name = arena_copy(arena, fact->text, strcspn(fact->text, "="));
 
-    out->failed |= !name;
     return name ? name : "";
 }
 
@@ -33,7 +32,7 @@ static void put_facts(struct buffer *out, struct arena *arena, const struct fact
         case FACT_VARIABLE:
             if (!same_name(last_key, fact->key))
                 json_put_object(out, fact->key);
-            json_put_string(out, variable_name(out, arena, fact), strchr(fact->text, '=') + 1);
+            json_put_string(out, variable_name(arena, fact), strchr(fact->text, '=') + 1);
             if (!fact->next || !same_name(fact->next->key, fact->key))
                 json_end_object(out);
             break;
@@ -76,7 +75,7 @@ static void put_sources(struct buffer *out, struct description *description)
                 buffer_printf(&path, "%s.", each->name);
             buffer_append_string(&path, fact->key);
             if (fact->kind == FACT_VARIABLE)
-                buffer_printf(&path, ".%s", variable_name(out, &description->arena, fact));
+                buffer_printf(&path, ".%s", variable_name(&description->arena, fact));
             json_put_string(out, buffer_string(&path), fact->source);
         }
     }

@@ -21,6 +21,7 @@ static void answer(struct request *request, int result, const struct error *erro
         struct buffer *out = request_begin(request);
 
         put(out, description);
+        out->failed |= description->arena.failed;
         encode_policy_files(out, request->host->policy);
         request_end(request);
     }
