@@ -184,7 +184,12 @@ static void add_refused_forks(struct job *job, int64_t count)
 {
     int64_t peak = job->watch ? watch_tasks_peak(job->watch) : -1, limit = job->spec->limits.pids;
 
-    if (peak < 0 || (limit > 0 && peak >= limit))
+    if (count == 0 && !cell_total_refused_forks(job->cell))
+        return;
+    if (count == 0)
+        outcome_add(job, "While it ran, the limit on all jobs together refused new "
+                         "processes. " PIDS_TOTAL_REMEDY);
+    else if (peak < 0 || (limit > 0 && peak >= limit))
         outcome_add(job, "It was refused %" PRId64 " new processes by the `pids` limit.", count);
     else
         outcome_add(job,
@@ -204,11 +209,8 @@ void outcome_conclude(struct job *job)
         add_memory_evidence(job, &usage);
     else if (record->usage.oom_kills > 0 && !record->usage.oom_at_own_limit)
         outcome_add(job, MEMORY_TOTAL_REMEDY, units_size(usage.memory_peak).text);
-    if (usage.refused_forks > 0 && record->reason != REASON_EXITED)
+    if (job->phase >= PHASE_WORKING && record->reason != REASON_EXITED)
         add_refused_forks(job, usage.refused_forks);
-    else if (usage.total_refused_forks && record->reason != REASON_EXITED)
-        outcome_add(job, "While it ran, the limit on all jobs together refused new "
-                         "processes. " PIDS_TOTAL_REMEDY);
     usage.oom_kills += record->usage.oom_kills;
     record->usage = usage;
 }

@@ -323,11 +323,15 @@ struct cell_usage cell_usage(const struct cell *cell)
     const struct cgroup_tree *tree = &cell->sandboxes->tree;
     struct cell_usage usage = cgroup_usage(tree, cell->seat->cgroup_name);
 
-    usage.total_refused_forks =
-        cgroup_refused_by_totals(tree, cell->spec->user.uid) > cell->refused_before;
     if (!tree->controllers.memory)
         usage.memory_peak = cell->largest_rss_bytes;
     return usage;
+}
+
+bool cell_total_refused_forks(const struct cell *cell)
+{
+    return cgroup_refused_by_totals(&cell->sandboxes->tree, cell->spec->user.uid) >
+           cell->refused_before;
 }
 
 int cell_wait_status(const struct cell *cell)

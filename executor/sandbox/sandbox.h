@@ -127,12 +127,13 @@ struct cell_usage {
     int64_t cpu_ms;
     int64_t memory_peak; /* without the memory controller, that of the largest process reaped */
     int64_t oom_kills;
-    bool oom_at_own_limit;    /* else the kills came from the limit on all jobs, or the machine's */
-    int64_t refused_forks;    /* by pids.max */
-    bool total_refused_forks; /* while it ran, and maybe to other jobs */
+    bool oom_at_own_limit; /* else the kills came from the limit on all jobs, or the machine's */
+    int64_t refused_forks; /* by pids.max */
 };
 
 struct cell_usage cell_usage(const struct cell *cell);
+/* True if a limit above it has refused a fork since it was asked for, maybe to another job. */
+bool cell_total_refused_forks(const struct cell *cell);
 /* As given to `exited`. */
 int cell_wait_status(const struct cell *cell);
 /* What the job's result should say of its sandbox, or "". */
