@@ -7,7 +7,6 @@
 #define MAX_REQUEST_DEPTH 16
 #define MAX_REQUEST_VALUES 100000
 #define MAX_REQUEST_ID_BYTES 256
-#define MAX_LIST_ITEMS 65536 /* arguments, variables or paths in one parameter */
 #define MAX_BATCH_ITEMS 1024 /* in one job.run_each */
 #define MAX_BATCH_OUTPUT_BYTES (32 * MIB)
 #define MAX_READ_BYTES (1 * MIB)

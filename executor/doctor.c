@@ -4,7 +4,7 @@
 #include <sys/utsname.h>
 
 #include "executor/job/record.h"
-#include "executor/liveness/bpf_check.h"
+#include "executor/observer/bpf_check.h"
 #include "executor/sandbox/cgroup.h"
 #include "executor/sandbox/landlock_abi.h"
 #include "executor/sandbox/privilege.h"

@@ -7,15 +7,16 @@
 
 struct trial {
     struct loop *loop;
-    struct cell_ports ports;
+    struct launch_ports ports;
     struct timer timer;
     struct error *detail;
     bool passed, step_over;
 };
 
-static void on_trial_started(void *owner, const struct cell_ports *ports)
+static void on_trial_started(void *owner, const struct launch_ports *ports)
 {
     ((struct trial *)owner)->ports = *ports;
+    close(ports->gate);
 }
 
 static void on_trial_failed(void *owner, int exit_code, const char *message)
@@ -27,7 +28,7 @@ static void on_trial_failed(void *owner, int exit_code, const char *message)
     trial->step_over = true;
 }
 
-static void on_trial_exited(void *owner, const struct cell_exit *exit)
+static void on_trial_exited(void *owner, const struct launch_exit *exit)
 {
     struct trial *trial = owner;
 
@@ -63,8 +64,8 @@ static void await_step(struct trial *trial)
 
 static void run_trial(struct trial *trial, struct sandboxes *sandboxes)
 {
-    static const struct cell_events events = {on_trial_started, on_trial_failed, on_trial_exited,
-                                              on_trial_keeping, on_trial_emptied};
+    static const struct launch_events events = {on_trial_started, on_trial_failed, on_trial_exited,
+                                                on_trial_keeping, on_trial_emptied};
     const char *system[] = {"/usr", "/bin", "/lib", "/lib64", "/etc", "/nix/store"};
     const char *argv[] = {"/bin/sh", "-c", ":"};
     const struct job_spec spec = {
@@ -76,15 +77,15 @@ static void run_trial(struct trial *trial, struct sandboxes *sandboxes)
                         .read_only_paths = {system, ARRAY_LENGTH(system)},
                         .system_paths = {system, ARRAY_LENGTH(system)}},
     };
-    struct cell *cell;
+    struct launch *cell;
 
-    if (cell_start(sandboxes, NULL, &spec, &events, trial, &cell, trial->detail) < 0)
+    if (launch_start(sandboxes, NULL, &spec, &events, trial, &cell, trial->detail) < 0)
         return;
     timer_init(&trial->timer, trial->loop, on_trial_timer);
     timer_set(&trial->timer, clock_now_ms() + TRIAL_WAIT_MS);
     await_step(trial);
     timer_stop(&trial->timer);
-    cell_release(cell);
+    launch_release(cell);
     fd_close(&trial->ports.output[0]);
     fd_close(&trial->ports.output[1]);
     sandboxes_stop(sandboxes, on_trial_emptied, trial);

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "lib/alloc.h"
+
 #define BLOCK_BYTES 2048
 #define FIRST_LIST_CAPACITY 8
 
@@ -22,7 +24,7 @@ static void *arena_take(struct arena *arena, size_t bytes, size_t alignment)
     if (!block || start + bytes > block->capacity) {
         size_t capacity = MAX(bytes, BLOCK_BYTES);
 
-        block = calloc(1, sizeof(*block) + capacity);
+        block = xcalloc(1, sizeof(*block) + capacity);
         if (!block) {
             arena->failed = true;
             return NULL;
@@ -39,10 +41,8 @@ static void *arena_take(struct arena *arena, size_t bytes, size_t alignment)
 
 void *arena_alloc(struct arena *arena, size_t count, size_t size)
 {
-    if (size && count > SIZE_MAX / 4 / size) {
-        arena->failed = true;
-        return NULL;
-    }
+    if (size && count > SIZE_MAX / 4 / size)
+        abort();
     return arena_take(arena, count * size, alignof(max_align_t));
 }
 
@@ -69,11 +69,7 @@ char *arena_printf(struct arena *arena, const char *format, ...)
     va_start(arguments, format);
     length = vsnprintf(NULL, 0, format, arguments);
     va_end(arguments);
-    string = length < 0 ? NULL : arena_take(arena, (size_t)length + 1, 1);
-    if (!string) {
-        arena->failed = true;
-        return NULL;
-    }
+    string = arena_take(arena, (size_t)MAX(length, 0) + 1, 1);
     va_start(arguments, format);
     vsnprintf(string, (size_t)length + 1, format, arguments);
     va_end(arguments);
@@ -95,14 +91,10 @@ void arena_free(struct arena *arena)
 
 void strings_add(struct arena *arena, struct strings *list, const char *item)
 {
-    if (!item)
-        return;
     if (list->count + 1 >= list->capacity) {
         size_t capacity = MAX((list->count + 1) * 2, FIRST_LIST_CAPACITY);
         const char **items = arena_alloc(arena, capacity, sizeof(*items));
 
-        if (!items)
-            return;
         if (list->count)
             memcpy(items, list->items, list->count * sizeof(*items));
         list->items = items;

@@ -1,4 +1,4 @@
-/* Allocations that are freed together. A zeroed struct is empty. Failure gives NULL, and sticks. */
+/* Allocations that are freed together. A zeroed struct is empty. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,7 +8,7 @@
 struct arena {
     struct arena_block *blocks;
     size_t bytes; /* taken from the heap so far */
-    bool failed;
+    bool failed;  /* only in libsandglass: see alloc.h */
 };
 
 /* Zeroed room for `count` items of `size` bytes. */
@@ -29,7 +29,7 @@ struct strings {
     size_t capacity;
 };
 
-/* Appends `item` without copying it. A NULL item, from a failed allocation, is skipped. */
+/* Appends `item` without copying it. */
 void strings_add(struct arena *arena, struct strings *list, const char *item);
 void strings_sort(struct strings *list);
 bool strings_contain(const struct strings *list, const char *item);

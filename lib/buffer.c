@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "lib/alloc.h"
+
 #define FIRST_CAPACITY_BYTES 256
 
 char *buffer_reserve(struct buffer *buffer, size_t extra)
@@ -18,7 +20,7 @@ char *buffer_reserve(struct buffer *buffer, size_t extra)
         return buffer->data + buffer->length;
     capacity = MAX(buffer->capacity * 2, FIRST_CAPACITY_BYTES);
     capacity = MAX(capacity, buffer->length + extra + 1);
-    data = realloc(buffer->data, capacity);
+    data = xreallocarray(buffer->data, capacity, 1);
     if (!data) {
         buffer->failed = true;
         return NULL;

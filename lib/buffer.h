@@ -1,6 +1,7 @@
 /*
  * A growing run of bytes, always followed by a NUL once it holds any. A zeroed struct is empty.
- * A failed allocation sets `failed` and drops all later appends, so callers check once, at the end.
+ * Only in libsandglass (see alloc.h) can an allocation fail. That sets `failed` and drops all later
+ * appends, so it checks once, at the end.
  */
 #pragma once
 

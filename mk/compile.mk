@@ -47,7 +47,7 @@ $(COMMON): $(call objects,lib)
 # All of the daemon but main(), so that unit tests and fuzzers can link any part of it.
 DAEMON := $(BUILD)/obj/daemon.a
 DAEMON_DIRS := policy executor executor/loop executor/rpc executor/job executor/sandbox \
-	executor/liveness executor/liveness/observer executor/liveness/diagnosis
+	executor/liveness executor/observer executor/observer/diagnosis
 DAEMON_MAIN := $(BUILD)/obj/executor/main.o
 # Loading the C++ runtime as a shared library would add a millisecond to each private daemon.
 DAEMON_LIBS := -luring -lseccomp -lcap -lbpf -ljansson -lm \

@@ -8,13 +8,14 @@ $(BUILD)/obj/seccomp-generate: $(call objects,executor/sandbox/seccomp)
 	$(call say,LD,$@) $(CC) -pie $(ALL_LDFLAGS) -o $@ $^ -lseccomp
 $(SECCOMP_FILTER): $(BUILD)/obj/seccomp-generate
 	$(call say,GEN,$@) $< >$@
-$(BUILD)/obj/executor/sandbox/launcher/filter.o $(BUILD)/obj/tests/unit/test_seccomp.o: $(SECCOMP_FILTER)
+$(BUILD)/obj/executor/launcher/filter.o $(BUILD)/obj/tests/unit/test_seccomp.o: $(SECCOMP_FILTER)
 $(BUILD)/tests/unit/test_seccomp: $(BUILD)/obj/executor/sandbox/seccomp/rules.o
 
-LAUNCHER_MAIN := $(BUILD)/obj/executor/sandbox/launcher/main.o
+LAUNCHER_MAIN := $(BUILD)/obj/executor/launcher/main.o
 LAUNCHER := $(BUILD)/obj/launcher.a
-$(LAUNCHER): $(filter-out $(LAUNCHER_MAIN),$(call objects,executor/sandbox/launcher)) \
-	$(patsubst %,$(BUILD)/obj/executor/sandbox/%.o,cgroup_limits mountinfo privilege wire)
+$(LAUNCHER): $(filter-out $(LAUNCHER_MAIN),$(call objects,executor/launcher)) \
+	$(patsubst %,$(BUILD)/obj/executor/sandbox/%.o,cgroup_limits mountinfo privilege wire) \
+	$(BUILD)/obj/policy/spec.o
 
 $(BUILD)/obj/launcher: $(LAUNCHER_MAIN) $(LAUNCHER) $(COMMON)
 	$(call say,LD,$@) $(CC) $(if $(SANITIZE),-pie,-static-pie) $(ALL_LDFLAGS) -o $@ $^ -lcap
@@ -24,4 +25,4 @@ $(BUILD)/obj/executor/sandbox/image.o: $(BUILD)/obj/launcher.stripped
 
 # The launcher's pure parts, for their unit test and their fuzz target.
 $(BUILD)/tests/unit/test_git_config $(BUILD)/fuzz_git_config: \
-	$(patsubst %,$(BUILD)/obj/executor/sandbox/launcher/%.o,git_config git_keys secrets)
+	$(patsubst %,$(BUILD)/obj/executor/launcher/%.o,git_config git_keys secrets)

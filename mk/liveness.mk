@@ -7,4 +7,4 @@ BPF_CFLAGS = -target bpf -std=gnu11 -O2 -g -Wall -Wextra -Werror -Wno-unused-par
 
 $(BUILD)/sampler.bpf.o: bpf/sampler.bpf.c $(wildcard bpf/*.h)
 	$(call say,BPF,$<) $(CLANG) $(BPF_CFLAGS) -c -o $@ $<
-$(BUILD)/obj/executor/liveness/observer/programs.o: $(BUILD)/sampler.bpf.o
+$(BUILD)/obj/executor/observer/programs.o: $(BUILD)/sampler.bpf.o

@@ -82,6 +82,7 @@ int grant_limits(struct resolver *resolver)
         spec->limits.tmp_bytes = 0;
     spec->confinement.tmp_bytes = spec->limits.tmp_bytes;
     choose_max_output(resolver);
+    spec->max_spool_bytes = resolver->profile->settings[KEY_MAX_SPOOL].number;
     return 0;
 }
 
@@ -150,6 +151,8 @@ static int add_hidden_by_call(struct resolver *resolver)
         if (result < 0)
             return error_set(resolver->error, -result, "hidden_paths: %s", fault.message);
         add_path(resolver, &resolver->spec->confinement.hidden_paths, path);
+        strings_add(&resolver->spec->arena, &resolver->spec->hidden_by_call,
+                    arena_string(&resolver->spec->arena, paths->items[i]));
     }
     return 0;
 }

@@ -40,6 +40,7 @@ const struct key keys[KEY_COUNT] = {
     [KEY_GRACE] = {"grace", DAEMON, TYPE_DURATION, RANGE(0, 10 * MINUTE_MS)},
     [KEY_SANDBOX_IDLE] = {"sandbox_idle", DAEMON, TYPE_DURATION, UP_TO_THE_CAP},
     [KEY_AUDIT_LOG] = {"audit_log", DAEMON, .type = TYPE_ABSOLUTE_PATH},
+    [KEY_CALLER_SPOOL] = {"caller_spool", DAEMON, TYPE_SIZE, RANGE(0, MAX_BYTES)},
 
     [KEY_COMMAND] = {"command", TOOL, TYPE_TEXT, KEY_LIST,
                      .hint = "one item for the program and one for each argument"},
@@ -77,6 +78,7 @@ const struct key keys[KEY_COUNT] = {
                       RANGE(64 * KIB, MAX_BYTES)},
     [KEY_MAX_OUTPUT] = {"max_output", PROFILE, TYPE_SIZE, RANGE(0, GIB)},
     [KEY_MAX_OUTPUT_CEILING] = {"max_output_ceiling", PROFILE, TYPE_SIZE, RANGE(0, GIB)},
+    [KEY_MAX_SPOOL] = {"max_spool", PROFILE, TYPE_SIZE, RANGE(0, MAX_BYTES)},
     [KEY_MAX_RESULT_CHARS] = {"max_result_chars", PROFILE, TYPE_COUNT, RANGE(1, GIB)},
     [KEY_MAX_ITERATIONS] = {"max_iterations", PROFILE, TYPE_COUNT, RANGE(1, INT64_MAX)},
 

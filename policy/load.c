@@ -54,6 +54,7 @@ static void summarize(struct policy *policy)
         .grace_ms = top[KEY_GRACE].number,
         .slots = {top[KEY_SLOTS].number, top[KEY_EXTRA_SLOTS].number},
         .caller_slots = top[KEY_CALLER_SLOTS].number,
+        .caller_spool_bytes = top[KEY_CALLER_SPOOL].number,
         .sandbox_idle_ms = top[KEY_SANDBOX_IDLE].number,
         .audit_log = top[KEY_AUDIT_LOG].text,
         .totals.memory_bytes = totals[KEY_MEMORY].number,

@@ -6,7 +6,7 @@
 
 #include <sys/types.h>
 
-#include "lib/arena.h"
+#include "lib/fields.h"
 
 /* Each enum has a NULL-terminated table of the names that policy files and RPC use. */
 enum sandbox_mode {
@@ -62,11 +62,12 @@ struct limits {
     int64_t tmp_bytes;
 };
 
-#define CALL_UNSET (-1)
+#define CALL_UNSET FIELD_UNSET
 
 /* A decoded request. What it leaves out is NULL, a list whose `items` is NULL, or CALL_UNSET. */
 struct call {
     const char *tool, *profile;
+    const char *user, *sandbox;
     struct strings argv;
     const char *command;
     const char *workspace, *cwd; /* at least one; a relative `cwd` is inside the workspace */
@@ -81,8 +82,7 @@ struct call {
 
 /* The part of a spec that shapes a sandbox. Paths are absolute, with `~` expanded. */
 struct confinement {
-    enum sandbox_mode mode;
-    enum network network;
+    int64_t mode, network;          /* enum sandbox_mode, enum network */
     const char *workspace;          /* as the caller spelled it; may pass through symlinks */
     struct strings workspace_roots; /* if any, the real workspace must be inside one */
     struct strings read_only_paths, writable_paths, hidden_paths, devices; /* may not exist */
@@ -118,9 +118,10 @@ struct job_spec {
     const char *cwd;
     mode_t umask;
     struct confinement confinement;
+    struct strings hidden_by_call; /* which each job of a named sandbox must repeat */
     struct limits limits;
     struct deadlines deadlines;
-    int64_t max_output_bytes, max_result_chars;
+    int64_t max_output_bytes, max_result_chars, max_spool_bytes;
     struct slots tool_slots;
     int64_t approval_ms;  /* how long to wait for approval; 0 if none is needed */
     bool knows_variables; /* the call had a `caller_env` */
@@ -130,8 +131,17 @@ struct job_spec {
     struct strings clamped; /* a sentence for each value that was changed to fit its bounds */
 };
 
+/* The tables of struct call: what a job shares with a named sandbox, the rest, and `detach`. */
+extern const struct field confinement_fields[], job_fields[], detach_fields[];
+/* All three. */
+extern const struct field *const call_tables[];
+/* That of struct confinement. */
+extern const struct field *const confinement_tables[];
+
 /* Marks every field as left out. */
 void call_init(struct call *call);
+/* Fills in what a call for a job in the named sandbox of that spec leaves out. */
+void call_complete(struct call *call, const struct job_spec *sandbox);
 bool identity_equal(const struct identity *a, const struct identity *b);
 bool confinement_equal(const struct confinement *a, const struct confinement *b);
 void job_spec_free(struct job_spec *spec);

@@ -141,7 +141,7 @@ static int start_terminal(struct job *job, int terminal)
     return result;
 }
 
-static int watch_writes(struct job *job, const struct cell_ports *ports)
+static int watch_writes(struct job *job, const struct launch_ports *ports)
 {
     int result = 0;
 
@@ -151,7 +151,7 @@ static int watch_writes(struct job *job, const struct cell_ports *ports)
     return result;
 }
 
-static void start_pipes(struct job *job, const struct cell_ports *ports, uint64_t *stdin_inode)
+static void start_pipes(struct job *job, const struct launch_ports *ports, uint64_t *stdin_inode)
 {
     struct stat input;
 
@@ -167,7 +167,7 @@ static void start_pipes(struct job *job, const struct cell_ports *ports, uint64_
         inlet_start(&job->inlet, &job->account->io_lane, ports->input);
 }
 
-int console_start(struct job *job, const struct cell_ports *ports, uint64_t *stdin_inode)
+int console_start(struct job *job, const struct launch_ports *ports, uint64_t *stdin_inode)
 {
     int result = 0;
 

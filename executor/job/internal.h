@@ -36,7 +36,7 @@ struct job {
     enum phase phase;
     struct timer timer;
     int64_t watch_began_ms;
-    struct cell *cell;
+    struct launch *cell;
     struct watch *watch;
     bool decided; /* the record has its reason */
     bool stalled, quiet_is_news;
@@ -75,7 +75,7 @@ void life_end(struct job *job, enum reason reason, const char *why);
 /* console.c: its standard streams. */
 void console_init(struct job *job);
 /* Takes over the ports' descriptors. *stdin_inode is that of a pipe on stdin, or 0. */
-int console_start(struct job *job, const struct cell_ports *ports, uint64_t *stdin_inode);
+int console_start(struct job *job, const struct launch_ports *ports, uint64_t *stdin_inode);
 /* Closes the pipes that no listener took. */
 void console_drop_pipes(struct job *job);
 /* True if no output is on its way from the job. */
@@ -93,6 +93,6 @@ PRINTF_LIKE(2) void outcome_add(struct job *job, const char *format, ...);
 void outcome_stalled(struct job *job, int64_t quiet_for_ms, const char *remedy);
 void outcome_timed_out(struct job *job);
 void outcome_over_limit(struct job *job, const struct limit_breach *breach);
-void outcome_exited(struct job *job, const struct cell_exit *exit);
+void outcome_exited(struct job *job, const struct launch_exit *exit);
 /* Once the usage is final: adds what the kernel's counters show. */
 void outcome_conclude(struct job *job);

@@ -239,7 +239,7 @@ struct job_progress job_progress(const struct job *job)
     if (job->record.state == STATE_DONE)
         progress.usage = job->record.usage;
     else if (job->phase >= PHASE_WORKING)
-        progress.usage = cell_usage(job->cell);
+        progress.usage = launch_usage(job->cell);
     if (job->watch)
         progress.watch = watch_status(job->watch);
     progress.usage.memory_peak = MAX(progress.usage.memory_peak, progress.watch.memory_peak);

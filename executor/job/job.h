@@ -76,7 +76,7 @@ struct order_cursor job_order_cursor(const struct job *job, const uint64_t offse
 /* What is known of a job that is under way; the last usage and no diagnosis once it is done. */
 struct job_progress {
     struct watch_status watch;
-    struct cell_usage usage;
+    struct launch_usage usage;
     bool stalled; /* for a whole window, and not killed for it */
 };
 struct job_progress job_progress(const struct job *job);

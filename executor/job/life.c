@@ -51,8 +51,8 @@ static void conclude(struct job *job)
     console_close(job);
     record->ended_ms = clock_now_ms();
     record->sampler = monitor_sampler(host->monitor);
-    if (job->cell && *cell_note(job->cell))
-        outcome_add(job, "%s", cell_note(job->cell));
+    if (job->cell && *launch_note(job->cell))
+        outcome_add(job, "%s", launch_note(job->cell));
     outcome_conclude(job);
     if (job->watch)
         watch_end(job->watch);
@@ -67,7 +67,7 @@ static void conclude(struct job *job)
 
     /* The caller has its answer; the rest need not have delayed it. */
     if (job->cell)
-        cell_release(job->cell);
+        launch_release(job->cell);
     job->cell = NULL;
     audit_record(host->audit, record,
                  job_output(job, STREAM_STDOUT)->total + job_output(job, STREAM_STDERR)->total);
@@ -95,7 +95,7 @@ void life_console_settled(struct job *job)
 
 static void kill_all(struct job *job)
 {
-    cell_kill(job->cell);
+    launch_kill(job->cell);
     enter_phase(job, PHASE_KILLED, UNKILLABLE_MS);
     change_state(job, STATE_STOPPING);
 }
@@ -107,8 +107,9 @@ static void stop(struct job *job)
         finish(job);
     } else if (job->phase == PHASE_WORKING) {
         job->record.signal = SIGTERM;
-        cell_signal(job->cell, SIGTERM);
-        cell_signal(job->cell, SIGCONT); /* second, so that a stopped process wakes to the first */
+        launch_signal(job->cell, SIGTERM);
+        launch_signal(job->cell,
+                      SIGCONT); /* second, so that a stopped process wakes to the first */
         enter_phase(job, PHASE_GRACE, job->spec->deadlines.grace_ms);
         change_state(job, STATE_STOPPING);
     }
@@ -296,7 +297,7 @@ static bool is_caught_up(void *owner)
     return console_is_caught_up(owner);
 }
 
-static int start_watching(struct job *job, const struct cell_ports *ports, uint64_t stdin_inode)
+static int start_watching(struct job *job, const struct launch_ports *ports, uint64_t stdin_inode)
 {
     static const struct watch_events events = {went_quiet, resumed, stalled, over_limit,
                                                is_caught_up};
@@ -322,9 +323,10 @@ static int start_watching(struct job *job, const struct cell_ports *ports, uint6
     return watch_start(job->host->monitor, &config, &events, job, &job->watch);
 }
 
-static void cell_started(void *owner, const struct cell_ports *ports)
+static void cell_started(void *owner, const struct launch_ports *ports)
 {
     struct job *job = owner;
+    CLEANUP_CLOSE int gate = ports->gate;
     uint64_t stdin_inode;
     int result = console_start(job, ports, &stdin_inode);
 
@@ -339,7 +341,7 @@ static void cell_started(void *owner, const struct cell_ports *ports)
     job->phase = PHASE_WORKING;
     arm_deadline(job);
     if (job->record.held_signal)
-        cell_signal(job->cell, job->record.held_signal);
+        launch_signal(job->cell, job->record.held_signal);
     job_notify(job, JOB_STARTED);
     console_drop_pipes(job);
 }
@@ -354,7 +356,7 @@ static void cell_failed(void *owner, int exit_code, const char *message)
     finish(job);
 }
 
-static void cell_exited(void *owner, const struct cell_exit *exit)
+static void cell_exited(void *owner, const struct launch_exit *exit)
 {
     struct job *job = owner;
 
@@ -374,7 +376,7 @@ static void cell_exited(void *owner, const struct cell_exit *exit)
 static void decide_if_lingered(struct job *job)
 {
     if (!job->decided)
-        outcome_exited(job, &(struct cell_exit){.wait_status = cell_wait_status(job->cell)});
+        outcome_exited(job, &(struct launch_exit){.wait_status = launch_wait_status(job->cell)});
 }
 
 static void cell_keeping(void *owner)
@@ -394,13 +396,14 @@ static void cell_emptied(void *owner)
 
 void life_launch(struct job *job)
 {
-    static const struct cell_events events = {cell_started, cell_failed, cell_exited, cell_keeping,
-                                              cell_emptied};
+    static const struct launch_events events = {cell_started, cell_failed, cell_exited,
+                                                cell_keeping, cell_emptied};
     struct shared *shared = job->setup.named ? named_box(job->setup.named) : NULL;
     struct error error;
 
     job->record.started_ms = clock_now_ms();
-    if (cell_start(job->host->sandboxes, shared, job->spec, &events, job, &job->cell, &error) < 0) {
+    if (launch_start(job->host->sandboxes, shared, job->spec, &events, job, &job->cell, &error) <
+        0) {
         cell_failed(job, 0, error.message);
         return;
     }
@@ -532,6 +535,6 @@ int job_signal(struct job *job, int signal, struct error *error)
     if (job->phase < PHASE_WORKING)
         signal_before_start(job, signal);
     else if (job->phase != PHASE_LAST_READ)
-        cell_signal(job->cell, signal);
+        launch_signal(job->cell, signal);
     return 0;
 }

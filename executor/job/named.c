@@ -222,27 +222,6 @@ struct shared *named_box(const struct named *named)
     return named->ready ? named->shared : NULL;
 }
 
-void named_complete_call(const struct named *named, struct call *call)
-{
-    const struct confinement *confinement = &named->spec->confinement;
-
-    if (!call->profile)
-        call->profile = named->spec->profile;
-    if (!call->workspace)
-        call->workspace = confinement->workspace;
-    /* Held against another profile, the rest would be denied as if the call had asked for it. */
-    if (strcmp(call->profile, named->spec->profile) != 0)
-        return;
-    if (!call->hidden_paths.items)
-        call->hidden_paths = named->hidden_paths;
-    if (call->sandbox_mode == CALL_UNSET)
-        call->sandbox_mode = confinement->mode;
-    if (call->network == CALL_UNSET)
-        call->network = confinement->network;
-    if (call->limits.tmp_bytes == CALL_UNSET && confinement->tmp_bytes)
-        call->limits.tmp_bytes = confinement->tmp_bytes;
-}
-
 int named_admit(const struct named *named, const struct job_spec *spec, struct error *error)
 {
     const struct job_spec *own = named->spec;

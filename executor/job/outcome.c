@@ -127,7 +127,7 @@ void outcome_over_limit(struct job *job, const struct limit_breach *breach)
     }
 }
 
-static void keep_leftovers(struct job *job, const struct cell_exit *exit)
+static void keep_leftovers(struct job *job, const struct launch_exit *exit)
 {
     struct job_record *record = &job->record;
 
@@ -142,14 +142,14 @@ static void keep_leftovers(struct job *job, const struct cell_exit *exit)
 
 static void decide_signaled(struct job *job, int signal)
 {
-    if (signal == SIGKILL && cell_usage(job->cell).oom_kills > 0)
+    if (signal == SIGKILL && launch_usage(job->cell).oom_kills > 0)
         outcome_decide(job, REASON_OOM_KILLED, "killed for memory");
     else
         outcome_decide(job, REASON_SIGNALED, "killed by %s (%s), which no limit or deadline sent",
                        signal_name(signal).text, strsignal(signal));
 }
 
-void outcome_exited(struct job *job, const struct cell_exit *exit)
+void outcome_exited(struct job *job, const struct launch_exit *exit)
 {
     struct job_record *record = &job->record;
 
@@ -165,7 +165,7 @@ void outcome_exited(struct job *job, const struct cell_exit *exit)
     }
 }
 
-static void add_memory_evidence(struct job *job, const struct cell_usage *usage)
+static void add_memory_evidence(struct job *job, const struct launch_usage *usage)
 {
     outcome_add(job, "The kernel ran out of memory for the job and killed %" PRId64 " process%s.",
                 usage->oom_kills, usage->oom_kills == 1 ? "" : "es");
@@ -184,7 +184,7 @@ static void add_refused_forks(struct job *job, int64_t count)
 {
     int64_t peak = job->watch ? watch_tasks_peak(job->watch) : -1, limit = job->spec->limits.pids;
 
-    if (count == 0 && !cell_total_refused_forks(job->cell))
+    if (count == 0 && !launch_total_refused_forks(job->cell))
         return;
     if (count == 0)
         outcome_add(job, "While it ran, the limit on all jobs together refused new "
@@ -201,7 +201,7 @@ static void add_refused_forks(struct job *job, int64_t count)
 void outcome_conclude(struct job *job)
 {
     struct job_record *record = &job->record;
-    struct cell_usage usage = job_progress(job).usage;
+    struct launch_usage usage = job_progress(job).usage;
 
     /* A kill by the sampler is in the record already. */
     usage.memory_peak = MAX(usage.memory_peak, record->usage.memory_peak);

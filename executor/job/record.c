@@ -59,7 +59,7 @@ void record_put_confinement(struct buffer *out, const struct job_record *record)
 }
 
 void record_put_usage(struct buffer *out, const struct job_record *record,
-                      const struct cell_usage *usage)
+                      const struct launch_usage *usage)
 {
     json_put_object(out, "usage");
     json_put_int(out, "wall_ms", record_wall_ms(record));

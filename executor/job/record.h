@@ -60,7 +60,7 @@ struct job_record {
     struct diagnosis *diagnosis;
     struct leftover *leftovers;
     size_t leftover_count;
-    struct cell_usage usage;
+    struct launch_usage usage;
     const char *sampler, *enforced_by;
 };
 
@@ -73,4 +73,4 @@ int64_t record_wall_ms(const struct job_record *record);
 void record_put_outcome(struct buffer *out, const struct job_record *record);
 void record_put_confinement(struct buffer *out, const struct job_record *record);
 void record_put_usage(struct buffer *out, const struct job_record *record,
-                      const struct cell_usage *usage);
+                      const struct launch_usage *usage);

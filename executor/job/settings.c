@@ -51,13 +51,10 @@ static int decode(const char *text, size_t length, int64_t *timeout_ms, struct e
 {
     json_error_t syntax;
     json_auto_t *root = json_read(text, length, JSON_REJECT_DUPLICATES, &syntax);
-    bool out_of_memory = !root && errno == ENOMEM;
     int64_t version = json_integer_value(json_object_get(root, "version"));
     const json_t *timeout = json_object_get(root, "tool_timeout_secs");
     int64_t seconds = json_integer_value(timeout);
 
-    if (out_of_memory)
-        return error_system(error, ENOMEM, "cannot be read");
     if (!root)
         return error_set(error, EBADMSG, "is damaged (line %d: %s)", syntax.line, syntax.text);
     if (version > FORMAT_VERSION)

@@ -38,7 +38,7 @@ static void lose(struct link *link, const char *why)
 static int start(struct link *link, struct error *error)
 {
     static const char *const argv[] = {"sandglassd", OBSERVER_ARGUMENT, NULL};
-    struct request begin = {.type = REQUEST_BEGIN, .choice = link->choice};
+    struct observer_request begin = {.type = OBSERVER_BEGIN, .choice = link->choice};
     struct passed_fds fds = {.fds = {link->cgroup_dir}, .count = 1};
     CLEANUP_CLOSE int program = open("/proc/self/exe", O_PATH | O_CLOEXEC);
 
@@ -77,7 +77,8 @@ static void on_timer(struct timer *timer)
 
 static int flush(struct link *link)
 {
-    const size_t packet_bytes = PACKET_BYTES / sizeof(struct request) * sizeof(struct request);
+    const size_t packet_bytes =
+        PACKET_BYTES / sizeof(struct observer_request) * sizeof(struct observer_request);
 
     if (link->outbox.failed)
         return -ENOMEM;
@@ -166,7 +167,7 @@ void link_set_needed(struct link *link, bool needed)
         timer_stop(&link->timer);
 }
 
-void link_send(struct link *link, const struct request *request)
+void link_send(struct link *link, const struct observer_request *request)
 {
     if (link->channel.fd < 0)
         return;

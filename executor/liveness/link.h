@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "executor/liveness/protocol.h"
+#include "executor/observer/protocol.h"
 #include "lib/buffer.h"
 
 struct link;
@@ -34,6 +34,6 @@ void link_close(struct link *link);
 /* While it is needed, the observer is kept running and is expected to report. */
 void link_set_needed(struct link *link, bool needed);
 /* Dropped if no observer is running. */
-void link_send(struct link *link, const struct request *request);
+void link_send(struct link *link, const struct observer_request *request);
 /* True if observers keep failing. */
 bool link_is_broken(const struct link *link);

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "executor/liveness/bpf_check.h"
 #include "executor/liveness/link.h"
-#include "executor/liveness/observer/sampler.h"
+#include "executor/observer/bpf_check.h"
+#include "executor/observer/sampler.h"
 #include "executor/sandbox/cgroup_limits.h"
 #include "lib/io.h"
 #include "lib/text.h"
@@ -44,14 +44,16 @@ struct watch {
 
 static void send_watch(struct watch *watch)
 {
-    struct request request = {.type = REQUEST_WATCH, .id = watch->id, .terms = watch->terms};
+    struct observer_request request = {
+        .type = OBSERVER_WATCH, .id = watch->id, .terms = watch->terms};
 
     link_send(&watch->monitor->link, &request);
 }
 
 static void send_totals(struct monitor *monitor)
 {
-    link_send(&monitor->link, &(struct request){.type = REQUEST_TOTALS, .totals = monitor->totals});
+    link_send(&monitor->link,
+              &(struct observer_request){.type = OBSERVER_TOTALS, .totals = monitor->totals});
 }
 
 static int grow_slots(struct monitor *monitor)
@@ -127,8 +129,8 @@ static void take_sample(struct watch *watch, const struct sample_report *report)
     if (at_ms == VERDICT_NO_QUESTION)
         return;
 
-    struct request request = {
-        .type = REQUEST_DIAGNOSE,
+    struct observer_request request = {
+        .type = OBSERVER_DIAGNOSE,
         .id = watch->id,
         .question = {watch->verdict.question, at_ms, now_ms - watch->verdict.quiet_ms},
     };
@@ -318,7 +320,8 @@ void watch_end(struct watch *watch)
     struct monitor *monitor = watch->monitor;
 
     if (watch->id.serial != 0) {
-        link_send(&monitor->link, &(struct request){.type = REQUEST_FORGET, .id = watch->id});
+        link_send(&monitor->link,
+                  &(struct observer_request){.type = OBSERVER_FORGET, .id = watch->id});
         monitor->slots[watch->id.slot] = NULL;
         monitor->first_free = MIN(monitor->first_free, watch->id.slot);
         link_set_needed(&monitor->link, --monitor->enlisted > 0);

@@ -60,8 +60,6 @@ static int parse(struct json_span line, struct decoded *decoded, struct error *e
         return REFUSE(RPC_LIMIT, "the request has more than the limit of %d values",
                       MAX_REQUEST_VALUES);
     decoded->document = json_read(line.data, line.length, flags, &cause);
-    if (!decoded->document && errno == ENOMEM)
-        return REFUSE(RPC_INTERNAL_ERROR, "out of memory");
     if (!decoded->document)
         return REFUSE(RPC_PARSE_ERROR, "not valid JSON at byte %d: %s", cause.position, cause.text);
     decoded->document_bytes = line.length + values * VALUE_BYTES;

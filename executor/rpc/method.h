@@ -10,8 +10,8 @@
 
 #include "executor/job/account.h"
 #include "executor/rpc/connection.h"
-#include "executor/rpc/fields.h"
 #include "lib/codes.h"
+#include "lib/fields_json.h"
 #include "lib/jsonwrite.h"
 
 struct request {
@@ -28,7 +28,7 @@ struct request {
     void *state; /* the handler's own */
 };
 
-#define METHOD_MAX_TABLES 4
+#define METHOD_MAX_TABLES 5
 
 /* A table ends with an entry that has no name. */
 struct method {

@@ -56,7 +56,8 @@ static void item_event(struct job_listener *listener, enum job_event event)
 static int start_item(struct batch *batch, struct job_params params, json_t *overrides,
                       struct error *error)
 {
-    static const struct field *const tables[] = {confinement_fields, job_fields, NULL};
+    static const struct field *const tables[] = {confinement_fields, job_fields, stream_fields,
+                                                 NULL};
     int64_t share = MAX_BATCH_OUTPUT_BYTES / STREAM_COUNT / (int64_t)json_array_size(params.items);
     struct batch_item *item = &batch->items[batch->count];
     struct request *request = batch->request;
@@ -140,7 +141,7 @@ static const struct field batch_fields[] = {
 
 const struct method batch_methods[] = {
     {"job.run_each", "Runs a job for each item, and answers with every result.", run_each,
-     "Results", .fields = {batch_fields, job_fields, confinement_fields}, sizeof(struct job_params),
-     .prepare = job_params_prepare},
+     "Results", .fields = {batch_fields, job_fields, stream_fields, confinement_fields},
+     sizeof(struct job_params), .prepare = job_params_prepare},
     {0},
 };

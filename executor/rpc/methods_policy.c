@@ -62,7 +62,7 @@ static void handle_explain(struct request *request, void *untyped)
     struct job_params *params = untyped;
     struct description description = {0};
     struct error error;
-    int result = params->sandbox
+    int result = params->call.sandbox
                      ? error_set(&error, EINVAL,
                                  "sandbox: give that sandbox's profile and workspace instead")
                      : job_params_complete(request, params, &error);
@@ -117,8 +117,8 @@ const struct method policy_methods[] = {
      .fields = {viewpoint_fields}, sizeof(struct viewpoint)},
     {"policy.explain", "The job that a call would become, and where each value came from.",
      handle_explain, "PolicyExplanation",
-     .fields = {confinement_fields, job_fields, delivery_fields}, sizeof(struct job_params),
-     .prepare = job_params_prepare},
+     .fields = {confinement_fields, job_fields, stream_fields, delivery_fields},
+     sizeof(struct job_params), .prepare = job_params_prepare},
     {"policy.reload", "Reads the policy files again, all or nothing.", handle_reload, "PolicyFiles",
      .root_only = true},
     {0},

@@ -27,10 +27,10 @@ static void start(struct request *request, void *params)
 
 const struct method run_methods[] = {
     {"job.run", "Runs a job, and answers with its result.", run, "Result",
-     .fields = {job_fields, confinement_fields, delivery_fields}, sizeof(struct job_params),
-     .prepare = job_params_prepare},
+     .fields = {job_fields, stream_fields, confinement_fields, delivery_fields},
+     sizeof(struct job_params), .prepare = job_params_prepare},
     {"job.start", "Starts a job, and answers at once.", start, "Status",
-     .fields = {job_fields, confinement_fields, delivery_fields}, sizeof(struct job_params),
-     .prepare = job_params_prepare},
+     .fields = {job_fields, stream_fields, confinement_fields, delivery_fields},
+     sizeof(struct job_params), .prepare = job_params_prepare},
     {0},
 };

@@ -142,7 +142,7 @@ static int check_reuse(struct request *request, struct job_params *params, struc
     struct job_spec *spec = NULL;
     int result;
 
-    params->sandbox = params->name;
+    params->call.sandbox = params->name;
     params->call.workspace = NULL;
     result = resolve(request, params, &spec, error);
     if (result < 0)

@@ -13,7 +13,6 @@ extern const char *const pipe_names[];
 
 struct job_params {
     struct call call;
-    const char *user, *sandbox;
     struct bytes input;
     int64_t rows, cols;
 
@@ -32,9 +31,8 @@ struct job_params {
     struct call_context context;
 };
 
-extern const struct field confinement_fields[]; /* what a job shares with a sandbox */
-extern const struct field job_fields[];         /* the rest of what shapes a job */
-extern const struct field delivery_fields[];    /* how one job reports back */
+extern const struct field stream_fields[];
+extern const struct field delivery_fields[]; /* how one job reports back */
 
 /* For a method's `prepare`. */
 void job_params_prepare(void *params);

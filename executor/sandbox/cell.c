@@ -18,7 +18,7 @@ enum cell_state {
     CELL_OVER
 };
 
-struct cell {
+struct launch {
     struct sandboxes *sandboxes;
     struct shared *shared;
     const struct job_spec *spec;
@@ -34,13 +34,13 @@ struct cell {
     enum cell_state state;
     int wait_status;
     int64_t largest_rss_bytes;
-    const struct cell_events *events;
+    const struct launch_events *events;
     void *owner;
 };
 
 static void on_report(void *owner, struct message *message);
 
-static int send_command(const struct cell *cell, const struct seat *seat, struct error *error)
+static int send_command(const struct launch *cell, const struct seat *seat, struct error *error)
 {
     const struct job_spec *spec = cell->spec;
     const struct command command = {
@@ -69,7 +69,7 @@ static int send_command(const struct cell *cell, const struct seat *seat, struct
     return 0;
 }
 
-static int open_fresh_seat(const struct cell *cell, struct seat **seat, struct error *error)
+static int open_fresh_seat(const struct launch *cell, struct seat **seat, struct error *error)
 {
     if (cell->shared)
         return seat_open(shared_box(cell->shared), &cell->limits, seat, error);
@@ -81,7 +81,7 @@ static int open_fresh_seat(const struct cell *cell, struct seat **seat, struct e
 }
 
 /* Moves the cell to `seat`, or to a fresh one if that is NULL. On failure it stays where it was. */
-static int take_seat(struct cell *cell, struct seat *seat, struct error *error)
+static int take_seat(struct launch *cell, struct seat *seat, struct error *error)
 {
     cell->attempts++;
     cell->seat_was_parked = seat;
@@ -101,20 +101,20 @@ static int take_seat(struct cell *cell, struct seat *seat, struct error *error)
     return 0;
 }
 
-static void set_state(struct cell *cell, enum cell_state state)
+static void set_state(struct launch *cell, enum cell_state state)
 {
     if (cell->state == CELL_STARTING)
         cell->sandboxes->cells_starting--;
     cell->state = state;
 }
 
-static void fail(struct cell *cell, int exit_code, const char *why)
+static void fail(struct launch *cell, int exit_code, const char *why)
 {
     set_state(cell, CELL_OVER);
     cell->events->failed(cell->owner, exit_code, why);
 }
 
-static void add_note(struct cell *cell, const char *text)
+static void add_note(struct launch *cell, const char *text)
 {
     if (cell->note.length > 0)
         buffer_append_string(&cell->note,
@@ -122,7 +122,7 @@ static void add_note(struct cell *cell, const char *text)
     buffer_append_string(&cell->note, text);
 }
 
-static int renew_box(struct cell *cell, struct error *error)
+static int renew_box(struct launch *cell, struct error *error)
 {
     const struct box *stale = cell->seat->box;
 
@@ -140,7 +140,7 @@ static int renew_box(struct cell *cell, struct error *error)
 }
 
 /* Nothing has run, so a parked seat, a race or a dead launcher can be given another try. */
-static void on_false_start(struct cell *cell, const struct message *message)
+static void on_false_start(struct launch *cell, const struct message *message)
 {
     bool explained = message->type == MESSAGE_FAILED || message->type == MESSAGE_BROKEN;
     bool stale = message->type == MESSAGE_FAILED && message->value == FAILED_STALE;
@@ -157,16 +157,16 @@ static void on_false_start(struct cell *cell, const struct message *message)
             fail(cell, 0, error.message);
     } else if (explained) {
         fail(cell, 0, message->body);
-    } else if (cell_usage(cell).oom_kills > 0) {
+    } else if (launch_usage(cell).oom_kills > 0) {
         fail(cell, 0, "the memory limit is too small for any program to start: raise it");
     } else {
         fail(cell, 0, "the job was killed before its program could start");
     }
 }
 
-static void on_started(struct cell *cell, struct message *message)
+static void on_started(struct launch *cell, struct message *message)
 {
-    struct cell_ports ports = {.input = -1, .output = {-1, -1}, .terminal = -1};
+    struct launch_ports ports = {.input = -1, .output = {-1, -1}, .terminal = -1};
     size_t expected = cell->spec->pty ? 1 : 2 + cell->spec->stdin_open;
     int *fds = message->fds.fds;
 
@@ -186,19 +186,18 @@ static void on_started(struct cell *cell, struct message *message)
     if (cell->seat_was_parked && !cell->shared)
         cell->sandboxes->counters.spare_hits++;
     set_state(cell, CELL_RUNNING);
-    /* The seat waits for this to close before it runs the program. */
-    CLEANUP_CLOSE int socket = fd_take(&cell->seat->socket);
+    ports.gate = fd_take(&cell->seat->socket);
     cell->events->started(cell->owner, &ports);
 }
 
-static void on_exited(struct cell *cell, const struct message *message)
+static void on_exited(struct launch *cell, const struct message *message)
 {
     struct exit_report report = {0};
 
     memcpy(&report, message->body, MIN(message->length, sizeof(report)));
     for (size_t i = 0; i < report.leftover_count; i++)
         report.leftovers[i].command[LEFTOVER_COMMAND_BYTES - 1] = '\0';
-    struct cell_exit exit = {
+    struct launch_exit exit = {
         .wait_status = message->value,
         .leftovers = report.leftovers,
         .leftover_count = report.leftover_count,
@@ -215,7 +214,7 @@ static void on_exited(struct cell *cell, const struct message *message)
 
 static void on_report(void *owner, struct message *message)
 {
-    struct cell *cell = owner;
+    struct launch *cell = owner;
 
     if (cell->state == CELL_STARTING) {
         if (message->type == MESSAGE_STARTED)
@@ -232,7 +231,7 @@ static void on_report(void *owner, struct message *message)
         set_state(cell, CELL_EXITED);
         cell->wait_status = SIGKILL;
         add_note(cell, message->body);
-        cell->events->exited(cell->owner, &(struct cell_exit){.wait_status = SIGKILL});
+        cell->events->exited(cell->owner, &(struct launch_exit){.wait_status = SIGKILL});
     } else if (cell->state == CELL_EXITED && message->type == MESSAGE_BROKEN) {
         add_note(cell, "The sandbox's init died before it had tidied up after the job.");
     } else if (cell->state == CELL_EXITED && message->type == MESSAGE_KEEPING) {
@@ -243,7 +242,7 @@ static void on_report(void *owner, struct message *message)
     }
 }
 
-static int seat_or_wait(struct cell *cell, struct error *error)
+static int seat_or_wait(struct launch *cell, struct error *error)
 {
     int must_wait = cell->quota->seat_remains >= MAX_REMAINS;
 
@@ -263,16 +262,16 @@ static int seat_or_wait(struct cell *cell, struct error *error)
 
 static void on_wait_timer(struct timer *timer)
 {
-    struct cell *cell = CONTAINER_OF(timer, struct cell, wait_timer);
+    struct launch *cell = CONTAINER_OF(timer, struct launch, wait_timer);
     struct error error;
 
     if (seat_or_wait(cell, &error) < 0)
         fail(cell, 0, error.message);
 }
 
-int cell_start(struct sandboxes *sandboxes, struct shared *shared, const struct job_spec *spec,
-               const struct cell_events *events, void *owner, struct cell **started,
-               struct error *error)
+int launch_start(struct sandboxes *sandboxes, struct shared *shared, const struct job_spec *spec,
+                 const struct launch_events *events, void *owner, struct launch **started,
+                 struct error *error)
 {
     struct limits limits;
     struct quota *quota;
@@ -283,10 +282,10 @@ int cell_start(struct sandboxes *sandboxes, struct shared *shared, const struct 
     result = quotas_find(sandboxes, spec->user.uid, &quota, error);
     if (result < 0)
         return result;
-    struct cell *cell = malloc(sizeof(*cell));
+    struct launch *cell = malloc(sizeof(*cell));
     if (!cell)
         return error_system(error, ENOMEM, "cannot start the job");
-    *cell = (struct cell){
+    *cell = (struct launch){
         .sandboxes = sandboxes,
         .shared = shared,
         .asked_us = clock_now_us(),
@@ -308,43 +307,43 @@ int cell_start(struct sandboxes *sandboxes, struct shared *shared, const struct 
     return 0;
 }
 
-void cell_signal(struct cell *cell, int signal)
+void launch_signal(struct launch *cell, int signal)
 {
     seat_signal(cell->seat, signal);
 }
 
-void cell_kill(struct cell *cell)
+void launch_kill(struct launch *cell)
 {
     seat_kill(cell->seat);
 }
 
-struct cell_usage cell_usage(const struct cell *cell)
+struct launch_usage launch_usage(const struct launch *cell)
 {
     const struct cgroup_tree *tree = &cell->sandboxes->tree;
-    struct cell_usage usage = cgroup_usage(tree, cell->seat->cgroup_name);
+    struct launch_usage usage = cgroup_usage(tree, cell->seat->cgroup_name);
 
     if (!tree->controllers.memory)
         usage.memory_peak = cell->largest_rss_bytes;
     return usage;
 }
 
-bool cell_total_refused_forks(const struct cell *cell)
+bool launch_total_refused_forks(const struct launch *cell)
 {
     return cgroup_refused_by_totals(&cell->sandboxes->tree, cell->spec->user.uid) >
            cell->refused_before;
 }
 
-int cell_wait_status(const struct cell *cell)
+int launch_wait_status(const struct launch *cell)
 {
     return cell->wait_status;
 }
 
-const char *cell_note(const struct cell *cell)
+const char *launch_note(const struct launch *cell)
 {
     return buffer_message(&cell->note);
 }
 
-void cell_release(struct cell *cell)
+void launch_release(struct launch *cell)
 {
     if (!cell)
         return;

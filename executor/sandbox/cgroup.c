@@ -83,9 +83,9 @@ bool cgroup_populated(int dir, const char *name)
                            "populated") != 0;
 }
 
-struct cell_usage cgroup_usage(const struct cgroup_tree *tree, const char *name)
+struct launch_usage cgroup_usage(const struct cgroup_tree *tree, const char *name)
 {
-    struct cell_usage usage = {
+    struct launch_usage usage = {
         .cpu_ms = read_number(tree->dir, name, "cpu.stat", "usage_usec") / 1000,
     };
 
@@ -102,7 +102,7 @@ struct cell_usage cgroup_usage(const struct cgroup_tree *tree, const char *name)
 
 int64_t cgroup_refused_by_totals(const struct cgroup_tree *tree, uid_t uid)
 {
-    char user[CELL_CGROUP_NAME_BYTES];
+    char user[LAUNCH_CGROUP_NAME_BYTES];
 
     if (!tree->controllers.pids)
         return 0;

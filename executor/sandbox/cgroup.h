@@ -26,7 +26,7 @@ bool cgroup_inside_a_tree(const char *text);
 
 /* `name` is a cgroup inside `dir`. One that does not exist is not populated, and used nothing. */
 bool cgroup_populated(int dir, const char *name);
-struct cell_usage cgroup_usage(const struct cgroup_tree *tree, const char *name);
+struct launch_usage cgroup_usage(const struct cgroup_tree *tree, const char *name);
 /*
  * Forks refused so far by the limits above that user's jobs. Before Linux 6.11 this is 0, as the
  * kernel counts them in the job's own cgroup.

@@ -12,14 +12,14 @@
 #define CPU_PERIOD_US 100000
 #define USER_FORMAT "user.%u"
 
-void cgroup_name_for_user(uid_t uid, char name[CELL_CGROUP_NAME_BYTES])
+void cgroup_name_for_user(uid_t uid, char name[LAUNCH_CGROUP_NAME_BYTES])
 {
-    snprintf(name, CELL_CGROUP_NAME_BYTES, USER_FORMAT, uid);
+    snprintf(name, LAUNCH_CGROUP_NAME_BYTES, USER_FORMAT, uid);
 }
 
-void cgroup_name_for_seat(uid_t uid, uint64_t seat, char name[CELL_CGROUP_NAME_BYTES])
+void cgroup_name_for_seat(uid_t uid, uint64_t seat, char name[LAUNCH_CGROUP_NAME_BYTES])
 {
-    snprintf(name, CELL_CGROUP_NAME_BYTES, USER_FORMAT "/job.%" PRIu64, uid, seat);
+    snprintf(name, LAUNCH_CGROUP_NAME_BYTES, USER_FORMAT "/job.%" PRIu64, uid, seat);
 }
 
 int cgroup_limits_select(struct controllers controllers, const struct limits *limits,

@@ -126,7 +126,7 @@ struct seat {
     LIST_ENTRY(seat) link;
     struct box *box;
     uint64_t id;
-    char cgroup_name[CELL_CGROUP_NAME_BYTES];
+    char cgroup_name[LAUNCH_CGROUP_NAME_BYTES];
     int socket;
     bool empty;
     bool abandoned;

@@ -11,7 +11,7 @@ static int limit_cgroup(const struct sandboxes *sandboxes, uid_t uid, struct err
         .pids = sandboxes->total_pids - sandboxes->total_pids / RESERVE_DIVISOR,
     };
     const struct controllers lift = {.pids = sandboxes->tree.controllers.pids};
-    char name[CELL_CGROUP_NAME_BYTES];
+    char name[LAUNCH_CGROUP_NAME_BYTES];
 
     cgroup_name_for_user(uid, name);
     CLEANUP_CLOSE int dir = cgroup_open_branch(&sandboxes->tree, name, error);

@@ -16,7 +16,7 @@
 
 struct sandboxes;
 struct shared;
-struct cell;
+struct launch;
 
 /* What the host's cgroup v2 tree can enforce. */
 struct controllers {
@@ -67,21 +67,22 @@ int shared_replan(struct shared *shared, const struct job_spec *spec, struct err
 /* Release its cells first. */
 void shared_release(struct shared *shared);
 
-#define CELL_CGROUP_NAME_BYTES 48
+#define LAUNCH_CGROUP_NAME_BYTES 48
 /* The size of a new terminal. */
 #define DEFAULT_ROWS 24
 #define DEFAULT_COLUMNS 80
 
 /* How to reach a started cell. The descriptors are the owner's to close, and -1 if absent. */
-struct cell_ports {
+struct launch_ports {
     int input;     /* stdin's write end, if the spec keeps stdin open */
     int output[2]; /* the read ends of stdout and stderr */
     int terminal;  /* the pty's master, in place of the three above */
+    int gate;      /* the program starts when this is closed, so until then it holds no lock */
     uint64_t cgroup_id;
-    char cgroup_name[CELL_CGROUP_NAME_BYTES]; /* a path from sandboxes_cgroup_dir() */
+    char cgroup_name[LAUNCH_CGROUP_NAME_BYTES]; /* a path from sandboxes_cgroup_dir() */
 };
 
-#define CELL_MAX_LEFTOVERS 32
+#define LAUNCH_MAX_LEFTOVERS 32
 #define LEFTOVER_COMMAND_BYTES 128
 
 struct leftover {
@@ -89,7 +90,7 @@ struct leftover {
     char command[LEFTOVER_COMMAND_BYTES];
 };
 
-struct cell_exit {
+struct launch_exit {
     int wait_status; /* of the main process; death by SIGKILL if the init was lost */
     const struct leftover *leftovers;
     size_t leftover_count;
@@ -99,13 +100,12 @@ struct cell_exit {
  * The order is started, exited, perhaps keeping, emptied. `failed` can come first or follow
  * `started`, and is then the last. `started` comes at most once.
  */
-struct cell_events {
-    /* The program starts once this returns, so until then it cannot write or hold a lock. */
-    void (*started)(void *owner, const struct cell_ports *ports);
+struct launch_events {
+    void (*started)(void *owner, const struct launch_ports *ports);
     /* `exit_code` is 126 or 127 if the program could not be executed or found, else 0. */
     void (*failed)(void *owner, int exit_code, const char *message);
-    /* What the main process left behind lives on until cell_kill(). */
-    void (*exited)(void *owner, const struct cell_exit *exit);
+    /* What the main process left behind lives on until launch_kill(). */
+    void (*exited)(void *owner, const struct launch_exit *exit);
     /* Its processes are gone, and files that they left are being copied, which takes time. */
     void (*keeping)(void *owner);
     void (*emptied)(void *owner);
@@ -116,14 +116,14 @@ struct cell_events {
  * outlive the cell. Refuses a limit that neither a controller nor sampling can enforce. The start
  * waits, for as long as the owner lets it, while too many of the user's released cells live on.
  */
-int cell_start(struct sandboxes *sandboxes, struct shared *shared, const struct job_spec *spec,
-               const struct cell_events *events, void *owner, struct cell **started,
-               struct error *error);
-/* These and cell_usage() are for a cell that has started. They reach all of its processes. */
-void cell_signal(struct cell *cell, int signal);
-void cell_kill(struct cell *cell);
+int launch_start(struct sandboxes *sandboxes, struct shared *shared, const struct job_spec *spec,
+                 const struct launch_events *events, void *owner, struct launch **started,
+                 struct error *error);
+/* These and launch_usage() are for a cell that has started. They reach all of its processes. */
+void launch_signal(struct launch *cell, int signal);
+void launch_kill(struct launch *cell);
 
-struct cell_usage {
+struct launch_usage {
     int64_t cpu_ms;
     int64_t memory_peak; /* without the memory controller, that of the largest process reaped */
     int64_t oom_kills;
@@ -131,12 +131,12 @@ struct cell_usage {
     int64_t refused_forks; /* by pids.max */
 };
 
-struct cell_usage cell_usage(const struct cell *cell);
+struct launch_usage launch_usage(const struct launch *cell);
 /* True if a limit above it has refused a fork since it was asked for, maybe to another job. */
-bool cell_total_refused_forks(const struct cell *cell);
+bool launch_total_refused_forks(const struct launch *cell);
 /* As given to `exited`. */
-int cell_wait_status(const struct cell *cell);
+int launch_wait_status(const struct launch *cell);
 /* What the job's result should say of its sandbox, or "". */
-const char *cell_note(const struct cell *cell);
+const char *launch_note(const struct launch *cell);
 /* Valid at any stage. Ends the events; kills whatever is left and removes the cgroup. */
-void cell_release(struct cell *cell);
+void launch_release(struct launch *cell);

@@ -81,7 +81,7 @@ void seat_signal(struct seat *seat, int signal)
 /* Both ways: the init works when we are out of descriptors, and the cgroup when it is stopped. */
 void seat_kill(struct seat *seat)
 {
-    char path[CELL_CGROUP_NAME_BYTES + sizeof("/cgroup.kill")];
+    char path[LAUNCH_CGROUP_NAME_BYTES + sizeof("/cgroup.kill")];
 
     if (seat->empty || seat->kill_fd >= 0)
         return;
@@ -114,7 +114,7 @@ void seat_deliver(struct seat *seat, struct message *message)
         return;
     if (message->type == MESSAGE_EXITED &&
         (message->length < offsetof(struct exit_report, leftovers) ||
-         report->leftover_count > CELL_MAX_LEFTOVERS))
+         report->leftover_count > LAUNCH_MAX_LEFTOVERS))
         return;
     seat->empty =
         message->type == MESSAGE_EMPTY || (message->type == MESSAGE_EXITED && report->empty);

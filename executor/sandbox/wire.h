@@ -77,7 +77,7 @@ struct exit_report {
     int64_t largest_rss_bytes;
     uint32_t empty;
     uint32_t leftover_count;
-    struct leftover leftovers[CELL_MAX_LEFTOVERS];
+    struct leftover leftovers[LAUNCH_MAX_LEFTOVERS];
 };
 
 enum box_use {

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "lib/alloc.h"
 #include "lib/jsonwrite.h"
 
 #define READ_MIN_BYTES (16 * KIB)
@@ -330,4 +331,15 @@ int sandglass_call(struct sandglass *client, const char *method, const char *par
     if (!answer || status < 0)
         sandglass_message_free(message);
     return status;
+}
+
+static bool give_up(void)
+{
+    return false;
+}
+
+/* The library has its own, hidden copy of alloc.c, so this changes nothing for its host. */
+__attribute__((constructor)) static void survive_failed_allocations(void)
+{
+    alloc_failed = give_up;
 }

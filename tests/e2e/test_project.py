@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md
     ("executor/job/a.c", '"executor/options.h"', "executor/options.h", False),
     ("executor/job/a.c", '"executor/rpc/b.h"', "executor/rpc/b.h", False),
     ("executor/job/a.c", '"../rpc/b.h"', "executor/rpc/b.h", False),
-    ("executor/sandbox/launcher/a.h", "<executor/job/b.h>", "executor/job/b.h", False),
+    ("executor/launcher/a.h", "<executor/job/b.h>", "executor/job/b.h", False),
     ("lib/a.c", '"tests/unit/b.h"', "tests/unit/b.h", False),
     ("tools/cli/a.c", '"policy/b.h"', "policy/b.h", False),
     ("tools/cli/a.c", '"tools/mcp/b.h"', "tools/mcp/b.h", True),

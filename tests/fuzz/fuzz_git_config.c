@@ -2,8 +2,8 @@
  * Any text gives settings or a line that it has; what is written reads back the same; no setting
  * that is passed on as it is has a URL's login, or is a credential helper's.
  */
-#include "executor/sandbox/launcher/git_keys.h"
-#include "executor/sandbox/launcher/secrets.h"
+#include "executor/launcher/git_keys.h"
+#include "executor/launcher/secrets.h"
 #include "tests/fuzz/fuzz.h"
 
 struct reading {

@@ -10,7 +10,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "executor/liveness/diagnosis/family.h"
+#include "executor/observer/diagnosis/family.h"
 
 #define WINDOW_MS INT64_C(3000)
 #ifdef __SANITIZE_ADDRESS__

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#include "executor/sandbox/launcher/git_keys.h"
+#include "executor/launcher/git_keys.h"
 #include "lib/io.h"
 #include "tests/unit/unit.h"
 

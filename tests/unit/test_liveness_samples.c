@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "executor/liveness/observer/flow.h"
+#include "executor/observer/flow.h"
 
 #define SETTLE_MS 500
 #define MS_NS INT64_C(1000000)

@@ -1,0 +1,89 @@
+#include "executor/launcher/anchor.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "executor/launcher/credentials.h"
+#include "executor/launcher/proc.h"
+#include "executor/launcher/process.h"
+#include "executor/launcher/stage.h"
+#include "executor/sandbox/process_names.h"
+
+/* With the scratch space for its root, it keeps none of the host's file systems busy. */
+static int settle(const struct identity *user, struct error *error)
+{
+    int result = proc_mount_fresh(PIDS);
+
+    if (result == 0)
+        result = unshare(CLONE_NEWNS) < 0 || chdir(SCRATCH) < 0 ? -errno : stage_leave();
+    if (result < 0)
+        return error_system(error, -result, "cannot set the sandbox's PID 1 up");
+    result = credentials_settle(user, error);
+    return result < 0 ? result : credentials_finish(user, error);
+}
+
+/* The kernel reaps for one that ignores SIGCHLD, and sends that only for a child that is traced. */
+static int ignore_children(struct error *error)
+{
+    sigset_t child;
+
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &child, NULL);
+    signal(SIGCHLD, SIG_IGN);
+    int traced = signalfd(-1, &child, SFD_NONBLOCK);
+    return traced < 0 ? error_system(error, errno, "cannot watch for orphans") : traced;
+}
+
+/* It answers once, with an error that is empty if all went well. */
+static _Noreturn void anchor_main(const struct identity *user, int lifeline)
+{
+    struct signalfd_siginfo ignored;
+    struct error error = {0};
+
+    prctl(PR_SET_NAME, ANCHOR_PROCESS);
+    process_keep_fds(&lifeline, 1);
+    close_range(STDIN_FILENO, STDERR_FILENO, 0);
+    int traced = ignore_children(&error);
+    int result = traced < 0 ? traced : settle(user, &error);
+    if (io_send(lifeline, &error, sizeof(error), NULL, 0) < 0 || result < 0)
+        _exit(EXIT_FAILURE);
+    for (struct pollfd watched[] = {{.fd = lifeline}, {.fd = traced, .events = POLLIN}};
+         !watched[0].revents;)
+        if (poll(watched, ARRAY_LENGTH(watched), -1) > 0 &&
+            read(traced, &ignored, sizeof(ignored)) > 0)
+            while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
+                continue;
+    _exit(EXIT_SUCCESS);
+}
+
+int anchor_start(const struct identity *user, int own_proc, struct passed_fds *lasting,
+                 struct error *error)
+{
+    int *lifeline = &lasting->fds[LASTING_LIFELINE], *pids = &lasting->fds[LASTING_PID];
+    int pair[2];
+
+    fd_close(lifeline);
+    fd_close(pids);
+    if (unshare(CLONE_NEWPID) < 0 ||
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_system(error, errno, "cannot make the sandbox's PID namespace");
+    *lifeline = pair[0];
+    pid_t pid = process_clone(&(struct clone_args){.flags = CLONE_PARENT});
+    if (pid == 0)
+        anchor_main(user, pair[1]);
+    close(pair[1]);
+    if (pid < 0)
+        return error_system(error, -pid, "cannot start the sandbox's PID 1");
+    if (read(*lifeline, error, sizeof(*error)) != sizeof(*error))
+        return error_set(error, ESRCH, "the sandbox's PID 1 died as it started");
+    if (error->message[0])
+        return -ESRCH;
+    *pids = openat(own_proc, "self/ns/pid_for_children", O_RDONLY | O_CLOEXEC);
+    return *pids < 0 ? error_system(error, errno, "cannot open the sandbox's PID namespace") : 0;
+}

@@ -1,0 +1,178 @@
+#include "executor/launcher/furniture.h"
+
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "lib/path.h"
+
+/* Each record is "PATH\0TEXT\0". */
+#define INVENTORY RECORDS_FOLDER "/inventory"
+#define MAX_INVENTORY_BYTES (64 * MIB)
+
+/* A time that no archive gives its files. */
+static const struct timespec stamp[2] = {{0, 1}, {0, 1}};
+
+bool furniture_is_untouched(const struct stat *status)
+{
+    return (status->st_mode == S_IFREG && status->st_size == 0) ||
+           time_compare(status->st_mtim, *stamp) == 0;
+}
+
+int furniture_set_aside(int dir, const char *name)
+{
+    char aside[NAME_MAX + 1];
+
+    snprintf(aside, sizeof(aside), "%.200s.older-%08x", name, arc4random());
+    return checked(renameat(dir, name, dir, aside));
+}
+
+/* What a job made gets another name. */
+static void clear(int dir, const char *name, const struct stat *found)
+{
+    if (S_ISDIR(found->st_mode) ? unlinkat(dir, name, AT_REMOVEDIR) == 0
+                                : furniture_is_untouched(found) && unlinkat(dir, name, 0) == 0)
+        return;
+    furniture_set_aside(dir, name);
+}
+
+int furniture_make_node(int dir, const char *name, mode_t type)
+{
+    struct stat found;
+
+    if (fstatat(dir, name, &found, AT_SYMLINK_NOFOLLOW) == 0) {
+        if (!S_ISLNK(found.st_mode) && S_ISDIR(found.st_mode) == S_ISDIR(type))
+            return 0;
+        clear(dir, name, &found);
+    }
+    return checked(S_ISDIR(type) ? mkdirat(dir, name, 0755) : mknodat(dir, name, S_IFREG, 0));
+}
+
+/* Opens the folder that is to hold `path`, and makes it if need be. */
+static int open_parent(int root, struct arena *arena, const char *path)
+{
+    const char *parent = path_parent(arena, path);
+    const char *relative = parent[0] && parent[1] ? parent + 1 : ".";
+
+    if (arena->failed)
+        return -ENOMEM;
+    int dir = host_openat(root, relative, O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
+    if (dir != -ENOENT && dir != -ELOOP && dir != -ENOTDIR)
+        return dir;
+    CLEANUP_CLOSE int above = parent[1] ? open_parent(root, arena, parent) : dir;
+    int result = above < 0 ? above : furniture_make_node(above, path_name(parent), S_IFDIR);
+    return result < 0
+               ? result
+               : host_openat(above, path_name(parent), O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
+}
+
+int furniture_open_node(int root, struct arena *arena, const char *path, mode_t type)
+{
+    CLEANUP_CLOSE int dir = open_parent(root, arena, path);
+    int result = dir < 0 ? dir : furniture_make_node(dir, path_name(path), type);
+
+    return result < 0 ? result : host_openat(dir, path_name(path), O_PATH, RESOLVE_NO_SYMLINKS);
+}
+
+int furniture_write_file(int dir, const char *name, const char *text)
+{
+    CLEANUP_CLOSE int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    int result = fd < 0 ? -errno : io_write_all(fd, text, strlen(text));
+
+    return result < 0 ? result : checked(futimens(fd, stamp));
+}
+
+static int make_link(int dir, const char *name, const char *target)
+{
+    struct stat found;
+
+    if (fstatat(dir, name, &found, AT_SYMLINK_NOFOLLOW) == 0)
+        clear(dir, name, &found);
+    if (symlinkat(target, dir, name) < 0)
+        return -errno;
+    return checked(utimensat(dir, name, stamp, AT_SYMLINK_NOFOLLOW));
+}
+
+int furniture_place(int root, struct arena *arena, const struct entry *entry)
+{
+    const char *name = path_name(entry->path);
+    CLEANUP_CLOSE int dir = open_parent(root, arena, entry->path);
+    int result = MIN(dir, 0);
+
+    if (result == 0 && entry->kind == ENTRY_FOLDER && *name)
+        result = furniture_make_node(dir, name, S_IFDIR);
+    else if (result == 0 && entry->kind == ENTRY_SYMLINK)
+        result = make_link(dir, name, entry->text);
+    else if (result == 0 && entry->kind == ENTRY_FILE)
+        result = furniture_write_file(dir, name, entry->text);
+    /* A file that is there has the same text, or a job's changes to that. */
+    return result == -EEXIST ? 0 : result;
+}
+
+static const char *text_of(const char *record)
+{
+    return record + strlen(record) + 1;
+}
+
+static const char *next_record(const struct buffer *inventory, const char *record)
+{
+    const char *next = record ? text_of(text_of(record)) : inventory->data;
+
+    return next && next < inventory->data + inventory->length ? next : NULL;
+}
+
+static bool has_record(const struct buffer *inventory, const char *wanted)
+{
+    for (const char *at = NULL; (at = next_record(inventory, at));)
+        if (strcmp(at, wanted) == 0 && strcmp(text_of(at), text_of(wanted)) == 0)
+            return true;
+    return false;
+}
+
+/* A file with a text stands for one of the host's, so the host's change wins over a job's. */
+static void remove_record(int scratch, struct arena *arena, const char *record)
+{
+    const char *name = path_name(record);
+    CLEANUP_CLOSE int dir = host_openat(scratch, path_parent(arena, record), O_PATH,
+                                        RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
+    struct stat found;
+
+    if (dir >= 0 && fstatat(dir, name, &found, AT_SYMLINK_NOFOLLOW) == 0 &&
+        (*text_of(record) || S_ISDIR(found.st_mode) || furniture_is_untouched(&found)))
+        unlinkat(dir, name, S_ISDIR(found.st_mode) ? AT_REMOVEDIR : 0);
+}
+
+/* Children first, so that a folder is empty when its turn comes. */
+static void take_inventory(const struct layout *layout, struct buffer *inventory)
+{
+    for (const struct entry *at = layout->entries + layout->count; at-- > layout->entries;) {
+        const char *text = at->kind == ENTRY_FILE ? at->text : "";
+
+        if (at->dropped || !at->in_scratch)
+            continue;
+        buffer_append(inventory, at->in_scratch, strlen(at->in_scratch) + 1);
+        buffer_append(inventory, text, strlen(text) + 1);
+    }
+}
+
+/* If the scratch space is full, stale furniture stays, which loses nothing. */
+void furniture_renew(const struct layout *layout, int scratch)
+{
+    CLEANUP_BUFFER struct buffer before = {0}, now = {0};
+
+    take_inventory(layout, &now);
+    if (now.failed || io_read_file(scratch, INVENTORY, MAX_INVENTORY_BYTES, &before) < 0)
+        buffer_free(&before);
+    for (const char *at = NULL; (at = next_record(&before, at));)
+        if (!has_record(&now, at))
+            remove_record(scratch, layout->arena, at);
+    for (const char *at = NULL; !now.failed && (at = next_record(&now, at));)
+        if (*text_of(at) && !has_record(&before, at))
+            remove_record(scratch, layout->arena, at);
+    mkdirat(scratch, RECORDS_FOLDER, 0700);
+    CLEANUP_CLOSE int file =
+        openat(scratch, INVENTORY ".new", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (file >= 0 && !now.failed && io_write_all(file, now.data, now.length) == 0)
+        renameat(scratch, INVENTORY ".new", scratch, INVENTORY);
+}

@@ -1,0 +1,134 @@
+#include "executor/launcher/git_paths.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+
+#include "executor/launcher/secrets.h"
+#include "lib/path.h"
+
+#define MAX_PASSWD_BYTES (4 * MIB)
+#define OPTIONAL_PREFIX ":(optional)"
+
+const char *git_paths_home(const struct layout *layout)
+{
+    return layout->other_home ? layout->other_home : layout->home;
+}
+
+/* The sixth field of a user's line, or NULL. */
+static const char *home_of(struct layout *layout, const char *name, size_t length)
+{
+    const struct identity *user = &layout->plan->user;
+
+    if (length == 0)
+        return layout->other_home ? layout->other_home : user->home;
+    if (strncmp(user->name, name, length) == 0 && !user->name[length])
+        return user->home;
+    char *text = host_read(layout->host, "/etc/passwd", MAX_PASSWD_BYTES);
+    for (char *line; (line = strsep(&text, "\n"));) {
+        if (strncmp(line, name, length) != 0 || line[length] != ':')
+            continue;
+        for (int skipped = 0; skipped < 5; skipped++)
+            strsep(&line, ":");
+        return strsep(&line, ":");
+    }
+    return NULL;
+}
+
+const char *git_paths_expand(struct layout *layout, const char *value, const char *folder)
+{
+    if (strncmp(value, OPTIONAL_PREFIX, strlen(OPTIONAL_PREFIX)) == 0)
+        value += strlen(OPTIONAL_PREFIX);
+    if (*value == '~') {
+        const char *rest = strchrnul(value, '/');
+        const char *home = home_of(layout, value + 1, rest - value - 1);
+
+        return home ? arena_printf(layout->arena, "%s%s", home, rest) : NULL;
+    }
+    if (*value == '/')
+        return arena_string(layout->arena, value);
+    return folder && *value && *value != '%' ? path_join(layout->arena, folder, value) : NULL;
+}
+
+/* The file system of a folder that has nothing to do with this job may hang, so it is not asked. */
+static bool meets_link(const struct layout *layout, const char *path)
+{
+    bool found = false;
+
+    for (const char *end = path; !found && *end;) {
+        struct statx status;
+
+        end = strchrnul(end + 1, '/');
+        const char *part = arena_copy(layout->arena, path, end - path);
+        if (!part ||
+            statx(AT_FDCWD, part, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC,
+                  STATX_TYPE, &status) < 0 ||
+            ((status.stx_attributes & (STATX_ATTR_MOUNT_ROOT | STATX_ATTR_AUTOMOUNT)) &&
+             !path_within(layout->workspace, part) && !path_within(git_paths_home(layout), part)))
+            break;
+        found = S_ISLNK(status.stx_mode);
+    }
+    return found;
+}
+
+/* Where `path` leads if that is through a link, else NULL. A failure is none of the sandbox's. */
+static const char *follow_links(struct layout *layout, const char *path)
+{
+    char real[PATH_MAX];
+
+    return meets_link(layout, path) && realpath(path, real) ? arena_string(layout->arena, real)
+                                                            : NULL;
+}
+
+/*
+ * The folder that a `gitdir` pattern starts with, if git would not find it in the box; else NULL.
+ * `./` and `~/` start where they did for the original. A job is in its workspace by the real path,
+ * so links are followed too. Moves `pattern` to the slash after that folder.
+ */
+static const char *resolve_pattern(struct layout *layout, const char *file, bool trusted,
+                                   const char **pattern)
+{
+    const char *start = *pattern, *folder = NULL;
+    const char *slash = memrchr(start, '/', strcspn(start, "*?[\\"));
+    bool is_here = strncmp(start, "./", 2) == 0, is_home = strncmp(start, "~/", 2) == 0;
+
+    if (!is_here && !is_home && *start != '/')
+        return NULL;
+    if (*start != '/') {
+        folder = is_here ? path_parent(layout->arena, file) : git_paths_home(layout);
+        *pattern = ++start;
+    }
+    const char *spelled =
+        arena_printf(layout->arena, "%s%.*s", folder ? folder : "", (int)(slash - start), start);
+    const char *real = trusted && spelled ? follow_links(layout, spelled) : NULL;
+    if (real) {
+        *pattern = slash;
+        return real;
+    }
+    return is_home ? layout->other_home : folder;
+}
+
+const char *git_paths_rewrite_condition(struct layout *layout, const char *file, bool trusted,
+                                        const char *condition)
+{
+    struct arena *arena = layout->arena;
+    CLEANUP_BUFFER struct buffer out = {0};
+    const char *colon = strchr(condition, ':'), *pattern = colon ? colon + 1 : "";
+    size_t length;
+    const char *login = secrets_find_user_info(condition, &length);
+
+    if (login && (memchr(login, ':', length) || secrets_in_text(login)))
+        return arena_printf(arena, "%.*s*%s", (int)(login - condition), condition, login + length);
+    const char *folder = strncmp(condition, "gitdir", strlen("gitdir")) == 0
+                             ? resolve_pattern(layout, file, trusted, &pattern)
+                             : NULL;
+    if (!folder)
+        return condition;
+    buffer_append(&out, condition, colon + 1 - condition);
+    for (const char *at = folder + (strcmp(folder, "/") == 0); *at; at++)
+        buffer_printf(&out, "%s%c", strchr("*?[\\", *at) ? "\\" : "", *at == '\n' ? '?' : *at);
+    buffer_append_string(&out, pattern);
+    if (out.failed)
+        host_fail(layout->host, ENOMEM, file);
+    return arena_string(arena, buffer_string(&out));
+}

@@ -1,0 +1,361 @@
+#include "executor/launcher/host.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/openat2.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+#include "lib/path.h"
+
+#define MAX_SYMLINKS 40
+#define MAX_ARENA_BYTES (32 * MIB)
+
+/* One name that was looked up. Its parents are nodes too, and all of them are folders. */
+struct node {
+    struct node *parent, *children, *sibling;
+    const char *path, *name;
+    int result;
+    struct stat status;
+    const char *target; /* of a symlink */
+    bool was_read;
+    bool visible_listed; /* by host_list_visible() */
+    bool any_file;       /* see host_allow_any_file() */
+};
+
+int host_openat(int dir, const char *path, uint64_t flags, uint64_t resolve)
+{
+    struct open_how how = {.flags = flags | O_CLOEXEC, .resolve = resolve};
+    long fd = syscall(SYS_openat2, dir, path, &how, sizeof(how));
+
+    return fd < 0 ? -errno : (int)fd;
+}
+
+void host_fail(struct host_files *host, int code, const char *path)
+{
+    if (!host->failure) {
+        host->failure = code;
+        host->failed_path = path;
+    }
+}
+
+static int noting(struct host_files *host, const char *path, int result)
+{
+    bool is_answer = result >= 0 || result == -ENOENT || result == -ENOTDIR || result == -EACCES ||
+                     result == -ELOOP;
+
+    if (!is_answer)
+        host_fail(host, -result, path);
+    return result;
+}
+
+bool host_overspent(struct host_files *host)
+{
+    if (host->arena->bytes > MAX_ARENA_BYTES)
+        host->failure = E2BIG;
+    return host->failure == E2BIG;
+}
+
+static int ask(int dir, const char *path, struct stat *status, char target[PATH_MAX])
+{
+    if (fstatat(dir, path, status, AT_SYMLINK_NOFOLLOW) < 0)
+        return -errno;
+    ssize_t length = S_ISLNK(status->st_mode) ? readlinkat(dir, path, target, PATH_MAX - 1) : 0;
+    if (length < 0)
+        return -errno;
+    target[length] = '\0';
+    return 0;
+}
+
+static struct node *child_of(const struct node *parent, const char *name, size_t length)
+{
+    for (struct node *node = parent->children; node; node = node->sibling)
+        if (strncmp(node->name, name, length) == 0 && node->name[length] == '\0')
+            return node;
+    return NULL;
+}
+
+static struct node *look(struct arena *arena, struct node *parent, const char *name, size_t length)
+{
+    struct node *node = child_of(parent, name, length);
+    char target[PATH_MAX];
+
+    if (node)
+        return node;
+    node = arena_alloc(arena, 1, sizeof(*node));
+    name = arena_copy(arena, name, length);
+    if (!node || !name)
+        return NULL;
+    *node = (struct node){.parent = parent, .sibling = parent->children, .name = name};
+    parent->children = node;
+    node->path = path_join(arena, parent->path, name);
+    node->result = ask(AT_FDCWD, node->path, &node->status, target);
+    if (node->result == 0 && S_ISLNK(node->status.st_mode))
+        node->target = arena_string(arena, target);
+    return node;
+}
+
+static bool same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static bool same_ctime(const struct stat *a, const struct stat *b)
+{
+    return time_compare(a->st_ctim, b->st_ctim) == 0;
+}
+
+static int is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.' || entry->d_type == DT_LNK;
+}
+
+/* A name that has gone is noticed at its own node. */
+static bool has_new_name(const struct node *folder, int root)
+{
+    struct dirent **entries;
+    int count = scandirat(root, folder->path + 1, &entries, is_visible, NULL);
+    bool found = count < 0;
+
+    for (int i = 0; i < count; i++) {
+        found = found || !child_of(folder, entries[i]->d_name, strlen(entries[i]->d_name));
+        free(entries[i]);
+    }
+    if (count >= 0)
+        free(entries);
+    return found;
+}
+
+static bool is_file_or_nothing(int result, const struct stat *status)
+{
+    return result == -ENOENT || (result == 0 && S_ISREG(status->st_mode));
+}
+
+static bool still_holds(const struct node *node, int root)
+{
+    const struct stat *then = &node->status;
+    char target[PATH_MAX];
+    struct stat now;
+
+    int result = ask(root, node->path + 1, &now, target);
+    if (node->any_file && !node->was_read && is_file_or_nothing(result, &now))
+        return true;
+    if (result < 0 || node->result < 0)
+        return result == node->result;
+    if (!same_file(&now, then) || now.st_mode != then->st_mode || now.st_uid != then->st_uid)
+        return false;
+    if (node->target)
+        return strcmp(node->target, target) == 0;
+    if (node->visible_listed && !same_ctime(&now, then) && has_new_name(node, root))
+        return false;
+    /* What was only found may change inside. What was read may not. */
+    return !node->was_read || (now.st_size == then->st_size && now.st_nlink == then->st_nlink &&
+                               same_ctime(&now, then));
+}
+
+/* Parents first, so no path that is asked about has a symlink in it. */
+static bool children_hold(const struct node *parent, int root, const char *may_appear)
+{
+    for (const struct node *node = parent->children; node; node = node->sibling) {
+        if (node->result == -ENOENT && strcmp(node->name, may_appear) == 0)
+            continue;
+        if (!still_holds(node, root) || !children_hold(node, root, may_appear))
+            return false;
+    }
+    return true;
+}
+
+bool host_unchanged(const struct host_files *host, int root, const char *may_appear)
+{
+    return !host->top || children_hold(host->top, root, may_appear);
+}
+
+static struct node *top_of(struct host_files *host)
+{
+    if (!host->top && (host->top = arena_alloc(host->arena, 1, sizeof(*host->top))))
+        *host->top = (struct node){.parent = host->top, .path = "/", .status.st_mode = S_IFDIR};
+    return host->top;
+}
+
+/* Notes the symlink, and returns what is left to walk once it is followed. */
+static const char *follow(struct arena *arena, const struct node *node, const char *rest,
+                          struct place *place)
+{
+    struct symlink *link = arena_alloc(arena, 1, sizeof(*link));
+
+    if (!link)
+        return "";
+    *link = (struct symlink){node->path, node->target, place->symlinks};
+    place->symlinks = link;
+    return *rest ? path_join(arena, node->target, rest) : node->target;
+}
+
+/* Leaves place->node at the last thing that it reached. */
+static int walk(struct host_files *host, const char *rest, bool follow_last, struct place *place)
+{
+    for (int followed = 0; *(rest += strspn(rest, "/"));) {
+        const char *name = rest;
+        size_t length = strcspn(name, "/");
+
+        place->rest = name;
+        rest += length;
+        if (host_overspent(host))
+            return -E2BIG;
+        if (!S_ISDIR(place->node->status.st_mode))
+            return -ENOTDIR;
+        if (length == 2 && strncmp(name, "..", length) == 0) {
+            strings_add(host->arena, &place->detours, place->node->path);
+            place->node = place->node->parent;
+        }
+        if (length <= 2 && strspn(name, ".") == length)
+            continue;
+        struct node *node = look(host->arena, place->node, name, length);
+        if (!node || node->result < 0)
+            return node ? node->result : -ENOMEM;
+        if (!node->target || (!*rest && !follow_last)) {
+            place->node = node;
+            continue;
+        }
+        if (++followed > MAX_SYMLINKS)
+            return -ELOOP;
+        rest = follow(host->arena, node, rest, place);
+        if (node->target[0] == '/')
+            place->node = host->top;
+    }
+    return 0;
+}
+
+static int find(struct host_files *host, const char *path, bool follow_last, struct place *place)
+{
+    *place = (struct place){.spelled = path, .path = "/", .node = top_of(host)};
+    if (!place->node || path[0] != '/')
+        return place->node ? -ENOENT : -ENOMEM;
+    int result = walk(host, path, follow_last, place);
+    place->path = place->node->path;
+    place->status = place->node->status;
+    return noting(host, path, result);
+}
+
+int host_resolve(struct host_files *host, const char *path, struct place *place)
+{
+    return find(host, path, true, place);
+}
+
+int host_lstat(struct host_files *host, const char *path, struct stat *status)
+{
+    struct place place;
+    int result = find(host, path, false, &place);
+
+    *status = place.status;
+    return result;
+}
+
+void host_allow_any_file(struct host_files *host, const struct place *folder, const char *name)
+{
+    struct node *node = look(host->arena, folder->node, name, strlen(name));
+
+    if (node)
+        node->any_file = is_file_or_nothing(node->result, &node->status);
+}
+
+static int open_same(const struct place *place, const char *path, uint64_t flags, uint64_t resolve)
+{
+    CLEANUP_CLOSE int fd = host_openat(AT_FDCWD, path, flags, resolve);
+    struct stat status;
+
+    if (fd < 0)
+        return fd;
+    if (fstat(fd, &status) < 0)
+        return -errno;
+    return same_file(&status, &place->status) ? fd_take(&fd) : -ESTALE;
+}
+
+int host_open_place(struct host_files *host, const struct place *place, uint64_t flags)
+{
+    /* The kernel has its say on the links too: it distrusts some, such as a stranger's in /tmp. */
+    if (place->symlinks) {
+        CLEANUP_CLOSE int allowed = open_same(place, place->spelled, O_PATH, RESOLVE_NO_MAGICLINKS);
+
+        if (allowed < 0)
+            return noting(host, place->spelled, allowed);
+    }
+    return noting(host, place->path, open_same(place, place->path, flags, RESOLVE_NO_SYMLINKS));
+}
+
+static int open_to_read(struct host_files *host, const char *path, mode_t type, bool whole,
+                        struct place *place)
+{
+    int result = host_resolve(host, path, place);
+
+    if (result < 0)
+        return result;
+    if ((place->status.st_mode & S_IFMT) != type)
+        return -ENOTDIR;
+    place->node->was_read |= whole;
+    place->node->visible_listed |= !whole;
+    return host_open_place(host, place, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+}
+
+char *host_read(struct host_files *host, const char *path, size_t max_bytes)
+{
+    struct place place;
+    CLEANUP_CLOSE int fd = open_to_read(host, path, S_IFREG, true, &place);
+
+    if (fd < 0 || (size_t)place.status.st_size > max_bytes)
+        return NULL;
+    char *text = arena_alloc(host->arena, place.status.st_size + 1, 1);
+    if (text && read(fd, text, place.status.st_size) < 0)
+        noting(host, path, -errno);
+    return text;
+}
+
+static int may_be_folder(const struct dirent *entry)
+{
+    return entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN;
+}
+
+static int list(struct host_files *host, const char *path, size_t max_count, bool only_folders,
+                struct strings *paths)
+{
+    struct place place;
+    int fd = open_to_read(host, path, S_IFDIR, only_folders, &place);
+    int result = 0;
+
+    if (fd < 0)
+        return fd;
+    DIR *listing = fdopendir(fd);
+    if (!listing) {
+        close(fd);
+        return noting(host, path, -ENOMEM);
+    }
+    size_t count = 0;
+    while (result == 0) {
+        errno = 0;
+        const struct dirent *entry = readdir(listing);
+        if (!entry) {
+            result = noting(host, path, -errno);
+            break;
+        }
+        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+            continue;
+        if (++count > max_count)
+            result = -E2BIG;
+        else if (only_folders ? may_be_folder(entry) : is_visible(entry))
+            strings_add(host->arena, paths, path_join(host->arena, path, entry->d_name));
+    }
+    closedir(listing);
+    return result;
+}
+
+int host_list_visible(struct host_files *host, const char *path, size_t max_count,
+                      struct strings *paths)
+{
+    return list(host, path, max_count, false, paths);
+}
+
+int host_list_folders(struct host_files *host, const char *path, size_t max_count,
+                      struct strings *paths)
+{
+    return list(host, path, max_count, true, paths);
+}

@@ -1,0 +1,337 @@
+#include "executor/launcher/init.h"
+
+#include <fcntl.h>
+#include <net/if.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "executor/launcher/anchor.h"
+#include "executor/launcher/credentials.h"
+#include "executor/launcher/furniture.h"
+#include "executor/launcher/landlock.h"
+#include "executor/launcher/mounts.h"
+#include "executor/launcher/proc.h"
+#include "executor/launcher/process.h"
+#include "executor/launcher/sockets.h"
+#include "executor/launcher/stage.h"
+#include "executor/launcher/supervise.h"
+#include "executor/launcher/survey.h"
+#include "executor/sandbox/landlock_abi.h"
+#include "executor/sandbox/mountinfo.h"
+#include "executor/sandbox/process_names.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#define LAST_DROPPED_FD STDOUT_FILENO /* stderr is the sanitizers' log */
+#else
+#define LAST_DROPPED_FD STDERR_FILENO
+#endif
+
+struct build {
+    struct init *init;
+    const struct plan *plan;
+    /* By enum lasting_part: of the box that this one replaces, then ours. */
+    struct passed_fds lasting;
+    bool replaces;
+};
+
+static int receive_plan(struct build *build, struct error *error)
+{
+    struct init *init = build->init;
+    struct message message;
+
+    int result = wire_receive(init->channel, init->inbox, &init->arena, &message, 0);
+    if (result >= 0)
+        result =
+            result > 0 && message.type == MESSAGE_PLAN && message.fds.count == (size_t)message.value
+                ? plan_decode(&message, &init->arena, &init->plan)
+                : -EBADMSG;
+    if (result < 0)
+        return error_system(error, -result, "cannot read the sandbox's plan");
+    build->lasting = message.fds;
+    build->replaces = message.fds.count > 0;
+    return 0;
+}
+
+static int witness_host(struct build *build, struct error *error)
+{
+    struct init *init = build->init;
+
+    if ((init->plan.use != BOX_FOR_ONE && (init->host_root = open("/", O_PATH | O_CLOEXEC)) < 0) ||
+        (init->plan.use == BOX_SPARE &&
+         (init->host_mounts = open(MOUNTINFO_PATH, O_RDONLY | O_CLOEXEC)) < 0))
+        return error_system(error, errno, "cannot watch the host's files");
+    int result =
+        init->plan.confinement.mode == MODE_NONE ? 0 : sockets_open_list(&init->host_sockets);
+    return result < 0 ? error_system(error, -result, "cannot read the host's sockets") : 0;
+}
+
+static int raise_loopback(struct error *error)
+{
+    struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
+    CLEANUP_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &request) < 0)
+        return error_system(error, errno, "cannot bring loopback up (CAP_NET_ADMIN needed)");
+    /* Nobody else is on this network. Where /proc/sys is read-only, low ports just stay closed. */
+    io_write_small(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+    return 0;
+}
+
+static int leave_host_namespaces(struct build *build, struct error *error)
+{
+    const struct passed_fds *lasting = &build->lasting;
+    int fresh =
+        CLONE_NEWIPC | (build->plan->confinement.network == NETWORK_HOST ? 0 : CLONE_NEWNET);
+
+    if (build->replaces) {
+        fresh = 0;
+        for (size_t i = LASTING_IPC; i < lasting->count; i++)
+            if (setns(lasting->fds[i], 0) < 0)
+                return error_system(error, errno, "cannot join the sandbox's namespaces");
+    }
+    if (unshare(CLONE_NEWNS | CLONE_NEWUTS | fresh) < 0)
+        return error_system(error, errno, "cannot make namespaces (see `sandglass doctor`)");
+    /* Before any mount, or ours would appear on the host. */
+    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        return error_system(error, errno, "cannot detach from the host's mounts");
+    return fresh & CLONE_NEWNET ? raise_loopback(error) : 0;
+}
+
+static int open_lasting_namespaces(struct build *build, struct error *error)
+{
+    static const char *const paths[] = {
+        [LASTING_IPC] = "/proc/self/ns/ipc", [LASTING_NETWORK] = "/proc/self/ns/net"};
+    size_t last = build->plan->confinement.network == NETWORK_HOST ? LASTING_IPC : LASTING_NETWORK;
+    struct passed_fds *lasting = &build->lasting;
+
+    if (build->replaces)
+        return 0;
+    while (lasting->count < LASTING_IPC)
+        lasting->fds[lasting->count++] = -1;
+    for (; lasting->count <= last; lasting->count++)
+        if ((lasting->fds[lasting->count] = open(paths[lasting->count], O_RDONLY | O_CLOEXEC)) < 0)
+            return error_system(error, errno, "cannot open %s", paths[lasting->count]);
+    return 0;
+}
+
+static int stand_in_for_namespaces(struct build *build, struct error *error)
+{
+    (void)build;
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+        return error_system(error, errno, "cannot become a subreaper");
+    /* No filter will stop keyctl here, so a keyring must not be shared with other callers. */
+    return process_leave_keyring(error);
+}
+
+static int become_caller(struct build *build, struct error *error)
+{
+    return credentials_assume(&build->plan->user, error);
+}
+
+static int find_workspace(struct build *build, struct error *error)
+{
+    return survey_workspace(&build->init->layout, error);
+}
+
+static int find_the_rest(struct build *build, struct error *error)
+{
+    return survey_tree(&build->init->layout, build->init->host_sockets, error);
+}
+
+static int set_stage(struct build *build, struct error *error)
+{
+    int scratch = build->replaces ? build->lasting.fds[LASTING_SCRATCH] : -1;
+
+    int result = credentials_raise_for_mounting(error);
+    if (result < 0)
+        return result;
+    result = stage_enter(scratch, build->plan->confinement.tmp_bytes);
+    if (result == 0 && (build->init->strays.scratch = open(SCRATCH, O_PATH | O_CLOEXEC)) < 0)
+        result = -errno;
+    return result < 0 ? error_system(error, -result, "cannot make the sandbox's root") : 0;
+}
+
+static int mount_outer_proc(struct build *build, struct error *error)
+{
+    int proc = build->init->proc = build->init->strays.proc = proc_open_outer();
+
+    return proc < 0 ? error_system(error, -proc, "cannot mount a /proc for the init") : 0;
+}
+
+static int start_anchor(struct build *build, struct error *error)
+{
+    return anchor_start(&build->plan->user, build->init->proc, &build->lasting, error);
+}
+
+static int find_anchor(struct build *build, struct error *error)
+{
+    if (!build->replaces)
+        return start_anchor(build, error);
+    if (mkdir(PIDS, 0555) < 0 || move_mount(build->lasting.fds[LASTING_PROC], "", AT_FDCWD, PIDS,
+                                            MOVE_MOUNT_F_EMPTY_PATH) < 0)
+        return error_system(error, errno, "cannot mount the sandbox's /proc");
+    return 0;
+}
+
+static int hand_on(struct build *build, struct error *error)
+{
+    static const char *const mounts[] = {[LASTING_SCRATCH] = SCRATCH, [LASTING_PROC] = PIDS};
+    struct passed_fds *lasting = &build->lasting;
+    int result = 0;
+
+    for (size_t i = 0; result >= 0 && i < ARRAY_LENGTH(mounts); i++) {
+        fd_close(&lasting->fds[i]);
+        result = lasting->fds[i] =
+            checked(open_tree(AT_FDCWD, mounts[i], OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
+    }
+    const struct message message = {
+        .type = MESSAGE_LASTING, .value = (int)lasting->count, .fds = *lasting};
+    if (result >= 0)
+        result = wire_send(build->init->channel, &message, 0);
+    return result < 0 ? error_system(error, -result, "cannot hand on the sandbox's /tmp") : 0;
+}
+
+/* Where nothing would keep the boxes apart, each gets an anchor of its own. */
+static int join_anchor(struct build *build, struct error *error)
+{
+    int result = 0;
+
+    if (build->replaces && landlock_abi() < LANDLOCK_ABI_BOXES_APART)
+        result = start_anchor(build, error);
+    else if (build->replaces && setns(build->lasting.fds[LASTING_PID], CLONE_NEWPID) < 0)
+        result = error_system(error, errno, "cannot join the sandbox's processes");
+    build->init->lifeline = fd_take(&build->lasting.fds[LASTING_LIFELINE]);
+    return result;
+}
+
+static int mount_and_enter(struct build *build, struct error *error)
+{
+    if (build->plan->use == BOX_SHARED)
+        furniture_renew(&build->init->layout, build->init->strays.scratch);
+    return mounts_build(&build->init->layout, build->init->setup.user_namespace, error);
+}
+
+static int drop_capabilities(struct build *build, struct error *error)
+{
+    return credentials_settle(&build->plan->user, error);
+}
+
+static int close_host_sockets(struct build *build, struct error *error)
+{
+    return landlock_confine(&build->init->layout, build->replaces, error);
+}
+
+static int open_proc(struct build *build, struct error *error)
+{
+    struct init *init = build->init;
+
+    init->proc = init->strays.proc = open("/proc", O_PATH | O_CLOEXEC);
+    return init->proc < 0 ? error_system(error, errno, "cannot open /proc") : 0;
+}
+
+static int drop_host_stdio(struct build *build, struct error *error)
+{
+    CLEANUP_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+    (void)build;
+    for (int fd = STDIN_FILENO; fd <= LAST_DROPPED_FD; fd++)
+        if (null < 0 || dup2(null, fd) < 0)
+            return error_system(error, errno, "cannot open /dev/null");
+    return 0;
+}
+
+enum {
+    ALONE = 1,
+    SHARED = 2,
+    UNCONFINED = 4,
+    CONFINED = ALONE | SHARED,
+    BOTH = CONFINED | UNCONFINED
+};
+
+static const struct {
+    int (*take)(struct build *build, struct error *error);
+    int modes;
+} steps[] = {
+    /* First, so that no change can fall between copying the host's mounts and watching them. */
+    {witness_host, BOTH},
+    /* Before any source is opened: Linux 6.1 cannot mount from another namespace. */
+    {leave_host_namespaces, CONFINED},
+    {open_lasting_namespaces, SHARED},
+    {stand_in_for_namespaces, UNCONFINED},
+    /* Before any path is looked at: a caller gets nothing that it could not open itself. */
+    {become_caller, BOTH},
+    {find_workspace, BOTH},
+    {find_the_rest, CONFINED},
+    /* Only now with capabilities again, when all that is left of the caller's is descriptors. */
+    {set_stage, CONFINED},
+    {mount_outer_proc, SHARED},
+    {find_anchor, SHARED},
+    /* At once: a detached mount can be attached only one time, and a later step may fail. */
+    {hand_on, SHARED},
+    {join_anchor, SHARED},
+    {mount_and_enter, CONFINED},
+    {drop_capabilities, BOTH},
+    /* Here and not in each seat, so that the jobs of a shared box can reach each other. */
+    {close_host_sockets, CONFINED},
+    {open_proc, ALONE | UNCONFINED},
+    /* Last, for the box's own /dev/null. Our stderr was the daemon's log, or a user's terminal. */
+    {drop_host_stdio, BOTH},
+};
+
+static int build_box(struct init *init, struct error *error)
+{
+    struct build build = {.init = init, .plan = &init->plan};
+    int result = receive_plan(&build, error);
+    int mode = init->plan.confinement.mode == MODE_NONE ? UNCONFINED
+               : init->plan.use == BOX_SHARED           ? SHARED
+                                                        : ALONE;
+
+    umask(0); /* a seat sets the job's */
+    for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(steps); i++)
+        if (steps[i].modes & mode)
+            result = steps[i].take(&build, error);
+    if (result < 0 && init->host.failure == E2BIG)
+        error_set(error, E2BIG,
+                  "the sandbox for %s is too complex to build: look for long chains of symlinks or "
+                  "very deep folders in its .git, and in the profile's paths",
+                  init->plan.confinement.workspace);
+    for (size_t i = 0; i < init->layout.count; i++)
+        fd_close(&init->layout.entries[i].source);
+    io_close_fds(&build.lasting);
+    /* On the host's network, the servers of the box's own jobs will be in that list too. */
+    if (init->plan.use == BOX_SHARED && init->plan.confinement.network == NETWORK_HOST)
+        fd_close(&init->host_sockets);
+    fd_close(&init->setup.user_namespace);
+    return result;
+}
+
+void init_main(const struct launch_setup *setup, int channel)
+{
+    static struct inbox inbox;
+    struct init init = {
+        .setup = *setup,
+        .channel = channel,
+        .inbox = &inbox,
+        .host = {.arena = &init.arena},
+        .layout = {.arena = &init.arena, .host = &init.host, .plan = &init.plan, .real_home = -1},
+        .strays = {.layout = &init.layout, .scratch = -1},
+        .lifeline = -1,
+        .host_root = -1,
+        .host_sockets = -1,
+        .host_mounts = -1,
+    };
+    struct error error;
+
+    prctl(PR_SET_NAME, INIT_PROCESS);
+    signal(SIGCHLD, SIG_DFL);
+    process_keep_fds((const int[]){setup->cgroup_tree, setup->user_namespace, channel}, 3);
+    if (build_box(&init, &error) == 0 && supervise(&init, &error) == 0)
+        _exit(EXIT_SUCCESS);
+    process_report(channel, MESSAGE_BROKEN, 0, init.host.failure == ESTALE ? FAILED_STALE : 0,
+                   &error);
+    _exit(EXIT_FAILURE);
+}

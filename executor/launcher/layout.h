@@ -1,0 +1,83 @@
+/*
+ * The list of what a box's file tree is made of. Everything goes at its real host path, and the
+ * symlinks on the way to it are made again, so that a path works however it is spelled.
+ */
+#pragma once
+
+#include "executor/launcher/host.h"
+#include "executor/sandbox/wire.h"
+
+/* Of two at one path, the later kind goes on top. From ENTRY_SCRATCH on, each is a mount. */
+enum entry_kind {
+    ENTRY_FOLDER,  /* these three are made only where the tree is our own */
+    ENTRY_SYMLINK, /* `text` is its target */
+    ENTRY_FILE,    /* `text` is its content */
+    ENTRY_SCRATCH, /* private and writable; `text` names its folder in the box's tmpfs */
+    ENTRY_WAY,     /* read-only, and empty but for the way to the mounts below it */
+    ENTRY_SYSTEM,  /* these four are the host's, open at `source`; for this one see public.h */
+    ENTRY_READ_ONLY,
+    ENTRY_WRITABLE,
+    ENTRY_DEVICE,
+    ENTRY_REPLACED,  /* a read-only host file, covered by `text` */
+    ENTRY_PINNED,    /* mounted on itself, so that it cannot be renamed or removed */
+    ENTRY_PROTECTED, /* the same, and read-only */
+    ENTRY_HIDDEN,
+};
+
+#define SCRATCH_HOME "home"
+
+struct entry {
+    enum entry_kind kind;
+    const char *path;
+    const char *text;
+    int source;
+    struct stat status; /* of what is at `path` on the host; a zero mode if that is not known */
+    const struct symlink *symlinks;
+    const char *in_scratch; /* its path from the top of the tmpfs, if it lands there */
+    bool frozen;       /* ENTRY_WRITABLE, but not for this job: the workspace in mode `read_only` */
+    bool sockets;      /* the policy named it, so socket files in it may be connected to */
+    bool keeps_owners; /* ENTRY_SYSTEM, where root's files must show as root's */
+    bool own;          /* it lands in our own tree, where its mount point has to be made */
+    bool in_system;    /* it lands in an ENTRY_SYSTEM */
+    bool dropped;
+};
+
+/* A folder of the scratch space in which a job's files must not be lost. */
+struct stray_place {
+    const char *path;       /* in the box; NULL if there is none */
+    const char *in_scratch; /* from the top of the tmpfs */
+    bool is_tools;          /* as ~/.config is: only what was moved there counts */
+};
+
+struct layout {
+    struct arena *arena;
+    struct host_files *host;
+    const struct plan *plan;
+    const char *workspace; /* real paths */
+    const char *home;
+    const char *other_home; /* or NULL, as may the next: see home.h */
+    const char *second_home;
+    int real_home;               /* open if a home is the workspace, else -1 */
+    struct stray_place beside;   /* the workspace's parent, if that is private and writable */
+    struct strings mount_points; /* for root: the host's, parents first */
+    bool may_lag;                /* once mounted: some of it is seen through an overlay's cache */
+    struct strings roots;        /* the workspace_roots that exist */
+    struct entry *entries;
+    size_t count, capacity;
+    struct strings forbidden; /* paths that do not exist, and that a job must not leave behind */
+};
+
+/* Adds an entry with no source. If there is no room for it, layout_finish() will fail. */
+struct entry *layout_add(struct layout *layout, enum entry_kind kind, const char *path);
+/* Makes the way to `place` exist in the box. */
+void layout_add_way(struct layout *layout, const struct place *place);
+/* Opens a host path and shows it. */
+int layout_add_source(struct layout *layout, enum entry_kind kind, const struct place *place,
+                      struct entry **added);
+/* Pins, protects or hides whatever is at `path`. Returns -ENOENT if nothing is. */
+int layout_guard(struct layout *layout, enum entry_kind kind, const char *path);
+/* True if the plan has no workspace_roots, or the real `path` is inside one. */
+bool layout_within_roots(const struct layout *layout, const char *path);
+
+/* Adds the pins, sorts parents first, and marks what has no effect as dropped. */
+int layout_finish(struct layout *layout, struct error *error);

@@ -1,0 +1,122 @@
+/*
+ * The launcher: a small program that does nothing but clone an init for each box. The init does all
+ * the building, so that boxes are built side by side and a mount that hangs holds up only its own.
+ */
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/common_interface_defs.h>
+#endif
+
+#include "executor/launcher/init.h"
+#include "executor/launcher/process.h"
+#include "executor/launcher/public.h"
+#include "executor/loop/helper.h"
+#include "executor/sandbox/privilege.h"
+#include "executor/sandbox/process_names.h"
+
+/* posix_spawn() leaves glibc's own two signals ignored, and sigaction() will not touch them. */
+static void reset_reserved_signals(void)
+{
+    const unsigned long by_default[8] = {0};
+
+    for (int number = __SIGRTMIN; number < SIGRTMIN; number++)
+        syscall(SYS_rt_sigaction, number, by_default, NULL, _NSIG / 8);
+}
+
+/* Every job descends from this process, and must not inherit what was special about the daemon. */
+static int shed_inheritance(struct error *error)
+{
+    char score[16];
+
+    for (char **variable = environ; *variable; variable++)
+        explicit_bzero(*variable, strlen(*variable));
+    environ[0] = NULL;
+    reset_reserved_signals();
+    process_keep_fds((const int[]){HELPER_CHANNEL_FD}, 1);
+    if (chdir("/") < 0)
+        return error_system(error, errno, "cannot leave the daemon's folder");
+    if (io_read_small(AT_FDCWD, "/proc/self/oom_score_adj", score, sizeof(score)) > 0 &&
+        score[0] == '-') {
+        int result = io_write_small(AT_FDCWD, "/proc/self/oom_score_adj", "0");
+
+        if (result < 0)
+            return error_system(error, -result, "cannot reset oom_score_adj");
+    }
+    return process_leave_keyring(error);
+}
+
+/* A sanitizer opens its log when it has something to say, but in a box that path does not exist. */
+static void open_sanitizer_log(void)
+{
+#ifdef __SANITIZE_ADDRESS__
+    const char *path = __sanitizer_get_report_path();
+    CLEANUP_CLOSE int log = open(path ? path : "", O_WRONLY | O_APPEND | O_CLOEXEC);
+
+    if (log >= 0 && dup2(log, STDERR_FILENO) >= 0)
+        __sanitizer_set_report_path("stderr");
+#endif
+}
+
+static void launch(const struct launch_setup *setup, int channel, bool pid_namespace)
+{
+    CLEANUP_CLOSE int pidfd = -1;
+    struct clone_args arguments = {
+        .flags = CLONE_PIDFD | (pid_namespace ? CLONE_NEWPID : 0),
+        .pidfd = (uintptr_t)&pidfd,
+    };
+    struct error error;
+
+    pid_t pid = process_clone(&arguments);
+    if (pid == 0)
+        init_main(setup, channel);
+    if (pid > 0) {
+        wire_send(channel, &(struct message){.type = MESSAGE_BORN, .fds = {{pidfd}, 1}}, 0);
+        return;
+    }
+    error_system(&error, -pid, "cannot start a sandbox%s",
+                 pid == -EPERM || pid == -ENOSYS
+                     ? " (the daemon needs CAP_SYS_ADMIN and clone3; see `sandglass doctor`)"
+                     : "");
+    process_report(channel, MESSAGE_BROKEN, 0, 0, &error);
+}
+
+int main(void)
+{
+    static struct inbox inbox;
+    struct launch_setup setup = {.cgroup_tree = -1};
+    struct message message;
+    struct error error;
+
+    prctl(PR_SET_NAME, LAUNCHER_PROCESS);
+    open_sanitizer_log();
+    int result = shed_inheritance(&error);
+    /* With CAP_SYS_PTRACE still: a launcher that regained capabilities by exec is not dumpable. */
+    setup.user_namespace = public_open_namespace();
+    if (result < 0 || privilege_limit(ROLE_LAUNCHER, &error) < 0) {
+        log_line("%s", error.message);
+        return EXIT_FAILURE;
+    }
+    /* A PID namespace cannot end until the seats of an init that was killed have been reaped. */
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    signal(SIGCHLD, SIG_IGN);
+    while (wire_receive(HELPER_CHANNEL_FD, &inbox, NULL, &message, 0) > 0) {
+        if (message.type == MESSAGE_SETUP && message.fds.count == 1) {
+            setup.cgroup_tree = fd_take(&message.fds.fds[0]);
+            setup.job_open_files = message.value;
+        } else if (message.type == MESSAGE_LAUNCH && message.fds.count == 1) {
+            launch(&setup, message.fds.fds[0], message.value);
+        }
+        io_close_fds(&message.fds);
+    }
+    /* The daemon is gone. An unconfined job may have stopped its init, but cannot outrun this. */
+    io_write_small(setup.cgroup_tree, "cgroup.kill", "1");
+    while (wait(NULL) >= 0 || errno == EINTR)
+        continue;
+    /* A leak checker would need the capabilities that we dropped. */
+    _exit(EXIT_SUCCESS);
+}

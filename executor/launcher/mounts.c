@@ -1,0 +1,279 @@
+#include "executor/launcher/mounts.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/sysmacros.h>
+
+#include "executor/launcher/furniture.h"
+#include "executor/launcher/proc.h"
+#include "executor/launcher/public.h"
+#include "executor/launcher/stage.h"
+#include "lib/path.h"
+
+/* Read-only stops chmod on a device, not writing to it. */
+#define DEVICE (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC | MOUNT_ATTR_RDONLY)
+
+static const struct {
+    const char *path;
+    unsigned major, minor;
+} device_nodes[] = {
+    {"/dev/null", 1, 3},   {"/dev/zero", 1, 5},    {"/dev/full", 1, 7},
+    {"/dev/random", 1, 8}, {"/dev/urandom", 1, 9}, {"/dev/tty", 5, 0},
+};
+
+static const struct {
+    const char *path, *target;
+} device_links[] = {
+    {ROOT "/dev/fd", "/proc/self/fd"},       {ROOT "/dev/stdin", "/proc/self/fd/0"},
+    {ROOT "/dev/stdout", "/proc/self/fd/1"}, {ROOT "/dev/stderr", "/proc/self/fd/2"},
+    {ROOT "/dev/ptmx", "pts/ptmx"},
+};
+
+/* Where a mount goes: `name` inside `dir`, or `dir` itself if that is empty. */
+struct spot {
+    int dir;
+    const char *name;
+};
+
+static int attach(int tree, struct spot to)
+{
+    return checked(
+        move_mount(tree, "", to.dir, to.name, MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH));
+}
+
+/* Mounts a copy of what is at `from`. With no attributes it keeps its own. */
+static int bind(struct spot from, struct spot to, uint64_t attributes)
+{
+    const unsigned whole = AT_EMPTY_PATH | AT_RECURSIVE;
+    struct mount_attr change = {.attr_set = attributes};
+    CLEANUP_CLOSE int tree =
+        open_tree(from.dir, from.name, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | whole);
+
+    if (tree < 0 || (attributes && mount_setattr(tree, "", whole, &change, sizeof(change)) < 0))
+        return -errno;
+    return attach(tree, to);
+}
+
+static struct spot by_path(const char *path)
+{
+    return (struct spot){AT_FDCWD, path};
+}
+
+/* The host's part of the tree can change under us. No symlink may take a mount elsewhere. */
+static int open_in_host_part(int root, const struct entry *entry)
+{
+    CLEANUP_CLOSE int target =
+        host_openat(root, entry->path + 1, O_PATH | O_NOFOLLOW, RESOLVE_NO_SYMLINKS);
+    mode_t expected = entry->status.st_mode & S_IFMT;
+    struct stat status;
+
+    if (target < 0)
+        return target;
+    if (fstat(target, &status) < 0)
+        return -errno;
+    return !expected || (status.st_mode & S_IFMT) == expected ? fd_take(&target) : -ESTALE;
+}
+
+static int place_public(int user_namespace, int source, struct spot target, bool *by_overlay)
+{
+    CLEANUP_CLOSE int tree = public_by_idmap(source, user_namespace);
+
+    *by_overlay = tree < 0;
+    if (tree < 0)
+        tree = public_by_overlay(source, STAGE "/" BLANK_FOLDER);
+    return tree < 0 ? tree : attach(tree, target);
+}
+
+/* A mount that an overlay left out. One that not everyone can read stays out. */
+static int place_submount(int root, int user_namespace, const char *path)
+{
+    CLEANUP_CLOSE int source = host_openat(AT_FDCWD, path, O_PATH, RESOLVE_NO_SYMLINKS);
+    CLEANUP_CLOSE int target = host_openat(root, path + 1, O_PATH, RESOLVE_NO_SYMLINKS);
+    int failure = MIN(source, target);
+    struct stat status;
+    bool by_overlay;
+
+    if (failure < 0)
+        return failure == -EACCES || failure == -ENOENT || failure == -ENOTDIR ? 0 : failure;
+    if (fstat(source, &status) < 0)
+        return -errno;
+    if (!(status.st_mode & (S_ISDIR(status.st_mode) ? S_IXOTH : S_IROTH)))
+        return 0;
+    if (!S_ISDIR(status.st_mode))
+        return bind((struct spot){source, ""}, (struct spot){target, ""}, READ_ONLY);
+    int result = place_public(user_namespace, source, (struct spot){target, ""}, &by_overlay);
+    /* Nor can an overlay hold every file system: autofs, for one. */
+    return result == -EINVAL ? 0 : result;
+}
+
+static int place_system(int root, struct layout *layout, int user_namespace,
+                        const struct entry *entry, struct spot target)
+{
+    bool by_overlay;
+    int result =
+        place_public(entry->keeps_owners ? -1 : user_namespace, entry->source, target, &by_overlay);
+
+    if (!by_overlay)
+        return result;
+    layout->may_lag = true;
+    for (size_t i = 0; result == 0 && i < layout->mount_points.count; i++) {
+        const char *point = layout->mount_points.items[i];
+
+        if (path_within(point, entry->path) && strcmp(point, entry->path) != 0)
+            result = place_submount(root, user_namespace, point);
+    }
+    return result;
+}
+
+/* It is made read-only once the mount points in it have been made. */
+static int place_way(struct entry *entry, const char *name, struct spot target)
+{
+    if (mkdir(name, 0755) < 0)
+        return -errno;
+    entry->source = checked(open_tree(AT_FDCWD, name, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
+    return entry->source < 0 ? entry->source : attach(entry->source, target);
+}
+
+static int place_mount(int root, struct layout *layout, int user_namespace, struct entry *entry)
+{
+    mode_t type = entry->kind <= ENTRY_WAY ? S_IFDIR : entry->status.st_mode;
+    CLEANUP_CLOSE int opened = entry->own
+                                   ? furniture_open_node(root, layout->arena, entry->path, type)
+                                   : open_in_host_part(root, entry);
+    const struct spot target = {opened, ""};
+    const struct spot source = {entry->source, ""};
+    char name[32];
+    int result;
+
+    /* Behind a folder that the job cannot enter either. */
+    entry->dropped = opened == -EACCES && entry->in_system;
+    if (opened < 0)
+        return entry->dropped ? 0 : opened;
+    snprintf(name, sizeof(name), "%td", entry - layout->entries);
+    switch (entry->kind) {
+    case ENTRY_SCRATCH:
+        snprintf(name, sizeof(name), SCRATCH "/%s", entry->text);
+        if (mkdir(name, strcmp(entry->text, SCRATCH_HOME) == 0 ? 0700 : 01777) < 0 &&
+            errno != EEXIST)
+            return -errno;
+        return bind(by_path(name), target, 0);
+    case ENTRY_WAY:
+        return place_way(entry, name, target);
+    case ENTRY_SYSTEM:
+        return place_system(root, layout, user_namespace, entry, target);
+    case ENTRY_REPLACED:
+        result = furniture_write_file(AT_FDCWD, name, entry->text);
+        return result < 0 ? result : bind(by_path(name), target, READ_ONLY);
+    case ENTRY_WRITABLE:
+        return bind(source, target, entry->frozen ? READ_ONLY : WRITABLE);
+    case ENTRY_DEVICE:
+        return bind(source, target, DEVICE);
+    case ENTRY_PINNED:
+        return bind(target, target, 0);
+    case ENTRY_PROTECTED:
+        return bind(target, target, READ_ONLY);
+    case ENTRY_HIDDEN:
+        return bind(by_path(stage_stand_in(type)), target, 0);
+    default:
+        return bind(source, target, READ_ONLY);
+    }
+}
+
+static int add_device_node(int root, const char *path, dev_t number)
+{
+    if (mknodat(root, path + 1, S_IFCHR | 0666, number) == 0)
+        return 0;
+    if (errno != EPERM)
+        return -errno;
+    /* A container may not let us make nodes, but it has these. */
+    int result = furniture_make_node(root, path + 1, S_IFREG);
+    return result < 0 ? result : bind(by_path(path), (struct spot){root, path + 1}, DEVICE);
+}
+
+static int add_dev(int root)
+{
+    int result = 0;
+
+    if (mkdir(ROOT "/dev", 0755) < 0 || mkdir(ROOT "/dev/pts", 0755) < 0)
+        return -errno;
+    for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(device_nodes); i++)
+        result = add_device_node(root, device_nodes[i].path,
+                                 makedev(device_nodes[i].major, device_nodes[i].minor));
+    for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(device_links); i++)
+        result = checked(symlink(device_links[i].target, device_links[i].path));
+    /* The machine has few terminals to give, and one job must not take them all. */
+    return result < 0 ? result
+                      : checked(mount("devpts", ROOT "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC,
+                                      "newinstance,ptmxmode=0666,mode=0600,max=256"));
+}
+
+/* Leaves the mounts below it as they are. */
+static int make_read_only(int mount)
+{
+    struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
+
+    return checked(mount_setattr(mount, "", AT_EMPTY_PATH, &read_only, sizeof(read_only)));
+}
+
+static int enter(int root, const struct layout *layout)
+{
+    int result = make_read_only(root);
+
+    for (size_t i = 0; result == 0 && i < layout->count; i++)
+        if (layout->entries[i].kind == ENTRY_WAY && !layout->entries[i].dropped)
+            result = make_read_only(layout->entries[i].source);
+    if (result < 0)
+        return result;
+    return fchdir(root) < 0 ? -errno : stage_leave();
+}
+
+static int explain(const struct entry *entry, int code, struct error *error)
+{
+    if (entry->kind != ENTRY_SYSTEM)
+        return error_system(error, code, "cannot put %s in the sandbox", entry->path);
+    return error_system(error, code,
+                        "cannot show %s to root's job without root's private files, which takes "
+                        "an idmapped mount or overlayfs (run the job as another user, or list the "
+                        "folder in the policy's read_only_paths to show it whole)",
+                        entry->path);
+}
+
+int mounts_build(struct layout *layout, int user_namespace, struct error *error)
+{
+    CLEANUP_CLOSE int root = open(ROOT, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+    int result = root < 0 ? -errno : add_dev(root);
+    if (result < 0)
+        return error_system(error, -result, "cannot make the sandbox's /dev");
+    for (size_t i = 0; i < layout->count; i++) {
+        struct entry *entry = &layout->entries[i];
+
+        if (entry->dropped)
+            continue;
+        result = entry->kind < ENTRY_SCRATCH ? furniture_place(root, layout->arena, entry)
+                                             : place_mount(root, layout, user_namespace, entry);
+        if (result < 0)
+            return explain(entry, -result, error);
+    }
+    result = proc_mount(layout->plan);
+    if (result < 0)
+        return error_system(error, -result, "cannot mount the sandbox's /proc");
+    result = enter(root, layout);
+    return result < 0 ? error_system(error, -result, "cannot enter the sandbox's root") : 0;
+}
+
+bool mounts_stand(const struct layout *layout)
+{
+    for (const struct entry *at = layout->entries; at < layout->entries + layout->count; at++) {
+        struct statx status;
+
+        if (at->kind >= ENTRY_SCRATCH && !at->dropped &&
+            (statx(AT_FDCWD, at->path, AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC, 0, &status) < 0 ||
+             !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT)))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,12 @@
+/* A job's first process: confines itself, waits for a command, and becomes it. */
+#pragma once
+
+#include "executor/launcher/init.h"
+
+struct seat_setup {
+    uint64_t id, cgroup_id;
+    int socket;
+    int used; /* an eventfd, to be raised before the program can run */
+};
+
+_Noreturn void seat_main(struct init *init, const struct seat_setup *seat);

@@ -1,0 +1,183 @@
+#include "executor/observer/census.h"
+
+/* On a loaded machine a thread that wakes waits about this long, without being starved. */
+#define WAKE_LATENCY_US 10000
+/* /proc gives a start time in ticks, and on another clock. */
+#define BIRTH_TOLERANCE_MS 50
+
+void io_counters_add(struct io_counters *sum, const struct io_counters *plus,
+                     const struct io_counters *minus)
+{
+    static const struct io_counters nothing;
+
+    if (!minus)
+        minus = &nothing;
+    sum->read_bytes += plus->read_bytes - minus->read_bytes;
+    sum->written_bytes += plus->written_bytes - minus->written_bytes;
+    sum->read_calls += plus->read_calls - minus->read_calls;
+    sum->write_calls += plus->write_calls - minus->write_calls;
+    sum->fetched_bytes += plus->fetched_bytes - minus->fetched_bytes;
+    sum->dirtied_bytes += plus->dirtied_bytes - minus->dirtied_bytes;
+}
+
+/* One update, which walks the old census and the new records side by side. */
+struct walk {
+    struct census *old, *new;
+    struct census_change *change;
+    size_t next_process;
+    int64_t settle_ms;
+};
+
+static struct process *find_process(struct walk *walk, int32_t pid, int64_t born_ms)
+{
+    const struct census *old = walk->old;
+
+    while (walk->next_process < old->process_count && old->processes[walk->next_process].pid < pid)
+        walk->next_process++;
+    if (walk->next_process == old->process_count)
+        return NULL;
+    struct process *found = &old->processes[walk->next_process];
+
+    return found->pid == pid && llabs(found->born_ms - born_ms) <= BIRTH_TOLERANCE_MS ? found
+                                                                                      : NULL;
+}
+
+static void count_demand(struct census_change *change, const struct thread *now,
+                         const struct thread *before)
+{
+    int64_t wait_us = (now->wait_ns - before->wait_ns) / 1000;
+    int64_t wakes = now->sleeps - before->sleeps + (before->run_ns == 0);
+    int64_t latency_us = MIN(wait_us, wakes * WAKE_LATENCY_US);
+
+    change->latency_us += latency_us;
+    change->starved_us += wait_us - latency_us;
+    change->runnable |= now->state == TASK_RUNNABLE;
+    if (now->state != before->state)
+        return;
+    /* The kernel adds up a wait for the CPU only when it ends. */
+    change->held |= now->state == TASK_RUNNABLE && now->run_ns == before->run_ns;
+    change->held |= now->state == TASK_IN_DISK_WAIT && now->sleeps > before->sleeps;
+}
+
+static void add_thread(struct walk *walk, struct process *process, const struct task_record *record,
+                       const struct thread *before)
+{
+    static const struct thread unborn;
+    struct thread *thread = &walk->new->threads[walk->new->thread_count++];
+    int64_t last_ms = walk->old->taken_ms, now_ms = walk->new->taken_ms;
+
+    *thread = (struct thread){
+        .history = {.tid = record->tid,
+                    .pid = record->pid,
+                    .born_ms = process->born_ms,
+                    .ran_after_ms = MAX(last_ms, process->born_ms),
+                    .ran_before_ms = now_ms},
+        .state = record->state,
+        .run_ns = record->run_ns,
+        .wait_ns = record->wait_ns,
+        .sleeps = record->sleeps,
+        .io = record->io,
+    };
+    if (before && before->run_ns == thread->run_ns && before->sleeps == thread->sleeps) {
+        thread->history = before->history;
+        thread->woken = before->woken;
+    } else {
+        walk->change->ran = true;
+        thread->woken = before != NULL;
+        thread->history.earlier_run_ms = before && before->woken ? before->history.ran_after_ms : 0;
+    }
+    thread->history.alarm_ms = record->alarm_ns / 1000000;
+    if (!before)
+        before = &unborn;
+    count_demand(walk->change, thread, before);
+    thread->read_bytes = thread->io.read_bytes - before->io.read_bytes;
+    io_counters_add(&process->own, &thread->io, &before->io);
+    io_counters_add(&walk->new->total, &thread->io, NULL);
+}
+
+static void count_growth(struct process *process, struct memory before,
+                         const struct task_record *records)
+{
+    struct memory *peak = &process->peak;
+
+    *peak = before;
+    for (size_t i = 0; i < process->thread_count; i++) {
+        peak->private_bytes = MAX(peak->private_bytes, records[i].private_pages * getpagesize());
+        peak->shared_bytes = MAX(peak->shared_bytes, records[i].shared_pages * getpagesize());
+    }
+    process->grown = (struct memory){peak->private_bytes - before.private_bytes,
+                                     peak->shared_bytes - before.shared_bytes};
+}
+
+static void add_process(struct walk *walk, const struct task_record *records, size_t count)
+{
+    struct process *process = &walk->new->processes[walk->new->process_count++];
+    struct process *before = find_process(walk, records->pid, records->start_ns / 1000000);
+    const struct thread *next = before ? &walk->old->threads[before->first_thread] : NULL;
+    const struct thread *end = before ? next + before->thread_count : NULL;
+
+    *process = (struct process){
+        .pid = records->pid,
+        .born_ms = before ? before->born_ms : records->start_ns / 1000000,
+        .first_thread = walk->new->thread_count,
+        .thread_count = count,
+        .gone = records->gone,
+    };
+    if (before) {
+        process->settled = walk->old->taken_ms - process->born_ms >= walk->settle_ms;
+        process->reaped_written_bytes = process->gone.written_bytes - before->gone.written_bytes;
+        process->holdings = before->holdings;
+        before->holdings = NULL;
+    }
+    count_growth(process, before ? before->peak : (struct memory){0}, records);
+    io_counters_add(&walk->new->total, &process->gone, NULL);
+    for (size_t i = 0; i < count; i++) {
+        while (next != end && next->history.tid < records[i].tid)
+            next++;
+        bool same =
+            next != end && next->history.tid == records[i].tid && next->run_ns <= records[i].run_ns;
+
+        add_thread(walk, process, &records[i], same ? next : NULL);
+    }
+}
+
+int census_update(struct census *census, const struct task_record *records, size_t count,
+                  int64_t now_ms, int64_t settle_ms, struct census_change *change)
+{
+    size_t process_count = 1;
+
+    for (size_t i = 1; i < count; i++)
+        process_count += records[i].pid != records[i - 1].pid;
+
+    struct census next = {
+        .taken_ms = now_ms,
+        .threads = reallocarray(NULL, MAX(count, 1), sizeof *next.threads),
+        .processes = reallocarray(NULL, process_count, sizeof *next.processes),
+    };
+    struct walk walk = {.old = census, .new = &next, .change = change, .settle_ms = settle_ms};
+
+    if (!next.threads || !next.processes) {
+        census_free(&next);
+        return -ENOMEM;
+    }
+    *change = (struct census_change){.ran = count != census->thread_count};
+    for (size_t first = 0, end; first < count; first = end) {
+        for (end = first + 1; end < count && records[end].pid == records[first].pid;)
+            end++;
+        add_process(&walk, &records[first], end - first);
+    }
+    /* A child's counters pass to the parent that reaps it. An orphan's are lost. */
+    io_counters_add(&change->io, &next.total, &census->total);
+    census_free(census);
+    *census = next;
+    return 0;
+}
+
+void census_free(struct census *census)
+{
+    for (size_t i = 0; i < census->process_count; i++)
+        free(census->processes[i].holdings);
+    free(census->threads);
+    free(census->processes);
+    *census = (struct census){0};
+}

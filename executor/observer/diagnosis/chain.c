@@ -1,0 +1,190 @@
+/* Follows a job's waits from its main process, through children and pipes, to where they end. */
+#include "executor/observer/diagnosis/family.h"
+
+#define SEARCHES_MAX 32 /* each of which reads the descriptors of every process */
+#define STARTUP_MS 1000 /* on a busy machine, a program waits this long to be loaded */
+
+static struct member *follow(struct family *family, struct member *member, struct member *waiter);
+
+static bool holds_opposite(const struct member *member, const struct wait *wait)
+{
+    CLEANUP_WALK struct descriptor_walk walk = {.pid = member->pid};
+
+    for (struct descriptor held; descriptor_walk_next(&walk, &held);) {
+        bool other_end = wait->writing ? held.readable : held.writable;
+
+        if (held.inode == wait->inode && (wait->kind == WAIT_LOCK ? held.locked : other_end))
+            return true;
+    }
+    return false;
+}
+
+/* Children inherit what their parents hold, so the oldest holder is the one to name. */
+static struct member *find_opposite(struct family *family, struct member *member)
+{
+    if (member->wait.inode == 0 || family->searches++ >= SEARCHES_MAX)
+        return NULL;
+    member->searched = true;
+    for (size_t i = 0; i < family->count; i++)
+        if (&family->members[i] != member && holds_opposite(&family->members[i], &member->wait))
+            return &family->members[i];
+    return holds_opposite(member, &member->wait) ? member : NULL;
+}
+
+static const struct member *parent_of(const struct family *family, const struct member *member)
+{
+    for (const struct member *other = family->members; other < member; other++)
+        if (other->pid == member->parent_pid)
+            return other;
+    return NULL;
+}
+
+/* A daemon that merely inherited a pipe is not working for its reader. */
+static bool is_in_foreground(const struct family *family, const struct member *member)
+{
+    while (member && member != family->members && !member->background)
+        member = parent_of(family, member);
+    return member == family->members;
+}
+
+static bool writes_to_own_pipe(const struct member *child, const struct member *parent)
+{
+    struct descriptor own, inherited;
+
+    return proc_descriptor(child->pid, STDOUT_FILENO, &own) == 0 && own.type == DESCRIPTOR_PIPE &&
+           proc_descriptor(parent->pid, STDOUT_FILENO, &inherited) == 0 &&
+           own.inode != inherited.inode;
+}
+
+/*
+ * A shell waits for any child, but only the pipeline that it started last is holding it up. If
+ * that one is in the background too, the shell is in `wait`, for all of them.
+ */
+static bool is_awaited(const struct member *parent, const struct member *child,
+                       const struct member *youngest)
+{
+    if (parent->awaited != 0)
+        return child->shown_pid == parent->awaited;
+    if (parent->repeats && child->background && !parent->background)
+        return false;
+    if (!parent->has_waiter || (youngest->background && !parent->background))
+        return true;
+    return child == youngest || writes_to_own_pipe(child, parent);
+}
+
+static struct member *follow_children(struct family *family, struct member *parent)
+{
+    struct member *youngest = NULL, *cause = NULL;
+
+    for (size_t i = 0; i < family->count; i++)
+        if (family->members[i].parent_pid == parent->pid)
+            youngest = &family->members[i];
+    /* From the end of a pipeline, so that each reader leads on to its writer. */
+    for (size_t i = family->count; youngest && i-- > 0;) {
+        struct member *child = &family->members[i];
+
+        if (child->parent_pid != parent->pid || child->visited ||
+            !is_awaited(parent, child, youngest))
+            continue;
+        struct member *end = follow(family, child, parent);
+
+        if (!cause || end->wait.kind > cause->wait.kind)
+            cause = end;
+    }
+    return cause;
+}
+
+/*
+ * The members are those of the last sample, less any that have ended. So if none holds the other
+ * end of a pipe that the job made, a process does that is newer than the sample, or just did.
+ */
+static bool has_fleeting_peer(const struct family *family, const struct member *member)
+{
+    return member->wait.kind == WAIT_PIPE && !member->wait.named && member->searched &&
+           !member->opposite && !family->truncated;
+}
+
+/* True for the short sleep or the brief command of one turn of a loop. */
+static bool is_passing(const struct family *family, const struct member *member)
+{
+    const struct patient *patient = family->patient;
+    int64_t age_ms = clock_now_ms() - member->born_ms;
+
+    if (member->born_ms <= patient->quiet_since_ms)
+        return false;
+    if (member->wait.kind == WAIT_SLEEP)
+        return member->wait.timer.length_ms <= 2 * patient->terms->window_ms;
+    if (member->wait.kind == WAIT_DISK && age_ms < STARTUP_MS)
+        return true;
+    return member->wait.kind == WAIT_RUNNING || member->wait.kind == WAIT_CHILD ||
+           has_fleeting_peer(family, member) || age_ms < patient->terms->interval_ms;
+}
+
+static struct member *follow_pipe(struct family *family, struct member *reader)
+{
+    struct member *writer = reader->opposite;
+
+    if (reader->wait.inode == 0)
+        return follow_children(family, reader);
+    if (!writer || writer->visited || !is_in_foreground(family, writer))
+        return NULL;
+    return follow(family, writer, reader);
+}
+
+/* For a process with a wait of its own, and a child too. */
+static bool child_says_more(const struct family *family, const struct member *parent,
+                            const struct member *cause)
+{
+    if (parent->wait.kind != WAIT_POLLING)
+        return cause->wait.kind > parent->wait.kind;
+    /* A helper that waits for the loop's orders is not what the loop waits for. */
+    if (cause->opposite == parent && !cause->wait.writing)
+        return false;
+    return cause->wait.kind >= WAIT_SLEEP && !is_passing(family, cause);
+}
+
+static struct member *follow(struct family *family, struct member *member, struct member *waiter)
+{
+    enum wait_kind kind = member->wait.kind;
+    bool reads_pipe = kind == WAIT_PIPE && !member->wait.writing;
+    struct member *cause = NULL;
+
+    member->visited = true;
+    member->waiter = waiter;
+    if (kind == WAIT_PIPE || kind == WAIT_LOCK)
+        member->opposite = find_opposite(family, member);
+    if (reads_pipe)
+        cause = follow_pipe(family, member);
+    /* An event loop with a timeout, or a loop around waitpid(), waits for its children too. */
+    if (!cause && (member->has_waiter || kind <= WAIT_POLLING) &&
+        (kind != WAIT_SLEEP || member->has_waiter || member->wait.watches))
+        cause = follow_children(family, member);
+
+    bool passes_on = reads_pipe || kind <= WAIT_RUNNING;
+    bool is_brief =
+        cause ? is_passing(family, cause) : kind == WAIT_CHILD || has_fleeting_peer(family, member);
+
+    if (member->repeats && passes_on && is_brief) {
+        member->wait = (struct wait){0};
+        member->opposite = NULL;
+        member->searched = false;
+        wait_offer(&member->wait, WAIT_POLLING, "nothing: it loops without doing any work");
+        return member;
+    }
+    return cause && (passes_on || child_says_more(family, member, cause)) ? cause : member;
+}
+
+struct member *family_find_cause(struct family *family)
+{
+    if (family->count == 0)
+        return NULL;
+    struct member *cause = follow(family, family->members, NULL);
+
+    /* The rest is linked up only to be shown. */
+    if (cause->opposite && !cause->opposite->visited)
+        follow(family, cause->opposite, cause);
+    for (size_t i = 0; i < MIN(family->count, DIAGNOSIS_MAX_PROCESSES); i++)
+        if (!family->members[i].visited)
+            follow(family, &family->members[i], NULL);
+    return cause;
+}

@@ -1,0 +1,158 @@
+/* Reads each process of a job, and picks the one wait among its threads that says most. */
+#include "executor/observer/diagnosis/family.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#define MEMBERS_MAX 256
+#define THREADS_MAX 2048 /* in all the members together */
+#define TIMER_SLACK_MS 50
+
+/* A shell without job control has what it starts with & ignore these. */
+#define BACKGROUND_SIGNALS (1ULL << (SIGINT - 1) | 1ULL << (SIGQUIT - 1))
+
+/* The last of the ids in "NSpid" is the one in the job's own namespace. */
+static int32_t shown_id(const char *status)
+{
+    return (int32_t)MAX(io_last_keyed_number(status, "NSpid"), 0);
+}
+
+static int32_t shown_tid(const struct thread_history *thread)
+{
+    CLEANUP_BUFFER struct buffer status = {0};
+
+    return shown_id(proc_status(thread->tid, &status));
+}
+
+static bool read_identity(const struct thread_history *thread, struct member *member)
+{
+    CLEANUP_BUFFER struct buffer text = {0};
+    const char *status = proc_status(thread->pid, &text);
+
+    if (!*status)
+        return false;
+    const char *name = proc_field(status, "Name");
+    unsigned long long ignored = strtoull(proc_field(status, "SigIgn"), NULL, 16);
+
+    *member = (struct member){
+        .pid = thread->pid,
+        .parent_pid = (int32_t)io_keyed_number(status, "PPid"),
+        .shown_pid = shown_id(status),
+        .born_ms = thread->born_ms,
+        .background = (ignored & BACKGROUND_SIGNALS) == BACKGROUND_SIGNALS,
+    };
+    snprintf(member->name, sizeof member->name, "%.*s", (int)strcspn(name, "\n"), name);
+    return true;
+}
+
+/* The main thread, or the one that it is joining: the JVM, for one, runs main() on a second. */
+static size_t find_lead(struct waiter waiter, const struct thread_history *threads, size_t count)
+{
+    size_t lead = 0;
+    struct wait wait;
+
+    for (size_t i = 0; i < count; i++)
+        if (threads[i].tid == threads[i].pid)
+            lead = i;
+    if (count == 1)
+        return lead;
+    waiter.thread = &threads[lead];
+    waiter.leads = true;
+    wait_inspect(&waiter, &wait);
+    for (size_t i = 0; i < count && wait.kind == WAIT_FUTEX && wait.target > 0; i++)
+        if (shown_tid(&threads[i]) == wait.target && i != lead)
+            return i;
+    return lead;
+}
+
+static void note_prospect(const struct waiter *waiter, const struct wait *wait,
+                          struct prospect *prospect)
+{
+    /* A runtime's periodic helper has woken before, and nothing came of it. */
+    if (wait->kind == WAIT_NOTHING && wait_repeats(waiter->patient, waiter->thread))
+        return;
+    if (wait->kind == WAIT_RUNNING)
+        prospect->running = true;
+    if (wait->timer.set && wait->timer.least_ms <= waiter->patient->terms->window_ms)
+        prospect->timer_ms = MAX(prospect->timer_ms, wait->timer.most_ms + TIMER_SLACK_MS);
+}
+
+/* Whatever a process waits for, a signal can end it: this is how `timeout` works. */
+static void note_alarm(struct waiter *waiter, const struct thread_history *threads, size_t count,
+                       struct prospect *prospect)
+{
+    for (size_t i = 0; i < count; i++)
+        waiter->alarm_ms = MAX(waiter->alarm_ms, threads[i].alarm_ms);
+    int64_t left_ms = MAX(waiter->alarm_ms - waiter->now_ms, 0);
+
+    if (waiter->alarm_ms > 0 && left_ms <= waiter->patient->terms->window_ms)
+        prospect->timer_ms = MAX(prospect->timer_ms, left_ms + TIMER_SLACK_MS);
+}
+
+static void read_waits(const struct patient *patient, const struct thread_history *threads,
+                       size_t count, struct member *member, struct prospect *prospect)
+{
+    struct waiter waiter = {.patient = patient, .now_ms = clock_now_ms()};
+    size_t lead = find_lead(waiter, threads, count);
+
+    note_alarm(&waiter, threads, count, prospect);
+    member->repeats = wait_repeats(patient, &threads[lead]);
+    for (size_t i = 0; i < count; i++) {
+        struct wait wait;
+
+        waiter.thread = &threads[i];
+        waiter.leads = i == lead;
+        wait_inspect(&waiter, &wait);
+        note_prospect(&waiter, &wait, prospect);
+        if (wait.kind == WAIT_CHILD) {
+            member->awaited = member->has_waiter ? 0 : wait.target;
+            member->has_waiter = true;
+        }
+        /* A helper thread caught in its periodic chore says nothing about the program. */
+        if (wait.kind == WAIT_RUNNING && !waiter.leads)
+            continue;
+        if (wait.kind > member->wait.kind || (wait.kind == member->wait.kind && waiter.leads))
+            member->wait = wait;
+    }
+}
+
+static int compare_age(const void *left, const void *right)
+{
+    const struct member *a = left, *b = right;
+
+    if (a->born_ms != b->born_ms)
+        return a->born_ms < b->born_ms ? -1 : 1;
+    return a->pid - b->pid;
+}
+
+int family_read(const struct patient *patient, struct family *family, struct prospect *prospect)
+{
+    size_t thread_count = MIN(patient->thread_count, THREADS_MAX);
+
+    *family = (struct family){
+        .patient = patient,
+        .members = calloc(MIN(thread_count + 1, MEMBERS_MAX), sizeof *family->members),
+    };
+    if (!family->members)
+        return -ENOMEM;
+    for (size_t first = 0, end; first < thread_count && family->count < MEMBERS_MAX; first = end) {
+        const struct thread_history *threads = &patient->threads[first];
+        struct member *member = &family->members[family->count];
+
+        for (end = first; end < thread_count && patient->threads[end].pid == threads->pid;)
+            end++;
+        if (!read_identity(threads, member))
+            continue;
+        read_waits(patient, threads, end - first, member, prospect);
+        family->count += member->wait.kind != WAIT_NOTHING;
+    }
+    family->truncated = family->count == MEMBERS_MAX || thread_count < patient->thread_count;
+    qsort(family->members, family->count, sizeof *family->members, compare_age);
+    return 0;
+}
+
+void family_free(struct family *family)
+{
+    free(family->members);
+}

@@ -1,0 +1,188 @@
+#include "executor/observer/diagnosis/procfs.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#define PROC_PATH_BYTES 64
+#define PROC_FILE_MAX_BYTES (4 * MIB)
+
+ssize_t proc_read(pid_t pid, char *data, size_t capacity, const char *format, ...)
+{
+    char path[PROC_PATH_BYTES];
+    int prefix = snprintf(path, sizeof path, "/proc/%d/", pid);
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(path + prefix, sizeof path - (size_t)prefix, format, arguments);
+    va_end(arguments);
+    return io_read_small(AT_FDCWD, path, data, capacity);
+}
+
+int proc_read_whole(pid_t pid, const char *name, struct buffer *text)
+{
+    char path[PROC_PATH_BYTES];
+
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    return io_read_file(AT_FDCWD, path, PROC_FILE_MAX_BYTES, text);
+}
+
+const char *proc_status(pid_t tid, struct buffer *text)
+{
+    return proc_read_whole(tid, "status", text) < 0 ? "" : buffer_string(text);
+}
+
+char proc_state(pid_t tid)
+{
+    CLEANUP_BUFFER struct buffer status = {0};
+    const char *state = proc_field(proc_status(tid, &status), "State");
+
+    return *(*state ? state : "X");
+}
+
+int proc_link(pid_t pid, const char *name, char *target, size_t capacity)
+{
+    char path[PROC_PATH_BYTES];
+
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    ssize_t length = readlink(path, target, capacity - 1);
+
+    target[MAX(length, 0)] = '\0';
+    return length < 0 ? -errno : 0;
+}
+
+const char *proc_field(const char *text, const char *key)
+{
+    size_t length = strlen(key);
+
+    for (const char *line = text; *line; line += *line == '\n') {
+        if (strncmp(line, key, length) == 0 && line[length] == ':')
+            return line + length + 1 + strspn(line + length + 1, " \t");
+        line = strchrnul(line, '\n');
+    }
+    return "";
+}
+
+DIR *proc_list(pid_t pid, const char *name)
+{
+    char path[PROC_PATH_BYTES];
+
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    return opendir(path);
+}
+
+int proc_next(DIR *list)
+{
+    for (const struct dirent *entry; (entry = readdir(list));)
+        if (entry->d_name[0] != '.')
+            return (int)strtol(entry->d_name, NULL, 10);
+    return -1;
+}
+
+int proc_blocked_call(pid_t tid, struct blocked_call *call)
+{
+    char text[256];
+    char *rest;
+    ssize_t length = proc_read(tid, text, sizeof text, "syscall");
+
+    if (length < 0)
+        return (int)length;
+    call->number = strtol(text, &rest, 10);
+    if (rest == text)
+        return -EBUSY;
+    for (int i = 0; i < SYSCALL_ARGUMENTS; i++)
+        call->arguments[i] = strtoull(rest, &rest, 16);
+    return 0;
+}
+
+static enum descriptor_type type_of(const char *path)
+{
+    static const struct {
+        const char *prefix;
+        enum descriptor_type type;
+    } types[] = {
+        {"pipe:", DESCRIPTOR_PIPE},
+        {"socket:", DESCRIPTOR_SOCKET},
+        {"anon_inode:[eventfd]", DESCRIPTOR_EVENT},
+        {"anon_inode:[timerfd]", DESCRIPTOR_TIMER},
+        {"anon_inode:[eventpoll]", DESCRIPTOR_EPOLL},
+        {"/dev/tty", DESCRIPTOR_TERMINAL},
+        {"/dev/pt", DESCRIPTOR_TERMINAL},
+        {"/dev/shm/", DESCRIPTOR_FILE},
+        {"/dev/", DESCRIPTOR_OTHER},
+        {"/proc/", DESCRIPTOR_OTHER},
+        {"/sys/", DESCRIPTOR_OTHER},
+        {"/", DESCRIPTOR_FILE},
+    };
+
+    for (size_t i = 0; i < ARRAY_LENGTH(types); i++)
+        if (strncmp(path, types[i].prefix, strlen(types[i].prefix)) == 0)
+            return types[i].type;
+    return DESCRIPTOR_OTHER;
+}
+
+int proc_descriptor(pid_t pid, int fd, struct descriptor *descriptor)
+{
+    char text[512];
+
+    *descriptor = (struct descriptor){.fd = fd};
+    snprintf(text, sizeof text, "fd/%d", fd);
+    int status = proc_link(pid, text, descriptor->path, sizeof descriptor->path);
+
+    if (status < 0)
+        return status;
+    descriptor->type = type_of(descriptor->path);
+    if (descriptor->type == DESCRIPTOR_SOCKET)
+        descriptor->inode = strtoull(descriptor->path + strlen("socket:["), NULL, 10);
+    if (descriptor->type != DESCRIPTOR_FILE && descriptor->type != DESCRIPTOR_PIPE)
+        return 0;
+
+    ssize_t length = proc_read(pid, text, sizeof text, "fdinfo/%d", fd);
+
+    if (length < 0)
+        return (int)length;
+    long access = strtol(proc_field(text, "flags"), NULL, 8) & O_ACCMODE;
+
+    descriptor->inode = strtoull(proc_field(text, "ino"), NULL, 10);
+    descriptor->position = io_keyed_number(text, "pos");
+    descriptor->mount_id = io_keyed_number(text, "mnt_id");
+    descriptor->readable = access != O_WRONLY;
+    descriptor->writable = access != O_RDONLY;
+    descriptor->locked = *proc_field(text, "lock") != '\0';
+    return 0;
+}
+
+bool descriptor_walk_next(struct descriptor_walk *walk, struct descriptor *descriptor)
+{
+    if (!walk->list)
+        walk->list = proc_list(walk->pid, "fd");
+    for (int fd;
+         walk->list && walk->count++ < DESCRIPTORS_MAX && (fd = proc_next(walk->list)) >= 0;)
+        if (proc_descriptor(walk->pid, fd, descriptor) == 0)
+            return true;
+    return false;
+}
+
+void descriptor_walk_end(struct descriptor_walk *walk)
+{
+    if (walk->list)
+        closedir(walk->list);
+}
+
+int proc_copy_descriptor(pid_t pid, int fd)
+{
+    CLEANUP_CLOSE int process = (int)syscall(SYS_pidfd_open, pid, 0);
+    int copy = process < 0 ? -1 : (int)syscall(SYS_pidfd_getfd, process, fd, 0);
+
+    return copy < 0 ? -errno : copy;
+}
+
+int socket_option(int socket, int name)
+{
+    int value = -1;
+
+    return getsockopt(socket, SOL_SOCKET, name, &value, &(socklen_t){sizeof value}) < 0 ? -1
+                                                                                        : value;
+}

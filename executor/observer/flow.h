@@ -1,0 +1,30 @@
+/* Tells data that a job moved from the noise of waiting. No system calls. */
+#pragma once
+
+#include "executor/observer/holdings.h"
+
+#define STEADY_READ_BYTES_PER_SECOND 4096
+#define POSITIONED_READ_MIN_BYTES 128
+#define IDLE_DIRTY_BYTES_PER_SECOND 3072
+#define IDLE_DIRTY_MAX_BYTES (128 * KIB)
+#define IDLE_GROWTH_BYTES_PER_SECOND (256 * KIB)
+#define IDLE_GROWTH_MAX_BYTES (4 * MIB)
+#define FETCH_STREAK 3
+
+/* What is known of the time since the last sample, besides the census. */
+struct flow_evidence {
+    struct io_counters io;
+    int64_t span_ms, window_ms;
+    bool looked;      /* the processes' holdings are of this sample */
+    bool writes_seen; /* no file can have been written: we would have been told */
+};
+
+/* What is carried from one sample to the next. It starts zeroed. */
+struct flow_memory {
+    int64_t dirty_allowance_bytes, growth_allowance_bytes;
+    unsigned fetch_streak;
+};
+
+/* Sets `moved` and `unsure_bytes`. */
+void flow_judge(const struct census *census, const struct flow_evidence *evidence,
+                struct flow_memory *memory, struct activity *activity);

@@ -1,0 +1,175 @@
+#include "executor/observer/holdings.h"
+
+#include <fcntl.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include "executor/observer/diagnosis/wait.h"
+
+#define THREADS_ASKED_MAX 8
+
+static void measure_pipe(pid_t pid, struct holding *item)
+{
+    CLEANUP_CLOSE int copy = proc_copy_descriptor(pid, item->fd);
+    int queued = 0;
+
+    if (copy < 0 || fcntl(copy, F_GETPIPE_SZ) < 0 || ioctl(copy, FIONREAD, &queued) < 0)
+        return;
+    item->type = DESCRIPTOR_PIPE;
+    item->level = queued;
+}
+
+static bool has_named_peer(int socket)
+{
+    struct sockaddr_storage address;
+    socklen_t peer = sizeof address, own = sizeof address;
+
+    return getpeername(socket, (struct sockaddr *)&address, &peer) == 0 &&
+           getsockname(socket, (struct sockaddr *)&address, &own) == 0 &&
+           MAX(peer, own) > sizeof(sa_family_t);
+}
+
+static void measure_socket(pid_t pid, struct holding *item, struct holdings *holdings)
+{
+    CLEANUP_CLOSE int copy = proc_copy_descriptor(pid, item->fd);
+    struct timeval timeout = {0};
+    struct tcp_info tcp = {0};
+
+    if (copy < 0)
+        return;
+    if (socket_option(copy, SO_DOMAIN) == AF_UNIX) {
+        holdings->local_socket = true;
+        holdings->local_peer |= has_named_peer(copy);
+    } else if (getsockopt(copy, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){sizeof tcp}) == 0) {
+        item->level =
+            (int64_t)(tcp.tcpi_bytes_received + tcp.tcpi_bytes_sent - tcp.tcpi_bytes_retrans);
+        return;
+    }
+    /* With a timeout, a receiver that woke may have received nothing. */
+    getsockopt(copy, SOL_SOCKET, SO_RCVTIMEO, &timeout, &(socklen_t){sizeof timeout});
+    item->uncounted = timeout.tv_sec == 0 && timeout.tv_usec == 0;
+}
+
+static void add(pid_t pid, const struct descriptor *descriptor, const struct terrain *terrain,
+                struct holdings *holdings)
+{
+    holdings->waker |= descriptor->type == DESCRIPTOR_EVENT;
+    holdings->inlet |= descriptor->type == DESCRIPTOR_TERMINAL && strstr(descriptor->path, "ptmx");
+
+    struct holding item = {
+        .fd = descriptor->fd,
+        .type = (uint8_t)descriptor->type,
+        .readable = descriptor->readable,
+        .inode = descriptor->inode,
+        .level = descriptor->position,
+    };
+    if (item.inode == 0)
+        return;
+    if (item.type == DESCRIPTOR_SOCKET)
+        measure_socket(pid, &item, holdings);
+    else if (item.readable &&
+             (item.type == DESCRIPTOR_PIPE ||
+              (item.level == 0 && terrain_is_local(terrain, descriptor->mount_id))))
+        measure_pipe(pid, &item);
+    holdings->items[holdings->count++] = item;
+}
+
+static const struct holding *find(const struct holdings *holdings, int fd)
+{
+    for (size_t i = 0; holdings && i < holdings->count; i++)
+        if (holdings->items[i].fd == fd)
+            return &holdings->items[i];
+    return NULL;
+}
+
+static bool holds_write_end(const struct holdings *holdings, const struct holding *pipe)
+{
+    for (const struct holding *item = holdings->items; item < holdings->items + holdings->count;
+         item++)
+        if (item->inode == pipe->inode && item->type == DESCRIPTOR_PIPE && !item->readable)
+            return true;
+    return false;
+}
+
+static void compare(struct holdings *now, const struct holdings *before, uint64_t stdin_inode)
+{
+    for (struct holding *item = now->items; item < now->items + now->count; item++) {
+        const struct holding *old = find(before, item->fd);
+        bool is_inlet = item->type == DESCRIPTOR_PIPE && item->readable;
+        bool is_own = is_inlet && holds_write_end(now, item);
+
+        now->waker |= is_own;
+        item->lasting = old && old->inode == item->inode;
+        if (!item->lasting)
+            continue;
+        now->inlet |= is_inlet && item->inode != stdin_inode;
+        now->still_file |= item->type == DESCRIPTOR_FILE && item->readable && item->level == 0;
+        now->socket |= item->type == DESCRIPTOR_SOCKET;
+        if (item->type == DESCRIPTOR_SOCKET)
+            now->net_bytes += MAX(item->level - old->level, 0);
+        else
+            now->advanced |= llabs(item->level - old->level) > (is_own ? WAKEUP_MAX_BYTES : 0);
+    }
+}
+
+/* A thread that has run, and is again blocked on the same pipe or socket, got something there. */
+static bool was_served(const struct thread *thread, struct holdings *holdings)
+{
+    struct blocked_call call;
+
+    if (proc_blocked_call(thread->history.tid, &call) < 0)
+        return false;
+    holdings->loop_woke |= wait_is_event_loop(call.number);
+
+    const struct holding *item = find(holdings, (int)call.arguments[0]);
+
+    if (!item || !item->lasting)
+        return false;
+    if (call.number == SYS_recvfrom || call.number == SYS_recvmsg)
+        return item->uncounted;
+    if (call.number != SYS_read && call.number != SYS_readv)
+        return false;
+    return thread->read_bytes > (holds_write_end(holdings, item) ? WAKEUP_MAX_BYTES : 0);
+}
+
+static bool any_was_served(const struct census *census, const struct process *process,
+                           struct holdings *holdings)
+{
+    const struct thread *thread = &census->threads[process->first_thread];
+
+    for (size_t i = 0, asked = 0; i < process->thread_count && asked < THREADS_ASKED_MAX; i++) {
+        if (thread[i].history.ran_before_ms != census->taken_ms)
+            continue;
+        if (was_served(&thread[i], holdings))
+            return true;
+        asked++;
+    }
+    return false;
+}
+
+bool holdings_look(const struct census *census, struct process *process, uint64_t stdin_inode,
+                   const struct terrain *terrain)
+{
+    struct holdings *all = malloc(sizeof *all + DESCRIPTORS_MAX * sizeof all->items[0]);
+    CLEANUP_WALK struct descriptor_walk walk = {.pid = process->pid};
+
+    if (!all)
+        return false;
+    *all = (struct holdings){0};
+    for (struct descriptor descriptor; descriptor_walk_next(&walk, &descriptor);)
+        add(process->pid, &descriptor, terrain, all);
+    compare(all, process->holdings, stdin_inode);
+    if (process->holdings && !all->advanced)
+        all->advanced = any_was_served(census, process, all);
+    free(process->holdings);
+    process->holdings = all;
+    return true;
+}
+
+size_t holdings_bytes(const struct holdings *holdings)
+{
+    return sizeof *holdings + holdings->count * sizeof holdings->items[0];
+}

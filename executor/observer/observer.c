@@ -1,0 +1,284 @@
+/* The observer's loop: takes the daemon's requests, samples the jobs that are due, and reports. */
+#include "executor/observer/observer.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <time.h>
+
+#include "executor/loop/helper.h"
+
+/* A pass visits every task on the machine. However many there are, passes take a small share. */
+#define PASS_PAUSE_FACTOR 20
+#define PASS_PAUSE_MAX_MS 500
+
+struct subject *observer_find(const struct observer *observer, struct watch_id id)
+{
+    struct subject *subject = id.slot < observer->slot_count ? observer->subjects[id.slot] : NULL;
+
+    return subject && subject->job.id.serial == id.serial ? subject : NULL;
+}
+
+static void flush(struct observer *observer)
+{
+    struct buffer *outbox = &observer->outbox;
+
+    if (outbox->failed)
+        observer->send_status = -ENOMEM;
+    if (outbox->length > 0 && observer->send_status >= 0)
+        observer->send_status =
+            (int)io_send(HELPER_CHANNEL_FD, outbox->data, outbox->length, NULL, 0);
+    buffer_truncate(outbox, 0);
+}
+
+void observer_report(struct observer *observer, const void *report, size_t bytes)
+{
+    if (observer->outbox.length + bytes > PACKET_BYTES)
+        flush(observer);
+    buffer_append(&observer->outbox, report, bytes);
+}
+
+static void forget(struct observer *observer, struct subject *subject)
+{
+    if (observer->sampler->ebpf)
+        observer->sampler->calls->remove(observer->sampler, &subject->job);
+    observer->subjects[subject->job.id.slot] = NULL;
+    observer->subject_count--;
+    errand_requests_free(&subject->errands);
+    census_free(&subject->census);
+    free(subject);
+}
+
+static int reserve_slot(struct observer *observer, size_t slot)
+{
+    if (slot < observer->slot_count)
+        return 0;
+    struct subject **grown = reallocarray(observer->subjects, slot + 1, sizeof(struct subject *));
+
+    if (!grown)
+        return -ENOMEM;
+    while (observer->slot_count <= slot)
+        grown[observer->slot_count++] = NULL;
+    observer->subjects = grown;
+    return 0;
+}
+
+static int watch(struct observer *observer, const struct observer_request *request,
+                 struct error *error)
+{
+    struct subject *subject =
+        reserve_slot(observer, request->id.slot) < 0 ? NULL : malloc(sizeof *subject);
+
+    if (!subject)
+        return error_system(error, ENOMEM, "cannot watch another job");
+    *subject = (struct subject){
+        .job = {request->id, request->terms},
+        .sampled_ms = request->terms.started_ms,
+        /* Its first process may have been forked long before, in a sandbox built ahead. */
+        .census.taken_ms = request->terms.started_ms,
+        .question.at_ms = NEVER,
+        .ledger = request->terms.ledger,
+    };
+    errand_requests_init(&subject->errands);
+    observer->subjects[request->id.slot] = subject;
+    observer->subject_count++;
+
+    struct sampler *sampler = observer->sampler;
+    int status = sampler->ebpf ? sampler->calls->add(sampler, &subject->job) : 0;
+
+    return status < 0 ? error_system(error, -status, "cannot add a job to the eBPF map") : 0;
+}
+
+static int obey(struct observer *observer, const struct observer_request *request,
+                struct error *error)
+{
+    struct subject *subject = observer_find(observer, request->id);
+
+    if (request->type == OBSERVER_WATCH)
+        return watch(observer, request, error);
+    if (request->type == OBSERVER_TOTALS)
+        guard_set_totals(&observer->guard, &request->totals);
+    else if (request->type == OBSERVER_FORGET && subject)
+        forget(observer, subject);
+    else if (request->type == OBSERVER_DIAGNOSE && subject)
+        subject->question = request->question;
+    return 0;
+}
+
+/* Returns -EPIPE once the daemon has gone. */
+static int take_requests(struct observer *observer, struct error *error)
+{
+    struct observer_request requests[PACKET_BYTES / sizeof(struct observer_request)];
+    ssize_t length;
+
+    while ((length = io_receive(HELPER_CHANNEL_FD, requests, sizeof requests, NULL, MSG_DONTWAIT)) >
+           0) {
+        for (size_t i = 0; i < (size_t)length / sizeof requests[0]; i++) {
+            int status = obey(observer, &requests[i], error);
+
+            if (status < 0)
+                return status;
+        }
+    }
+    return length == -EAGAIN ? 0 : -EPIPE;
+}
+
+static int64_t due_ms(const struct subject *subject)
+{
+    return subject->draft.open ? NEVER : MIN(subject->next_sample_ms, subject->question.at_ms);
+}
+
+static int64_t first_due_ms(const struct observer *observer)
+{
+    int64_t first_ms = NEVER;
+
+    FOR_EACH_SUBJECT (subject, observer) {
+        first_ms = MIN(first_ms, due_ms(subject));
+    }
+    return first_ms;
+}
+
+static int64_t own_cpu_us(void)
+{
+    struct timespec used;
+
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return used.tv_sec * 1000000 + used.tv_nsec / 1000;
+}
+
+static int sample_round(struct observer *observer, bool alarmed, struct error *error)
+{
+    struct sampler *sampler = observer->sampler;
+    int64_t now_ms = clock_now_ms(), before_us = own_cpu_us();
+    int status = sampler->ebpf ? sampler->calls->pass(sampler) : 0;
+
+    if (status < 0)
+        return error_system(error, -status, "cannot run the eBPF task iterator");
+    if (alarmed)
+        guard_measure_all(observer);
+    int64_t pause_ms = (own_cpu_us() - before_us) * PASS_PAUSE_FACTOR / 1000;
+
+    observer->next_pass_ms = now_ms + MIN(pause_ms, PASS_PAUSE_MAX_MS);
+    FOR_EACH_SUBJECT (subject, observer) {
+        if (due_ms(subject) <= now_ms)
+            subject_sample(observer, subject, sampler->ebpf ? now_ms : clock_now_ms());
+    }
+    return 0;
+}
+
+static int work(struct observer *observer, struct error *error)
+{
+    struct sampler *sampler = observer->sampler;
+    int64_t now_ms = clock_now_ms();
+
+    errands_continue(observer);
+    if (observer->next_pass_ms <= now_ms) {
+        bool alarmed = guard_is_alarmed(observer, now_ms);
+        int status = alarmed || first_due_ms(observer) <= now_ms
+                         ? sample_round(observer, alarmed, error)
+                         : 0;
+
+        if (status < 0)
+            return status;
+    }
+    guard_enforce(observer, now_ms);
+    flush(observer);
+    errands_start(observer);
+    flush(observer);
+    if (sampler->ebpf)
+        sampler->calls->count_local(sampler, observer->count_local_until_ms > now_ms &&
+                                                 observer->subject_count > 0);
+    if (observer->send_status == -ENOMEM)
+        return error_system(error, ENOMEM, "cannot report to the daemon");
+    return observer->send_status < 0 ? -EPIPE : 0;
+}
+
+/* With no job there is no timeout. */
+static int wait_for_work(const struct observer *observer, struct error *error)
+{
+    CLEANUP_BUFFER struct buffer polled = {0};
+    struct pollfd daemon = {.fd = HELPER_CHANNEL_FD, .events = POLLIN};
+    int64_t wake_ms = errands_awaited(observer, &polled);
+    int64_t round_ms = MIN(first_due_ms(observer), observer->guard.next_ms);
+
+    buffer_append(&polled, &daemon, sizeof daemon);
+    if (polled.failed)
+        return error_system(error, ENOMEM, "cannot wait for work");
+    if (observer->subject_count > 0)
+        wake_ms = MIN(wake_ms, MAX(round_ms, observer->next_pass_ms));
+    int64_t wait_ms = wake_ms - clock_now_ms();
+
+    poll((struct pollfd *)polled.data, polled.length / sizeof daemon,
+         wake_ms == NEVER ? -1 : (int)MAX(wait_ms, 0));
+    return 0;
+}
+
+static int begin(struct observer *observer, struct error *error)
+{
+    struct passed_fds fds = {0};
+    struct observer_request request;
+    ssize_t length = io_receive(HELPER_CHANNEL_FD, &request, sizeof request, &fds, 0);
+
+    if (length == 0 || length == -ECONNRESET)
+        return -EPIPE;
+    if (length != (ssize_t)sizeof request || request.type != OBSERVER_BEGIN || fds.count != 1)
+        return error_set(error, EINVAL, "%s is for the daemon's own use", OBSERVER_ARGUMENT);
+    observer->cgroup_dir = fds.fds[0];
+
+    int status = -EOPNOTSUPP;
+
+    if (request.choice != SAMPLER_PROC)
+        status = sampler_open_bpf(observer->cgroup_dir, &observer->sampler, error);
+    /* A private daemon can finish, and remove its cgroup, while the programs load. */
+    if (status < 0 && faccessat(observer->cgroup_dir, "cgroup.procs", F_OK, 0) < 0)
+        return -EPIPE;
+    if (status < 0 && request.choice == SAMPLER_AUTO)
+        log_line("%s; sampling through /proc instead", error->message);
+    if (status < 0 && request.choice != SAMPLER_EBPF)
+        status = sampler_open_proc(observer->cgroup_dir, &observer->sampler, error);
+    if (status < 0)
+        return status;
+
+    struct ready_report ready = {.header.type = REPORT_READY, .ebpf = observer->sampler->ebpf};
+
+    observer_report(observer, &ready, sizeof ready);
+    return 0;
+}
+
+static void finish(struct observer *observer)
+{
+    errands_stop(observer);
+    FOR_EACH_SUBJECT (subject, observer) {
+        forget(observer, subject);
+    }
+    if (observer->sampler)
+        observer->sampler->calls->close(observer->sampler);
+    free(observer->subjects);
+    buffer_free(&observer->outbox);
+}
+
+int observer_main(void)
+{
+    struct observer observer = {.guard.cpus = MAX(sysconf(_SC_NPROCESSORS_ONLN), 1)};
+    struct error error;
+
+    prctl(PR_SET_NAME, "sandglass-watch");
+    signal(SIGCHLD, SIG_IGN);
+
+    int status = begin(&observer, &error);
+
+    while (status == 0 && observer.sampler) {
+        status = take_requests(&observer, &error);
+        if (status == 0)
+            status = work(&observer, &error);
+        if (status == 0)
+            status = wait_for_work(&observer, &error);
+    }
+    finish(&observer);
+    if (status == -EPIPE)
+        return EXIT_SUCCESS;
+    log_line("observer: %s", error.message);
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,91 @@
+/*
+ * The messages between the daemon and the observer, which are the same binary. Each packet holds
+ * one or more structs of one type. A watch is named by its slot, and by a serial number that tells
+ * it from the slot's earlier users.
+ */
+#pragma once
+
+#include "executor/liveness/liveness.h"
+#include "executor/liveness/verdict.h"
+#include "executor/observer/stores.h"
+
+#define CGROUP_NAME_BYTES 64
+#define PACKET_BYTES (32 * KIB)
+
+struct watch_id {
+    uint32_t slot, serial;
+};
+
+enum observer_request_type {
+    OBSERVER_BEGIN, /* the first, which carries the folder of the jobs' cgroups */
+    OBSERVER_TOTALS,
+    OBSERVER_WATCH,
+    OBSERVER_FORGET,
+    OBSERVER_DIAGNOSE,
+};
+
+struct watch_terms {
+    uid_t caller;
+    uint64_t cgroup_id, stdin_inode;
+    char cgroup_name[CGROUP_NAME_BYTES];
+    int64_t started_ms, window_ms, interval_ms;
+    struct limits limits;
+    struct ledger ledger; /* as the job began */
+    bool terminal, alone;
+};
+
+struct question {
+    uint32_t number;
+    int64_t at_ms, quiet_since_ms;
+};
+
+struct observer_request {
+    enum observer_request_type type;
+    struct watch_id id;
+    union {
+        enum sampler_choice choice;
+        struct limits totals;
+        struct watch_terms terms;
+        struct question question;
+    };
+};
+
+enum report_type {
+    REPORT_READY,
+    REPORT_SAMPLE,
+    REPORT_DIAGNOSIS,
+    REPORT_BREACH,
+};
+
+/* Every report starts with one. */
+struct report_header {
+    enum report_type type;
+    struct watch_id id;
+};
+
+struct ready_report {
+    struct report_header header;
+    bool ebpf;
+};
+
+struct gauges {
+    int64_t cpu_ms, io_bytes, net_bytes, memory_bytes, memory_peak, tasks;
+};
+
+struct sample_report {
+    struct report_header header;
+    struct activity activity;
+    struct gauges gauges;
+};
+
+struct diagnosis_report {
+    struct report_header header;
+    uint32_t question;
+    struct prospect prospect;
+    struct diagnosis diagnosis;
+};
+
+struct breach_report {
+    struct report_header header;
+    struct limit_breach breach;
+};

@@ -1,0 +1,60 @@
+/* Where the observer's figures come from: eBPF, or /proc on a host that refuses it. */
+#pragma once
+
+#include "bpf/sampler.h"
+#include "executor/observer/diagnosis/mounts.h"
+#include "executor/observer/protocol.h"
+#include "lib/io.h"
+
+struct sampled_job {
+    struct watch_id id;
+    struct watch_terms terms;
+};
+
+/* Ordered by process and thread. It lasts until the sampler's next call. */
+struct task_list {
+    const struct task_record *records;
+    size_t count;
+};
+
+enum listing {
+    LIST_SIZES,      /* ids and memory */
+    LIST_EVERYTHING, /* through /proc, the job can block this */
+};
+
+struct sampler {
+    const struct sampler_calls *calls;
+    /* It counts `job_events`, and after a pass a job's tasks cost nothing to list. */
+    bool ebpf;
+    /* It is told of every change to file systems of a class below this one. */
+    enum filesystem_class unseen_class;
+    bool can_count_local; /* what unix sockets receive */
+};
+
+struct sampler_calls {
+    int (*list)(struct sampler *sampler, const struct sampled_job *job, enum listing listing,
+                struct task_list *tasks);
+    void (*close)(struct sampler *sampler);
+
+    /* Only the eBPF sampler has the rest. */
+    int (*add)(struct sampler *sampler, const struct sampled_job *job);
+    void (*remove)(struct sampler *sampler, const struct sampled_job *job);
+    /* Comes before the jobs of one round are listed. */
+    int (*pass)(struct sampler *sampler);
+    void (*events)(struct sampler *sampler, const struct sampled_job *job,
+                   struct job_events *events);
+    /* Whether to count what unix sockets receive, which costs every process a little. */
+    void (*count_local)(struct sampler *sampler, bool wanted);
+};
+
+/* With no `cgroup_dir`, the packet programs are loaded and not attached. */
+int sampler_open_bpf(int cgroup_dir, struct sampler **sampler, struct error *error);
+int sampler_open_proc(int cgroup_dir, struct sampler **sampler, struct error *error);
+
+/* Appends the pid_t of each process in the job's cgroup. */
+int sampled_job_pids(int cgroup_dir, const struct sampled_job *job, struct buffer *pids);
+/* From its cpu.stat. `throttled_us` may be NULL. Negative if the cgroup is gone. */
+int64_t sampled_job_cpu_us(int cgroup_dir, const struct sampled_job *job, int64_t *throttled_us);
+
+/* Orders a buffer of task records by job, process and thread. */
+struct task_list task_list_sort(struct buffer *records);

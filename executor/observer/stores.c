@@ -1,0 +1,262 @@
+#include "executor/observer/stores.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
+
+#include "executor/observer/diagnosis/procfs.h"
+#include "executor/sandbox/process_names.h"
+
+#define SEGMENT_LIST "/sysvipc/shm"
+#define SEGMENT_LIST_MAX_BYTES (4 * MIB)
+#define SEGMENT_RSS_COLUMN 14 /* counted from 0; the bytes in swap follow it */
+#define CHILD_FAULTS_FIELD 11 /* of /proc/PID/stat */
+/* How far the init is sought: from so many of the job's processes, up so many parents. */
+#define INIT_SEEKERS_MAX 16
+#define ANCESTORS_MAX 256
+/* These bound the work. With more children, nothing is known of a job's neighbours. */
+#define INIT_CHILDREN_BYTES 512
+#define LAUNCHER_CHILDREN_BYTES 4096
+#define NAMESPACE_NAME_BYTES 32
+#define CGROUP_LIST_BYTES 4096
+/* Twice what fallocate() could manage on a fast machine, and no other way to store is as fast. */
+#define MAX_PAGES_PER_CPU_US 8
+
+/*
+ * A job can make no PID namespace. So above it is the sandbox's PID 1, which is its init or its
+ * anchor, or else an init outside the namespace. Each of those leads to the stores.
+ */
+static pid_t find_init(pid_t pid)
+{
+    for (int depth = 0; pid > 0 && depth < ANCESTORS_MAX; depth++) {
+        CLEANUP_BUFFER struct buffer text = {0};
+        const char *status = proc_status(pid, &text);
+        const char *ids = proc_field(status, "NSpid");
+
+        if (!memchr(ids, '\t', strcspn(ids, "\n")))
+            return depth > 0 && *ids ? pid : -1;
+        if (io_last_keyed_number(status, "NSpid") == 1)
+            return pid;
+        pid = (pid_t)io_keyed_number(status, "PPid");
+    }
+    return -1;
+}
+
+/*
+ * One tmpfs holds all the temporary folders. Policy may put the host's in place of any of them. It
+ * is an anchor's root.
+ */
+static void read_tmpfs(pid_t init, struct stores *stores)
+{
+    static const char *const folders[] = {"/dev/shm", "/tmp", "/var/tmp", "/"};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(folders) && !stores->tmpfs; i++) {
+        char path[64];
+        struct stat inside, on_host;
+        struct statfs usage;
+
+        snprintf(path, sizeof path, "/proc/%d/root%s", init, folders[i]);
+        if (stat(path, &inside) < 0 ||
+            (stat(folders[i], &on_host) == 0 && on_host.st_dev == inside.st_dev) ||
+            statfs(path, &usage) < 0 || usage.f_type != TMPFS_MAGIC || (usage.f_flags & ST_RDONLY))
+            continue;
+        stores->tmpfs = inside.st_dev;
+        stores->bytes += (int64_t)(usage.f_blocks - usage.f_bfree) * usage.f_bsize;
+    }
+}
+
+/* The list is of the IPC namespace in which it was opened, so the init keeps it open for us. */
+static int copy_segment_list(pid_t init)
+{
+    DIR *list = proc_list(init, "fd");
+    int copy = -ENOENT;
+
+    for (int fd; list && copy < 0 && (fd = proc_next(list)) >= 0;) {
+        char name[32], target[64];
+
+        snprintf(name, sizeof name, "fd/%d", fd);
+        if (proc_link(init, name, target, sizeof target) == 0 &&
+            (strcmp(target, SEGMENT_LIST) == 0 || strcmp(target, "/proc" SEGMENT_LIST) == 0))
+            copy = proc_copy_descriptor(init, fd);
+    }
+    if (list)
+        closedir(list);
+    return copy;
+}
+
+static int64_t segment_bytes(char *line)
+{
+    for (int column = 0; column < SEGMENT_RSS_COLUMN; column++)
+        (void)strtoll(line, &line, 10);
+    int64_t resident = strtoll(line, &line, 10);
+
+    return resident + strtoll(line, NULL, 10);
+}
+
+static void read_segments(pid_t init, struct stores *stores)
+{
+    CLEANUP_CLOSE int list = copy_segment_list(init);
+    CLEANUP_BUFFER struct buffer text = {0};
+    char piece[4096];
+    ssize_t length;
+
+    if (list < 0)
+        return;
+    /* Every copy shares one position. */
+    while (text.length < SEGMENT_LIST_MAX_BYTES && !text.failed &&
+           (length = pread(list, piece, sizeof piece, (off_t)text.length)) > 0)
+        buffer_append(&text, piece, (size_t)length);
+    stores->has_segments = true;
+    /* The heading holds no number, and so adds nothing. */
+    for (char *cursor = text.data, *line; (line = strsep(&cursor, "\n"));)
+        stores->bytes += segment_bytes(line);
+}
+
+static bool is_called(pid_t pid, const char *name)
+{
+    char text[32];
+
+    return proc_read(pid, text, sizeof text, "comm") > 0 &&
+           strcmp(strsep(&(char *){text}, "\n"), name) == 0;
+}
+
+/* The CPU time of the job that `pid` is in, unless that is `cgroup_name`. */
+static int64_t neighbour_cpu_us(int cgroup_dir, pid_t pid, const char *cgroup_name)
+{
+    char text[CGROUP_LIST_BYTES], path[128];
+
+    if (is_called(pid, SEAT_PROCESS) || proc_read(pid, text, sizeof text, "cgroup") < 0)
+        return 0;
+    /* The last line is cgroup v2's. The jobs of one sandbox have cgroups side by side. */
+    const char *own = strrchr(cgroup_name, '/'), *theirs = strrchr(text, '/');
+
+    if (!own || !theirs)
+        return 0;
+    int length = (int)strcspn(theirs, " \n");
+
+    if (strncmp(own, theirs, length) == 0 && !own[length])
+        return 0;
+    snprintf(path, sizeof path, "%.*s%.*s/cpu.stat", (int)(own - cgroup_name), cgroup_name, length,
+             theirs);
+    io_read_small(cgroup_dir, path, text, sizeof text);
+    return MAX(io_keyed_number(text, "usage_usec"), 1);
+}
+
+/* False if there are too many to list. */
+static bool read_children(pid_t pid, char *children, size_t capacity)
+{
+    ssize_t length = proc_read(pid, children, capacity, "task/%d/children", pid);
+
+    return length >= 0 && (size_t)length < capacity - 1;
+}
+
+/* Each living job has a child of an init or the anchor. An init's count of faults grows as it
+ * reaps. */
+static bool add_jobs_of(pid_t init, int cgroup_dir, const char *cgroup_name, struct neighbours *sum)
+{
+    char children[INIT_CHILDREN_BYTES], stat[1024];
+
+    if (!read_children(init, children, sizeof children))
+        return false;
+    for (char *next = children; *next; next += strspn(next, " ")) {
+        pid_t child = (pid_t)strtol(next, &next, 10);
+        int64_t cpu_us = neighbour_cpu_us(cgroup_dir, child, cgroup_name);
+
+        sum->roster += cpu_us ? child : 0;
+        sum->cpu_us += cpu_us;
+    }
+    if (proc_read(init, stat, sizeof stat, "stat") < 0)
+        return false;
+    sum->roster += init + io_stat_field(stat, CHILD_FAULTS_FIELD);
+    return true;
+}
+
+static bool shares_namespace(pid_t pid, const char *namespace)
+{
+    char name[NAMESPACE_NAME_BYTES];
+
+    return proc_link(pid, "ns/ipc", name, sizeof name) == 0 && strcmp(name, namespace) == 0;
+}
+
+/*
+ * A named sandbox's anchor and its inits, one for each box, are in one IPC namespace. They are all
+ * children of the launcher, unless that has died since it made the anchor.
+ */
+static struct neighbours read_neighbours(int cgroup_dir, pid_t init, const char *cgroup_name)
+{
+    CLEANUP_BUFFER struct buffer status = {0};
+    pid_t launcher = (pid_t)io_keyed_number(proc_status(init, &status), "PPid");
+    char inits[LAUNCHER_CHILDREN_BYTES], namespace[NAMESPACE_NAME_BYTES];
+    struct neighbours sum = {0};
+    bool has_anchor = false;
+
+    if (!is_called(launcher, LAUNCHER_PROCESS) || !read_children(launcher, inits, sizeof inits) ||
+        proc_link(init, "ns/ipc", namespace, sizeof namespace) < 0)
+        return sum;
+    for (char *next = inits; *next; next += strspn(next, " ")) {
+        pid_t other = (pid_t)strtol(next, &next, 10);
+
+        if (!shares_namespace(other, namespace))
+            continue;
+        if (!add_jobs_of(other, cgroup_dir, cgroup_name, &sum))
+            return (struct neighbours){0};
+        has_anchor |= is_called(other, ANCHOR_PROCESS);
+    }
+    return has_anchor ? sum : (struct neighbours){0};
+}
+
+int stores_read(int cgroup_dir, const char *cgroup_name, const struct buffer *pids, bool alone,
+                struct stores *stores)
+{
+    pid_t init = -1;
+
+    *stores = (struct stores){.alone = alone};
+    for (size_t i = 0; init < 0 && i < MIN(pids->length / sizeof(pid_t), INIT_SEEKERS_MAX); i++)
+        init = find_init(((const pid_t *)pids->data)[i]);
+    if (init < 0)
+        return -ESRCH;
+    if (!alone)
+        stores->before = read_neighbours(cgroup_dir, init, cgroup_name);
+    read_tmpfs(init, stores);
+    read_segments(init, stores);
+    if (!alone)
+        stores->after = read_neighbours(cgroup_dir, init, cgroup_name);
+    return 0;
+}
+
+/* Storing takes CPU time, so a server that hardly stirs cannot account for much. */
+static int64_t own_part(int64_t growth, struct neighbours then, struct neighbours now)
+{
+    if (!now.roster || now.roster != then.roster || now.cpu_us < then.cpu_us)
+        return 0;
+    return MAX(growth - (now.cpu_us - then.cpu_us) * MAX_PAGES_PER_CPU_US * getpagesize(), 0);
+}
+
+void ledger_enter(struct ledger *ledger, const struct stores *stores)
+{
+    int64_t growth = stores->bytes - ledger->bytes;
+
+    if (stores->alone) {
+        ledger->own_bytes = stores->bytes;
+    } else if (!ledger->open) {
+        ledger->lowest_bytes = stores->bytes;
+    } else if (growth > 0) {
+        ledger->own_bytes += own_part(growth, ledger->neighbours, stores->after);
+    } else {
+        /* Whoever freed it, what was freed may have been this job's. */
+        ledger->own_bytes = MAX(ledger->own_bytes + growth, 0);
+        ledger->lowest_bytes = MIN(ledger->lowest_bytes, stores->bytes);
+    }
+    ledger->open = true;
+    ledger->bytes = stores->bytes;
+    ledger->neighbours = stores->before;
+}
+
+int64_t ledger_newer_part(const struct ledger *ledger, int64_t bytes)
+{
+    return MIN(bytes, ledger->bytes - ledger->lowest_bytes);
+}

@@ -1,9 +1,0 @@
-/*
- * A box cannot reach the host's directory services or, often, DNS. So that `whoami` and
- * `hostname -f` still work, a name that the files in /etc lack is added to the box's copy.
- */
-#pragma once
-
-#include "executor/sandbox/launcher/layout.h"
-
-void names_survey(struct layout *layout);

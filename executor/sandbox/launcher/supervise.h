@@ -1,7 +1,0 @@
-/* An init's work once its box is built: starts seats, passes on signals, reaps and reports. */
-#pragma once
-
-#include "executor/sandbox/launcher/init.h"
-
-/* Returns once the daemon has hung up and every job is dead. */
-int supervise(struct init *init, struct error *error);

@@ -1,9 +1,0 @@
-/* Turns a plan into a layout, by looking at the host as the caller. */
-#pragma once
-
-#include "executor/sandbox/launcher/layout.h"
-
-/* Finds the workspace and checks it against the plan's roots: all that mode `none` needs. */
-int survey_workspace(struct layout *layout, struct error *error);
-/* The rest, down to a finished layout. */
-int survey_tree(struct layout *layout, int host_sockets, struct error *error);
