@@ -92,15 +92,16 @@ static void explain_clocks(const struct explainer *self)
         facts_add_list(self->description, "clamped", self->spec->clamped, FROM_CALL);
 }
 
+#define JOB_LIMIT(type, member, name, help, key, ...) add_resolved(self, key, spec->limits.member);
+#define SANDBOX_LIMIT(type, member, name, help, key, ...)                                          \
+    add_resolved(self, key, spec->confinement.member);
+
 static void explain_limits(const struct explainer *self)
 {
     const struct job_spec *spec = self->spec;
 
-    add_resolved(self, KEY_MEMORY, spec->limits.memory_bytes);
-    add_resolved(self, KEY_PIDS, spec->limits.pids);
-    add_resolved(self, KEY_CPUS, spec->limits.cpu_millis);
-    add_resolved(self, KEY_CPU_TIME, spec->limits.cpu_time_ms);
-    add_resolved(self, KEY_TMP_SIZE, spec->limits.tmp_bytes);
+    JOB_LIMITS(JOB_LIMIT)
+    SANDBOX_LIMITS(SANDBOX_LIMIT)
     add_resolved(self, KEY_MAX_OUTPUT, spec->max_output_bytes);
     add_resolved(self, KEY_MAX_RESULT_CHARS, spec->max_result_chars);
 }
@@ -115,17 +116,17 @@ static void add_paths(const struct explainer *self, enum key_id key, struct stri
 
 static void explain_confinement(const struct explainer *self)
 {
-    const struct confinement *box = &self->spec->confinement;
+    const struct confinement *confinement = &self->spec->confinement;
 
-    add_resolved(self, KEY_SANDBOX_MODE, box->mode);
-    add_resolved(self, KEY_NETWORK, box->network);
-    add_paths(self, KEY_WORKSPACE_ROOTS, box->workspace_roots, NULL);
-    add_paths(self, KEY_READ_ONLY_PATHS, box->read_only_paths,
+    add_resolved(self, KEY_SANDBOX_MODE, confinement->mode);
+    add_resolved(self, KEY_NETWORK, confinement->network);
+    add_paths(self, KEY_WORKSPACE_ROOTS, confinement->workspace_roots, NULL);
+    add_paths(self, KEY_READ_ONLY_PATHS, confinement->read_only_paths,
               self->resolver->sources[KEY_OFFLINE_PATHS]);
-    add_paths(self, KEY_WRITABLE_PATHS, box->writable_paths, NULL);
-    add_paths(self, KEY_HIDDEN_PATHS, box->hidden_paths,
+    add_paths(self, KEY_WRITABLE_PATHS, confinement->writable_paths, NULL);
+    add_paths(self, KEY_HIDDEN_PATHS, confinement->hidden_paths,
               self->resolver->call->hidden_paths.count ? FROM_CALL : NULL);
-    add_paths(self, KEY_DEVICES, box->devices, NULL);
+    add_paths(self, KEY_DEVICES, confinement->devices, NULL);
 }
 
 static void explain_environment(const struct explainer *self, bool trusted)

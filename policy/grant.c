@@ -55,21 +55,26 @@ static void choose_max_output(struct resolver *resolver)
                          units_size(ceiling->number).text, "the profile's max_output_ceiling");
 }
 
+#define JOB_LIMIT(type, member, name, help, key, ...) {key, call->member, &spec->limits.member},
+#define SANDBOX_LIMIT(type, member, name, help, key, ...) {key, call->member, &confinement->member},
+
 int grant_limits(struct resolver *resolver)
 {
     const struct call *call = resolver->call;
     struct job_spec *spec = resolver->spec;
+    struct confinement unused; /* without a sandbox, the spec's limits on one stay zero */
+    struct confinement *confinement =
+        spec->confinement.mode == MODE_NONE ? &unused : &spec->confinement;
     const struct {
         enum key_id key;
         int64_t asked, *value;
     } limits[] = {
-        {KEY_MEMORY, call->limits.memory_bytes, &spec->limits.memory_bytes},
-        {KEY_PIDS, call->limits.pids, &spec->limits.pids},
-        {KEY_CPUS, call->limits.cpu_millis, &spec->limits.cpu_millis},
-        {KEY_CPU_TIME, call->limits.cpu_time_ms, &spec->limits.cpu_time_ms},
-        {KEY_TMP_SIZE, call->limits.tmp_bytes, &spec->limits.tmp_bytes},
+        /* clang-format off */
+        JOB_LIMITS(JOB_LIMIT)
+        SANDBOX_LIMITS(SANDBOX_LIMIT)
         {KEY_MAX_RESULT_CHARS, call->max_result_chars, &spec->max_result_chars},
         {KEY_MAX_ITERATIONS, call->max_iterations, &resolver->max_iterations},
+        /* clang-format on */
     };
 
     for (size_t i = 0; i < ARRAY_LENGTH(limits); i++) {
@@ -78,9 +83,6 @@ int grant_limits(struct resolver *resolver)
         if (result < 0)
             return result;
     }
-    if (spec->confinement.mode == MODE_NONE)
-        spec->limits.tmp_bytes = 0;
-    spec->confinement.tmp_bytes = spec->limits.tmp_bytes;
     choose_max_output(resolver);
     spec->max_spool_bytes = resolver->profile->settings[KEY_MAX_SPOOL].number;
     return 0;
@@ -160,34 +162,43 @@ static int add_hidden_by_call(struct resolver *resolver)
 static int resolve_paths(struct resolver *resolver)
 {
     const struct setting *granted = resolver->profile->settings;
-    struct confinement *box = &resolver->spec->confinement;
-    bool made_read_only =
-        box->mode == MODE_READ_ONLY && granted[KEY_SANDBOX_MODE].number != box->mode;
+    struct confinement *confinement = &resolver->spec->confinement;
+    bool made_read_only = confinement->mode == MODE_READ_ONLY &&
+                          granted[KEY_SANDBOX_MODE].number != confinement->mode;
 
-    add_paths(resolver, &box->read_only_paths, KEY_READ_ONLY_PATHS);
+    add_paths(resolver, &confinement->read_only_paths, KEY_READ_ONLY_PATHS);
     add_system_paths(resolver);
     /* By the profile's network and not the call's, or giving that up would bring more into view. */
     if (granted[KEY_NETWORK].number == NETWORK_NONE)
-        add_paths(resolver, &box->read_only_paths, KEY_OFFLINE_PATHS);
-    add_paths(resolver, made_read_only ? &box->read_only_paths : &box->writable_paths,
+        add_paths(resolver, &confinement->read_only_paths, KEY_OFFLINE_PATHS);
+    add_paths(resolver,
+              made_read_only ? &confinement->read_only_paths : &confinement->writable_paths,
               KEY_WRITABLE_PATHS);
-    add_paths(resolver, &box->hidden_paths, KEY_HIDDEN_PATHS);
-    add_paths(resolver, &box->devices, KEY_DEVICES);
+    add_paths(resolver, &confinement->hidden_paths, KEY_HIDDEN_PATHS);
+    add_paths(resolver, &confinement->devices, KEY_DEVICES);
     return add_hidden_by_call(resolver);
 }
 
-/* What only a sandbox can do is refused without one, never ignored. */
+#define RETURN_IF_ASKED(type, member, name, ...)                                                   \
+    if (call->member > 0)                                                                          \
+        return name;
+
+/* The first option of the call that only a sandbox can honour, or NULL. */
+static const char *find_sandbox_option(const struct call *call)
+{
+    if (call->network == NETWORK_NONE)
+        return "network none";
+    if (call->hidden_paths.count > 0)
+        return "hidden_paths";
+    SANDBOX_LIMITS(RETURN_IF_ASKED)
+    return NULL;
+}
+
+/* Such an option is refused, never ignored. */
 static int refuse_without_sandbox(struct resolver *resolver)
 {
-    const struct call *call = resolver->call;
-    const char *name = NULL;
+    const char *name = find_sandbox_option(resolver->call);
 
-    if (call->network == NETWORK_NONE)
-        name = "network none";
-    else if (call->hidden_paths.count > 0)
-        name = "hidden_paths";
-    else if (call->limits.tmp_bytes > 0)
-        name = "tmp_size";
     if (!name)
         return 0;
     return error_set(resolver->error, EACCES,
@@ -198,20 +209,17 @@ static int refuse_without_sandbox(struct resolver *resolver)
 
 int grant_confinement(struct resolver *resolver)
 {
-    struct confinement *box = &resolver->spec->confinement;
-    int64_t mode, network;
-    int result = narrow(resolver, KEY_SANDBOX_MODE, resolver->call->sandbox_mode, &mode);
+    struct confinement *confinement = &resolver->spec->confinement;
+    int result =
+        narrow(resolver, KEY_SANDBOX_MODE, resolver->call->sandbox_mode, &confinement->mode);
 
+    if (result == 0)
+        result = narrow(resolver, KEY_NETWORK, resolver->call->network, &confinement->network);
+    if (result == 0)
+        result = resolve_folders(resolver);
     if (result < 0)
         return result;
-    result = narrow(resolver, KEY_NETWORK, resolver->call->network, &network);
-    if (result < 0)
-        return result;
-    box->mode = (enum sandbox_mode)mode;
-    box->network = (enum network)network;
-    result = resolve_folders(resolver);
-    if (result < 0)
-        return result;
-    add_paths(resolver, &box->workspace_roots, KEY_WORKSPACE_ROOTS);
-    return box->mode == MODE_NONE ? refuse_without_sandbox(resolver) : resolve_paths(resolver);
+    add_paths(resolver, &confinement->workspace_roots, KEY_WORKSPACE_ROOTS);
+    return confinement->mode == MODE_NONE ? refuse_without_sandbox(resolver)
+                                          : resolve_paths(resolver);
 }

@@ -21,61 +21,77 @@ struct scope_info {
 
 extern const struct scope_info scopes[SCOPE_COUNT];
 
-/* A table's keys take effect in this order, whatever their order in the file. */
+/*
+ * A row is the key's id and then its struct key, with the shorthands of keys.c. A table's keys take
+ * effect in this order, whatever their order in the file.
+ */
+/* clang-format off */
+#define POLICY_KEYS(KEY, LIMIT)                                                                    \
+    KEY(KEY_DESCRIPTION, "description", IN_TOOL | IN_PROFILE | IN_CALLERS, TYPE_TEXT,              \
+        .flags = KEY_OWN)                                                                          \
+    KEY(KEY_ENABLED, "enabled", IN_TOOL | IN_PROFILE, TYPE_BOOLEAN, KEY_OWN | KEY_PRESET,          \
+        .preset = true)                                                                            \
+    KEY(KEY_EXTENDS, "extends", IN_PROFILE, TYPE_TEXT, .flags = KEY_OWN)                           \
+    KEY(KEY_TOOL_TIMEOUT, "tool_timeout", IN_DAEMON, TYPE_DURATION,                                \
+        RANGE(TIMEOUT_MIN_MS, GLOBAL_TIMEOUT_MAX_MS))                                              \
+    KEY(KEY_SANDBOX_CAP, "sandbox_cap", IN_DAEMON, TYPE_DURATION, UP_TO_THE_CAP)                   \
+    KEY(KEY_GRACE, "grace", IN_DAEMON, TYPE_DURATION, RANGE(0, 10 * MINUTE_MS))                    \
+    KEY(KEY_SANDBOX_IDLE, "sandbox_idle", IN_DAEMON, TYPE_DURATION, UP_TO_THE_CAP)                 \
+    KEY(KEY_AUDIT_LOG, "audit_log", IN_DAEMON, .type = TYPE_ABSOLUTE_PATH)                         \
+    KEY(KEY_CALLER_SPOOL, "caller_spool", IN_DAEMON, TYPE_SIZE, RANGE(0, MAX_BYTES))               \
+    KEY(KEY_COMMAND, "command", IN_TOOL, TYPE_TEXT, KEY_LIST,                                      \
+        .hint = "one item for the program and one for each argument")                              \
+    KEY(KEY_TIMEOUT, "timeout", IN_TOOL, TYPE_CHOICE, KEY_PRESET, .preset = TIMEOUT_INHERIT,       \
+        .choices = timeout_mode_names, .hint = "a duration goes in max_timeout")                   \
+    KEY(KEY_MAX_TIMEOUT, "max_timeout", IN_TOOL, TYPE_DURATION, UP_TO_THE_CAP)                     \
+    KEY(KEY_BASE_TIMEOUT, "base_timeout", IN_TOOL, TYPE_DURATION, UP_TO_THE_CAP)                   \
+    KEY(KEY_MAX_EXTENSIONS, "max_extensions", IN_TOOL, TYPE_COUNT,                                 \
+        RANGE(0, CAP_MAX_MS / SECOND_MS))                                                          \
+    KEY(KEY_SLOTS, "slots", IN_DAEMON | IN_TOOL, TYPE_COUNT, RANGE(1, MAX_SLOTS))                  \
+    KEY(KEY_EXTRA_SLOTS, "extra_slots", IN_DAEMON | IN_TOOL, TYPE_COUNT, RANGE(0, MAX_SLOTS))      \
+    KEY(KEY_CALLER_SLOTS, "caller_slots", IN_DAEMON, TYPE_COUNT, KEY_LIMIT, RANGE(1, MAX_SLOTS))   \
+    KEY(KEY_APPROVAL, "approval", IN_TOOL, TYPE_BOOLEAN, KEY_PRESET, .preset = false)              \
+    KEY(KEY_APPROVAL_TIMEOUT, "approval_timeout", IN_TOOL, TYPE_DURATION, KEY_PRESET,              \
+        UP_TO_THE_CAP, .preset = 10 * MINUTE_MS)                                                   \
+    KEY(KEY_SANDBOX_MODE, "sandbox_mode", IN_PROFILE, TYPE_CHOICE, .choices = sandbox_mode_names)  \
+    KEY(KEY_NETWORK, "network", IN_PROFILE, TYPE_CHOICE, .choices = network_names)                 \
+    KEY(KEY_TOOLS, "tools", IN_PROFILE, TYPE_PATTERN, .flags = KEY_LIST)                           \
+    KEY(KEY_EXTRA_TOOLS, "extra_tools", IN_PROFILE, TYPE_PATTERN, .flags = ADDING_LIST)            \
+    KEY(KEY_DISALLOWED_TOOLS, "disallowed_tools", IN_PROFILE, TYPE_PATTERN, .flags = ADDING_LIST)  \
+    KEY(KEY_STALL, "stall", IN_TOOL | IN_PROFILE, TYPE_DURATION, UP_TO_THE_CAP)                    \
+    KEY(KEY_MAX_STALL, "max_stall", IN_TOOL | IN_PROFILE, TYPE_DURATION, UP_TO_THE_CAP)            \
+    KEY(KEY_ON_STALL, "on_stall", IN_TOOL | IN_PROFILE, TYPE_CHOICE, .choices = on_stall_names)    \
+    KEY(KEY_LIVENESS, "liveness", IN_TOOL | IN_PROFILE, TYPE_CHOICE, .choices = liveness_names)    \
+    JOB_LIMITS(LIMIT)                                                                              \
+    SANDBOX_LIMITS(LIMIT)                                                                          \
+    KEY(KEY_MAX_OUTPUT, "max_output", IN_PROFILE, TYPE_SIZE, RANGE(0, GIB))                        \
+    KEY(KEY_MAX_OUTPUT_CEILING, "max_output_ceiling", IN_PROFILE, TYPE_SIZE, RANGE(0, GIB))        \
+    KEY(KEY_MAX_SPOOL, "max_spool", IN_PROFILE, TYPE_SIZE, RANGE(0, MAX_BYTES))                    \
+    KEY(KEY_MAX_RESULT_CHARS, "max_result_chars", IN_PROFILE, TYPE_COUNT, RANGE(1, GIB))           \
+    KEY(KEY_MAX_ITERATIONS, "max_iterations", IN_PROFILE, TYPE_COUNT, RANGE(1, INT64_MAX))         \
+    KEY(KEY_WORKSPACE_ROOTS, "workspace_roots", IN_PROFILE, TYPE_ROOTED_PATH, .flags = KEY_LIST)   \
+    KEY(KEY_READ_ONLY_PATHS, "read_only_paths", IN_PROFILE, TYPE_PATH, .flags = ADDING_LIST)       \
+    KEY(KEY_OFFLINE_PATHS, "offline_paths", IN_PROFILE, TYPE_PATH, .flags = ADDING_LIST)           \
+    KEY(KEY_WRITABLE_PATHS, "writable_paths", IN_PROFILE, TYPE_PATH, .flags = ADDING_LIST)         \
+    KEY(KEY_HIDDEN_PATHS, "hidden_paths", IN_PROFILE, TYPE_PATH, .flags = ADDING_LIST)             \
+    KEY(KEY_DEVICES, "devices", IN_PROFILE, TYPE_DEVICE, .flags = ADDING_LIST)                     \
+    KEY(KEY_ENV_ALLOW, "env_allow", IN_PROFILE, TYPE_PATTERN, .flags = ADDING_LIST)                \
+    KEY(KEY_ENV_ACCEPT, "env_accept", IN_TOOL, TYPE_PATTERN, .flags = KEY_LIST)                    \
+    KEY(KEY_ENV_LOCKED, "env_locked", IN_TOOL | IN_PROFILE, TYPE_PATTERN, .flags = ADDING_LIST)    \
+    KEY(KEY_ENV, "env", IN_TOOL | IN_PROFILE, TYPE_VARIABLE, ADDING_LIST,                          \
+        .hint = "names to pass on from the caller go in env_allow")                                \
+    KEY(KEY_USERS, "users", IN_CALLERS | IN_APPROVERS, TYPE_TEXT, .flags = KEY_LIST)               \
+    KEY(KEY_GROUPS, "groups", IN_CALLERS | IN_APPROVERS, TYPE_TEXT, .flags = KEY_LIST)             \
+    KEY(KEY_PROFILES, "profiles", IN_CALLERS, TYPE_PATTERN, .flags = KEY_LIST)
+
+#define KEY_ID(key, ...) key,
+#define LIMIT_KEY_ID(type, member, name, help, key, ...) key,
+
 enum key_id {
-    KEY_DESCRIPTION,
-    KEY_ENABLED,
-    KEY_EXTENDS,
-    KEY_TOOL_TIMEOUT,
-    KEY_SANDBOX_CAP,
-    KEY_GRACE,
-    KEY_SANDBOX_IDLE,
-    KEY_AUDIT_LOG,
-    KEY_CALLER_SPOOL,
-    KEY_COMMAND,
-    KEY_TIMEOUT,
-    KEY_MAX_TIMEOUT,
-    KEY_BASE_TIMEOUT,
-    KEY_MAX_EXTENSIONS,
-    KEY_SLOTS,
-    KEY_EXTRA_SLOTS,
-    KEY_CALLER_SLOTS,
-    KEY_APPROVAL,
-    KEY_APPROVAL_TIMEOUT,
-    KEY_SANDBOX_MODE,
-    KEY_NETWORK,
-    KEY_TOOLS,
-    KEY_EXTRA_TOOLS,
-    KEY_DISALLOWED_TOOLS,
-    KEY_STALL,
-    KEY_MAX_STALL,
-    KEY_ON_STALL,
-    KEY_LIVENESS,
-    KEY_MEMORY,
-    KEY_PIDS,
-    KEY_CPUS,
-    KEY_CPU_TIME,
-    KEY_TMP_SIZE,
-    KEY_MAX_OUTPUT,
-    KEY_MAX_OUTPUT_CEILING,
-    KEY_MAX_SPOOL,
-    KEY_MAX_RESULT_CHARS,
-    KEY_MAX_ITERATIONS,
-    KEY_WORKSPACE_ROOTS,
-    KEY_READ_ONLY_PATHS,
-    KEY_OFFLINE_PATHS,
-    KEY_WRITABLE_PATHS,
-    KEY_HIDDEN_PATHS,
-    KEY_DEVICES,
-    KEY_ENV_ALLOW,
-    KEY_ENV_ACCEPT,
-    KEY_ENV_LOCKED,
-    KEY_ENV,
-    KEY_USERS,
-    KEY_GROUPS,
-    KEY_PROFILES,
+    POLICY_KEYS(KEY_ID, LIMIT_KEY_ID)
     KEY_COUNT,
 };
+/* clang-format on */
 
 /* What a value is, or each item of a list. Those before TYPE_TEXT are held as numbers. */
 enum value_type {

@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #include "lib/fields.h"
+#include "lib/options.h"
 
 /* Each enum has a NULL-terminated table of the names that policy files and RPC use. */
 enum sandbox_mode {
@@ -53,41 +54,56 @@ struct identity {
     struct strings variables;
 };
 
+/* Declares the member for a row of lib/options.h or of CONFINEMENT_MEMBERS. */
+#define MEMBER(type, member, ...) MEMBER_##type member;
+#define MEMBER_BOOL bool
+#define MEMBER_COUNT int64_t
+#define MEMBER_DURATION int64_t
+#define MEMBER_SIZE int64_t
+#define MEMBER_CPUS int64_t
+#define MEMBER_CHOICE int64_t
+#define MEMBER_STRING const char *
+#define MEMBER_WORD const char *
+#define MEMBER_STRINGS struct strings
+#define MEMBER_ENV struct strings
+
 /* Zero is no limit. */
 struct limits {
-    int64_t memory_bytes;
-    int64_t pids;
-    int64_t cpu_millis; /* thousandths of one CPU */
-    int64_t cpu_time_ms;
-    int64_t tmp_bytes;
+    JOB_LIMITS(MEMBER)
 };
 
 #define CALL_UNSET FIELD_UNSET
 
-/* A decoded request. What it leaves out is NULL, a list whose `items` is NULL, or CALL_UNSET. */
+/*
+ * A decoded request, which may hold any value that fields_unpack() accepts. What it leaves out is
+ * NULL, a list whose `items` is NULL, or CALL_UNSET.
+ */
 struct call {
-    const char *tool, *profile;
-    const char *user, *sandbox;
-    struct strings argv;
-    const char *command;
-    const char *workspace, *cwd; /* at least one; a relative `cwd` is inside the workspace */
-    struct strings env;          /* K=V, all passed on */
-    struct strings caller_env;   /* K=V, passed on where the profile allows K */
-    struct strings hidden_paths; /* added to the profile's */
-    int64_t sandbox_mode, network, liveness, on_stall;
-    int64_t timeout_ms, stall_ms, max_iterations, max_output_bytes, max_result_chars;
-    struct limits limits;
-    bool pty, detach, background, stdin_open, merge_output;
+    CONFINEMENT_OPTIONS(MEMBER, MEMBER, MEMBER)
+    COMMAND_OPTIONS(MEMBER, MEMBER)
+    BUDGET_OPTIONS(MEMBER, MEMBER, MEMBER)
+    PROCESS_OPTIONS(MEMBER, MEMBER)
+    DETACH_OPTIONS(MEMBER)
 };
 
-/* The part of a spec that shapes a sandbox. Paths are absolute, with `~` expanded. */
+/*
+ * The part of a spec that shapes a sandbox. Paths are absolute, with `~` expanded, and need not
+ * exist. Add members only to the list, which also makes the table that confinement_equal() uses.
+ */
+#define CONFINEMENT_MEMBERS(X)                                                                     \
+    X(COUNT, mode)              /* enum sandbox_mode */                                            \
+    X(COUNT, network)           /* enum network */                                                 \
+    X(STRING, workspace)        /* as the caller spelled it; may pass through symlinks */          \
+    X(STRINGS, workspace_roots) /* if any, the real workspace must be inside one */                \
+    X(STRINGS, read_only_paths)                                                                    \
+    X(STRINGS, writable_paths)                                                                     \
+    X(STRINGS, hidden_paths)                                                                       \
+    X(STRINGS, devices)                                                                            \
+    X(STRINGS, system_paths) /* read_only_paths in which root gets only what others can read */    \
+    SANDBOX_LIMITS(X)
+
 struct confinement {
-    int64_t mode, network;          /* enum sandbox_mode, enum network */
-    const char *workspace;          /* as the caller spelled it; may pass through symlinks */
-    struct strings workspace_roots; /* if any, the real workspace must be inside one */
-    struct strings read_only_paths, writable_paths, hidden_paths, devices; /* may not exist */
-    struct strings system_paths; /* for root: the read_only_paths where it reads only as anyone */
-    int64_t tmp_bytes;
+    CONFINEMENT_MEMBERS(MEMBER)
 };
 
 struct deadlines {

@@ -45,6 +45,14 @@ def test_the_workflow_runs_each_stage_of_the_checks_once():
     assert sorted(" ".join(quick + full).split()) == sorted(set(targets) - others)
 
 
+def test_a_job_option_is_named_in_at_most_four_source_files():
+    sources = [path for folder in ("bpf", "executor", "include", "lib", "policy", "tools")
+               for path in (ROOT / folder).rglob("*") if path.suffix in (".c", ".h", ".cc")]
+    naming = [str(path.relative_to(ROOT)) for path in sources
+              if re.search("tmp_size|tmp_bytes|TMP_SIZE|tmp-size", path.read_text())]
+    assert "lib/options.h" in naming and len(naming) <= 4, naming
+
+
 def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
             for heading in re.findall(r"^#+ (.*)", page.read_text(), re.M)}

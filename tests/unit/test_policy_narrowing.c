@@ -122,8 +122,11 @@ static void generate_call(struct call *call)
 
     call->sandbox_mode = sometimes() ? below(3) : CALL_UNSET;
     call->network = sometimes() ? below(2) : CALL_UNSET;
-    call->limits = (struct limits){generate_number(MIB), generate_number(1), generate_number(1000),
-                                   generate_number(SECOND_MS), generate_number(MIB)};
+    call->memory_bytes = generate_number(MIB);
+    call->pids = generate_number(1);
+    call->cpu_millis = generate_number(1000);
+    call->cpu_time_ms = generate_number(SECOND_MS);
+    call->tmp_bytes = generate_number(MIB);
     call->timeout_ms = generate_number(HOUR_MS / 4);
     call->stall_ms = generate_number(MINUTE_MS);
     call->max_result_chars = generate_number(4000);
@@ -138,7 +141,7 @@ static void assert_within_intent(const struct job_spec *spec, const struct inten
 {
     const struct limits *got = &spec->limits;
     const int64_t limits[LIMITS] = {got->memory_bytes, got->pids, got->cpu_millis, got->cpu_time_ms,
-                                    got->tmp_bytes};
+                                    spec->confinement.tmp_bytes};
     /* Without a sandbox there is no temporary space to limit. */
     size_t count = LIMITS - (spec->confinement.mode == MODE_NONE);
 
@@ -162,7 +165,7 @@ static void assert_subset(const struct strings *part, const struct strings *whol
 
 static void assert_no_wider(const struct job_spec *spec, const struct job_spec *bare)
 {
-    const struct confinement *box = &spec->confinement, *granted = &bare->confinement;
+    const struct confinement *got = &spec->confinement, *granted = &bare->confinement;
 
     assert_in_range(spec->max_result_chars, 1, bare->max_result_chars);
     assert_in_range(spec->deadlines.timeout_ms, !!bare->deadlines.timeout_ms,
@@ -172,9 +175,9 @@ static void assert_no_wider(const struct job_spec *spec, const struct job_spec *
     assert_memory_equal(&spec->tool_slots, &bare->tool_slots, sizeof(struct slots));
     if (granted->mode == MODE_NONE)
         return;
-    assert_subset(&box->writable_paths, &granted->writable_paths, &granted->writable_paths);
-    assert_subset(&box->read_only_paths, &granted->read_only_paths, &granted->writable_paths);
-    assert_subset(&granted->hidden_paths, &box->hidden_paths, &box->hidden_paths);
+    assert_subset(&got->writable_paths, &granted->writable_paths, &granted->writable_paths);
+    assert_subset(&got->read_only_paths, &granted->read_only_paths, &granted->writable_paths);
+    assert_subset(&granted->hidden_paths, &got->hidden_paths, &got->hidden_paths);
 }
 
 /* What a call asked to narrow is narrowed, and not just ignored. */
@@ -182,10 +185,9 @@ static void assert_obeyed(const struct job_spec *spec, const struct call *call)
 {
     assert_true(call->sandbox_mode == CALL_UNSET || call->sandbox_mode == spec->confinement.mode);
     assert_true(call->network == CALL_UNSET || call->network == spec->confinement.network);
-    assert_true(call->limits.memory_bytes == CALL_UNSET ||
-                call->limits.memory_bytes == spec->limits.memory_bytes);
-    assert_true(call->limits.tmp_bytes == CALL_UNSET ||
-                call->limits.tmp_bytes == spec->confinement.tmp_bytes);
+    assert_true(call->memory_bytes == CALL_UNSET ||
+                call->memory_bytes == spec->limits.memory_bytes);
+    assert_true(call->tmp_bytes == CALL_UNSET || call->tmp_bytes == spec->confinement.tmp_bytes);
     assert_true(!call->hidden_paths.count ||
                 strings_contain(&spec->confinement.hidden_paths, "/work/build"));
 }

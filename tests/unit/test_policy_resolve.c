@@ -129,16 +129,16 @@ static void adding_a_path_keeps_the_inherited_ones(void **state)
                                  "profiles.x.hidden_paths = ['~/diary']\n";
     struct job_spec *spec = resolve(policy, call_of(NULL, "x"));
     struct job_spec *parent = resolve(policy, plain_call());
-    const struct confinement *box = &spec->confinement;
+    const struct confinement *confinement = &spec->confinement;
 
     (void)state;
-    assert_true(strings_contain(&box->read_only_paths, "/usr"));
-    assert_true(strings_contain(&box->read_only_paths, "/data"));
-    assert_false(strings_contain(&box->read_only_paths, "/opt"));
-    assert_true(strings_contain(&box->hidden_paths, "/home/alice/.ssh"));
-    assert_true(strings_contain(&box->hidden_paths, "/home/alice/diary"));
-    assert_true(strings_contain(&box->hidden_paths, "/work/.env"));
-    assert_true(strings_contain(&box->hidden_paths, "/work/~"));
+    assert_true(strings_contain(&confinement->read_only_paths, "/usr"));
+    assert_true(strings_contain(&confinement->read_only_paths, "/data"));
+    assert_false(strings_contain(&confinement->read_only_paths, "/opt"));
+    assert_true(strings_contain(&confinement->hidden_paths, "/home/alice/.ssh"));
+    assert_true(strings_contain(&confinement->hidden_paths, "/home/alice/diary"));
+    assert_true(strings_contain(&confinement->hidden_paths, "/work/.env"));
+    assert_true(strings_contain(&confinement->hidden_paths, "/work/~"));
     assert_true(strings_contain(&parent->confinement.read_only_paths, "/opt"));
     assert_false(strings_contain(&parent->confinement.read_only_paths, "/data"));
     job_spec_free(spec);
@@ -192,11 +192,11 @@ static void a_denial_names_the_rule_and_its_line(void **state)
     struct call call = plain_call();
 
     (void)state;
-    call.limits.memory_bytes = 3 * GIB;
+    call.memory_bytes = 3 * GIB;
     job_spec_free(resolve("", call));
     assert_refused("[profiles.default]\nmemory = '2G'", call, EACCES,
                    "memory 3 GiB is more than profiles.default.memory allows: 2 GiB (p.toml:2)");
-    call.limits.memory_bytes = INT64_MAX;
+    call.memory_bytes = INT64_MAX;
     assert_refused("", call, EINVAL, "memory: the value is out of range");
 }
 
@@ -205,6 +205,12 @@ static void what_needs_a_sandbox_is_refused_without_one(void **state)
     struct call call = call_of(NULL, "unconfined");
 
     (void)state;
+    struct job_spec *unconfined = resolve("", call);
+
+    assert_int_equal(unconfined->confinement.tmp_bytes, 0);
+    job_spec_free(unconfined);
+    call.tmp_bytes = MIB;
+    assert_refused("", call, EACCES, "tmp_size needs a sandbox");
     call.hidden_paths = STRINGS("secret");
     assert_refused("", call, EACCES, "hidden_paths needs a sandbox");
     call.network = NETWORK_NONE;

@@ -6,47 +6,34 @@
 
 #include "lib/client/argument.h"
 #include "lib/jsonwrite.h"
+#include "lib/options.h"
 #include "lib/path.h"
 #include "lib/text.h"
 
 #define MILLIS_PER_CPU 1000
 
+#define FLAG(type, member, name, rpc_help, flag, kind, value, ...)                                 \
+    {flag, OPTION_##kind, value, name, .help = __VA_ARGS__},
+#define LIMIT_FLAG(type, member, name, rpc_help, key, flag, value, flag_help, ...)                 \
+    {flag, OPTION_##type, value, name, .help = (flag_help)},
+
+/* clang-format off */
 const struct command_option job_options[] = {
-    {"command", OPTION_TEXT, "LINE", "command", "run a shell line", 'c'},
-    {"tool", OPTION_TEXT, "NAME", "tool", .help = "a tool from the policy (default: shell)"},
-    {"cwd", OPTION_TEXT, "DIR", "cwd", .help = "where to start; relative to the workspace"},
-    {"env", OPTION_VARIABLES, "K[=V]", "env", "set a variable, or pass on your own", 'e'},
-    {"pty", OPTION_SWITCH, NULL, "pty", .help = "run it on a terminal"},
-    {"detach", OPTION_SWITCH, NULL, "detach", "leave it running, and print its id", 'd'},
-    {"timeout", OPTION_DURATION, "TIME", "timeout", .help = "end it after this long, even if busy"},
-    {"stall", OPTION_DURATION, "TIME", "stall", .help = "how long it may make no progress"},
-    {"on-stall", OPTION_CHOICE, "kill|notify", "on_stall", .help = "what a stall leads to"},
-    {"liveness", OPTION_CHOICE, "activity|strict|output", "liveness",
-     .help = "what counts as progress"},
-    {"memory", OPTION_SIZE, "SIZE", "memory", .help = "limit memory"},
-    {"pids", OPTION_COUNT, "N", "pids", .help = "limit processes and threads"},
-    {"cpus", OPTION_CPUS, "N", "cpus", .help = "limit the CPU rate, such as 0.5 or 2"},
-    {"cpu-time", OPTION_DURATION, "TIME", "cpu_time", .help = "limit CPU time in all"},
-    {"max-output", OPTION_SIZE, "SIZE", "max_output",
-     .help = "bytes kept of each stream, head and tail"},
-    {"max-result-chars", OPTION_COUNT, "N", "max_result_chars",
-     .help = "characters kept in the result's text"},
+    COMMAND_OPTIONS(SKIP_ROW, FLAG)
+    PROCESS_OPTIONS(SKIP_ROW, FLAG)
+    DETACH_OPTIONS(FLAG)
+    BUDGET_OPTIONS(SKIP_ROW, FLAG, LIMIT_FLAG)
+    /* Seldom used, so --help lists it last. */
     {"max-iterations", OPTION_COUNT, "N", "max_iterations",
      .help = "lower the profile's max_iterations"},
     {0},
 };
 
 const struct command_option confinement_options[] = {
-    {"profile", OPTION_TEXT, "NAME", "profile", .help = "a profile from the policy"},
-    {"workspace", OPTION_PATH, "DIR", .help = "the writable folder (default: the current one)"},
-    {"user", OPTION_TEXT, "USER", .help = "run as this name or uid (root only)"},
-    {"sandbox-mode", OPTION_CHOICE, "sandboxed|read_only|none", "sandbox_mode",
-     .help = "narrow the profile's mode"},
-    {"network", OPTION_CHOICE, "none|host", "network", .help = "narrow the profile's network"},
-    {"hide", OPTION_PATHS, "PATH", "hidden_paths", .help = "hide a file or folder; repeatable"},
-    {"tmp-size", OPTION_SIZE, "SIZE", "tmp_size", .help = "limit temporary space"},
+    CONFINEMENT_OPTIONS(SKIP_ROW, FLAG, LIMIT_FLAG)
     {0},
 };
+/* clang-format on */
 
 /* Whether a part of the path is "..", which the daemon refuses. */
 static bool climbs(const char *path)
@@ -174,17 +161,21 @@ static void put_value(const struct given_option *given, struct buffer *out)
 int params_put_options(struct invocation *call, const struct command_option *table,
                        struct buffer *out)
 {
-    for (const struct command_option *option = table; option->name; option++) {
+    int status = 0;
+
+    for (const struct command_option *option = table; option->name && status == 0; option++) {
         const struct given_option *given = command_given(call, option->name);
 
         if (!given || !option->parameter)
             continue;
-        if (option->kind != OPTION_PATHS && option->kind != OPTION_VARIABLES)
+        if (option->kind == OPTION_PATH)
+            status = put_path(call, option->parameter, given->value, out);
+        else if (option->kind == OPTION_PATHS || option->kind == OPTION_VARIABLES)
+            status = put_list(call, option, out);
+        else
             put_value(given, out);
-        else if (put_list(call, option, out) != 0)
-            return EXIT_ERROR;
     }
-    return 0;
+    return status;
 }
 
 /* Less what is not UTF-8. */
@@ -203,20 +194,15 @@ static void put_environment(struct buffer *out)
 
 static int put_confinement(struct invocation *call, bool with_defaults, struct buffer *out)
 {
-    const char *workspace = command_value(call, "workspace");
-    const char *user = command_value(call, "user");
+    const char *user = command_value(call, "user"), *sudo_uid = getenv("SUDO_UID");
 
     if (user && !*user)
         return command_fail("--user: the name is empty");
-    if (!workspace && with_defaults)
-        workspace = ".";
-    if (!user && with_defaults && geteuid() == 0)
-        user = getenv("SUDO_UID");
-
-    if (workspace && put_path(call, "workspace", workspace, out) != 0)
+    if (with_defaults && !command_has(call, "workspace") &&
+        put_path(call, "workspace", ".", out) != 0)
         return EXIT_ERROR;
-    if (user && *user)
-        argument_put(out, "user", user);
+    if (with_defaults && !user && geteuid() == 0 && sudo_uid && *sudo_uid)
+        argument_put(out, "user", sudo_uid);
     put_environment(out);
     return params_put_options(call, confinement_options, out);
 }
