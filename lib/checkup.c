@@ -61,7 +61,7 @@ int checkup_finish(struct checkup *checkup, const char *sampler, const char *enf
         buffer_printf(&out, "\n%s", if_failed);
     }
     buffer_append_byte(&out, '\n');
-    if (out.failed || io_write_all(STDOUT_FILENO, out.data, out.length) < 0)
+    if (io_write_all(STDOUT_FILENO, out.data, out.length) < 0)
         return EXIT_FAILURE;
     return ready ? EXIT_SUCCESS : EXIT_FAILURE;
 }

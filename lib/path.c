@@ -32,7 +32,7 @@ const char *path_join(struct arena *arena, const char *folder, const char *name)
     size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
     char *path = arena_alloc(arena, length + strlen(name) + 2, 1);
 
-    if (!path || !*folder)
+    if (!*folder)
         return "";
     char *end = mempcpy(path, folder, length);
     *end++ = '/';
@@ -43,9 +43,8 @@ const char *path_join(struct arena *arena, const char *folder, const char *name)
 const char *path_parent(struct arena *arena, const char *path)
 {
     const char *slash = strrchr(path, '/');
-    const char *parent = slash ? arena_copy(arena, path, MAX(slash - path, 1)) : NULL;
 
-    return parent ? parent : "";
+    return slash ? arena_copy(arena, path, MAX(slash - path, 1)) : "";
 }
 
 const char *path_from(struct arena *arena, const char *folder, const char *path)

@@ -8,7 +8,7 @@ bool path_within(const char *path, const char *folder);
 /* Absolute, with no empty, "." or ".." part, and no slash at the end unless it is "/". */
 bool path_is_normal(const char *path);
 
-/* If memory runs out these give "", which names nothing, and the arena remembers. */
+/* These give "", which names nothing, for a `folder` that is "" and a `path` without a slash. */
 const char *path_join(struct arena *arena, const char *folder, const char *name);
 const char *path_parent(struct arena *arena, const char *path);
 /* `path` if it is absolute, else that path inside `folder`. */

@@ -144,7 +144,7 @@ static int survey(struct view *view, void (*add)(const struct view *, const stru
         for (const struct section *each = view->policy->sections[scope]; each; each = each->next)
             if (shows(view, each))
                 add(view, each);
-    return view->description->arena.failed ? error_set(error, ENOMEM, "out of memory") : 0;
+    return 0;
 }
 
 int policy_describe(const struct policy *policy, const struct viewpoint *viewpoint,

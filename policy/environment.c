@@ -20,8 +20,6 @@ struct variables {
 
 static void add_from(struct variables *variables, const char *text, struct origin origin)
 {
-    if (!text)
-        return;
     variables->items[variables->count] =
         (struct variable){text, origin, strcspn(text, "="), variables->count};
     variables->count++;
@@ -39,7 +37,8 @@ static void add_own(const struct resolver *resolver, struct arena *scratch,
 
     add(variables, DEFAULT_PATH, BUILT_IN);
     add(variables, "LANG=C.UTF-8", BUILT_IN);
-    add(variables, resolver->call->pty ? "TERM=xterm-256color" : NULL, BUILT_IN);
+    if (resolver->call->pty)
+        add(variables, "TERM=xterm-256color", BUILT_IN);
     add(variables, arena_printf(scratch, "HOME=%s", user->home), "the user");
     add(variables, arena_printf(scratch, "USER=%s", user->name), "the user");
     add(variables, arena_printf(scratch, "LOGNAME=%s", user->name), "the user");
@@ -139,13 +138,11 @@ static int compare_variables(const void *left, const void *right)
 }
 
 /* Sorting finds the repeats without letting a call of many variables cost their square. */
-static int keep_winners(struct resolver *resolver, struct variables *variables)
+static void keep_winners(struct resolver *resolver, struct variables *variables)
 {
     struct job_spec *spec = resolver->spec;
 
     resolver->env_origins = arena_alloc(&spec->arena, variables->count, sizeof(struct origin));
-    if (!resolver->env_origins)
-        return -ENOMEM;
     qsort(variables->items, variables->count, sizeof(struct variable), compare_variables);
     for (size_t i = 0; i < variables->count; i++) {
         const struct variable *variable = &variables->items[i];
@@ -155,7 +152,6 @@ static int keep_winners(struct resolver *resolver, struct variables *variables)
         resolver->env_origins[spec->env.count] = variable->origin;
         strings_add(&spec->arena, &spec->env, arena_string(&spec->arena, variable->text));
     }
-    return 0;
 }
 
 int environment_resolve(struct resolver *resolver)
@@ -167,15 +163,13 @@ int environment_resolve(struct resolver *resolver)
     CLEANUP_ARENA struct arena scratch = {0};
     struct variables variables = {.items = arena_alloc(&scratch, most, sizeof(struct variable))};
 
-    if (!variables.items)
-        return -ENOMEM;
     add_own(resolver, &scratch, &variables);
     add_inherited(resolver, &variables);
     add_fixed(of_profile, &variables);
     add_fixed(of_tool, &variables);
     int result = add_requested(resolver, &variables);
 
-    if (result < 0)
-        return result;
-    return scratch.failed ? -ENOMEM : keep_winners(resolver, &variables);
+    if (result == 0)
+        keep_winners(resolver, &variables);
+    return result;
 }

@@ -160,5 +160,5 @@ int policy_explain(const struct policy *policy, const struct call_context *conte
     explain_limits(&self);
     explain_confinement(&self);
     explain_environment(&self, trusted);
-    return description->arena.failed ? error_set(error, ENOMEM, "out of memory") : 0;
+    return 0;
 }

@@ -9,8 +9,6 @@ void facts_open_table(struct description *description, const char *table, const 
 {
     struct fact_table *opened = arena_alloc(&description->arena, 1, sizeof(*opened));
 
-    if (!opened)
-        return;
     *opened = (struct fact_table){.table = table, .name = name, .last_fact = &opened->facts};
     *(description->newest ? &description->newest->next : &description->tables) = opened;
     description->newest = opened;
@@ -20,8 +18,6 @@ static void add(struct description *description, struct fact fact)
 {
     struct fact *copy = arena_alloc(&description->arena, 1, sizeof(*copy));
 
-    if (description->arena.failed)
-        return;
     *copy = fact;
     *description->newest->last_fact = copy;
     description->newest->last_fact = &copy->next;

@@ -1,4 +1,4 @@
-/* Builds a description. Each fact joins the newest table. A failed allocation marks the arena. */
+/* Builds a description. Each fact joins the newest table. */
 #pragma once
 
 #include "policy/describe.h"

@@ -60,11 +60,9 @@ static int check_link(struct trust *trust, const char *link, struct error *error
         return error_system(error, length < 0 ? errno : ELOOP, "cannot follow %s", link);
     target[length] = '\0';
     int folder_length = target[0] == '/' ? 0 : (int)(strrchr(link, '/') + 1 - link);
-    const char *path = arena_printf(trust->scratch, "%.*s%s", folder_length, link, target);
 
-    if (!path)
-        return error_system(error, ENOMEM, "cannot follow %s", link);
-    return check_path(trust, path, error);
+    return check_path(trust, arena_printf(trust->scratch, "%.*s%s", folder_length, link, target),
+                      error);
 }
 
 /* Whoever can write any folder or link on the way to a file can put another file there. */
@@ -78,7 +76,7 @@ static int check_path(struct trust *trust, const char *path, struct error *error
         const char *part = arena_copy(trust->scratch, path, end);
         struct stat status;
 
-        if (!part || lstat(part, &status) < 0)
+        if (lstat(part, &status) < 0)
             return error_system(error, errno, "cannot examine %.*s", (int)end, path);
         int result = check_status(trust, part, &status, error);
 
@@ -97,13 +95,10 @@ static int check_trust(struct loader *loader, const char *file, bool named, stru
     if (file[0] == '/')
         return check_path(&trust, file, error);
     char folder[PATH_MAX];
-    const char *path = getcwd(folder, sizeof(folder))
-                           ? arena_printf(&loader->scratch, "%s/%s", folder, file)
-                           : NULL;
 
-    if (!path)
+    if (!getcwd(folder, sizeof(folder)))
         return error_system(error, errno, "cannot find the current folder");
-    return check_path(&trust, path, error);
+    return check_path(&trust, arena_printf(&loader->scratch, "%s/%s", folder, file), error);
 }
 
 static int read_regular(const char *file, struct buffer *text, struct error *error)
@@ -185,8 +180,6 @@ void files_list(struct loader *loader, const char *folder, bool named)
     struct dirent **entries;
     struct stat status;
 
-    if (!main_file || !drop_ins)
-        return;
     if (lstat(main_file, &status) == 0 || errno != ENOENT)
         strings_add(arena, &loader->policy->files, main_file);
     int count = scandir(drop_ins, &entries, is_policy_name, compare_names);

@@ -107,7 +107,7 @@ static int resolve_folders(struct resolver *resolver)
     spec->confinement.workspace = path_under(&spec->arena, workspace, "");
     spec->cwd = cwd[0] == '/' ? path_under(&spec->arena, cwd, "")
                               : path_under(&spec->arena, workspace, cwd);
-    return spec->arena.failed ? -ENOMEM : 0;
+    return 0;
 }
 
 static void add_path(struct resolver *resolver, struct strings *list, const char *path)

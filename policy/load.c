@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "lib/alloc.h"
 #include "policy/loader.h"
 #include "policy/steering.h"
 
@@ -17,9 +18,7 @@ static void add_buffer(struct loader *loader, const char *file, struct buffer *t
 {
     struct toml_node root;
 
-    if (text->failed)
-        loader->scratch.failed = true;
-    else if (syntax_parse(loader, file, text, &root))
+    if (syntax_parse(loader, file, text, &root))
         sections_add(loader, file, &root);
 }
 
@@ -31,16 +30,11 @@ static void add_text(struct loader *loader, const char *file, const char *data, 
     add_buffer(loader, file, &text);
 }
 
-static int begin(struct loader *loader, struct buffer *report)
+static void begin(struct loader *loader)
 {
-    loader->policy = calloc(1, sizeof(*loader->policy));
-    if (!loader->policy) {
-        buffer_append_string(report, "out of memory\n");
-        return -ENOMEM;
-    }
+    loader->policy = xcalloc(1, sizeof(*loader->policy));
     loader->policy->steering = steering_patterns(&loader->policy->arena);
     add_text(loader, BUILT_IN, default_toml, strlen(default_toml));
-    return 0;
 }
 
 static void summarize(struct policy *policy)
@@ -68,16 +62,10 @@ static int finish(struct loader *loader, struct policy **policy, struct buffer *
     merge_sections(loader);
     verify_policy(loader);
     report_write(loader, report);
-    int result = loader->mistakes ? -EINVAL : 0;
-
-    if (loader->scratch.failed || loader->policy->arena.failed) {
-        buffer_append_string(report, "out of memory\n");
-        result = -ENOMEM;
-    }
     arena_free(&loader->scratch);
-    if (result < 0) {
+    if (loader->mistakes) {
         policy_free(loader->policy);
-        return result;
+        return -EINVAL;
     }
     summarize(loader->policy);
     *policy = loader->policy;
@@ -89,13 +77,11 @@ int policy_load_text(const char *name, const char *text, size_t length, struct p
 {
     struct loader loader = {0};
 
-    if (begin(&loader, report) < 0)
-        return -ENOMEM;
+    begin(&loader);
     const char *file = arena_string(&loader.policy->arena, name);
 
     strings_add(&loader.policy->arena, &loader.policy->files, file);
-    if (file)
-        add_text(&loader, file, text, length);
+    add_text(&loader, file, text, length);
     return finish(&loader, policy, report);
 }
 
@@ -105,8 +91,7 @@ int policy_load_path(const char *path, bool checking, struct policy **policy, st
     struct stat status;
     bool is_file = path && (stat(path, &status) < 0 || !S_ISDIR(status.st_mode));
 
-    if (begin(&loader, report) < 0)
-        return -ENOMEM;
+    begin(&loader);
     struct strings *files = &loader.policy->files;
 
     if (is_file)

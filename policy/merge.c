@@ -16,9 +16,7 @@ static bool same_item(enum key_id key, const char *a, const char *b)
 
 static void remove_at(struct strings *list, size_t index)
 {
-    if (index < list->count)
-        memmove(&list->items[index], &list->items[index + 1],
-                (list->count-- - index) * sizeof(char *));
+    memmove(&list->items[index], &list->items[index + 1], (list->count-- - index) * sizeof(char *));
 }
 
 static bool remove_item(struct setting *setting, enum key_id key, const char *item)
@@ -69,7 +67,7 @@ static void add_to_list(struct loader *loader, struct section *section, enum key
     if (sum.list.count > POLICY_MAX_ITEMS)
         report_mistake(loader, change->place, report_key(loader, section, keys[key].name),
                        "with what it inherits, it has more than %d items", POLICY_MAX_ITEMS);
-    else if (!arena->failed)
+    else
         section->settings[key] = sum;
 }
 

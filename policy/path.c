@@ -38,8 +38,6 @@ int path_clean(struct arena *arena, const char *path, const char **clean, struct
         return error_set(error, EINVAL, "\"%.200s\" %s", path, fault);
     char *copy = arena_alloc(arena, strlen(path) + 1, 1), *end = copy;
 
-    if (!copy)
-        return error_set(error, ENOMEM, "out of memory");
     if (path[0] == '/')
         *end++ = '/';
     for (const char *part = path; *part; part += strspn(part, "/")) {
@@ -70,7 +68,7 @@ const char *path_under(struct arena *arena, const char *base, const char *rest)
         length--;
     const char *folder = arena_copy(arena, base, length);
 
-    return folder && *rest ? path_join(arena, folder, rest) : folder;
+    return *rest ? path_join(arena, folder, rest) : folder;
 }
 
 const char *path_expand(struct arena *arena, const char *path, const char *home, const char *base)

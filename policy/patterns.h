@@ -12,7 +12,7 @@ struct patterns {
     size_t count;
 };
 
-/* Borrows the strings. A failed allocation marks the arena. */
+/* Borrows the strings. */
 struct patterns patterns_make(struct arena *arena, const char *const *items, size_t count);
 
 /* Whether `length` bytes of `name` match any of them. */

@@ -46,8 +46,8 @@ struct call_context {
 };
 
 /*
- * Returns 0 and a spec; -EACCES if policy refuses the call, naming the rule; -EINVAL if the call
- * makes no sense, naming the field; or -ENOMEM.
+ * Returns 0 and a spec; -EACCES if policy refuses the call, naming the rule; or -EINVAL if the
+ * call makes no sense, naming the field.
  */
 int policy_resolve(const struct policy *policy, const struct call_context *context,
                    const struct call *call, struct job_spec **spec, struct error *error);

@@ -36,14 +36,12 @@ __attribute__((format(printf, 5, 0))) static void add(struct loader *loader, str
 
     if (!loader->findings)
         loader->findings = arena_alloc(&loader->scratch, MAX_FINDINGS, sizeof(struct finding));
-    if (!loader->findings || report_is_full(loader))
+    if (report_is_full(loader))
         return;
     vsnprintf(message, sizeof(message), format, arguments);
     const char *text = arena_printf(&loader->scratch, "%s%.200s%s%s", label, key ? key : "",
                                     key ? ": " : "", message);
 
-    if (!text)
-        return;
     loader->findings[loader->finding_count] =
         (struct finding){place, file_rank(loader, place.file), loader->finding_count, text};
     loader->finding_count++;

@@ -51,7 +51,7 @@ static void copy_variables(const struct strings *offered, struct job_spec *spec)
     struct strings *kept = &spec->user.variables;
     const char *home = arena_printf(&spec->arena, "HOME=%s", spec->user.home);
     const char *config = arena_printf(&spec->arena, "XDG_CONFIG_HOME=%s/.config", spec->user.home);
-    bool is_at_home = home && config && strings_contain(offered, home);
+    bool is_at_home = strings_contain(offered, home);
 
     spec->knows_variables = offered->count > 0;
     for (size_t i = 0; i < offered->count; i++) {
@@ -70,8 +70,6 @@ static int copy_identity(struct resolver *resolver)
     struct job_spec *spec = resolver->spec;
     gid_t *groups = arena_alloc(&spec->arena, user->group_count + 1, sizeof(*groups));
 
-    if (!groups)
-        return -ENOMEM;
     for (size_t i = 0; i < user->group_count; i++)
         groups[i] = user->groups[i];
     spec->user = *user;
@@ -153,8 +151,6 @@ int resolver_run(struct resolver *resolver, bool for_job)
     struct job_spec *spec = arena_alloc(&arena, 1, sizeof(*spec));
     int result = 0;
 
-    if (!spec)
-        return error_set(resolver->error, ENOMEM, "out of memory");
     spec->arena = arena;
     spec->pty = resolver->call->pty;
     spec->stdin_open = resolver->call->stdin_open;
@@ -167,8 +163,6 @@ int resolver_run(struct resolver *resolver, bool for_job)
     for (size_t i = 0; i < ARRAY_LENGTH(steps) && result == 0; i++)
         if (for_job || !steps[i].job_only)
             result = steps[i].run(resolver);
-    if (result == -ENOMEM || spec->arena.failed)
-        result = error_set(resolver->error, ENOMEM, "out of memory");
     if (result < 0) {
         job_spec_free(spec);
         resolver->spec = NULL;

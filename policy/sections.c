@@ -8,7 +8,7 @@
 #define MIN_OVERLAP_BYTES 3
 #define NAME_BYTES "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
 
-/* Finds or makes a section. NULL if there are too many, or no memory. */
+/* Finds or makes a section. NULL if there are too many. */
 static struct section *open_section(struct loader *loader, enum scope scope, const char *name,
                                     struct place place)
 {
@@ -32,8 +32,6 @@ static struct section *open_section(struct loader *loader, enum scope scope, con
     struct section *section = arena_alloc(arena, 1, sizeof(*section));
     const char *path = arena_printf(arena, "%s%s%s", table, *name ? "." : "", name);
 
-    if (!section || !path)
-        return NULL;
     section->scope = scope;
     section->path = path;
     section->name = path + strlen(path) - strlen(name);
@@ -125,8 +123,6 @@ static void assign(struct loader *loader, struct section *section, enum key_id k
     const char *source =
         strcmp(file, BUILT_IN) == 0 ? BUILT_IN : arena_printf(arena, "%s:%u", file, node->line);
 
-    if (!assignment || !source)
-        return;
     assignment->key = key;
     assignment->setting.place = (struct place){file, node->line};
     assignment->setting.source = source;

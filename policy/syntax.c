@@ -173,11 +173,6 @@ static bool skip_line(struct loader *loader, struct place place, char *text, con
     return true;
 }
 
-static void *allocate(void *arena, size_t count, size_t size)
-{
-    return arena_alloc(arena, count, size);
-}
-
 bool syntax_parse(struct loader *loader, const char *file, struct buffer *text,
                   struct toml_node *root)
 {
@@ -203,12 +198,11 @@ bool syntax_parse(struct loader *loader, const char *file, struct buffer *text,
         if (result < 0) {
             place.line = line_number(text->data, stop);
         } else {
-            result =
-                toml_parse(text->data, text->length, allocate, &loader->scratch, root, &failure);
+            result = toml_parse(text->data, text->length, &loader->scratch, root, &failure);
             if (result == 0)
                 return true;
             place.line = failure.line;
-            error_set(&error, EINVAL, "%s", result == -ENOMEM ? "out of memory" : failure.message);
+            error_set(&error, EINVAL, "%s", failure.message);
         }
         if (result != -EINVAL)
             report_mistake(loader, place, NULL, "%s", error.message);

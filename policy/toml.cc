@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <cstdint>
 #include <cstdio>
+#include <new>
 
 /* Compiled in: loading it and libstdc++ as shared libraries slows each private daemon's start. */
 #define TOML_HEADER_ONLY 1
@@ -36,16 +37,11 @@ namespace
 
 class converter
 {
-    toml_allocator *allocate;
-    void *pool;
+    arena *pool;
 
     template <typename Item> Item *make(size_t count) const
     {
-        void *memory = allocate(pool, count + 1, sizeof(Item));
-
-        if (!memory)
-            throw std::bad_alloc();
-        return static_cast<Item *>(memory);
+        return static_cast<Item *>(arena_alloc(pool, count + 1, sizeof(Item)));
     }
 
     const char *copy(std::string_view text, const toml::node &node) const
@@ -81,7 +77,7 @@ class converter
     }
 
   public:
-    converter(toml_allocator *allocator, void *memory) : allocate(allocator), pool(memory)
+    explicit converter(arena *memory) : pool(memory)
     {
     }
 
@@ -109,18 +105,17 @@ class converter
 
 } // namespace
 
-int toml_parse(const char *text, size_t length, toml_allocator *allocate, void *pool,
-               toml_node *root, toml_failure *failure)
+int toml_parse(const char *text, size_t length, arena *pool, toml_node *root, toml_failure *failure)
 {
+    /* operator new tries again when its handler returns. */
+    std::set_new_handler([] { alloc_failed(); });
     *root = {};
     try {
-        converter{allocate, pool}.convert(toml::parse(std::string_view(text, length)), *root);
+        converter{pool}.convert(toml::parse(std::string_view(text, length)), *root);
         return 0;
     } catch (const toml::parse_error &error) {
         failure->line = error.source().begin.line;
         std::snprintf(failure->message, sizeof failure->message, "%s", error.what());
         return -EINVAL;
-    } catch (const std::exception &) {
-        return -ENOMEM;
     }
 }

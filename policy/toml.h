@@ -1,11 +1,12 @@
 /* toml++ as a tree of plain C structs. Give it only text that syntax.c has bounded. */
 #pragma once
 
-#include <stddef.h>
-
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+#include "lib/alloc.h"
+#include "lib/arena.h"
 
 enum toml_kind {
     TOML_TABLE,
@@ -30,12 +31,9 @@ struct toml_failure {
     char message[256];
 };
 
-/* Returns zeroed memory that outlives the tree, or NULL. */
-typedef void *toml_allocator(void *pool, size_t count, size_t size);
-
-/* Returns 0, -EINVAL with `failure` filled, or -ENOMEM. No key or string in the tree has a NUL. */
-int toml_parse(const char *text, size_t length, toml_allocator *allocate, void *pool,
-               struct toml_node *root, struct toml_failure *failure);
+/* Returns 0, or -EINVAL with `failure` filled. No key or string in the tree has a NUL. */
+int toml_parse(const char *text, size_t length, struct arena *arena, struct toml_node *root,
+               struct toml_failure *failure);
 
 #ifdef __cplusplus
 }

@@ -113,7 +113,7 @@ static int read_text(struct arena *arena, enum value_type type, const char *text
     if (type != TYPE_TEXT && type != TYPE_PATTERN && type != TYPE_VARIABLE)
         return read_path(arena, type, text, result, error);
     *result = arena_string(arena, text);
-    return *result ? 0 : error_set(error, ENOMEM, "out of memory");
+    return 0;
 }
 
 static int read_scalar(struct arena *arena, enum key_id id, const struct toml_node *node,
@@ -147,7 +147,7 @@ static int read_removal(struct arena *arena, const struct key *key, const char *
             return result;
     }
     *item = arena_printf(arena, "!%s", target);
-    return *item ? 0 : error_set(error, ENOMEM, "out of memory");
+    return 0;
 }
 
 static int read_item(struct arena *arena, const struct key *key, const struct toml_node *node,
@@ -162,7 +162,7 @@ static int read_item(struct arena *arena, const struct key *key, const struct to
         if (check_name(node->key, strlen(node->key), false, error) < 0)
             return -EINVAL;
         *item = arena_printf(arena, "%s=%s", node->key, node->text);
-        return *item ? 0 : error_set(error, ENOMEM, "out of memory");
+        return 0;
     }
     if ((key->flags & KEY_ADDS) && node->text[0] == '!')
         return read_removal(arena, key, node->text, item, error);
@@ -207,13 +207,13 @@ bool value_read(struct loader *loader, const struct section *section, const stru
     if (result < 0 || node->count == 0)
         return result == 0;
     assignment->lines = arena_alloc(arena, node->count, sizeof(*assignment->lines));
-    if (!assignment->lines)
-        return false;
     for (size_t i = 0; i < node->count; i++) {
         const char *item = NULL;
 
-        if (read_item(arena, key, &node->children[i], &item, &error) < 0)
+        if (read_item(arena, key, &node->children[i], &item, &error) < 0) {
             complain(loader, section, assignment, node->children[i].line, &error);
+            continue;
+        }
         assignment->lines[list->count] = node->children[i].line;
         strings_add(arena, list, item);
     }

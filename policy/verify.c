@@ -50,7 +50,7 @@ static void complain(struct loader *loader, const struct section *section, enum 
                      const char *message)
 {
     report_mistake(loader, section->settings[key].place,
-                   report_key(loader, section, keys[key].name), "%s", message ? message : "");
+                   report_key(loader, section, keys[key].name), "%s", message);
 }
 
 static void check_timeouts(struct loader *loader, const struct section *tool)
@@ -126,7 +126,7 @@ static id_t *find_ids(struct loader *loader, struct section *section, enum key_i
     const struct strings *names = &section->settings[key].list;
     id_t *ids = arena_alloc(&loader->policy->arena, names->count + 1, sizeof(*ids));
 
-    for (size_t i = 0; ids && i < names->count; i++) {
+    for (size_t i = 0; i < names->count; i++) {
         if (key == KEY_USERS && strcmp(names->items[i], "*") == 0)
             section->members.everyone = true;
         else if (find_id(key, names->items[i], &ids[*count]))

@@ -50,7 +50,8 @@ static void check_job(const struct policy *policy, const char *tool, const char 
     call.stall_ms = tool ? HOUR_MS : CALL_UNSET;
     strings_add(&arena, &call.argv, "argument");
     strings_add(&arena, &call.caller_env, "PATH=/home/dev/bin");
-    strings_add(&arena, &call.env, profile ? "MODE=mine" : NULL);
+    if (profile)
+        strings_add(&arena, &call.env, "MODE=mine");
     int result = policy_resolve(policy, &context, &call, &spec, &error);
 
     REQUIRE(policy_explain(policy, &context, &call, false, &explanation, &error) == result);

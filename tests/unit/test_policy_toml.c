@@ -6,11 +6,6 @@
 #define FIRST_SURROGATE 0xd800
 #define LAST_SURROGATE 0xdfff
 
-static void *allocate(void *arena, size_t count, size_t size)
-{
-    return arena_alloc(arena, count, size);
-}
-
 /* The value of the one key in the text that the three parts make, or NULL if it is refused. */
 static const char *value_of(struct arena *arena, const char *head, const char *character,
                             const char *tail)
@@ -20,7 +15,7 @@ static const char *value_of(struct arena *arena, const char *head, const char *c
     struct toml_node root;
 
     buffer_printf(&text, "%s%s%s", head, character, tail);
-    int result = toml_parse(text.data, text.length, allocate, arena, &root, &failure);
+    int result = toml_parse(text.data, text.length, arena, &root, &failure);
 
     if (result == -EINVAL)
         return NULL;

@@ -39,7 +39,7 @@ int command_fail(const char *format, ...)
     va_start(arguments, format);
     buffer_vprintf(&message, format, arguments);
     va_end(arguments);
-    log_line("%s", buffer_message(&message));
+    log_line("%s", buffer_string(&message));
     return EXIT_ERROR;
 }
 
@@ -100,11 +100,10 @@ static const struct command_option *find_option(const struct command *command, c
     return NULL;
 }
 
-static int refuse_option(const struct invocation *call, const char *argument)
+static int refuse_option(struct invocation *call, const char *argument)
 {
     const char *name = argument + strspn(argument, "-");
-    CLEANUP_FREE char *bare = strndup(name, strcspn(name, "="));
-    struct nearest nearest = {.wrong = bare ? bare : ""};
+    struct nearest nearest = {.wrong = arena_copy(&call->arena, name, strcspn(name, "="))};
     const struct command_option *misdashed = find_option(call->command, nearest.wrong, 0, &nearest);
     const char *meant = misdashed ? misdashed->name : nearest.best;
     int length = (int)strcspn(argument, "=");
@@ -168,7 +167,7 @@ static int parse_option(struct invocation *call, const char *argument, struct cu
     if (is_long) {
         const char *name = arena_copy(&call->arena, argument + 2, strcspn(argument + 2, "="));
 
-        option = name ? find_option(call->command, name, 0, NULL) : NULL;
+        option = find_option(call->command, name, 0, NULL);
     } else if (!argument[2]) {
         option = find_option(call->command, "", argument[1], NULL);
     }
@@ -206,11 +205,8 @@ static int enter_subcommand(struct invocation *call, const char *name)
     if (!*each)
         return command_misuse(call, "unknown command \"%s\"", name);
 
-    const char *title = arena_printf(&call->arena, "%s %s", call->title, name);
-    if (!title)
-        return command_fail("out of memory");
     call->command = *each;
-    call->title = title;
+    call->title = arena_printf(&call->arena, "%s %s", call->title, name);
     return 0;
 }
 
@@ -275,8 +271,7 @@ int command_main(const struct command *root, int argc, char **argv)
     call.given = arena_alloc(&call.arena, argc + 1, sizeof(*call.given));
     call.operands = arena_alloc(&call.arena, argc + 1, sizeof(*call.operands));
 
-    int status =
-        call.given && call.operands ? dispatch(&call, &cursor) : command_fail("out of memory");
+    int status = dispatch(&call, &cursor);
     sandglass_free(call.client);
     arena_free(&call.arena);
     return status;

@@ -61,10 +61,8 @@ static const char *absolute_path(struct invocation *call, const char *path)
     bool is_here = !*path || strcmp(path, ".") == 0;
     const char *joined = arena_printf(&call->arena, "%s%s%s", resolved,
                                       is_here || !resolved[1] ? "" : "/", is_here ? "" : path);
-    if (joined && climbs(path) && realpath(joined, resolved))
-        joined = arena_string(&call->arena, resolved);
-    if (!joined)
-        command_fail("out of memory");
+    if (climbs(path) && realpath(joined, resolved))
+        return arena_string(&call->arena, resolved);
     return joined;
 }
 
@@ -117,8 +115,6 @@ static int put_variable(struct invocation *call, const char *text, struct buffer
         if (!value)
             return command_fail("--env: %s is not set; write %s=VALUE", text, text);
         text = arena_printf(&call->arena, "%s=%s", text, value);
-        if (!text)
-            return command_fail("out of memory");
     }
     argument_put(out, NULL, text);
     return 0;
