@@ -37,6 +37,7 @@ int path_clean(struct arena *arena, const char *path, const char **clean, struct
     if (fault)
         return error_set(error, EINVAL, "\"%.200s\" %s", path, fault);
     char *copy = arena_alloc(arena, strlen(path) + 1, 1), *end = copy;
+    bool keeps_dot = strchr(path, '~'); /* or "./~" would become the home */
 
     if (path[0] == '/')
         *end++ = '/';
@@ -46,8 +47,7 @@ int path_clean(struct arena *arena, const char *path, const char **clean, struct
         if (length == 2 && part[0] == '.' && part[1] == '.')
             return error_set(error, EINVAL, "\"%.200s\" holds \"..\": write the path in full",
                              path);
-        /* "./~" keeps its dot, or it would become the home. */
-        if (length > 1 || (length == 1 && (*part != '.' || (end == copy && strchr(part, '~'))))) {
+        if (length > 1 || (length == 1 && (*part != '.' || (end == copy && keeps_dot)))) {
             if (end > copy && end[-1] != '/')
                 *end++ = '/';
             end = mempcpy(end, part, length);

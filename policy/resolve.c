@@ -74,6 +74,7 @@ static int copy_identity(struct resolver *resolver)
         groups[i] = user->groups[i];
     spec->user = *user;
     spec->user.groups = groups;
+    spec->user.variables = (struct strings){0}; /* `user` may be that of a named sandbox's spec */
     spec->user.name = arena_string(&spec->arena, user->name);
     spec->user.home = arena_string(&spec->arena, user->home);
     copy_variables(&resolver->call->caller_env, spec);
