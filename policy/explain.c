@@ -103,6 +103,7 @@ static void explain_limits(const struct explainer *self)
     JOB_LIMITS(JOB_LIMIT)
     SANDBOX_LIMITS(SANDBOX_LIMIT)
     add_resolved(self, KEY_MAX_OUTPUT, spec->max_output_bytes);
+    add_copied(self, self->resolver->profile, KEY_MAX_SPOOL);
     add_resolved(self, KEY_MAX_RESULT_CHARS, spec->max_result_chars);
 }
 

@@ -170,6 +170,25 @@ static void the_longest_lists_cost_far_less_than_their_square(void **state)
     policy_free(policy);
 }
 
+static void explain_shows_the_spool_and_its_source(void **state)
+{
+    const struct call_context context = {&alice, &alice, MINUTE_MS, 022};
+    struct policy *policy = load_policy("profiles.default.max_spool = '1M'");
+    CLEANUP_BUFFER struct buffer rows = {0};
+    struct description description = {0};
+    struct call call = plain_call();
+    struct error error;
+
+    (void)state;
+    assert_int_equal(policy_explain(policy, &context, &call, false, &description, &error), 0);
+    for (const struct fact *fact = description.tables->facts; fact; fact = fact->next)
+        if (fact->kind == FACT_TEXT)
+            buffer_printf(&rows, "%s = %s (%s)\n", fact->key, fact->text, fact->source);
+    assert_holds(buffer_string(&rows), "max_spool = 1 MiB (p.toml:1)");
+    arena_free(&description.arena);
+    policy_free(policy);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -178,6 +197,7 @@ int main(void)
         cmocka_unit_test(a_spec_shares_no_variables_with_the_identity_that_it_copies),
         cmocka_unit_test(any_value_of_any_field_is_accepted_or_refused),
         cmocka_unit_test(the_longest_lists_cost_far_less_than_their_square),
+        cmocka_unit_test(explain_shows_the_spool_and_its_source),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
