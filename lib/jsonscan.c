@@ -5,7 +5,7 @@
 
 #include "lib/text.h"
 
-/* Bounds the recursion of json_scan_member(), which has no depth of its own to go by. */
+/* Bounds the recursion of json_scan_member(), whose caller gives no depth limit. */
 #define MEMBER_MAX_DEPTH 512
 /* Some parsers stop at 128 levels, those of the enclosing message included. */
 #define PORTABLE_MAX_DEPTH 100

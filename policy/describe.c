@@ -22,7 +22,7 @@ static bool shows_profile(const struct view *view, const struct section *profile
     return view->everything || admit_rule(view->policy, view->viewpoint->caller, profile);
 }
 
-/* Found once, as it takes a pass over every [callers] rule for each profile. */
+/* Fills view->shown once, since each profile costs a pass over every [callers] rule. */
 static void find_shown(struct view *view)
 {
     size_t count = 0;

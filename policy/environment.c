@@ -60,7 +60,7 @@ static const struct section *find_lock(const struct resolver *resolver, const ch
                                                                                   : NULL;
 }
 
-/* A tool that fixes what runs, or has it approved, must not be steered into running more. */
+/* A tool with a command or approval takes no variable that runs other code, such as LD_PRELOAD. */
 static bool would_steer(const struct resolver *resolver, const char *name, size_t length)
 {
     const struct setting *tool = resolver->tool->settings;
@@ -70,7 +70,7 @@ static bool would_steer(const struct resolver *resolver, const char *name, size_
            steering_includes(&resolver->policy->steering, name, length);
 }
 
-/* The caller did not ask for these, so what does not fit is left out without complaint. */
+/* caller_env is the caller's whole environment, so a variable that is not allowed is skipped. */
 static void add_inherited(const struct resolver *resolver, struct variables *variables)
 {
     const struct strings *offered = &resolver->call->caller_env;
@@ -137,7 +137,7 @@ static int compare_variables(const void *left, const void *right)
     return a->order < b->order ? -1 : 1;
 }
 
-/* Sorting finds the repeats without letting a call of many variables cost their square. */
+/* Keeps the last variable of each name. Sorting finds them in n log n time. */
 static void keep_winners(struct resolver *resolver, struct variables *variables)
 {
     struct job_spec *spec = resolver->spec;

@@ -1,4 +1,4 @@
-/* Reads a resolved spec back as facts. It is the real resolver's work, so the two cannot differ. */
+/* `policy explain`: resolves a call as for a real job, and lists the spec's values as facts. */
 #include <string.h>
 
 #include "policy/facts.h"

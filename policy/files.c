@@ -161,7 +161,7 @@ static int compare_names(const struct dirent **a, const struct dirent **b)
     return strcmp((*a)->d_name, (*b)->d_name);
 }
 
-/* Whoever can write a folder can also take a file out of it, which no check of a file shows. */
+/* Whoever can write the folder can delete a policy file, so check it even if it is empty. */
 static void check_folder(struct loader *loader, const char *folder, bool named)
 {
     struct error error;

@@ -38,7 +38,7 @@ static int narrow(struct resolver *resolver, enum key_id key, int64_t asked, int
     return 0;
 }
 
-/* How much output is kept is no privilege, so too much is clamped where a limit is denied. */
+/* Unlike a limit, a max_output that is too large is clamped and not denied. */
 static void choose_max_output(struct resolver *resolver)
 {
     const struct setting *usual = &resolver->profile->settings[KEY_MAX_OUTPUT];
@@ -128,7 +128,7 @@ static void add_paths(struct resolver *resolver, struct strings *list, enum key_
         add_path(resolver, list, setting->list.items[i]);
 }
 
-/* Root owns the system's secrets. No operator chose to show it those, only the built-in list. */
+/* Root's job must not read root's private files under a path that only the built-in list shows. */
 static void add_system_paths(struct resolver *resolver)
 {
     const struct setting *shown = &resolver->profile->settings[KEY_READ_ONLY_PATHS];
@@ -168,7 +168,7 @@ static int resolve_paths(struct resolver *resolver)
 
     add_paths(resolver, &confinement->read_only_paths, KEY_READ_ONLY_PATHS);
     add_system_paths(resolver);
-    /* By the profile's network and not the call's, or giving that up would bring more into view. */
+    /* Test the profile's network: a call that turns its own off must not gain offline_paths. */
     if (granted[KEY_NETWORK].number == NETWORK_NONE)
         add_paths(resolver, &confinement->read_only_paths, KEY_OFFLINE_PATHS);
     add_paths(resolver,

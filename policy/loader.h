@@ -47,7 +47,7 @@ bool syntax_parse(struct loader *loader, const char *file, struct buffer *text,
 /* Adds a file's tables and assignments to the policy. */
 void sections_add(struct loader *loader, const char *file, const struct toml_node *root);
 
-/* Fills in the assignment's setting, whose key and place are set. False if it is of no use. */
+/* Fills in the assignment's setting, whose key and place are set. False if it is invalid. */
 bool value_read(struct loader *loader, const struct section *section, const struct toml_node *node,
                 struct assignment *assignment);
 

@@ -56,7 +56,7 @@ static void add_to_list(struct loader *loader, struct section *section, enum key
             remove_item(&sum, key, item);
             add_item(arena, &sum, item, change->source);
         } else if (strcmp(item, "!*") != 0 && !remove_item(&sum, key, item + 1)) {
-            /* A variable that is not set is what was asked for. A mistyped path stays hidden. */
+            /* Removing an absent variable is harmless. Any other absent item is likely a typo. */
             (keys[key].type == TYPE_VARIABLE ? report_warning : report_mistake)(
                 loader, change->place, report_key(loader, section, keys[key].name),
                 "\"%s\" takes nothing away: the list has no such item", item);
@@ -80,7 +80,7 @@ static void make_read_only(struct loader *loader, struct section *section, struc
     section->settings[KEY_WRITABLE_PATHS] = (struct setting){0};
 }
 
-/* A built-in tool that takes any variable does so only while it would run any code. */
+/* The built-in env_accept = ["*"] is dropped once a file sets the tool's command or approval. */
 static bool accepts_all_by_default(const struct setting *accepted)
 {
     return strings_contain(&accepted->list, "*") && strcmp(accepted->source, BUILT_IN) == 0;

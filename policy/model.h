@@ -52,7 +52,7 @@ struct section {
         SECTION_MERGING,
         SECTION_MERGED
     } stage;
-    bool refused[KEY_COUNT]; /* its value was a mistake, from which no other should follow */
+    bool refused[KEY_COUNT];            /* its value was a mistake: skip checks that depend on it */
     struct setting settings[KEY_COUNT]; /* what the assignments come to */
     struct members members;
 };

@@ -45,7 +45,7 @@ static bool locates_settings(const char *variable)
     return false;
 }
 
-/* Leaves out what only spells out a default, so that such callers can share a sandbox. */
+/* Omits HOME and XDG_CONFIG_HOME at their defaults, so that callers without them compare equal. */
 static void copy_variables(const struct strings *offered, struct job_spec *spec)
 {
     struct strings *kept = &spec->user.variables;

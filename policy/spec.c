@@ -44,7 +44,7 @@ void call_complete(struct call *call, const struct job_spec *sandbox)
         call->profile = sandbox->profile;
     if (!call->workspace)
         call->workspace = confinement->workspace;
-    /* Held against another profile, the rest would be denied as if the call had asked for it. */
+    /* Another profile might deny the sandbox's values, and blame the call for asking for them. */
     if (strcmp(call->profile, sandbox->profile) != 0)
         return;
     if (!call->hidden_paths.items)

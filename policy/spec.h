@@ -134,7 +134,7 @@ struct job_spec {
     const char *cwd;
     mode_t umask;
     struct confinement confinement;
-    struct strings hidden_by_call; /* which each job of a named sandbox must repeat */
+    struct strings hidden_by_call; /* the call's hidden_paths, for call_complete() */
     struct limits limits;
     struct deadlines deadlines;
     int64_t max_output_bytes, max_result_chars, max_spool_bytes;
@@ -149,9 +149,9 @@ struct job_spec {
 
 /* The tables of struct call: what a job shares with a named sandbox, the rest, and `detach`. */
 extern const struct field confinement_fields[], job_fields[], detach_fields[];
-/* All three. */
+/* Those three tables. */
 extern const struct field *const call_tables[];
-/* That of struct confinement. */
+/* The table of struct confinement. */
 extern const struct field *const confinement_tables[];
 
 /* Marks every field as left out. */

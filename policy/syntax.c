@@ -76,7 +76,7 @@ static char *skip_string(char *at)
     return at;
 }
 
-/* Outside strings and comments, TOML is ASCII. Web pages and word processors see to the rest. */
+/* Outside strings and comments, TOML is ASCII. Pasted text brings in other characters. */
 static int check_character(char *at, struct error *error)
 {
     uint32_t code = 0;

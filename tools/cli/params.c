@@ -45,7 +45,7 @@ static bool climbs(const char *path)
     return false;
 }
 
-/* The daemon has another current folder. One that is missing is left for it to report. */
+/* The daemon cannot resolve a relative path. If the file is missing, the daemon reports that. */
 static const char *absolute_path(struct invocation *call, const char *path)
 {
     char resolved[PATH_MAX];
@@ -75,7 +75,7 @@ static int put_path(struct invocation *call, const char *key, const char *path, 
     return 0;
 }
 
-/* The way from `folder` down to the current one, kept in `here`; NULL if that is outside it. */
+/* The current folder relative to `folder`, stored in `here`; NULL if it is outside `folder`. */
 static const char *current_folder_in(const char *folder, char here[PATH_MAX])
 {
     char top[PATH_MAX];
@@ -88,9 +88,9 @@ static const char *current_folder_in(const char *folder, char here[PATH_MAX])
 }
 
 /*
- * A hidden path that names the wrong file fails silently, and a host's configuration passes through
- * no shell and sets no folder. So `~` is left for the daemon to expand, and from outside the
- * workspace a relative path is taken both ways.
+ * Hiding the wrong file fails silently, and an agent host runs us without a shell, in any folder.
+ * So the daemon expands `~`, and from outside the workspace a relative path is hidden twice: under
+ * the workspace, and under the current folder.
  */
 static int put_hidden_path(struct invocation *call, const char *path, struct buffer *out)
 {
@@ -174,7 +174,7 @@ int params_put_options(struct invocation *call, const struct command_option *tab
     return status;
 }
 
-/* Less what is not UTF-8. */
+/* Sends the environment as `caller_env`, without the variables that are not UTF-8. */
 static void put_environment(struct buffer *out)
 {
     json_put_array(out, "caller_env");

@@ -15,8 +15,7 @@ extern const struct command_option confinement_options[]; /* what a named sandbo
 int params_put_options(struct invocation *call, const struct command_option *table,
                        struct buffer *out);
 
-/* confinement_options and `caller_env`, with the current folder and the user of sudo as defaults.
- */
+/* confinement_options and `caller_env`. The defaults are the current folder and sudo's user. */
 int params_put_confinement(struct invocation *call, struct buffer *out);
 
 /*
