@@ -78,6 +78,7 @@ struct limits {
  * A decoded request, which may hold any value that fields_unpack() accepts. What it leaves out is
  * NULL, a list whose `items` is NULL, or CALL_UNSET.
  */
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order of the lists
 struct call {
     CONFINEMENT_OPTIONS(MEMBER, MEMBER, MEMBER)
     COMMAND_OPTIONS(MEMBER, MEMBER)
