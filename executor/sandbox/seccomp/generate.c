@@ -1,11 +1,11 @@
 /*
  * Runs at build time, and prints the jobs' seccomp filter as a C array: compiling it takes
- * libseccomp longer than a whole launch may.
+ * libseccomp longer than a whole launch may. Given "helpers", it prints the helpers' filters.
  *
- * libseccomp gives the calls' numbers, and compiles the first part: the check of the ABI and the
- * rules about arguments. Where that part would allow, it jumps to the allow-list. That is a search
- * over runs of numbers, a quarter the size of libseccomp's one test for each call, because the
- * kernel compiles the filter again for every job.
+ * For jobs, libseccomp gives the calls' numbers, and compiles the first part: the check of the ABI
+ * and the rules about arguments. Where that part would allow, it jumps to the allow-list. That is a
+ * search over runs of numbers, a quarter the size of libseccomp's one test for each call, because
+ * the kernel compiles the filter again for every job.
  */
 #include <linux/filter.h>
 #include <linux/ioprio.h>
@@ -19,6 +19,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
+#include "executor/sandbox/seccomp/helpers.h"
 #include "executor/sandbox/seccomp/rules.h"
 #include "lib/util.h"
 
@@ -69,14 +70,21 @@ static void shield_init(scmp_filter_ctx filter)
     refuse_if(filter, EPERM, SCMP_SYS(ioprio_set), INT_IS(0, IOPRIO_WHO_USER));
 }
 
+static scmp_filter_ctx new_filter(uint32_t default_action)
+{
+    scmp_filter_ctx filter = seccomp_init(default_action);
+
+    check(filter ? 0 : -ENOMEM, "seccomp_init");
+    check(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS), "foreign ABI");
+    return filter;
+}
+
 static scmp_filter_ctx exceptions(void)
 {
     static const uint64_t namespaces[] = {CLONE_NEWNS,  CLONE_NEWUSER, CLONE_NEWPID,   CLONE_NEWNET,
                                           CLONE_NEWIPC, CLONE_NEWUTS,  CLONE_NEWCGROUP};
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+    scmp_filter_ctx filter = new_filter(SCMP_ACT_ALLOW);
 
-    check(filter ? 0 : -ENOMEM, "seccomp_init");
-    check(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS), "foreign ABI");
     for (size_t i = 0; i < ARRAY_LENGTH(namespaces); i++) {
         struct scmp_arg_cmp asks = SCMP_A0(SCMP_CMP_MASKED_EQ, namespaces[i], namespaces[i]);
 
@@ -90,9 +98,8 @@ static scmp_filter_ctx exceptions(void)
     return filter;
 }
 
-static void emit_exceptions(struct program *program)
+static void compile(scmp_filter_ctx filter, struct program *program)
 {
-    scmp_filter_ctx filter = exceptions();
     CLEANUP_CLOSE int file = memfd_create("filter", MFD_CLOEXEC);
 
     check(file < 0 ? -errno : seccomp_export_bpf(filter, file), "export");
@@ -100,6 +107,11 @@ static void emit_exceptions(struct program *program)
     ssize_t bytes = pread(file, program->code, sizeof(program->code), 0);
     check(bytes > 0 ? 0 : -EIO, "read back");
     program->length = bytes / sizeof(program->code[0]);
+}
+
+static void emit_exceptions(struct program *program)
+{
+    compile(exceptions(), program);
     for (size_t i = 0; i < program->length; i++)
         if (program->code[i].code == (BPF_RET | BPF_K) && program->code[i].k == SCMP_ACT_ALLOW)
             program->code[i] =
@@ -176,17 +188,65 @@ static void emit_allow_list(struct program *program)
     emit_search(program, runs, count);
 }
 
-int main(void)
+static void print_code(const struct program *program)
+{
+    for (const struct sock_filter *at = program->code; at < program->code + program->length; at++)
+        printf("    {%#x, %u, %u, %#x},\n", at->code, at->jt, at->jf, at->k);
+}
+
+static void print_job_filter(struct program *program)
+{
+    emit_exceptions(program);
+    emit_socket_rule(program);
+    emit_allow_list(program);
+    printf("#define SECCOMP_NATIVE_ARCH %#xU\n", seccomp_arch_native());
+    puts("static const struct sock_filter seccomp_filter[] = {");
+    print_code(program);
+    puts("};");
+}
+
+static void compile_helper_filter(enum confined_role role, struct program *program)
+{
+    scmp_filter_ctx filter = new_filter(SCMP_ACT_ERRNO(ENOSYS));
+
+    for (const struct helper_rule *rule = helper_rules; rule->calls; rule++) {
+        uint32_t actions[CALL_NUMBERS] = {0};
+        struct scmp_arg_cmp tests[ARRAY_LENGTH(rule->tests)];
+        unsigned count = 0;
+
+        if (!(rule->roles & 1U << role))
+            continue;
+        for (const struct argument_test *test = rule->tests;
+             count < ARRAY_LENGTH(tests) && test->mask; test++)
+            tests[count++] = SCMP_CMP64(test->index, SCMP_CMP_MASKED_EQ, test->mask, test->value);
+        set_actions(actions, SCMP_ACT_ALLOW, rule->calls);
+        for (int call = 0; call < CALL_NUMBERS; call++)
+            if (actions[call])
+                check(seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, call, count, tests),
+                      rule->calls);
+    }
+    compile(filter, program);
+}
+
+static void print_helper_filters(struct program *program)
+{
+    puts("static const struct sock_fprog helper_filters[] = {");
+    for (enum confined_role role = 0; role < CONFINED_ROLE_COUNT; role++) {
+        compile_helper_filter(role, program);
+        printf("{%zu, (struct sock_filter *)(const struct sock_filter[]){\n", program->length);
+        print_code(program);
+        puts("}},");
+    }
+    puts("};");
+}
+
+int main(int argc, char **argv)
 {
     static struct program program;
 
-    emit_exceptions(&program);
-    emit_socket_rule(&program);
-    emit_allow_list(&program);
-    printf("#define SECCOMP_NATIVE_ARCH %#xU\n", seccomp_arch_native());
-    puts("static const struct sock_filter seccomp_filter[] = {");
-    for (const struct sock_filter *at = program.code; at < program.code + program.length; at++)
-        printf("    {%#x, %u, %u, %#x},\n", at->code, at->jt, at->jf, at->k);
-    puts("};");
+    if (argc > 1 && strcmp(argv[1], "helpers") == 0)
+        print_helper_filters(&program);
+    else
+        print_job_filter(&program);
     return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

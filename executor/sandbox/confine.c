@@ -1,0 +1,69 @@
+#include "executor/sandbox/confine.h"
+
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <stdbool.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include "executor/sandbox/seccomp/rules.h"
+
+#include <helper_filters.h> /* generated: helper_filters[], by role */
+
+#define LOAD(offset) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)(offset))
+#define SKIP(value, if_equal, if_not) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, if_equal, if_not)
+#define ANSWER(action) BPF_STMT(BPF_RET | BPF_K, action)
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+
+/* The leak check at exit needs ptrace() and /proc, and a session has neither. */
+static bool in_session;
+
+__attribute__((visibility("default"))) int __lsan_is_turned_off(void)
+{
+    return in_session;
+}
+#endif
+
+static int load(const struct sock_fprog *program)
+{
+    return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, program);
+}
+
+/*
+ * tgkill(), which abort() needs, and F_SETOWN with F_SETSIG can each send any signal to another
+ * process of our uid. Our pid is not known at build time. The allow-list checks the ABI.
+ */
+static int load_signal_filter(void)
+{
+    struct sock_filter code[] = {
+        LOAD(offsetof(struct seccomp_data, nr)),
+        SKIP(SYS_tgkill, 0, 2),
+        LOAD(INT_ARGUMENT_OFFSET(0)),
+        BPF_STMT(BPF_JMP | BPF_JA, 5),
+        SKIP(SYS_fcntl, 0, 6),
+        LOAD(INT_ARGUMENT_OFFSET(1)),
+        SKIP(F_SETOWN, 0, 4),
+        LOAD(INT_ARGUMENT_OFFSET(2)),
+        SKIP(0, 2, 0),
+        /* Both calls arrive here, with their target loaded. */
+        SKIP((uint32_t)getpid(), 1, 0),
+        ANSWER(SECCOMP_RET_ERRNO | EPERM),
+        ANSWER(SECCOMP_RET_ALLOW),
+    };
+
+#ifdef __SANITIZE_ADDRESS__
+    in_session = true;
+#endif
+    return load(&(struct sock_fprog){ARRAY_LENGTH(code), code});
+}
+
+int confine_self(enum confined_role role, struct error *error)
+{
+    /* The allow-list comes last, because it refuses seccomp(). */
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+        (role != CONFINED_OBSERVER && load_signal_filter() < 0) || load(&helper_filters[role]) < 0)
+        return error_system(error, errno, "cannot load the seccomp filter");
+    return 0;
+}
