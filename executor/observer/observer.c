@@ -9,6 +9,8 @@
 #include <time.h>
 
 #include "executor/loop/helper.h"
+#include "executor/sandbox/confine.h"
+#include "executor/sandbox/privilege.h"
 
 /* A pass visits every task on the machine. However many there are, passes take a small share. */
 #define PASS_PAUSE_FACTOR 20
@@ -215,6 +217,20 @@ static int wait_for_work(const struct observer *observer, struct error *error)
     return 0;
 }
 
+/* Only loading eBPF programs takes the other capabilities. These two are for other users' /proc. */
+static int confine(struct error *error)
+{
+    const uint64_t kept = CAPABILITY(CAP_DAC_READ_SEARCH) | CAPABILITY(CAP_SYS_PTRACE);
+    uint64_t held;
+    int status = privilege_get(&held);
+
+    if (status == 0)
+        status = privilege_set(held & kept, kept);
+    if (status < 0)
+        return error_system(error, -status, "cannot drop capabilities");
+    return confine_self(CONFINED_OBSERVER, error);
+}
+
 static int begin(struct observer *observer, struct error *error)
 {
     struct passed_fds fds = {0};
@@ -238,7 +254,8 @@ static int begin(struct observer *observer, struct error *error)
         log_line("%s; sampling through /proc instead", error->message);
     if (status < 0 && request.choice != SAMPLER_EBPF)
         status = sampler_open_proc(observer->cgroup_dir, &observer->sampler, error);
-    if (status < 0)
+    /* No job is watched yet, so nothing of a job's has been read. */
+    if (status < 0 || (status = confine(error)) < 0)
         return status;
 
     struct ready_report ready = {.header.type = REPORT_READY, .ebpf = observer->sampler->ebpf};

@@ -3,6 +3,7 @@
 
 #include <asm/termbits.h>
 #include <fcntl.h>
+#include <linux/bpf.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -99,7 +100,7 @@ static void each_role_gets_only_its_own_calls(void **state)
         {NOBODY, SYS_mmap, {0, 0, PROT_READ | PROT_EXEC}},
         {ALL, SYS_mprotect, {1, 1, PROT_READ}},
         {NOBODY, SYS_mprotect, {1, 1, PROT_EXEC}},
-        {SESSIONS, SYS_socketpair, {AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK}},
+        {ALL, SYS_socketpair, {AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK}},
         {NOBODY, SYS_socketpair, {AF_UNIX, SOCK_DGRAM}},
         {NOBODY, SYS_socketpair, {AF_INET, SOCK_STREAM}},
         {SESSIONS, SYS_fcntl, {-1, F_SETSIG}},
@@ -115,11 +116,33 @@ static void each_role_gets_only_its_own_calls(void **state)
         {WITH_FILES, SYS_openat, {-1, 0, O_RDWR}},
         {WITH_FILES, SYS_openat, {-1, 0, O_RDONLY | O_TRUNC}},
         {WITH_FILES, SYS_openat, {-1, 0, O_RDONLY | O_CREAT}},
+        {OBSERVER, SYS_pidfd_getfd, {-1}},
+        {OBSERVER, SYS_pidfd_send_signal, {-1, SIGKILL}},
+        {NOBODY, SYS_pidfd_send_signal, {-1, SIGHUP}},
+        {NOBODY, SYS_capset, {0}},
+        {NOBODY, SYS_fchmodat, {-1}},
         {WITH_FILES, SYS_unlinkat, {-1}},
         {WITH_FILES, SYS_renameat2, {-1}},
     };
 
     (void)state;
+    for (size_t i = 0; i < ARRAY_LENGTH(calls); i++)
+        check_call(&calls[i], ALL, ENOSYS);
+}
+
+static void the_observer_can_use_its_bpf_objects_and_get_no_others(void **state)
+{
+    static const struct call calls[] = {
+        {OBSERVER, SYS_bpf, {BPF_MAP_LOOKUP_ELEM, 0, 1}},
+        {OBSERVER, SYS_bpf, {BPF_RAW_TRACEPOINT_OPEN, 0, 1}},
+        {NOBODY, SYS_bpf, {BPF_PROG_LOAD, 0, 1}},
+        {NOBODY, SYS_bpf, {BPF_MAP_CREATE, 0, 1}},
+        {NOBODY, SYS_bpf, {BPF_OBJ_GET, 0, 1}},
+    };
+
+    (void)state;
+    if (run_as(UNCONFINED, make_call, calls) == ENOSYS)
+        skip();
     for (size_t i = 0; i < ARRAY_LENGTH(calls); i++)
         check_call(&calls[i], ALL, ENOSYS);
 }
@@ -195,6 +218,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_role_gets_only_its_own_calls),
+        cmocka_unit_test(the_observer_can_use_its_bpf_objects_and_get_no_others),
         cmocka_unit_test(a_session_can_signal_only_itself),
         cmocka_unit_test(a_session_can_run_threads_exit_and_abort),
         cmocka_unit_test(a_foreign_abi_kills),

@@ -2,9 +2,12 @@
 
 #include <asm/termbits.h>
 #include <fcntl.h>
+#include <linux/bpf.h>
 #include <sched.h>
+#include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 
 #define OBSERVER (1U << CONFINED_OBSERVER)
@@ -15,6 +18,7 @@
 #define NEW_NAMESPACES                                                                             \
     (CLONE_NEWNS | CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS |     \
      CLONE_NEWCGROUP)
+#define FORK_FLAGS (CLONE_CHILD_CLEARTID | CLONE_CHILD_SETTID | SIGCHLD)
 
 /* clang-format off */
 #define ALWAYS {{0}}
@@ -26,25 +30,24 @@ const struct helper_rule helper_rules[] = {
     /* What libc and the sanitizers call. Before glibc 2.37, qsort() calls sysinfo(). */
     {ALL,
      "brk munmap mremap madvise futex rseq set_robust_list exit exit_group rt_sigprocmask "
-     "rt_sigaction rt_sigreturn sigaltstack restart_syscall getpid gettid tgkill getrandom sysinfo "
+     "rt_sigaction rt_sigreturn sigaltstack restart_syscall getpid gettid getrandom sysinfo "
      "clock_gettime clock_getres gettimeofday time nanosleep clock_nanosleep sched_yield "
      "sched_getaffinity ",
      ALWAYS},
     {ALL, "mmap mprotect ", UNLESS(2, PROT_EXEC)},
     {ALL,
      "read write writev pread64 lseek close fstat newfstatat poll ppoll recvmsg recvfrom sendmsg "
-     "sendto ",
+     "sendto shutdown getsockopt ",
      ALWAYS},
+    /* A datagram socket could send to any address. */
+    {ALL,
+     "socketpair ",
+     {{0, UINT32_MAX, AF_UNIX}, {1, ~(uint32_t)(SOCK_CLOEXEC | SOCK_NONBLOCK), SOCK_STREAM}}},
 
-    {SESSION, "io_uring_enter pwrite64 ftruncate fsync fdatasync shutdown getsockopt setsockopt ",
-     ALWAYS},
+    {SESSION, "io_uring_enter pwrite64 ftruncate fsync fdatasync setsockopt tgkill ", ALWAYS},
     {SESSION_WITH_FILES, "openat unlinkat renameat renameat2 getdents64 ", ALWAYS},
     /* A filter cannot read the flags of clone3(). On ENOSYS, libc falls back to clone(). */
     {SESSION, "clone ", {{0, CLONE_THREAD | NEW_NAMESPACES, CLONE_THREAD}}},
-    /* A datagram socket could send to any address. */
-    {SESSION,
-     "socketpair ",
-     {{0, UINT32_MAX, AF_UNIX}, {1, ~(uint32_t)(SOCK_CLOEXEC | SOCK_NONBLOCK), SOCK_STREAM}}},
     {SESSION, "fcntl ", IF(1, F_GETFL)},
     {SESSION, "fcntl ", IF(1, F_SETFL)},
     {SESSION, "fcntl ", IF(1, F_DUPFD_CLOEXEC)},
@@ -58,6 +61,29 @@ const struct helper_rule helper_rules[] = {
     {SESSION, "ioctl ", IF(1, TIOCSWINSZ)},
     {SESSION, "ioctl ", IF(1, TIOCGPTPEER)},
 
+    {OBSERVER,
+     "getdents64 readlink readlinkat statx statfs getsockname getpeername memfd_create close_range "
+     "pidfd_open pidfd_getfd process_vm_readv kcmp ",
+     ALWAYS},
+    /* It has uid 0, so with no capability at all it could still write root's files. */
     {OBSERVER, "openat ", UNLESS(2, O_ACCMODE | O_CREAT | O_TRUNC)},
+    {OBSERVER, "clone ", UNLESS(0, ~(uint32_t)FORK_FLAGS)},
+    {OBSERVER, "prctl ", IF(0, PR_SET_PDEATHSIG)},
+    {OBSERVER, "pidfd_send_signal ", IF(1, SIGKILL)},
+    {OBSERVER, "tgkill ", IF(2, SIGABRT)},
+    {OBSERVER, "fcntl ", IF(1, F_GETPIPE_SZ)},
+    {OBSERVER, "ioctl ", IF(1, FIONREAD)},
+    {OBSERVER, "bpf ", IF(0, BPF_MAP_LOOKUP_ELEM)},
+    {OBSERVER, "bpf ", IF(0, BPF_MAP_UPDATE_ELEM)},
+    {OBSERVER, "bpf ", IF(0, BPF_MAP_DELETE_ELEM)},
+    {OBSERVER, "bpf ", IF(0, BPF_ITER_CREATE)},
+    /* libbpf attaches count_local with the first of these, and falls back to the second. */
+    {OBSERVER, "bpf ", IF(0, BPF_LINK_CREATE)},
+    {OBSERVER, "bpf ", IF(0, BPF_RAW_TRACEPOINT_OPEN)},
+#ifdef __SANITIZE_ADDRESS__ /* for the leak check at exit, and the file of a report */
+    {OBSERVER, "ptrace wait4 getppid prctl open ", ALWAYS},
+    {OBSERVER, "clone ", IF(0, CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_UNTRACED)},
+    {OBSERVER, "openat ", IF(2, O_WRONLY | O_CREAT | O_TRUNC)},
+#endif
     {0},
 };
