@@ -1,5 +1,7 @@
 #include "executor/observer/census.h"
 
+#include "lib/alloc.h"
+
 /* On a loaded machine a thread that wakes waits about this long, without being starved. */
 #define WAKE_LATENCY_US 10000
 /* /proc gives a start time in ticks, and on another clock. */
@@ -141,8 +143,8 @@ static void add_process(struct walk *walk, const struct task_record *records, si
     }
 }
 
-int census_update(struct census *census, const struct task_record *records, size_t count,
-                  int64_t now_ms, int64_t settle_ms, struct census_change *change)
+void census_update(struct census *census, const struct task_record *records, size_t count,
+                   int64_t now_ms, int64_t settle_ms, struct census_change *change)
 {
     size_t process_count = 1;
 
@@ -151,15 +153,11 @@ int census_update(struct census *census, const struct task_record *records, size
 
     struct census next = {
         .taken_ms = now_ms,
-        .threads = reallocarray(NULL, MAX(count, 1), sizeof *next.threads),
-        .processes = reallocarray(NULL, process_count, sizeof *next.processes),
+        .threads = xreallocarray(NULL, count, sizeof *next.threads),
+        .processes = xreallocarray(NULL, process_count, sizeof *next.processes),
     };
     struct walk walk = {.old = census, .new = &next, .change = change, .settle_ms = settle_ms};
 
-    if (!next.threads || !next.processes) {
-        census_free(&next);
-        return -ENOMEM;
-    }
     *change = (struct census_change){.ran = count != census->thread_count};
     for (size_t first = 0, end; first < count; first = end) {
         for (end = first + 1; end < count && records[end].pid == records[first].pid;)
@@ -170,7 +168,6 @@ int census_update(struct census *census, const struct task_record *records, size
     io_counters_add(&change->io, &next.total, &census->total);
     census_free(census);
     *census = next;
-    return 0;
 }
 
 void census_free(struct census *census)

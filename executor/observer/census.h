@@ -51,8 +51,8 @@ struct census_change {
 };
 
 /* `records` are ordered by process and thread. A process settles at the age of `settle_ms`. */
-int census_update(struct census *census, const struct task_record *records, size_t count,
-                  int64_t now_ms, int64_t settle_ms, struct census_change *change);
+void census_update(struct census *census, const struct task_record *records, size_t count,
+                   int64_t now_ms, int64_t settle_ms, struct census_change *change);
 void census_free(struct census *census);
 
 /* Adds `plus` - `minus` to `sum`. `minus` may be NULL. */

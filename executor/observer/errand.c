@@ -63,8 +63,6 @@ static int serve(const struct observer *observer, const struct errand *errand, s
     buffer_append(&frame, &head, sizeof head);
     head =
         calls[errand->type]->run(observer, observer_find(observer, errand->batch[index]), &frame);
-    if (frame.failed)
-        return -ENOMEM;
     if (head < 0)
         buffer_truncate(&frame, sizeof head);
     else
@@ -163,8 +161,7 @@ static void deliver_whole_answers(struct observer *observer, struct errand *erra
 static void take_answers(struct observer *observer, struct errand *errand)
 {
     char *room = buffer_reserve(&errand->inbox, READ_BYTES);
-    ssize_t length =
-        room ? io_receive(errand->channel, room, READ_BYTES, NULL, MSG_DONTWAIT) : -ENOMEM;
+    ssize_t length = io_receive(errand->channel, room, READ_BYTES, NULL, MSG_DONTWAIT);
 
     if (length > 0) {
         buffer_commit(&errand->inbox, (size_t)length);
@@ -200,10 +197,8 @@ static bool is_out(const struct observer *observer, enum errand_type type, uid_t
 static void start(struct observer *observer, enum errand_type type, uid_t caller)
 {
     struct errand *errand =
-        malloc(sizeof *errand + observer->subject_count * sizeof *errand->batch);
+        xcalloc(1, sizeof *errand + observer->subject_count * sizeof *errand->batch);
 
-    if (!errand)
-        return;
     *errand = (struct errand){.type = type, .caller = caller, .channel = -1, .child = -1};
     FOR_EACH_SUBJECT (subject, observer) {
         if (subject->errands.wanted[type] && subject->job.terms.caller == caller) {

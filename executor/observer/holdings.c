@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 
 #include "executor/observer/diagnosis/wait.h"
+#include "lib/alloc.h"
 
 #define THREADS_ASKED_MAX 8
 
@@ -150,15 +151,12 @@ static bool any_was_served(const struct census *census, const struct process *pr
     return false;
 }
 
-bool holdings_look(const struct census *census, struct process *process, uint64_t stdin_inode,
+void holdings_look(const struct census *census, struct process *process, uint64_t stdin_inode,
                    const struct terrain *terrain)
 {
-    struct holdings *all = malloc(sizeof *all + DESCRIPTORS_MAX * sizeof all->items[0]);
+    struct holdings *all = xcalloc(1, sizeof *all + DESCRIPTORS_MAX * sizeof all->items[0]);
     CLEANUP_WALK struct descriptor_walk walk = {.pid = process->pid};
 
-    if (!all)
-        return false;
-    *all = (struct holdings){0};
     for (struct descriptor descriptor; descriptor_walk_next(&walk, &descriptor);)
         add(process->pid, &descriptor, terrain, all);
     compare(all, process->holdings, stdin_inode);
@@ -166,7 +164,6 @@ bool holdings_look(const struct census *census, struct process *process, uint64_
         all->advanced = any_was_served(census, process, all);
     free(process->holdings);
     process->holdings = all;
-    return true;
 }
 
 size_t holdings_bytes(const struct holdings *holdings)

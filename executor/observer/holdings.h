@@ -31,7 +31,7 @@ struct holdings {
     struct holding items[];
 };
 
-/* Replaces the process's holdings, or returns false. The job can block it, so it is for errands. */
-bool holdings_look(const struct census *census, struct process *process, uint64_t stdin_inode,
+/* Replaces the process's snapshot. The job can block this, so call it only in a probe. */
+void holdings_look(const struct census *census, struct process *process, uint64_t stdin_inode,
                    const struct terrain *terrain);
 size_t holdings_bytes(const struct holdings *holdings);

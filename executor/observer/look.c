@@ -54,9 +54,11 @@ static int look(const struct observer *observer, struct subject *subject, struct
     for (size_t i = 0; i < processes_in_view(subject); i++) {
         terrain_survey(&findings.terrain, processes[i].pid);
         /* The first look is only for the second to compare with, so it comes early. */
-        if (subject->sampled_ms - processes[i].born_ms >= subject_settle_ms(subject) / 4)
-            findings.seen[i] = holdings_look(&subject->census, &processes[i],
-                                             subject->job.terms.stdin_inode, &findings.terrain);
+        findings.seen[i] =
+            subject->sampled_ms - processes[i].born_ms >= subject_settle_ms(subject) / 4;
+        if (findings.seen[i])
+            holdings_look(&subject->census, &processes[i], subject->job.terms.stdin_inode,
+                          &findings.terrain);
     }
     /* Without eBPF, the job's own network namespace shows even connections that have closed. */
     if (!observer->sampler->ebpf)
@@ -86,7 +88,7 @@ static void count_sockets(struct observer *observer, struct subject *subject,
     }
 }
 
-static int take_findings(struct observer *observer, struct subject *subject, const char *data)
+static void take_findings(struct observer *observer, struct subject *subject, const char *data)
 {
     const struct findings *findings = (const struct findings *)data;
 
@@ -100,20 +102,18 @@ static int take_findings(struct observer *observer, struct subject *subject, con
         if (!findings->seen[i])
             continue;
         size_t bytes = holdings_bytes((const struct holdings *)data);
-        struct holdings *holdings = realloc(process->holdings, bytes);
 
-        if (!holdings)
-            return -ENOMEM;
-        process->holdings = memcpy(holdings, data, bytes);
-        count_sockets(observer, subject, holdings);
+        process->holdings = memcpy(xreallocarray(process->holdings, bytes, 1), data, bytes);
+        count_sockets(observer, subject, process->holdings);
         data += bytes;
     }
-    return 0;
 }
 
 static void looked(struct observer *observer, struct subject *subject, struct errand_answer answer)
 {
-    subject->look_failed = answer.status < 0 || take_findings(observer, subject, answer.data) < 0;
+    subject->look_failed = answer.status < 0;
+    if (!subject->look_failed)
+        take_findings(observer, subject, answer.data);
     /* What could not be observed counts as alive, if it has run at all. */
     subject->draft.activity.moved |= subject->look_failed && subject->look_due;
     subject->looked_ms = subject->sampled_ms;

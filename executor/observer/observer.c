@@ -27,8 +27,6 @@ static void flush(struct observer *observer)
 {
     struct buffer *outbox = &observer->outbox;
 
-    if (outbox->failed)
-        observer->send_status = -ENOMEM;
     if (outbox->length > 0 && observer->send_status >= 0)
         observer->send_status =
             (int)io_send(HELPER_CHANNEL_FD, outbox->data, outbox->length, NULL, 0);
@@ -53,28 +51,20 @@ static void forget(struct observer *observer, struct subject *subject)
     free(subject);
 }
 
-static int reserve_slot(struct observer *observer, size_t slot)
+static void reserve_slot(struct observer *observer, size_t slot)
 {
-    if (slot < observer->slot_count)
-        return 0;
-    struct subject **grown = reallocarray(observer->subjects, slot + 1, sizeof(struct subject *));
-
-    if (!grown)
-        return -ENOMEM;
+    if (slot >= observer->slot_count)
+        observer->subjects = xreallocarray(observer->subjects, slot + 1, sizeof(struct subject *));
     while (observer->slot_count <= slot)
-        grown[observer->slot_count++] = NULL;
-    observer->subjects = grown;
-    return 0;
+        observer->subjects[observer->slot_count++] = NULL;
 }
 
 static int watch(struct observer *observer, const struct observer_request *request,
                  struct error *error)
 {
-    struct subject *subject =
-        reserve_slot(observer, request->id.slot) < 0 ? NULL : malloc(sizeof *subject);
+    struct subject *subject = xcalloc(1, sizeof *subject);
 
-    if (!subject)
-        return error_system(error, ENOMEM, "cannot watch another job");
+    reserve_slot(observer, request->id.slot);
     *subject = (struct subject){
         .job = {request->id, request->terms},
         .sampled_ms = request->terms.started_ms,
@@ -192,13 +182,11 @@ static int work(struct observer *observer, struct error *error)
     if (sampler->ebpf)
         sampler->calls->count_local(sampler, observer->count_local_until_ms > now_ms &&
                                                  observer->subject_count > 0);
-    if (observer->send_status == -ENOMEM)
-        return error_system(error, ENOMEM, "cannot report to the daemon");
     return observer->send_status < 0 ? -EPIPE : 0;
 }
 
 /* With no job there is no timeout. */
-static int wait_for_work(const struct observer *observer, struct error *error)
+static void wait_for_work(const struct observer *observer)
 {
     CLEANUP_BUFFER struct buffer polled = {0};
     struct pollfd daemon = {.fd = HELPER_CHANNEL_FD, .events = POLLIN};
@@ -206,15 +194,12 @@ static int wait_for_work(const struct observer *observer, struct error *error)
     int64_t round_ms = MIN(first_due_ms(observer), observer->guard.next_ms);
 
     buffer_append(&polled, &daemon, sizeof daemon);
-    if (polled.failed)
-        return error_system(error, ENOMEM, "cannot wait for work");
     if (observer->subject_count > 0)
         wake_ms = MIN(wake_ms, MAX(round_ms, observer->next_pass_ms));
     int64_t wait_ms = wake_ms - clock_now_ms();
 
     poll((struct pollfd *)polled.data, polled.length / sizeof daemon,
          wake_ms == NEVER ? -1 : (int)MAX(wait_ms, 0));
-    return 0;
 }
 
 /* Only loading eBPF programs takes the other capabilities. These two are for other users' /proc. */
@@ -250,12 +235,15 @@ static int begin(struct observer *observer, struct error *error)
     /* A private daemon can finish, and remove its cgroup, while the programs load. */
     if (status < 0 && faccessat(observer->cgroup_dir, "cgroup.procs", F_OK, 0) < 0)
         return -EPIPE;
+    if (status < 0 && request.choice == SAMPLER_EBPF)
+        return status;
     if (status < 0 && request.choice == SAMPLER_AUTO)
         log_line("%s; sampling through /proc instead", error->message);
-    if (status < 0 && request.choice != SAMPLER_EBPF)
-        status = sampler_open_proc(observer->cgroup_dir, &observer->sampler, error);
+    if (status < 0)
+        observer->sampler = sampler_open_proc(observer->cgroup_dir);
     /* No job is watched yet, so nothing of a job's has been read. */
-    if (status < 0 || (status = confine(error)) < 0)
+    status = confine(error);
+    if (status < 0)
         return status;
 
     struct ready_report ready = {.header.type = REPORT_READY, .ebpf = observer->sampler->ebpf};
@@ -291,7 +279,7 @@ int observer_main(void)
         if (status == 0)
             status = work(&observer, &error);
         if (status == 0)
-            status = wait_for_work(&observer, &error);
+            wait_for_work(&observer);
     }
     finish(&observer);
     if (status == -EPIPE)

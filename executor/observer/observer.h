@@ -7,6 +7,7 @@
 #include "executor/observer/errand.h"
 #include "executor/observer/flow.h"
 #include "executor/observer/sampler.h"
+#include "lib/alloc.h"
 
 #define NEVER INT64_MAX
 #define READ_PATIENCE_MS 1500     /* for the errands that a verdict waits for */

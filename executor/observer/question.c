@@ -33,12 +33,10 @@ static int answer_question(const struct observer *observer, struct subject *subj
                            struct buffer *answer)
 {
     const struct census *census = &subject->census;
-    CLEANUP_FREE struct thread_history *threads = calloc(census->thread_count + 1, sizeof *threads);
+    CLEANUP_FREE struct thread_history *threads = xcalloc(census->thread_count, sizeof *threads);
     CLEANUP_BUFFER struct buffer programs = {0};
     bool no_alarms = observer->sampler->ebpf;
 
-    if (!threads)
-        return -ENOMEM;
     for (size_t i = 0; i < census->thread_count; i++) {
         threads[i] = census->threads[i].history;
         no_alarms &= threads[i].alarm_ms == 0;

@@ -40,7 +40,7 @@ int sampled_job_pids(int cgroup_dir, const struct sampled_job *job, struct buffe
         buffer_append(pids, &pid, sizeof pid);
         line = strchrnul(line, '\n');
     }
-    return pids->failed ? -ENOMEM : 0;
+    return 0;
 }
 
 int64_t sampled_job_cpu_us(int cgroup_dir, const struct sampled_job *job, int64_t *throttled_us)

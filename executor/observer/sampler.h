@@ -49,7 +49,7 @@ struct sampler_calls {
 
 /* With no `cgroup_dir`, the packet programs are loaded and not attached. */
 int sampler_open_bpf(int cgroup_dir, struct sampler **sampler, struct error *error);
-int sampler_open_proc(int cgroup_dir, struct sampler **sampler, struct error *error);
+struct sampler *sampler_open_proc(int cgroup_dir);
 
 /* Appends the pid_t of each process in the job's cgroup. */
 int sampled_job_pids(int cgroup_dir, const struct sampled_job *job, struct buffer *pids);

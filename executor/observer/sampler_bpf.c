@@ -5,6 +5,7 @@
 #include <fcntl.h>
 
 #include "executor/observer/sampler.h"
+#include "lib/alloc.h"
 #include "policy/deadline.h"
 
 #define READ_BYTES (32 * KIB)
@@ -73,15 +74,9 @@ static int run_pass(struct sampler *sampler)
 
     if (pass < 0)
         return pass;
-    if (bpf->records.failed)
-        buffer_free(&bpf->records);
     buffer_truncate(&bpf->records, 0);
     for (;;) {
-        char *room = buffer_reserve(&bpf->records, READ_BYTES);
-
-        if (!room)
-            return -ENOMEM;
-        ssize_t length = read(pass, room, READ_BYTES);
+        ssize_t length = read(pass, buffer_reserve(&bpf->records, READ_BYTES), READ_BYTES);
 
         if (length == 0)
             break;
@@ -229,10 +224,8 @@ int sampler_open_bpf(int cgroup_dir, struct sampler **sampler, struct error *err
     static const struct sampler_calls calls = {
         list_job, close_sampler, add_job, remove_job, run_pass, read_events, count_local,
     };
-    struct bpf_sampler *bpf = calloc(1, sizeof *bpf);
+    struct bpf_sampler *bpf = xcalloc(1, sizeof *bpf);
 
-    if (!bpf)
-        return error_system(error, ENOMEM, "cannot load the eBPF programs");
     bpf->sampler = (struct sampler){.calls = &calls, .ebpf = true};
     int status = load(bpf, cgroup_dir, error);
 

@@ -5,6 +5,7 @@
 #include "executor/observer/census.h"
 #include "executor/observer/diagnosis/procfs.h"
 #include "executor/observer/sampler.h"
+#include "lib/alloc.h"
 
 #define START_TIME_FIELD 22 /* of /proc/PID/stat, where the name is the second */
 
@@ -135,7 +136,7 @@ static int list_job(struct sampler *sampler, const struct sampled_job *job, enum
     for (size_t i = 0; i < pids.length / sizeof(pid_t); i++)
         read_process(((const pid_t *)pids.data)[i], listing, &proc->records);
     *tasks = task_list_sort(&proc->records);
-    return proc->records.failed ? -ENOMEM : 0;
+    return 0;
 }
 
 static void close_sampler(struct sampler *sampler)
@@ -146,15 +147,12 @@ static void close_sampler(struct sampler *sampler)
     free(proc);
 }
 
-int sampler_open_proc(int cgroup_dir, struct sampler **sampler, struct error *error)
+struct sampler *sampler_open_proc(int cgroup_dir)
 {
     static const struct sampler_calls calls = {.list = list_job, .close = close_sampler};
-    struct proc_sampler *proc = calloc(1, sizeof *proc);
+    struct proc_sampler *proc = xcalloc(1, sizeof *proc);
 
-    if (!proc)
-        return error_system(error, ENOMEM, "cannot start the /proc sampler");
     proc->sampler = (struct sampler){.calls = &calls, .unseen_class = FILESYSTEM_PLAIN};
     proc->cgroup_dir = cgroup_dir;
-    *sampler = &proc->sampler;
-    return 0;
+    return &proc->sampler;
 }

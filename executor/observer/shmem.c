@@ -30,10 +30,10 @@ static int compare_files(const void *left, const void *right)
 /* Every memfd, System V segment and shared anonymous mapping is on one hidden tmpfs. */
 static dev_t find_memfd_device(void)
 {
-    CLEANUP_CLOSE int probe = memfd_create("probe", MFD_CLOEXEC);
+    CLEANUP_CLOSE int memfd = memfd_create("device", MFD_CLOEXEC);
     struct stat status;
 
-    return probe < 0 || fstat(probe, &status) < 0 ? 0 : status.st_dev;
+    return memfd < 0 || fstat(memfd, &status) < 0 ? 0 : status.st_dev;
 }
 
 static bool is_open_for_writing(int folder, const char *fd)
@@ -102,11 +102,6 @@ void shmem_find_open(const struct buffer *pids, const struct stores *stores,
             found->written_bytes += files[i].bytes;
     }
     found->written_bytes = MIN(found->written_bytes, ever_written);
-}
-
-void shmem_files_free(struct shmem_files *found)
-{
-    buffer_free(&found->files);
 }
 
 static bool is_open(const struct shmem_files *open, const struct file *file)

@@ -5,14 +5,13 @@
 
 struct shmem_files {
     dev_t memfd_device;
-    struct buffer files;   /* each once, in order */
+    struct buffer files;   /* sorted; the caller frees it */
     int64_t memfd_bytes;   /* in those that it holds open */
     int64_t written_bytes; /* in the temporary files that it holds open, and may have written */
 };
 
 void shmem_find_open(const struct buffer *pids, const struct stores *stores,
                      struct shmem_files *found);
-void shmem_files_free(struct shmem_files *found);
 
 /* A process's share of the pages that it maps from what is counted whole. */
 struct shmem_mapped {

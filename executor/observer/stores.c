@@ -107,7 +107,7 @@ static void read_segments(pid_t init, struct stores *stores)
     if (list < 0)
         return;
     /* Every copy shares one position. */
-    while (text.length < SEGMENT_LIST_MAX_BYTES && !text.failed &&
+    while (text.length < SEGMENT_LIST_MAX_BYTES &&
            (length = pread(list, piece, sizeof piece, (off_t)text.length)) > 0)
         buffer_append(&text, piece, (size_t)length);
     stores->has_segments = true;

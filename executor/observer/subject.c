@@ -108,13 +108,8 @@ static void take_census(struct observer *observer, struct subject *subject, stru
     struct draft *draft = &subject->draft;
     bool ebpf = observer->sampler->ebpf;
 
-    if (census_update(&subject->census, tasks.records, tasks.count, subject->sampled_ms,
-                      subject_settle_ms(subject), &draft->change) < 0) {
-        /* What could not be observed counts as alive. */
-        draft->activity.moved = true;
-        report(observer, subject);
-        return;
-    }
+    census_update(&subject->census, tasks.records, tasks.count, subject->sampled_ms,
+                  subject_settle_ms(subject), &draft->change);
     subject->listed_ms = subject->sampled_ms;
     subject->look_due |= draft->change.ran;
     guard_measure(observer, subject, tasks);
@@ -135,7 +130,7 @@ static int list(const struct observer *observer, struct subject *subject, struct
     struct task_list tasks;
     int status = sampler->calls->list(sampler, &subject->job, LIST_EVERYTHING, &tasks);
 
-    if (status == 0 && tasks.count > 0)
+    if (status == 0)
         buffer_append(answer, tasks.records, tasks.count * sizeof *tasks.records);
     return status;
 }

@@ -99,7 +99,7 @@ static int weigh_once(const struct observer *observer, const struct subject *sub
     weight->stored_bytes = ledger->own_bytes + open.memfd_bytes;
     if (guard_is_in_doubt(observer, subject, weight->stored_bytes))
         weight->bytes = MAX(walk(&pids, &stores, &open, ledger), 1);
-    shmem_files_free(&open);
+    buffer_free(&open.files);
     return 0;
 }
 

@@ -141,10 +141,8 @@ static void list(const struct member *member, size_t reserved, struct diagnosis 
 int diagnose(const struct patient *patient, struct diagnosis *diagnosis, struct prospect *prospect)
 {
     struct family family;
-    int status = family_read(patient, &family, prospect);
 
-    if (status < 0)
-        return status;
+    family_read(patient, &family, prospect);
     const struct member *cause = family_find_cause(&family);
 
     if (cause) {
@@ -156,7 +154,7 @@ int diagnose(const struct patient *patient, struct diagnosis *diagnosis, struct 
         for (size_t i = 0; i < family.count; i++)
             list(&family.members[i], 0, diagnosis);
     }
-    family_free(&family);
+    free(family.members);
     return cause ? 0 : -ESRCH;
 }
 

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "lib/alloc.h"
+
 #define MEMBERS_MAX 256
 #define THREADS_MAX 2048 /* in all the members together */
 #define TIMER_SLACK_MS 50
@@ -126,16 +128,14 @@ static int compare_age(const void *left, const void *right)
     return a->pid - b->pid;
 }
 
-int family_read(const struct patient *patient, struct family *family, struct prospect *prospect)
+void family_read(const struct patient *patient, struct family *family, struct prospect *prospect)
 {
     size_t thread_count = MIN(patient->thread_count, THREADS_MAX);
 
     *family = (struct family){
         .patient = patient,
-        .members = calloc(MIN(thread_count + 1, MEMBERS_MAX), sizeof *family->members),
+        .members = xcalloc(MIN(thread_count, MEMBERS_MAX), sizeof *family->members),
     };
-    if (!family->members)
-        return -ENOMEM;
     for (size_t first = 0, end; first < thread_count && family->count < MEMBERS_MAX; first = end) {
         const struct thread_history *threads = &patient->threads[first];
         struct member *member = &family->members[family->count];
@@ -149,10 +149,4 @@ int family_read(const struct patient *patient, struct family *family, struct pro
     }
     family->truncated = family->count == MEMBERS_MAX || thread_count < patient->thread_count;
     qsort(family->members, family->count, sizeof *family->members, compare_age);
-    return 0;
-}
-
-void family_free(struct family *family)
-{
-    free(family->members);
 }

@@ -29,8 +29,8 @@ struct family {
     unsigned searches;
 };
 
-int family_read(const struct patient *patient, struct family *family, struct prospect *prospect);
-void family_free(struct family *family);
+/* The caller frees `members`. */
+void family_read(const struct patient *patient, struct family *family, struct prospect *prospect);
 
 /* Follows the waits from the main process, and returns the member at their end. */
 struct member *family_find_cause(struct family *family);
