@@ -281,7 +281,7 @@ int BPF_PROG(count_stamped, struct inode *inode)
     return count_change(inode);
 }
 
-/* For older kernels, where XFS and Btrfs go around it. */
+/* Before Linux 6.13. XFS and Btrfs do not call this tracepoint. */
 SEC("tp_btf/writeback_mark_inode_dirty")
 int BPF_PROG(count_dirtied, struct inode *inode)
 {

@@ -46,6 +46,6 @@ struct job_events {
     __u32 execs;
     __s64 net_bytes;
     __s64 file_changes;  /* to folders, and to files that hold data */
-    __s64 faint_changes; /* to files that are empty or mapped: real only along with a write() */
+    __s64 faint_changes; /* to empty or mapped files: progress only along with a write() */
     char programs[RECENT_PROGRAMS][COMMAND_BYTES]; /* a ring, indexed by `execs` */
 };

@@ -1,7 +1,7 @@
 /* Tells data that a job moved from the noise of waiting. No system calls. */
 #pragma once
 
-#include "executor/observer/holdings.h"
+#include "executor/observer/descriptor_snapshot.h"
 
 #define STEADY_READ_BYTES_PER_SECOND 4096
 #define POSITIONED_READ_MIN_BYTES 128
@@ -11,12 +11,12 @@
 #define IDLE_GROWTH_MAX_BYTES (4 * MIB)
 #define FETCH_STREAK 3
 
-/* What is known of the time since the last sample, besides the census. */
+/* What is known of the time since the last sample, besides the task table. */
 struct flow_evidence {
     struct io_counters io;
     int64_t span_ms, window_ms;
-    bool looked;      /* the processes' holdings are of this sample */
-    bool writes_seen; /* no file can have been written: we would have been told */
+    bool fresh_snapshots; /* the descriptor snapshots were taken for this sample */
+    bool writes_seen;     /* eBPF would have reported any write to a file */
 };
 
 /* What is carried from one sample to the next. It starts zeroed. */
@@ -26,5 +26,5 @@ struct flow_memory {
 };
 
 /* Sets `moved` and `unsure_bytes`. */
-void flow_judge(const struct census *census, const struct flow_evidence *evidence,
+void flow_judge(const struct task_table *table, const struct flow_evidence *evidence,
                 struct flow_memory *memory, struct activity *activity);

@@ -12,15 +12,15 @@
 #include "executor/sandbox/confine.h"
 #include "executor/sandbox/privilege.h"
 
-/* A pass visits every task on the machine. However many there are, passes take a small share. */
+/* The eBPF iterator visits every task on the machine. A pause after each pass bounds its cost. */
 #define PASS_PAUSE_FACTOR 20
 #define PASS_PAUSE_MAX_MS 500
 
-struct subject *observer_find(const struct observer *observer, struct watch_id id)
+struct watched_job *observer_find(const struct observer *observer, struct watch_id id)
 {
-    struct subject *subject = id.slot < observer->slot_count ? observer->subjects[id.slot] : NULL;
+    struct watched_job *job = id.slot < observer->slot_count ? observer->jobs[id.slot] : NULL;
 
-    return subject && subject->job.id.serial == id.serial ? subject : NULL;
+    return job && job->sampled.id.serial == id.serial ? job : NULL;
 }
 
 static void flush(struct observer *observer)
@@ -40,45 +40,45 @@ void observer_report(struct observer *observer, const void *report, size_t bytes
     buffer_append(&observer->outbox, report, bytes);
 }
 
-static void forget(struct observer *observer, struct subject *subject)
+static void forget(struct observer *observer, struct watched_job *job)
 {
     if (observer->sampler->ebpf)
-        observer->sampler->calls->remove(observer->sampler, &subject->job);
-    observer->subjects[subject->job.id.slot] = NULL;
-    observer->subject_count--;
-    errand_requests_free(&subject->errands);
-    census_free(&subject->census);
-    free(subject);
+        observer->sampler->calls->remove(observer->sampler, &job->sampled);
+    observer->jobs[job->sampled.id.slot] = NULL;
+    observer->job_count--;
+    probe_requests_free(&job->probes);
+    task_table_free(&job->tasks);
+    free(job);
 }
 
 static void reserve_slot(struct observer *observer, size_t slot)
 {
     if (slot >= observer->slot_count)
-        observer->subjects = xreallocarray(observer->subjects, slot + 1, sizeof(struct subject *));
+        observer->jobs = xreallocarray(observer->jobs, slot + 1, sizeof(struct watched_job *));
     while (observer->slot_count <= slot)
-        observer->subjects[observer->slot_count++] = NULL;
+        observer->jobs[observer->slot_count++] = NULL;
 }
 
 static int watch(struct observer *observer, const struct observer_request *request,
                  struct error *error)
 {
-    struct subject *subject = xcalloc(1, sizeof *subject);
+    struct watched_job *job = xcalloc(1, sizeof *job);
 
     reserve_slot(observer, request->id.slot);
-    *subject = (struct subject){
-        .job = {request->id, request->terms},
+    *job = (struct watched_job){
+        .sampled = {request->id, request->terms},
         .sampled_ms = request->terms.started_ms,
         /* Its first process may have been forked long before, in a sandbox built ahead. */
-        .census.taken_ms = request->terms.started_ms,
+        .tasks.taken_ms = request->terms.started_ms,
         .question.at_ms = NEVER,
         .ledger = request->terms.ledger,
     };
-    errand_requests_init(&subject->errands);
-    observer->subjects[request->id.slot] = subject;
-    observer->subject_count++;
+    probe_requests_init(&job->probes);
+    observer->jobs[request->id.slot] = job;
+    observer->job_count++;
 
     struct sampler *sampler = observer->sampler;
-    int status = sampler->ebpf ? sampler->calls->add(sampler, &subject->job) : 0;
+    int status = sampler->ebpf ? sampler->calls->add(sampler, &job->sampled) : 0;
 
     return status < 0 ? error_system(error, -status, "cannot add a job to the eBPF map") : 0;
 }
@@ -86,16 +86,16 @@ static int watch(struct observer *observer, const struct observer_request *reque
 static int obey(struct observer *observer, const struct observer_request *request,
                 struct error *error)
 {
-    struct subject *subject = observer_find(observer, request->id);
+    struct watched_job *job = observer_find(observer, request->id);
 
     if (request->type == OBSERVER_WATCH)
         return watch(observer, request, error);
     if (request->type == OBSERVER_TOTALS)
-        guard_set_totals(&observer->guard, &request->totals);
-    else if (request->type == OBSERVER_FORGET && subject)
-        forget(observer, subject);
-    else if (request->type == OBSERVER_DIAGNOSE && subject)
-        subject->question = request->question;
+        sampled_limits_set_totals(&observer->limits, &request->totals);
+    else if (request->type == OBSERVER_FORGET && job)
+        forget(observer, job);
+    else if (request->type == OBSERVER_DIAGNOSE && job)
+        job->question = request->question;
     return 0;
 }
 
@@ -117,17 +117,17 @@ static int take_requests(struct observer *observer, struct error *error)
     return length == -EAGAIN ? 0 : -EPIPE;
 }
 
-static int64_t due_ms(const struct subject *subject)
+static int64_t due_ms(const struct watched_job *job)
 {
-    return subject->draft.open ? NEVER : MIN(subject->next_sample_ms, subject->question.at_ms);
+    return job->draft.open ? NEVER : MIN(job->next_sample_ms, job->question.at_ms);
 }
 
 static int64_t first_due_ms(const struct observer *observer)
 {
     int64_t first_ms = NEVER;
 
-    FOR_EACH_SUBJECT (subject, observer) {
-        first_ms = MIN(first_ms, due_ms(subject));
+    FOR_EACH_WATCHED_JOB (job, observer) {
+        first_ms = MIN(first_ms, due_ms(job));
     }
     return first_ms;
 }
@@ -140,7 +140,7 @@ static int64_t own_cpu_us(void)
     return used.tv_sec * 1000000 + used.tv_nsec / 1000;
 }
 
-static int sample_round(struct observer *observer, bool alarmed, struct error *error)
+static int sample_round(struct observer *observer, bool at_risk, struct error *error)
 {
     struct sampler *sampler = observer->sampler;
     int64_t now_ms = clock_now_ms(), before_us = own_cpu_us();
@@ -148,14 +148,14 @@ static int sample_round(struct observer *observer, bool alarmed, struct error *e
 
     if (status < 0)
         return error_system(error, -status, "cannot run the eBPF task iterator");
-    if (alarmed)
-        guard_measure_all(observer);
+    if (at_risk)
+        sampled_limits_measure_all(observer);
     int64_t pause_ms = (own_cpu_us() - before_us) * PASS_PAUSE_FACTOR / 1000;
 
     observer->next_pass_ms = now_ms + MIN(pause_ms, PASS_PAUSE_MAX_MS);
-    FOR_EACH_SUBJECT (subject, observer) {
-        if (due_ms(subject) <= now_ms)
-            subject_sample(observer, subject, sampler->ebpf ? now_ms : clock_now_ms());
+    FOR_EACH_WATCHED_JOB (job, observer) {
+        if (due_ms(job) <= now_ms)
+            watched_job_sample(observer, job, sampler->ebpf ? now_ms : clock_now_ms());
     }
     return 0;
 }
@@ -165,23 +165,23 @@ static int work(struct observer *observer, struct error *error)
     struct sampler *sampler = observer->sampler;
     int64_t now_ms = clock_now_ms();
 
-    errands_continue(observer);
+    probes_continue(observer);
     if (observer->next_pass_ms <= now_ms) {
-        bool alarmed = guard_is_alarmed(observer, now_ms);
-        int status = alarmed || first_due_ms(observer) <= now_ms
-                         ? sample_round(observer, alarmed, error)
+        bool at_risk = sampled_limits_at_risk(observer, now_ms);
+        int status = at_risk || first_due_ms(observer) <= now_ms
+                         ? sample_round(observer, at_risk, error)
                          : 0;
 
         if (status < 0)
             return status;
     }
-    guard_enforce(observer, now_ms);
+    sampled_limits_enforce(observer, now_ms);
     flush(observer);
-    errands_start(observer);
+    probes_start(observer);
     flush(observer);
     if (sampler->ebpf)
         sampler->calls->count_local(sampler, observer->count_local_until_ms > now_ms &&
-                                                 observer->subject_count > 0);
+                                                 observer->job_count > 0);
     return observer->send_status < 0 ? -EPIPE : 0;
 }
 
@@ -190,11 +190,11 @@ static void wait_for_work(const struct observer *observer)
 {
     CLEANUP_BUFFER struct buffer polled = {0};
     struct pollfd daemon = {.fd = HELPER_CHANNEL_FD, .events = POLLIN};
-    int64_t wake_ms = errands_awaited(observer, &polled);
-    int64_t round_ms = MIN(first_due_ms(observer), observer->guard.next_ms);
+    int64_t wake_ms = probes_awaited(observer, &polled);
+    int64_t round_ms = MIN(first_due_ms(observer), observer->limits.next_ms);
 
     buffer_append(&polled, &daemon, sizeof daemon);
-    if (observer->subject_count > 0)
+    if (observer->job_count > 0)
         wake_ms = MIN(wake_ms, MAX(round_ms, observer->next_pass_ms));
     int64_t wait_ms = wake_ms - clock_now_ms();
 
@@ -254,19 +254,19 @@ static int begin(struct observer *observer, struct error *error)
 
 static void finish(struct observer *observer)
 {
-    errands_stop(observer);
-    FOR_EACH_SUBJECT (subject, observer) {
-        forget(observer, subject);
+    probes_stop(observer);
+    FOR_EACH_WATCHED_JOB (job, observer) {
+        forget(observer, job);
     }
     if (observer->sampler)
         observer->sampler->calls->close(observer->sampler);
-    free(observer->subjects);
+    free(observer->jobs);
     buffer_free(&observer->outbox);
 }
 
 int observer_main(void)
 {
-    struct observer observer = {.guard.cpus = MAX(sysconf(_SC_NPROCESSORS_ONLN), 1)};
+    struct observer observer = {.limits.cpus = MAX(sysconf(_SC_NPROCESSORS_ONLN), 1)};
     struct error error;
 
     prctl(PR_SET_NAME, "sandglass-watch");

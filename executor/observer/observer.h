@@ -1,47 +1,47 @@
 /*
  * The observer's state, shared by its files. It has one thread, which may block on the daemon and
- * never on a job: whatever a job could hold up is an errand.
+ * never on a job: a read that a job can block runs in a probe (probe.h).
  */
 #pragma once
 
-#include "executor/observer/errand.h"
 #include "executor/observer/flow.h"
+#include "executor/observer/probe.h"
 #include "executor/observer/sampler.h"
 #include "lib/alloc.h"
 
 #define NEVER INT64_MAX
-#define READ_PATIENCE_MS 1500     /* for the errands that a verdict waits for */
-#define WEIGHING_PAUSE_MIN_MS 100 /* between walks of a job's page tables */
+#define PROBE_TIMEOUT_MS 1500 /* for the probes that a verdict waits for */
+#define PSS_PAUSE_MIN_MS 100  /* between walks of a job's page tables */
 
 struct footprint {
     int64_t tasks;
     /* Sums over its processes, which count a page once for each that maps it. */
     int64_t private_bytes, swapped_bytes, shared_bytes;
-    int64_t least_bytes;   /* the private pages of the largest process alone */
-    int64_t stored_bytes;  /* in temporary files, memfds and System V segments, mapped or not */
-    int64_t weighed_bytes; /* all that, with each page counted once; 0 if that is not known */
+    int64_t least_bytes;  /* the private pages of the largest process alone */
+    int64_t stored_bytes; /* in temporary files, memfds and System V segments, mapped or not */
+    int64_t pss_bytes;    /* all that, with each page counted once; 0 if unknown */
     int64_t peak_bytes;
 };
 
-/* The sample that is being taken. The job gets no other while this one waits for an errand. */
+/* The sample in progress. The job gets no other while this one waits for a probe. */
 struct draft {
     bool open;
     bool asked;            /* a diagnosis is to follow it */
     bool may_have_written; /* a file changed in a way that a write would explain */
     struct activity activity;
-    struct census_change change;
+    struct task_changes change;
 };
 
 /* A job that is being watched. */
-struct subject {
-    struct sampled_job job;
+struct watched_job {
+    struct sampled_job sampled;
     int64_t sampled_ms, next_sample_ms;
     struct question question; /* its `at_ms` is NEVER unless it has yet to be taken up */
-    struct errand_requests errands;
+    struct probe_requests probes;
     struct draft draft;
 
     /* As of the last sample. */
-    struct census census;
+    struct task_table tasks;
     struct job_events events;
     struct flow_memory flow;
     int64_t cpu_us, throttled_us;
@@ -50,23 +50,23 @@ struct subject {
     int64_t io_bytes, net_bytes;
     unsigned runnable_streak;
 
-    /* As of the last look at its descriptors. */
-    struct terrain terrain;
-    int64_t looked_ms, private_packets;
-    bool look_due; /* it has run since */
-    bool look_failed;
+    /* As of its last descriptor snapshots. */
+    struct mount_classes mounts;
+    int64_t snapshot_ms, private_packets;
+    bool snapshot_due; /* it has run since */
+    bool snapshot_failed;
 
-    /* The guard's. */
+    /* For sampled_limits.c. */
     struct footprint footprint;
     struct ledger ledger;
-    int64_t weighed_cpu_us, weighed_shmem; /* its CPU time and the machine's shared memory, then */
-    bool stores_due;                       /* its stores matter to a limit, and may have changed */
-    int64_t next_weighing_ms, weighing_since_ms, next_cpu_check_ms;
+    int64_t pss_cpu_us, pss_shmem; /* its CPU time and the machine's shared memory, then */
+    bool stores_due;               /* `stored_bytes` matters to a limit, and may have changed */
+    int64_t next_pss_ms, pss_since_ms, next_cpu_check_ms;
     bool doomed; /* it has been reported for memory or processes, and is being killed */
 };
 
-/* Watches the machine's own totals, which cost little, to know when the jobs' need a look. */
-struct guard {
+/* The machine's totals, which are cheap to read, say when the jobs must be measured. */
+struct sampled_limits {
     struct limits totals;
     bool total_spares_swap;
     bool total_is_near; /* stores that have not been measured could take the jobs past it */
@@ -79,54 +79,53 @@ struct guard {
 struct observer {
     int cgroup_dir;
     struct sampler *sampler;
-    struct subject **subjects; /* by slot */
-    size_t slot_count, subject_count;
-    struct errand *errands; /* those that are out */
-    struct guard guard;
+    struct watched_job **jobs; /* by slot */
+    size_t slot_count, job_count;
+    struct probe *probes; /* those that are out */
+    struct sampled_limits limits;
     int64_t next_pass_ms;
     int64_t count_local_until_ms;
     struct buffer outbox;
     int send_status;
 };
 
-#define FOR_EACH_SUBJECT(subject, observer)                                                        \
-    for (struct subject **slot_ = (observer)->subjects, *(subject);                                \
-         slot_ < (observer)->subjects + (observer)->slot_count; slot_++)                           \
-        if (((subject) = *slot_))
+#define FOR_EACH_WATCHED_JOB(job, observer)                                                        \
+    for (struct watched_job **slot_ = (observer)->jobs, *(job);                                    \
+         slot_ < (observer)->jobs + (observer)->slot_count; slot_++)                               \
+        if (((job) = *slot_))
 
 /* observer.c */
-struct subject *observer_find(const struct observer *observer, struct watch_id id);
+struct watched_job *observer_find(const struct observer *observer, struct watch_id id);
 void observer_report(struct observer *observer, const void *report, size_t bytes);
 
-/* subject.c */
-/* Begins a sample, which is reported once the errands that it needs are over. */
-void subject_sample(struct observer *observer, struct subject *subject, int64_t now_ms);
-/* Completes it. `looked` says whether the processes' holdings are of this sample. */
-void subject_judge(struct observer *observer, struct subject *subject, bool looked);
+/* watched_job.c */
+/* Begins a sample, which is reported once the probes that it needs have answered. */
+void watched_job_sample(struct observer *observer, struct watched_job *job, int64_t now_ms);
+/* Completes and reports it. `fresh_snapshots`: they were taken for this sample. */
+void watched_job_judge(struct observer *observer, struct watched_job *job, bool fresh_snapshots);
 /* The age by which a program has read its libraries and opened what it means to keep. */
-int64_t subject_settle_ms(const struct subject *subject);
+int64_t watched_job_settle_ms(const struct watched_job *job);
 
-/* look.c */
-/* True if a look could show something that the last did not. */
-bool look_is_stale(const struct subject *subject);
-/* True if the sample that is being taken needs one. */
-bool look_is_needed(const struct subject *subject);
+/* snapshot_probe.c */
+/* True if new descriptor snapshots could differ from the last. */
+bool snapshot_is_stale(const struct watched_job *job);
+/* True if the sample in progress needs new ones. */
+bool snapshot_is_needed(const struct watched_job *job);
 
-/* guard.c */
-void guard_set_totals(struct guard *guard, const struct limits *totals);
-void guard_measure(const struct observer *observer, struct subject *subject,
-                   struct task_list tasks);
-void guard_note_peak(const struct observer *observer, struct subject *subject);
+/* sampled_limits.c */
+void sampled_limits_set_totals(struct sampled_limits *limits, const struct limits *totals);
+void footprint_measure(const struct observer *observer, struct watched_job *job,
+                       struct task_list tasks);
+void footprint_note_peak(const struct observer *observer, struct watched_job *job);
 /* True if the jobs may have grown past a limit since they were last measured. */
-bool guard_is_alarmed(struct observer *observer, int64_t now_ms);
-void guard_measure_all(struct observer *observer);
+bool sampled_limits_at_risk(struct observer *observer, int64_t now_ms);
+void sampled_limits_measure_all(struct observer *observer);
 /* Reports the limits that are exceeded, and sets the time of the next check. */
-void guard_enforce(struct observer *observer, int64_t now_ms);
+void sampled_limits_enforce(struct observer *observer, int64_t now_ms);
 /* True if with that much stored, the job or all jobs together may be past a limit on memory. */
-bool guard_is_in_doubt(const struct observer *observer, const struct subject *subject,
-                       int64_t stored_bytes);
-/* The most that the job can use, the best estimate, and what it certainly uses, which alone kills.
- */
-int64_t guard_possible_bytes(const struct subject *subject);
-int64_t guard_memory_bytes(const struct subject *subject);
-int64_t guard_proven_bytes(const struct subject *subject);
+bool sampled_limits_in_doubt(const struct observer *observer, const struct watched_job *job,
+                             int64_t stored_bytes);
+/* A job's memory: an upper bound, the best estimate, and the lower bound that limits act on. */
+int64_t footprint_possible_bytes(const struct watched_job *job);
+int64_t footprint_memory_bytes(const struct watched_job *job);
+int64_t footprint_proven_bytes(const struct watched_job *job);

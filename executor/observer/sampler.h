@@ -26,7 +26,7 @@ struct sampler {
     const struct sampler_calls *calls;
     /* It counts `job_events`, and after a pass a job's tasks cost nothing to list. */
     bool ebpf;
-    /* It is told of every change to file systems of a class below this one. */
+    /* eBPF reports every change to file systems of a class below this one. */
     enum filesystem_class unseen_class;
     bool can_count_local; /* what unix sockets receive */
 };

@@ -139,7 +139,7 @@ static void close_sampler(struct sampler *sampler)
     free(bpf);
 }
 
-/* While this is off, a program can be attached to a function and never runs. */
+/* With ftrace off, an fentry program can be attached but never runs. */
 static bool ftrace_is_on(void)
 {
     char text[8];
@@ -209,7 +209,7 @@ static int load(struct bpf_sampler *bpf, int cgroup_dir, struct error *error)
             continue;
         bpf->links[i] = on_cgroup ? bpf_program__attach_cgroup(bpf->programs[i], cgroup_dir)
                                   : bpf_program__attach(bpf->programs[i]);
-        /* Not every kernel lets a function be traced. The sampler then trusts itself less. */
+        /* Not every kernel allows fentry. first_unseen_class() accounts for its absence. */
         if (!bpf->links[i] && i != COUNT_TMPFS)
             return error_system(error, errno, "cannot attach the eBPF program %s",
                                 programs[i].name);

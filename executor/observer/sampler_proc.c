@@ -2,9 +2,9 @@
 #include <string.h>
 #include <time.h>
 
-#include "executor/observer/census.h"
 #include "executor/observer/diagnosis/procfs.h"
 #include "executor/observer/sampler.h"
+#include "executor/observer/task_table.h"
 #include "lib/alloc.h"
 
 #define START_TIME_FIELD 22 /* of /proc/PID/stat, where the name is the second */

@@ -158,7 +158,7 @@ struct shmem_mapped shmem_find_mapped(pid_t pid, const struct stores *stores,
         } else if (sum && *proc_field(line, "Pss")) {
             share_kib = io_keyed_number(line, "Pss");
         } else if (sum && *proc_field(line, "Anonymous")) {
-            /* What a private mapping has copied is no longer the file's. */
+            /* Pages that a MAP_PRIVATE mapping has copied are already in Pss_Anon. */
             share_kib -= io_keyed_number(line, "Anonymous");
             *sum += MAX(share_kib, 0) * KIB;
         }

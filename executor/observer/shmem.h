@@ -13,7 +13,7 @@ struct shmem_files {
 void shmem_find_open(const struct buffer *pids, const struct stores *stores,
                      struct shmem_files *found);
 
-/* A process's share of the pages that it maps from what is counted whole. */
+/* A process's PSS in the files and segments whose whole size is counted elsewhere. */
 struct shmem_mapped {
     int64_t writable_store_bytes, other_bytes;
 };

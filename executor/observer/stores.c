@@ -15,7 +15,7 @@
 #define SEGMENT_LIST_MAX_BYTES (4 * MIB)
 #define SEGMENT_RSS_COLUMN 14 /* counted from 0; the bytes in swap follow it */
 #define CHILD_FAULTS_FIELD 11 /* of /proc/PID/stat */
-/* How far the init is sought: from so many of the job's processes, up so many parents. */
+/* The search for the init starts from this many of the job's processes, and climbs this far. */
 #define INIT_SEEKERS_MAX 16
 #define ANCESTORS_MAX 256
 /* These bound the work. With more children, nothing is known of a job's neighbours. */
@@ -27,8 +27,8 @@
 #define MAX_PAGES_PER_CPU_US 8
 
 /*
- * A job can make no PID namespace. So above it is the sandbox's PID 1, which is its init or its
- * anchor, or else an init outside the namespace. Each of those leads to the stores.
+ * A job can make no PID namespace, so among its ancestors is the sandbox's PID 1 (its init or its
+ * anchor), or else an init outside the namespace. Each has the sandbox's tmpfs and IPC namespace.
  */
 static pid_t find_init(pid_t pid)
 {
@@ -47,8 +47,8 @@ static pid_t find_init(pid_t pid)
 }
 
 /*
- * One tmpfs holds all the temporary folders. Policy may put the host's in place of any of them. It
- * is an anchor's root.
+ * One tmpfs holds all the temporary folders, though policy may mount the host's over any of them.
+ * For an anchor, that tmpfs is the root folder.
  */
 static void read_tmpfs(pid_t init, struct stores *stores)
 {
@@ -69,7 +69,7 @@ static void read_tmpfs(pid_t init, struct stores *stores)
     }
 }
 
-/* The list is of the IPC namespace in which it was opened, so the init keeps it open for us. */
+/* /proc/sysvipc/shm shows the IPC namespace of its opener, so the init keeps it open for us. */
 static int copy_segment_list(pid_t init)
 {
     DIR *list = proc_list(init, "fd");
@@ -106,7 +106,7 @@ static void read_segments(pid_t init, struct stores *stores)
 
     if (list < 0)
         return;
-    /* Every copy shares one position. */
+    /* pread(), because every copy of the descriptor shares one file position. */
     while (text.length < SEGMENT_LIST_MAX_BYTES &&
            (length = pread(list, piece, sizeof piece, (off_t)text.length)) > 0)
         buffer_append(&text, piece, (size_t)length);
@@ -154,8 +154,7 @@ static bool read_children(pid_t pid, char *children, size_t capacity)
     return length >= 0 && (size_t)length < capacity - 1;
 }
 
-/* Each living job has a child of an init or the anchor. An init's count of faults grows as it
- * reaps. */
+/* Each running job has a child of an init or the anchor. An init's cminflt shows that it reaped. */
 static bool add_jobs_of(pid_t init, int cgroup_dir, const char *cgroup_name, struct neighbours *sum)
 {
     char children[INIT_CHILDREN_BYTES], stat[1024];
@@ -183,8 +182,8 @@ static bool shares_namespace(pid_t pid, const char *namespace)
 }
 
 /*
- * A named sandbox's anchor and its inits, one for each box, are in one IPC namespace. They are all
- * children of the launcher, unless that has died since it made the anchor.
+ * A named sandbox's anchor and all its inits are in one IPC namespace. They are all children of the
+ * launcher, unless that has died since it made the anchor.
  */
 static struct neighbours read_neighbours(int cgroup_dir, pid_t init, const char *cgroup_name)
 {
@@ -228,7 +227,7 @@ int stores_read(int cgroup_dir, const char *cgroup_name, const struct buffer *pi
     return 0;
 }
 
-/* Storing takes CPU time, so a server that hardly stirs cannot account for much. */
+/* Filling pages takes CPU time, which bounds the growth that the other jobs can have caused. */
 static int64_t own_part(int64_t growth, struct neighbours then, struct neighbours now)
 {
     if (!now.roster || now.roster != then.roster || now.cpu_us < then.cpu_us)

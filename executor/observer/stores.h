@@ -15,7 +15,7 @@
 
 /* The other jobs of a named sandbox. Zeroed if nothing is known of them. */
 struct neighbours {
-    int64_t roster; /* it changes whenever one comes or goes */
+    int64_t roster; /* a checksum that changes when one starts or ends */
     int64_t cpu_us;
 };
 
@@ -24,7 +24,7 @@ struct stores {
     bool has_segments;
     bool alone; /* the sandbox was built for this one job */
     int64_t bytes;
-    struct neighbours before, after; /* `bytes` was read */
+    struct neighbours before, after; /* as read before and after `bytes` */
 };
 
 /* `pids` holds the job's processes. Fails if they have gone, or the job has no sandbox. */
@@ -35,7 +35,7 @@ int stores_read(int cgroup_dir, const char *cgroup_name, const struct buffer *pi
 struct ledger {
     bool open;
     int64_t bytes;                /* as last read */
-    struct neighbours neighbours; /* before that */
+    struct neighbours neighbours; /* as read just before `bytes` */
     int64_t lowest_bytes; /* of all its readings: what lies above is new since the job began */
     int64_t own_bytes;
 };

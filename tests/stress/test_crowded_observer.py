@@ -49,7 +49,7 @@ def check_bystander(daemon):
     client = daemon.connect(BYSTANDER)
     sips = python("""fd = os.open(sys.executable, os.O_RDONLY)
 for _ in range(20): os.read(fd, 10); time.sleep(float(sys.argv[1]))""", WINDOW_S / 8)
-    # No process is over the limit alone, so the job has to be weighed.
+    # No process is over the limit alone, so the job's PSS has to be read.
     shares = python("os.fork(); os.fork(); held = b'x' * (30 << 20); time.sleep(1000)")
     jobs = {
         "reads in sips": (sips, {}, "exited"),
@@ -187,7 +187,7 @@ class HangingFiles(HangingFs):
 
 
 # A page fault that is tried again, after a read that failed, keeps its lock on the mapping. A
-# thread then takes the mmap lock to change that mapping. The copies make the job need weighing.
+# thread then takes the mmap lock to change that mapping. The copies make the observer read PSS.
 HOLDS_ITS_MMAP_LOCK = """import ctypes
 libc = ctypes.CDLL(None)
 libc.mmap.restype = ctypes.c_void_p

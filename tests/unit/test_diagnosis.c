@@ -71,7 +71,7 @@ static struct diagnosis diagnose_reader(int source, struct job job)
     int64_t quiet_since_ms = clock_now_ms() - WINDOW_MS;
     int64_t before_ms = quiet_since_ms - 1, since_ms = quiet_since_ms + 1;
     struct thread_history threads[2];
-    struct patient patient = {
+    struct job_history history = {
         .terms = &terms,
         .quiet_since_ms = quiet_since_ms,
         .threads = threads,
@@ -86,7 +86,7 @@ static struct diagnosis diagnose_reader(int source, struct job job)
     threads[0] = once_it_reads(shell, before_ms, job.repeats ? since_ms : before_ms);
     if (job.subshell)
         threads[1] = once_it_reads(child_of(shell), since_ms, before_ms);
-    int status = diagnose(&patient, &diagnosis, &(struct prospect){0});
+    int status = diagnose(&history, &diagnosis, &(struct prospect){0});
 
     kill(shell, SIGKILL);
     waitpid(shell, NULL, 0);
@@ -156,12 +156,12 @@ static void fifo_may_really_be_held_outside_the_job(void **state)
 static enum wait_kind cause_with_command_aged(int64_t age_ms)
 {
     int64_t now_ms = clock_now_ms();
-    struct patient patient = {.terms = &terms, .quiet_since_ms = now_ms - WINDOW_MS};
+    struct job_history history = {.terms = &terms, .quiet_since_ms = now_ms - WINDOW_MS};
     struct member members[] = {
         {.pid = 2, .repeats = true, .has_waiter = true, .wait.kind = WAIT_CHILD},
         {.pid = 3, .parent_pid = 2, .born_ms = now_ms - age_ms, .wait.kind = WAIT_DISK},
     };
-    struct family family = {.patient = &patient, .members = members, .count = 2};
+    struct family family = {.job = &history, .members = members, .count = 2};
 
     return family_find_cause(&family)->wait.kind;
 }
@@ -196,7 +196,7 @@ static void inspect_naps_as_they_end(bool on_futex)
         if (pid == 0)
             nap_then_reuse_the_timer(on_futex);
         struct waiter waiter = {
-            .patient = &(struct patient){.terms = &terms},
+            .job = &(struct job_history){.terms = &terms},
             .thread = &(struct thread_history){.tid = pid, .pid = pid},
             .leads = true,
         };

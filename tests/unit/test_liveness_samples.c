@@ -10,12 +10,12 @@
 #define SETTLE_MS 500
 #define MS_NS INT64_C(1000000)
 
-static struct census_change take(struct census *census, const struct task_record *records,
-                                 size_t count, int64_t now_ms)
+static struct task_changes take(struct task_table *table, const struct task_record *records,
+                                size_t count, int64_t now_ms)
 {
-    struct census_change change;
+    struct task_changes change;
 
-    census_update(census, records, count, now_ms, SETTLE_MS, &change);
+    task_table_update(table, records, count, now_ms, SETTLE_MS, &change);
     return change;
 }
 
@@ -25,59 +25,59 @@ static void a_reaped_child_s_writes_are_counted_once(void **state)
         {.pid = 10, .tid = 10},
         {.pid = 11, .tid = 11, .io.written_bytes = 100},
     };
-    struct census census = {0};
+    struct task_table table = {0};
 
     (void)state;
-    assert_int_equal(take(&census, tasks, 2, 1000).io.written_bytes, 100);
+    assert_int_equal(take(&table, tasks, 2, 1000).io.written_bytes, 100);
     tasks[0].gone.written_bytes = 130;
-    assert_int_equal(take(&census, tasks, 1, 2000).io.written_bytes, 30);
-    assert_false(take(&census, tasks, 1, 3000).ran);
-    census_free(&census);
+    assert_int_equal(take(&table, tasks, 1, 2000).io.written_bytes, 30);
+    assert_false(take(&table, tasks, 1, 3000).ran);
+    task_table_free(&table);
 }
 
 static void a_reused_pid_is_a_new_process(void **state)
 {
     struct task_record task = {.pid = 10, .tid = 10};
-    struct census census = {0};
+    struct task_table table = {0};
 
     (void)state;
-    take(&census, &task, 1, 1000);
-    take(&census, &task, 1, 2000);
-    assert_true(census.processes[0].settled);
+    take(&table, &task, 1, 1000);
+    take(&table, &task, 1, 2000);
+    assert_true(table.processes[0].settled);
     task.start_ns = 2500 * MS_NS;
-    take(&census, &task, 1, 3000);
-    assert_false(census.processes[0].settled);
-    census_free(&census);
+    take(&table, &task, 1, 3000);
+    assert_false(table.processes[0].settled);
+    task_table_free(&table);
 }
 
 static void waiting_for_a_cpu_is_starvation_unless_it_follows_a_sleep(void **state)
 {
     struct task_record task = {.pid = 10, .tid = 10, .run_ns = 1};
-    struct census census = {0};
+    struct task_table table = {0};
 
     (void)state;
-    take(&census, &task, 1, 1000);
+    take(&table, &task, 1, 1000);
     task.wait_ns += 400 * MS_NS;
     task.sleeps += 100;
-    assert_int_equal(take(&census, &task, 1, 2000).starved_us, 0);
+    assert_int_equal(take(&table, &task, 1, 2000).starved_us, 0);
     task.wait_ns += 400 * MS_NS;
     task.state = TASK_RUNNABLE;
-    assert_int_equal(take(&census, &task, 1, 3000).starved_us, 400000);
-    assert_true(take(&census, &task, 1, 4000).held);
-    census_free(&census);
+    assert_int_equal(take(&table, &task, 1, 3000).starved_us, 400000);
+    assert_true(take(&table, &task, 1, 4000).held);
+    task_table_free(&table);
 }
 
 static void disk_wait_counts_only_while_requests_complete(void **state)
 {
     struct task_record task = {.pid = 10, .tid = 10, .state = TASK_IN_DISK_WAIT};
-    struct census census = {0};
+    struct task_table table = {0};
 
     (void)state;
-    take(&census, &task, 1, 1000);
-    assert_false(take(&census, &task, 1, 2000).held);
+    take(&table, &task, 1, 1000);
+    assert_false(take(&table, &task, 1, 2000).held);
     task.sleeps++;
-    assert_true(take(&census, &task, 1, 3000).held);
-    census_free(&census);
+    assert_true(take(&table, &task, 1, 3000).held);
+    task_table_free(&table);
 }
 
 static void data_is_told_from_noise(void **state)
@@ -85,7 +85,7 @@ static void data_is_told_from_noise(void **state)
     static const struct {
         const char *name;
         struct io_counters own, others;
-        bool young, writes_seen, waker, inlet;
+        bool young, writes_seen, waker, inner_pipe;
         bool moved;
         int64_t unsure_bytes;
     } rows[] = {
@@ -96,30 +96,31 @@ static void data_is_told_from_noise(void **state)
         {"wake-ups", .own = {80, 80, 10, 10}, .waker = true},
         {"a short write among wake-ups", .own = {80, 82, 10, 11}, .waker = true,
          .unsure_bytes = 82},
-        {"$(cat status)", .own.read_bytes = 8, .others = {5000, 8}, .inlet = true,
+        {"$(cat status)", .own.read_bytes = 8, .others = {5000, 8}, .inner_pipe = true,
          .writes_seen = true},
         {"$(ps aux)", .own.read_bytes = 9000, .others.written_bytes = 9000},
-        {"a pipeline", .own = {8, 8}, .inlet = true, .writes_seen = true, .moved = true},
-        {"a status file read again", .own.read_bytes = 80, .inlet = true},
+        {"a pipeline", .own = {8, 8}, .inner_pipe = true, .writes_seen = true, .moved = true},
+        {"a status file read again", .own.read_bytes = 80, .inner_pipe = true},
         {"steady reads", .own.read_bytes = 8192, .moved = true},
         {"a new program's reads", .own.read_bytes = 8192, .young = true},
     };
 
     (void)state;
     for (size_t i = 0; i < ARRAY_LENGTH(rows); i++) {
-        struct holdings holdings = {.waker = rows[i].waker, .inlet = rows[i].inlet};
+        struct descriptor_snapshot snapshot = {.waker = rows[i].waker,
+                                               .inner_pipe = rows[i].inner_pipe};
         struct process process = {
             .settled = !rows[i].young,
             .own = rows[i].own,
             .reaped_written_bytes = rows[i].others.written_bytes,
-            .holdings = &holdings,
+            .snapshot = &snapshot,
         };
-        struct census census = {.processes = &process, .process_count = 1};
+        struct task_table table = {.processes = &process, .process_count = 1};
         struct flow_evidence evidence = {rows[i].own, 1000, 3000, true, rows[i].writes_seen};
         struct activity activity = {0};
 
         io_counters_add(&evidence.io, &rows[i].others, NULL);
-        flow_judge(&census, &evidence, &(struct flow_memory){0}, &activity);
+        flow_judge(&table, &evidence, &(struct flow_memory){0}, &activity);
         if (activity.moved != rows[i].moved || activity.unsure_bytes != rows[i].unsure_bytes)
             fail_msg("%s: moved %d, unsure of %jd bytes", rows[i].name, activity.moved,
                      (intmax_t)activity.unsure_bytes);
@@ -138,7 +139,7 @@ static int seconds_with_progress(struct io_counters io, int period)
 
         if (second % period == 0)
             evidence.io = io;
-        flow_judge(&(struct census){0}, &evidence, &memory, &activity);
+        flow_judge(&(struct task_table){0}, &evidence, &memory, &activity);
         count += activity.moved;
     }
     return count;
@@ -159,7 +160,7 @@ static int seconds_with_growth(int64_t private_bytes, int64_t shared_bytes,
                                int steps_before_freeing)
 {
     struct flow_memory memory = {0};
-    struct census census = {0};
+    struct task_table table = {0};
     int count = 0;
 
     for (int second = 1; second <= 300; second++) {
@@ -171,11 +172,11 @@ static int seconds_with_growth(int64_t private_bytes, int64_t shared_bytes,
         struct flow_evidence evidence = {.span_ms = 1000, .window_ms = 300000};
         struct activity activity = {0};
 
-        take(&census, &task, 1, second * INT64_C(1000));
-        flow_judge(&census, &evidence, &memory, &activity);
+        take(&table, &task, 1, second * INT64_C(1000));
+        flow_judge(&table, &evidence, &memory, &activity);
         count += activity.moved;
     }
-    census_free(&census);
+    task_table_free(&table);
     return count;
 }
 

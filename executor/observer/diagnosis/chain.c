@@ -95,8 +95,8 @@ static struct member *follow_children(struct family *family, struct member *pare
 }
 
 /*
- * The members are those of the last sample, less any that have ended. So if none holds the other
- * end of a pipe that the job made, a process does that is newer than the sample, or just did.
+ * The members are those of the last sample, less any that have ended. If none holds the other end
+ * of a pipe that the job made, its holder started after the sample or has just exited.
  */
 static bool has_fleeting_peer(const struct family *family, const struct member *member)
 {
@@ -107,17 +107,17 @@ static bool has_fleeting_peer(const struct family *family, const struct member *
 /* True for the short sleep or the brief command of one turn of a loop. */
 static bool is_passing(const struct family *family, const struct member *member)
 {
-    const struct patient *patient = family->patient;
+    const struct job_history *job = family->job;
     int64_t age_ms = clock_now_ms() - member->born_ms;
 
-    if (member->born_ms <= patient->quiet_since_ms)
+    if (member->born_ms <= job->quiet_since_ms)
         return false;
     if (member->wait.kind == WAIT_SLEEP)
-        return member->wait.timer.length_ms <= 2 * patient->terms->window_ms;
+        return member->wait.timer.length_ms <= 2 * job->terms->window_ms;
     if (member->wait.kind == WAIT_DISK && age_ms < STARTUP_MS)
         return true;
     return member->wait.kind == WAIT_RUNNING || member->wait.kind == WAIT_CHILD ||
-           has_fleeting_peer(family, member) || age_ms < patient->terms->interval_ms;
+           has_fleeting_peer(family, member) || age_ms < job->terms->interval_ms;
 }
 
 static struct member *follow_pipe(struct family *family, struct member *reader)
@@ -137,7 +137,7 @@ static bool child_says_more(const struct family *family, const struct member *pa
 {
     if (parent->wait.kind != WAIT_POLLING)
         return cause->wait.kind > parent->wait.kind;
-    /* A helper that waits for the loop's orders is not what the loop waits for. */
+    /* A child that reads its polling parent's pipe is not what the parent waits for. */
     if (cause->opposite == parent && !cause->wait.writing)
         return false;
     return cause->wait.kind >= WAIT_SLEEP && !is_passing(family, cause);
@@ -180,7 +180,7 @@ struct member *family_find_cause(struct family *family)
         return NULL;
     struct member *cause = follow(family, family->members, NULL);
 
-    /* The rest is linked up only to be shown. */
+    /* The other members are linked only for the list of processes. */
     if (cause->opposite && !cause->opposite->visited)
         follow(family, cause->opposite, cause);
     for (size_t i = 0; i < MIN(family->count, DIAGNOSIS_MAX_PROCESSES); i++)

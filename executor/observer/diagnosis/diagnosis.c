@@ -59,8 +59,8 @@ static void put_repeated(struct buffer *out, const struct family *family,
     for (size_t i = 0; i < family->count; i++)
         if (family->members[i].waiter == member)
             child = &family->members[i];
-    if (family->patient->programs[0]) {
-        buffer_printf(out, ", running %s over and over", family->patient->programs);
+    if (family->job->programs[0]) {
+        buffer_printf(out, ", running %s over and over", family->job->programs);
         return;
     }
     buffer_append_string(out, child ? ", running `" : ", in `");
@@ -138,11 +138,11 @@ static void list(const struct member *member, size_t reserved, struct diagnosis 
     store(entry->waits_for, sizeof entry->waits_for, buffer_string(&text));
 }
 
-int diagnose(const struct patient *patient, struct diagnosis *diagnosis, struct prospect *prospect)
+int diagnose(const struct job_history *job, struct diagnosis *diagnosis, struct prospect *prospect)
 {
     struct family family;
 
-    family_read(patient, &family, prospect);
+    family_read(job, &family, prospect);
     const struct member *cause = family_find_cause(&family);
 
     if (cause) {

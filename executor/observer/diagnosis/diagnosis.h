@@ -6,13 +6,14 @@
 /* When a thread ran, as far as samples can tell. */
 struct thread_history {
     int32_t tid, pid;
-    int64_t born_ms;                     /* its process */
-    int64_t ran_after_ms, ran_before_ms; /* the last time lies between these */
-    int64_t earlier_run_ms;              /* the time before that lies after this; 0 if unknown */
+    int64_t born_ms;                     /* when its process started */
+    int64_t ran_after_ms, ran_before_ms; /* its last run lies between these */
+    int64_t earlier_run_ms;              /* the run before that came after this; 0 if unknown */
     int64_t alarm_ms;                    /* of a main thread: when a timer will signal it; else 0 */
 };
 
-struct patient {
+/* What the samples say of a watched job. */
+struct job_history {
     const struct watch_terms *terms;
     int64_t quiet_since_ms;
     const struct thread_history *threads; /* ordered by process */
@@ -21,7 +22,7 @@ struct patient {
     const char *programs; /* those that it started lately, or "" */
 };
 
-int diagnose(const struct patient *patient, struct diagnosis *diagnosis, struct prospect *prospect);
+int diagnose(const struct job_history *job, struct diagnosis *diagnosis, struct prospect *prospect);
 
 /* What to say when diagnose() did not return. */
 void diagnose_blindly(bool in_disk_wait, struct diagnosis *diagnosis);

@@ -71,12 +71,14 @@ static size_t find_lead(struct waiter waiter, const struct thread_history *threa
 static void note_prospect(const struct waiter *waiter, const struct wait *wait,
                           struct prospect *prospect)
 {
-    /* A runtime's periodic helper has woken before, and nothing came of it. */
-    if (wait->kind == WAIT_NOTHING && wait_repeats(waiter->patient, waiter->thread))
+    /*
+     * A runtime's periodic thread has woken before with no progress, so its timer does not count.
+     */
+    if (wait->kind == WAIT_NOTHING && wait_repeats(waiter->job, waiter->thread))
         return;
     if (wait->kind == WAIT_RUNNING)
         prospect->running = true;
-    if (wait->timer.set && wait->timer.least_ms <= waiter->patient->terms->window_ms)
+    if (wait->timer.set && wait->timer.least_ms <= waiter->job->terms->window_ms)
         prospect->timer_ms = MAX(prospect->timer_ms, wait->timer.most_ms + TIMER_SLACK_MS);
 }
 
@@ -88,18 +90,18 @@ static void note_alarm(struct waiter *waiter, const struct thread_history *threa
         waiter->alarm_ms = MAX(waiter->alarm_ms, threads[i].alarm_ms);
     int64_t left_ms = MAX(waiter->alarm_ms - waiter->now_ms, 0);
 
-    if (waiter->alarm_ms > 0 && left_ms <= waiter->patient->terms->window_ms)
+    if (waiter->alarm_ms > 0 && left_ms <= waiter->job->terms->window_ms)
         prospect->timer_ms = MAX(prospect->timer_ms, left_ms + TIMER_SLACK_MS);
 }
 
-static void read_waits(const struct patient *patient, const struct thread_history *threads,
+static void read_waits(const struct job_history *job, const struct thread_history *threads,
                        size_t count, struct member *member, struct prospect *prospect)
 {
-    struct waiter waiter = {.patient = patient, .now_ms = clock_now_ms()};
+    struct waiter waiter = {.job = job, .now_ms = clock_now_ms()};
     size_t lead = find_lead(waiter, threads, count);
 
     note_alarm(&waiter, threads, count, prospect);
-    member->repeats = wait_repeats(patient, &threads[lead]);
+    member->repeats = wait_repeats(job, &threads[lead]);
     for (size_t i = 0; i < count; i++) {
         struct wait wait;
 
@@ -111,7 +113,7 @@ static void read_waits(const struct patient *patient, const struct thread_histor
             member->awaited = member->has_waiter ? 0 : wait.target;
             member->has_waiter = true;
         }
-        /* A helper thread caught in its periodic chore says nothing about the program. */
+        /* A helper thread that happens to be running says nothing about the program. */
         if (wait.kind == WAIT_RUNNING && !waiter.leads)
             continue;
         if (wait.kind > member->wait.kind || (wait.kind == member->wait.kind && waiter.leads))
@@ -128,25 +130,25 @@ static int compare_age(const void *left, const void *right)
     return a->pid - b->pid;
 }
 
-void family_read(const struct patient *patient, struct family *family, struct prospect *prospect)
+void family_read(const struct job_history *job, struct family *family, struct prospect *prospect)
 {
-    size_t thread_count = MIN(patient->thread_count, THREADS_MAX);
+    size_t thread_count = MIN(job->thread_count, THREADS_MAX);
 
     *family = (struct family){
-        .patient = patient,
+        .job = job,
         .members = xcalloc(MIN(thread_count, MEMBERS_MAX), sizeof *family->members),
     };
     for (size_t first = 0, end; first < thread_count && family->count < MEMBERS_MAX; first = end) {
-        const struct thread_history *threads = &patient->threads[first];
+        const struct thread_history *threads = &job->threads[first];
         struct member *member = &family->members[family->count];
 
-        for (end = first; end < thread_count && patient->threads[end].pid == threads->pid;)
+        for (end = first; end < thread_count && job->threads[end].pid == threads->pid;)
             end++;
         if (!read_identity(threads, member))
             continue;
-        read_waits(patient, threads, end - first, member, prospect);
+        read_waits(job, threads, end - first, member, prospect);
         family->count += member->wait.kind != WAIT_NOTHING;
     }
-    family->truncated = family->count == MEMBERS_MAX || thread_count < patient->thread_count;
+    family->truncated = family->count == MEMBERS_MAX || thread_count < job->thread_count;
     qsort(family->members, family->count, sizeof *family->members, compare_age);
 }

@@ -22,7 +22,7 @@ struct member {
 };
 
 struct family {
-    const struct patient *patient;
+    const struct job_history *job;
     struct member *members; /* oldest first, so the job's main process leads */
     size_t count;
     bool truncated; /* the job has more processes or threads than were read */
@@ -30,7 +30,7 @@ struct family {
 };
 
 /* The caller frees `members`. */
-void family_read(const struct patient *patient, struct family *family, struct prospect *prospect);
+void family_read(const struct job_history *job, struct family *family, struct prospect *prospect);
 
 /* Follows the waits from the main process, and returns the member at their end. */
 struct member *family_find_cause(struct family *family);

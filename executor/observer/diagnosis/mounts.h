@@ -3,12 +3,12 @@
 
 #include "executor/sandbox/mountinfo.h"
 
-/* In rising order of doubt. */
+/* In rising order of what the eBPF sampler can miss. */
 enum filesystem_class {
     FILESYSTEM_PLAIN,   /* the eBPF sampler sees its writes on older kernels too */
     FILESYSTEM_STAMPED, /* it sees them from Linux 6.13 */
     FILESYSTEM_OPAQUE,
-    FILESYSTEM_REMOTE, /* a server answers for it, or does not */
+    FILESYSTEM_REMOTE, /* FUSE or a network file system, on which any call can hang */
 };
 
 enum filesystem_class mount_class(const struct mount_line *mount);

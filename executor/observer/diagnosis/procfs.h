@@ -74,7 +74,7 @@ void descriptor_walk_end(struct descriptor_walk *walk);
 
 #define CLEANUP_WALK __attribute__((cleanup(descriptor_walk_end)))
 
-/* Our own copy of a process's descriptor. Closing it flushes, so never copy a remote file. */
+/* pidfd_getfd(). close() on the copy flushes, so never copy a file on FUSE or NFS. */
 int proc_copy_descriptor(pid_t pid, int fd);
 /* A socket's integer option at SOL_SOCKET, or -1. */
 int socket_option(int socket, int name);

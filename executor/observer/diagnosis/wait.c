@@ -60,9 +60,9 @@ const char *wait_short_path(const struct waiter *waiter, const char *path)
     return inside ? path + length + 1 : path;
 }
 
-bool wait_repeats(const struct patient *patient, const struct thread_history *thread)
+bool wait_repeats(const struct job_history *job, const struct thread_history *thread)
 {
-    return thread->earlier_run_ms > patient->quiet_since_ms;
+    return thread->earlier_run_ms > job->quiet_since_ms;
 }
 
 /* A timespec or a timeval in the thread's memory, in milliseconds; -1 if there is none. */
@@ -125,8 +125,8 @@ static bool read_call(const struct waiter *waiter, struct blocked_call *call, st
 }
 
 /*
- * A timer is read from the thread's memory, which holds anything once the call is over. And a
- * thread that has exited meanwhile still shows its last call. If false, the timer is forgotten.
+ * A timeout is read from the thread's memory, which is reused once the call returns, and /proc
+ * shows an exited thread's last call. So check that it is still in the call, or clear the timer.
  */
 static bool confirm_call(const struct waiter *waiter, const struct blocked_call *call,
                          struct wait *wait)
@@ -143,7 +143,7 @@ static bool confirm_call(const struct waiter *waiter, const struct blocked_call 
     return false;
 }
 
-/* A slow start-up also spans several samples, but then it stops. */
+/* A slow start-up also runs in several samples, but unlike a loop it then stops waking. */
 static bool is_still_waking(const struct waiter *waiter)
 {
     const struct thread_history *thread = waiter->thread;
@@ -168,17 +168,17 @@ static void wait_on_signal(const struct waiter *waiter, struct wait *wait)
                         MAX(waiter->alarm_ms - waiter->now_ms, 0));
     else
         wait_offer(wait, WAIT_IDLE, "an event or a signal%s",
-                   waiter->patient->no_alarms ? ", with nothing due" : "");
+                   waiter->job->no_alarms ? ", with nothing due" : "");
 }
 
 /* For a wait that nothing but its timer, if it has one, explains. */
 static void wait_on_timer(const struct waiter *waiter, struct wait *wait)
 {
-    bool repeats = wait_repeats(waiter->patient, waiter->thread);
+    bool repeats = wait_repeats(waiter->job, waiter->thread);
 
     if (!wait->timer.set && !(repeats && waiter->leads && is_still_waking(waiter)))
         wait_on_signal(waiter, wait);
-    else if (repeats && wait->timer.length_ms <= 2 * waiter->patient->terms->window_ms)
+    else if (repeats && wait->timer.length_ms <= 2 * waiter->job->terms->window_ms)
         wait_offer(wait, WAIT_POLLING, "nothing: it keeps waking, does no work and sleeps again");
     else
         offer_time_left(wait, WAIT_SLEEP, "a timer", wait->timer.least_ms);
@@ -191,7 +191,7 @@ static void on_clock_sleep(const struct waiter *waiter, const struct blocked_cal
         set_absolute_timer(waiter, (clockid_t)call->arguments[0], call->arguments[2], wait);
 }
 
-/* A sleep that a stop interrupted. What it was, and how long, is no longer in the registers. */
+/* restart_syscall() resumes a sleep after SIGSTOP. Its arguments no longer give the length. */
 static void on_restart(const struct waiter *waiter, const struct blocked_call *call,
                        struct wait *wait)
 {
@@ -216,7 +216,7 @@ static void on_futex(const struct waiter *waiter, const struct blocked_call *cal
         return;
 
     int64_t longest_ms = wait->timer.length_ms + thread->ran_before_ms - thread->ran_after_ms;
-    bool rechecks = thread->tid != thread->pid && wait_repeats(waiter->patient, thread) &&
+    bool rechecks = thread->tid != thread->pid && wait_repeats(waiter->job, thread) &&
                     wait->timer.length_ms <= MONITOR_RECHECK_MS && longest_ms >= MONITOR_RECHECK_MS;
 
     if (wait->timer.set && !rechecks)
@@ -263,7 +263,7 @@ static void on_write(const struct waiter *waiter, const struct blocked_call *cal
     wait_on_descriptor(waiter, (struct awaited){(int)call->arguments[0], true}, wait);
 }
 
-/* Either side may be the one that blocks. A local file never is. */
+/* splice() can block on either descriptor, unless that is a local file. */
 static void on_splice(const struct waiter *waiter, const struct blocked_call *call,
                       struct wait *wait)
 {

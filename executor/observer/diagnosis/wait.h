@@ -43,7 +43,7 @@ struct wait {
 };
 
 struct waiter {
-    const struct patient *patient;
+    const struct job_history *job;
     const struct thread_history *thread;
     bool leads; /* the program's main thread, or the one which that is joining */
     int64_t now_ms;
@@ -53,7 +53,7 @@ struct waiter {
 void wait_inspect(const struct waiter *waiter, struct wait *wait);
 
 /* True if the thread keeps waking although the job is quiet. */
-bool wait_repeats(const struct patient *patient, const struct thread_history *thread);
+bool wait_repeats(const struct job_history *job, const struct thread_history *thread);
 
 /* True for the system calls of the poll(), select() and epoll families. */
 bool wait_is_event_loop(long call_number);

@@ -37,7 +37,7 @@ static void offer_pipe(const struct waiter *waiter, const struct descriptor *pip
 {
     bool named = pipe->type == DESCRIPTOR_FILE;
 
-    if (!writing && !named && pipe->inode == waiter->patient->terms->stdin_inode) {
+    if (!writing && !named && pipe->inode == waiter->job->terms->stdin_inode) {
         wait_offer(wait, WAIT_INPUT, "input on stdin");
     } else if (wait_offer(wait, WAIT_PIPE, "%s %s%s",
                           writing ? "room to write to" : "data to read from",
@@ -127,8 +127,8 @@ static void offer(const struct waiter *waiter, const struct descriptor *descript
             wait_offer(wait, WAIT_PIPE, "room to write to its terminal");
         else
             wait_offer(wait, WAIT_INPUT, "input on %s",
-                       waiter->patient->terms->terminal ? "its terminal"
-                                                        : "a terminal that the job opened itself");
+                       waiter->job->terms->terminal ? "its terminal"
+                                                    : "a terminal that the job opened itself");
         break;
     case DESCRIPTOR_TIMER:
         note_timer(waiter, descriptor->fd, wait);
@@ -205,7 +205,7 @@ void wait_on_open(const struct waiter *waiter, int folder, uint64_t address, uin
         offer_mount(waiter, place.path, &place.mount, wait);
     else if (wait_offer(wait, WAIT_PIPE, "a %s to open the other end of the FIFO %s",
                         writing ? "reader" : "writer", wait_short_path(waiter, place.path)))
-        wait->writing = true; /* in that there is no writer to go on to */
+        wait->writing = true; /* so that chain.c looks for no writer */
 }
 
 /*
@@ -247,7 +247,7 @@ static void wait_on_set(const struct waiter *waiter, const struct awaited_set *s
         if (proc_descriptor(waiter->thread->tid, member->fd, &descriptor) < 0)
             continue;
         if (descriptor.type == DESCRIPTOR_SOCKET) {
-            /* A pair that it made wakes it, or leads to a child, which is followed anyway. */
+            /* Its own socketpair() is a self-wake-up, or leads to a child, which is followed. */
             if (endpoint_describe(waiter->thread->pid, member->fd, endpoint) == 0 &&
                 endpoint->creator != waiter->thread->pid)
                 writing[sockets++] = member->writing;

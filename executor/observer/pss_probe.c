@@ -1,6 +1,6 @@
 /*
- * The errand that measures what a job keeps in memory outside its processes. If it may then be past
- * a limit, its page tables are walked too, to count each page once.
+ * The probe that measures a job's tmpfs files, memfds and System V segments. If the job may then be
+ * past a limit, it also reads each process's proportional set size (PSS), to count each page once.
  */
 #include <linux/kcmp.h>
 #include <sys/syscall.h>
@@ -9,11 +9,11 @@
 #include "executor/observer/observer.h"
 #include "executor/observer/shmem.h"
 
-#define WEIGHING_PATIENCE_MS 30000
-#define WEIGHING_PAUSE_MAX_MS 2000
-#define WEIGHING_PAUSE_FACTOR 10 /* times what the last one took */
+#define PSS_TIMEOUT_MS 30000
+#define PSS_PAUSE_MAX_MS 2000
+#define PSS_PAUSE_FACTOR 10 /* times what the last one took */
 
-struct weight {
+struct pss_reading {
     struct ledger ledger;
     int64_t stored_bytes;
     int64_t bytes; /* of everything; 0 if the page tables were not walked */
@@ -78,67 +78,70 @@ static pid_t living_thread(pid_t pid)
     return tid > 0 ? tid : pid;
 }
 
-static int weigh_once(const struct observer *observer, const struct subject *subject,
-                      struct weight *weight)
+static int read_once(const struct observer *observer, const struct watched_job *job,
+                     struct pss_reading *reading)
 {
-    const struct watch_terms *terms = &subject->job.terms;
-    struct ledger *ledger = &weight->ledger;
+    const struct watch_terms *terms = &job->sampled.terms;
+    struct ledger *ledger = &reading->ledger;
     CLEANUP_BUFFER struct buffer pids = {0};
     struct shmem_files open;
     struct stores stores;
 
-    if (sampled_job_pids(observer->cgroup_dir, &subject->job, &pids) < 0)
+    if (sampled_job_pids(observer->cgroup_dir, &job->sampled, &pids) < 0)
         return -ESRCH;
     for (size_t i = 0; i < pids.length / sizeof(pid_t); i++)
         ((pid_t *)pids.data)[i] = living_thread(((pid_t *)pids.data)[i]);
     if (stores_read(observer->cgroup_dir, terms->cgroup_name, &pids, terms->alone, &stores) == 0)
         ledger_enter(ledger, &stores);
     shmem_find_open(&pids, &stores, &open);
-    /* Beside a busy neighbour, this is all that is known to be the job's. */
+    /*
+     * If another job of the sandbox is busy, only the files open for writing are surely this one's.
+     */
     ledger->own_bytes = MAX(ledger->own_bytes, ledger_newer_part(ledger, open.written_bytes));
-    weight->stored_bytes = ledger->own_bytes + open.memfd_bytes;
-    if (guard_is_in_doubt(observer, subject, weight->stored_bytes))
-        weight->bytes = MAX(walk(&pids, &stores, &open, ledger), 1);
+    reading->stored_bytes = ledger->own_bytes + open.memfd_bytes;
+    if (sampled_limits_in_doubt(observer, job, reading->stored_bytes))
+        reading->bytes = MAX(walk(&pids, &stores, &open, ledger), 1);
     buffer_free(&open.files);
     return 0;
 }
 
 /* Memory moves while it is read, so one reading can count a page twice. Take the lesser of two. */
-static int weigh(const struct observer *observer, struct subject *subject, struct buffer *answer)
+static int read_pss(const struct observer *observer, struct watched_job *job, struct buffer *answer)
 {
-    struct weight weight = {.ledger = subject->ledger};
-    int status = weigh_once(observer, subject, &weight);
-    int64_t first = weight.bytes;
+    struct pss_reading reading = {.ledger = job->ledger};
+    int status = read_once(observer, job, &reading);
+    int64_t first = reading.bytes;
 
-    if (status == 0 && first > subject->job.terms.limits.memory_bytes) {
-        weight.bytes = 0;
-        status = weigh_once(observer, subject, &weight);
-        weight.bytes = MIN(weight.bytes, first);
+    if (status == 0 && first > job->sampled.terms.limits.memory_bytes) {
+        reading.bytes = 0;
+        status = read_once(observer, job, &reading);
+        reading.bytes = MIN(reading.bytes, first);
     }
-    buffer_append(answer, &weight, sizeof weight);
+    buffer_append(answer, &reading, sizeof reading);
     return status;
 }
 
-static void weighed(struct observer *observer, struct subject *subject, struct errand_answer answer)
+static void take_reading(struct observer *observer, struct watched_job *job,
+                         struct probe_answer answer)
 {
-    struct footprint *footprint = &subject->footprint;
+    struct footprint *footprint = &job->footprint;
     int64_t now_ms = clock_now_ms();
-    int64_t pause_ms = WEIGHING_PAUSE_FACTOR * (now_ms - subject->weighing_since_ms);
+    int64_t pause_ms = PSS_PAUSE_FACTOR * (now_ms - job->pss_since_ms);
 
     if (answer.status < 0) {
-        /* A job does not escape its limit by being impossible to weigh. */
-        footprint->weighed_bytes = guard_possible_bytes(subject);
+        /* A job must not escape its limit by blocking the read of smaps_rollup. */
+        footprint->pss_bytes = footprint_possible_bytes(job);
     } else {
-        const struct weight *weight = (const struct weight *)answer.data;
+        const struct pss_reading *reading = (const struct pss_reading *)answer.data;
 
-        subject->ledger = weight->ledger;
-        footprint->stored_bytes = weight->stored_bytes;
-        footprint->weighed_bytes = weight->bytes;
+        job->ledger = reading->ledger;
+        footprint->stored_bytes = reading->stored_bytes;
+        footprint->pss_bytes = reading->bytes;
     }
-    guard_note_peak(observer, subject);
-    if (footprint->weighed_bytes > 0)
-        pause_ms = MAX(pause_ms, WEIGHING_PAUSE_MIN_MS);
-    subject->next_weighing_ms = now_ms + MIN(pause_ms, WEIGHING_PAUSE_MAX_MS);
+    footprint_note_peak(observer, job);
+    if (footprint->pss_bytes > 0)
+        pause_ms = MAX(pause_ms, PSS_PAUSE_MIN_MS);
+    job->next_pss_ms = now_ms + MIN(pause_ms, PSS_PAUSE_MAX_MS);
 }
 
-const struct errand_calls weigh_errand = {WEIGHING_PATIENCE_MS, weigh, weighed};
+const struct probe_calls pss_probe = {PSS_TIMEOUT_MS, read_pss, take_reading};

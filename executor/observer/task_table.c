@@ -1,4 +1,4 @@
-#include "executor/observer/census.h"
+#include "executor/observer/task_table.h"
 
 #include "lib/alloc.h"
 
@@ -22,17 +22,17 @@ void io_counters_add(struct io_counters *sum, const struct io_counters *plus,
     sum->dirtied_bytes += plus->dirtied_bytes - minus->dirtied_bytes;
 }
 
-/* One update, which walks the old census and the new records side by side. */
+/* One update, which walks the old table and the new records side by side. */
 struct walk {
-    struct census *old, *new;
-    struct census_change *change;
+    struct task_table *old, *new;
+    struct task_changes *change;
     size_t next_process;
     int64_t settle_ms;
 };
 
 static struct process *find_process(struct walk *walk, int32_t pid, int64_t born_ms)
 {
-    const struct census *old = walk->old;
+    const struct task_table *old = walk->old;
 
     while (walk->next_process < old->process_count && old->processes[walk->next_process].pid < pid)
         walk->next_process++;
@@ -44,7 +44,7 @@ static struct process *find_process(struct walk *walk, int32_t pid, int64_t born
                                                                                       : NULL;
 }
 
-static void count_demand(struct census_change *change, const struct thread *now,
+static void count_demand(struct task_changes *change, const struct thread *now,
                          const struct thread *before)
 {
     int64_t wait_us = (now->wait_ns - before->wait_ns) / 1000;
@@ -128,8 +128,8 @@ static void add_process(struct walk *walk, const struct task_record *records, si
     if (before) {
         process->settled = walk->old->taken_ms - process->born_ms >= walk->settle_ms;
         process->reaped_written_bytes = process->gone.written_bytes - before->gone.written_bytes;
-        process->holdings = before->holdings;
-        before->holdings = NULL;
+        process->snapshot = before->snapshot;
+        before->snapshot = NULL;
     }
     count_growth(process, before ? before->peak : (struct memory){0}, records);
     io_counters_add(&walk->new->total, &process->gone, NULL);
@@ -143,38 +143,38 @@ static void add_process(struct walk *walk, const struct task_record *records, si
     }
 }
 
-void census_update(struct census *census, const struct task_record *records, size_t count,
-                   int64_t now_ms, int64_t settle_ms, struct census_change *change)
+void task_table_update(struct task_table *table, const struct task_record *records, size_t count,
+                       int64_t now_ms, int64_t settle_ms, struct task_changes *change)
 {
     size_t process_count = 1;
 
     for (size_t i = 1; i < count; i++)
         process_count += records[i].pid != records[i - 1].pid;
 
-    struct census next = {
+    struct task_table next = {
         .taken_ms = now_ms,
         .threads = xreallocarray(NULL, count, sizeof *next.threads),
         .processes = xreallocarray(NULL, process_count, sizeof *next.processes),
     };
-    struct walk walk = {.old = census, .new = &next, .change = change, .settle_ms = settle_ms};
+    struct walk walk = {.old = table, .new = &next, .change = change, .settle_ms = settle_ms};
 
-    *change = (struct census_change){.ran = count != census->thread_count};
+    *change = (struct task_changes){.ran = count != table->thread_count};
     for (size_t first = 0, end; first < count; first = end) {
         for (end = first + 1; end < count && records[end].pid == records[first].pid;)
             end++;
         add_process(&walk, &records[first], end - first);
     }
     /* A child's counters pass to the parent that reaps it. An orphan's are lost. */
-    io_counters_add(&change->io, &next.total, &census->total);
-    census_free(census);
-    *census = next;
+    io_counters_add(&change->io, &next.total, &table->total);
+    task_table_free(table);
+    *table = next;
 }
 
-void census_free(struct census *census)
+void task_table_free(struct task_table *table)
 {
-    for (size_t i = 0; i < census->process_count; i++)
-        free(census->processes[i].holdings);
-    free(census->threads);
-    free(census->processes);
-    *census = (struct census){0};
+    for (size_t i = 0; i < table->process_count; i++)
+        free(table->processes[i].snapshot);
+    free(table->threads);
+    free(table->processes);
+    *table = (struct task_table){0};
 }

@@ -4,7 +4,7 @@
 #include "bpf/sampler.h"
 #include "executor/observer/diagnosis/diagnosis.h"
 
-struct holdings;
+struct descriptor_snapshot;
 
 struct thread {
     struct thread_history history;
@@ -29,12 +29,12 @@ struct process {
     struct io_counters own;       /* what its threads did since the last sample */
     int64_t reaped_written_bytes; /* what the children that it reaped since then wrote */
     struct memory peak;
-    struct memory grown;       /* how far the peak has risen since the last sample */
-    struct holdings *holdings; /* NULL until its descriptors are looked at; freed with it */
+    struct memory grown;                  /* how far the peak has risen since the last sample */
+    struct descriptor_snapshot *snapshot; /* NULL until one is taken; freed with the table */
 };
 
-/* A zeroed struct is a census that has yet to be taken. */
-struct census {
+/* A zeroed struct is an empty table. */
+struct task_table {
     int64_t taken_ms;
     struct thread *threads; /* ordered by process */
     struct process *processes;
@@ -42,18 +42,18 @@ struct census {
     struct io_counters total;
 };
 
-struct census_change {
-    bool ran;      /* anything at all, or it came or went */
-    bool runnable; /* some thread is, now */
-    bool held;     /* some thread was queued throughout, or in disk I/O that moves */
+struct task_changes {
+    bool ran;      /* some thread ran, started or exited */
+    bool runnable; /* some thread is runnable now */
+    bool held;     /* some thread was in the run queue throughout, or in disk I/O that completes */
     int64_t starved_us, latency_us;
     struct io_counters io; /* of the whole job, with processes that have come and gone */
 };
 
 /* `records` are ordered by process and thread. A process settles at the age of `settle_ms`. */
-void census_update(struct census *census, const struct task_record *records, size_t count,
-                   int64_t now_ms, int64_t settle_ms, struct census_change *change);
-void census_free(struct census *census);
+void task_table_update(struct task_table *table, const struct task_record *records, size_t count,
+                       int64_t now_ms, int64_t settle_ms, struct task_changes *change);
+void task_table_free(struct task_table *table);
 
 /* Adds `plus` - `minus` to `sum`. `minus` may be NULL. */
 void io_counters_add(struct io_counters *sum, const struct io_counters *plus,
