@@ -42,6 +42,6 @@ int bpf_sampler_check(struct error *error)
     if (status == 0)
         status = sampler_open_bpf(-1, &sampler, error);
     if (sampler)
-        sampler->calls->close(sampler);
+        sampler->close(sampler);
     return status;
 }

@@ -43,7 +43,7 @@ void observer_report(struct observer *observer, const void *report, size_t bytes
 static void forget(struct observer *observer, struct watched_job *job)
 {
     if (observer->sampler->ebpf)
-        observer->sampler->calls->remove(observer->sampler, &job->sampled);
+        sampler_remove(observer->sampler, &job->sampled);
     observer->jobs[job->sampled.id.slot] = NULL;
     observer->job_count--;
     probe_requests_free(&job->probes);
@@ -78,7 +78,7 @@ static int watch(struct observer *observer, const struct observer_request *reque
     observer->job_count++;
 
     struct sampler *sampler = observer->sampler;
-    int status = sampler->ebpf ? sampler->calls->add(sampler, &job->sampled) : 0;
+    int status = sampler->ebpf ? sampler_add(sampler, &job->sampled) : 0;
 
     return status < 0 ? error_system(error, -status, "cannot add a job to the eBPF map") : 0;
 }
@@ -144,7 +144,7 @@ static int sample_round(struct observer *observer, bool at_risk, struct error *e
 {
     struct sampler *sampler = observer->sampler;
     int64_t now_ms = clock_now_ms(), before_us = own_cpu_us();
-    int status = sampler->ebpf ? sampler->calls->pass(sampler) : 0;
+    int status = sampler->ebpf ? sampler_pass(sampler) : 0;
 
     if (status < 0)
         return error_system(error, -status, "cannot run the eBPF task iterator");
@@ -180,8 +180,8 @@ static int work(struct observer *observer, struct error *error)
     probes_start(observer);
     flush(observer);
     if (sampler->ebpf)
-        sampler->calls->count_local(sampler, observer->count_local_until_ms > now_ms &&
-                                                 observer->job_count > 0);
+        sampler_count_local(sampler,
+                            observer->count_local_until_ms > now_ms && observer->job_count > 0);
     return observer->send_status < 0 ? -EPIPE : 0;
 }
 
@@ -259,7 +259,7 @@ static void finish(struct observer *observer)
         forget(observer, job);
     }
     if (observer->sampler)
-        observer->sampler->calls->close(observer->sampler);
+        observer->sampler->close(observer->sampler);
     free(observer->jobs);
     buffer_free(&observer->outbox);
 }

@@ -81,7 +81,7 @@ struct observer {
     struct sampler *sampler;
     struct watched_job **jobs; /* by slot */
     size_t slot_count, job_count;
-    struct probe *probes; /* those that are out */
+    struct probe *probes; /* those that are running */
     struct sampled_limits limits;
     int64_t next_pass_ms;
     int64_t count_local_until_ms;

@@ -128,8 +128,7 @@ void sampled_limits_measure_all(struct observer *observer)
         if (!observer->sampler->ebpf &&
             sampled_job_cpu_us(observer->cgroup_dir, &job->sampled, NULL) == job->cpu_us)
             continue;
-        if (observer->sampler->calls->list(observer->sampler, &job->sampled, LIST_SIZES, &tasks) ==
-            0)
+        if (observer->sampler->list(observer->sampler, &job->sampled, LIST_SIZES, &tasks) == 0)
             footprint_measure(observer, job, tasks);
     }
 }

@@ -23,7 +23,9 @@ enum listing {
 };
 
 struct sampler {
-    const struct sampler_calls *calls;
+    int (*list)(struct sampler *sampler, const struct sampled_job *job, enum listing listing,
+                struct task_list *tasks);
+    void (*close)(struct sampler *sampler);
     /* It counts `job_events`, and after a pass a job's tasks cost nothing to list. */
     bool ebpf;
     /* eBPF reports every change to file systems of a class below this one. */
@@ -31,25 +33,21 @@ struct sampler {
     bool can_count_local; /* what unix sockets receive */
 };
 
-struct sampler_calls {
-    int (*list)(struct sampler *sampler, const struct sampled_job *job, enum listing listing,
-                struct task_list *tasks);
-    void (*close)(struct sampler *sampler);
-
-    /* Only the eBPF sampler has the rest. */
-    int (*add)(struct sampler *sampler, const struct sampled_job *job);
-    void (*remove)(struct sampler *sampler, const struct sampled_job *job);
-    /* Comes before the jobs of one round are listed. */
-    int (*pass)(struct sampler *sampler);
-    void (*events)(struct sampler *sampler, const struct sampled_job *job,
-                   struct job_events *events);
-    /* Whether to count what unix sockets receive, which costs every process a little. */
-    void (*count_local)(struct sampler *sampler, bool wanted);
-};
-
 /* With no `cgroup_dir`, the packet programs are loaded and not attached. */
 int sampler_open_bpf(int cgroup_dir, struct sampler **sampler, struct error *error);
 struct sampler *sampler_open_proc(int cgroup_dir);
+
+/* For the eBPF sampler only. A pass comes before the jobs of one round are listed. */
+int sampler_add(struct sampler *sampler, const struct sampled_job *job);
+void sampler_remove(struct sampler *sampler, const struct sampled_job *job);
+int sampler_pass(struct sampler *sampler);
+void sampler_events(struct sampler *sampler, const struct sampled_job *job,
+                    struct job_events *events);
+/* Whether to count what unix sockets receive, which costs every process a little. */
+void sampler_count_local(struct sampler *sampler, bool wanted);
+
+/* Without eBPF: data segments and datagrams in its network namespace; -1 if that is the host's. */
+int64_t packets_in_private_network(pid_t pid);
 
 /* Appends the pid_t of each process in the job's cgroup. */
 int sampled_job_pids(int cgroup_dir, const struct sampled_job *job, struct buffer *pids);

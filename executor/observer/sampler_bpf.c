@@ -55,19 +55,19 @@ static struct bpf_sampler *own(struct sampler *sampler)
     return CONTAINER_OF(sampler, struct bpf_sampler, sampler);
 }
 
-static int add_job(struct sampler *sampler, const struct sampled_job *job)
+int sampler_add(struct sampler *sampler, const struct sampled_job *job)
 {
     struct job_events events = {.slot = job->id.slot};
 
     return bpf_map_update_elem(own(sampler)->jobs, &job->terms.cgroup_id, &events, BPF_ANY);
 }
 
-static void remove_job(struct sampler *sampler, const struct sampled_job *job)
+void sampler_remove(struct sampler *sampler, const struct sampled_job *job)
 {
     bpf_map_delete_elem(own(sampler)->jobs, &job->terms.cgroup_id);
 }
 
-static int run_pass(struct sampler *sampler)
+int sampler_pass(struct sampler *sampler)
 {
     struct bpf_sampler *bpf = own(sampler);
     CLEANUP_CLOSE int pass = bpf_iter_create(bpf_link__fd(bpf->links[LIST_TASKS]));
@@ -110,13 +110,13 @@ static int list_job(struct sampler *sampler, const struct sampled_job *job, enum
     return 0;
 }
 
-static void read_events(struct sampler *sampler, const struct sampled_job *job,
-                        struct job_events *events)
+void sampler_events(struct sampler *sampler, const struct sampled_job *job,
+                    struct job_events *events)
 {
     bpf_map_lookup_elem(own(sampler)->jobs, &job->terms.cgroup_id, events);
 }
 
-static void count_local(struct sampler *sampler, bool wanted)
+void sampler_count_local(struct sampler *sampler, bool wanted)
 {
     struct bpf_sampler *bpf = own(sampler);
 
@@ -215,18 +215,15 @@ static int load(struct bpf_sampler *bpf, int cgroup_dir, struct error *error)
                                 programs[i].name);
     }
     bpf->sampler.unseen_class = first_unseen_class(bpf);
-    status = run_pass(&bpf->sampler);
+    status = sampler_pass(&bpf->sampler);
     return status < 0 ? error_system(error, -status, "cannot run the eBPF task iterator") : 0;
 }
 
 int sampler_open_bpf(int cgroup_dir, struct sampler **sampler, struct error *error)
 {
-    static const struct sampler_calls calls = {
-        list_job, close_sampler, add_job, remove_job, run_pass, read_events, count_local,
-    };
     struct bpf_sampler *bpf = xcalloc(1, sizeof *bpf);
 
-    bpf->sampler = (struct sampler){.calls = &calls, .ebpf = true};
+    bpf->sampler = (struct sampler){.list = list_job, .close = close_sampler, .ebpf = true};
     int status = load(bpf, cgroup_dir, error);
 
     if (status < 0)

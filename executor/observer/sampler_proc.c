@@ -8,6 +8,7 @@
 #include "lib/alloc.h"
 
 #define START_TIME_FIELD 22 /* of /proc/PID/stat, where the name is the second */
+#define NET_TABLE_BYTES (16 * KIB)
 
 struct proc_sampler {
     struct sampler sampler;
@@ -149,10 +150,42 @@ static void close_sampler(struct sampler *sampler)
 
 struct sampler *sampler_open_proc(int cgroup_dir)
 {
-    static const struct sampler_calls calls = {.list = list_job, .close = close_sampler};
     struct proc_sampler *proc = xcalloc(1, sizeof *proc);
 
-    proc->sampler = (struct sampler){.calls = &calls, .unseen_class = FILESYSTEM_PLAIN};
+    proc->sampler = (struct sampler){
+        .list = list_job, .close = close_sampler, .unseen_class = FILESYSTEM_PLAIN};
     proc->cgroup_dir = cgroup_dir;
     return &proc->sampler;
+}
+
+/* These tables have a line of names, and under it a line of values. */
+static int64_t table_value(const char *table, const char *row, const char *column)
+{
+    const char *name = strstr(table, row);
+    const char *value = name ? strstr(name + 1, row) : NULL;
+    const char *wanted = name ? strstr(name, column) : NULL;
+
+    if (!value || !wanted || wanted > value)
+        return 0;
+    while (value && (name = strchr(name + 1, ' ')) && name <= wanted)
+        value = strchr(value + 1, ' ');
+    return value ? strtoll(value, NULL, 10) : 0;
+}
+
+int64_t packets_in_private_network(pid_t pid)
+{
+    char ours[64], theirs[64], table[NET_TABLE_BYTES];
+
+    if (proc_link(pid, "ns/net", theirs, sizeof theirs) < 0 ||
+        proc_link(getpid(), "ns/net", ours, sizeof ours) < 0 || strcmp(ours, theirs) == 0)
+        return -1;
+    proc_read(pid, table, sizeof table, "net/netstat");
+    int64_t packets = table_value(table, "TcpExt:", " TCPOrigDataSent ");
+
+    proc_read(pid, table, sizeof table, "net/snmp");
+    packets += table_value(table, "\nUdp:", " InDatagrams ");
+    proc_read(pid, table, sizeof table, "net/snmp6");
+    int64_t over_ipv6 = io_keyed_number(table, "Udp6InDatagrams");
+
+    return packets + MAX(over_ipv6, 0);
 }

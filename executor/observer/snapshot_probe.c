@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "executor/observer/observer.h"
-#include "executor/observer/packets.h"
 
 #define SNAPSHOT_EVERY_MAX_MS 3000 /* well inside the time after which a job is called quiet */
 #define SNAPSHOTS_PER_WINDOW 16

@@ -39,7 +39,7 @@ static bool count_events(struct observer *observer, struct watched_job *job,
 {
     struct job_events before = job->events;
 
-    observer->sampler->calls->events(observer->sampler, &job->sampled, &job->events);
+    sampler_events(observer->sampler, &job->sampled, &job->events);
     job->net_bytes = job->events.net_bytes;
     if (job->events.execs != before.execs) {
         job->earlier_exec_ms = job->exec_ms;
@@ -127,7 +127,7 @@ static int list(const struct observer *observer, struct watched_job *job, struct
 {
     struct sampler *sampler = observer->sampler;
     struct task_list tasks;
-    int status = sampler->calls->list(sampler, &job->sampled, LIST_EVERYTHING, &tasks);
+    int status = sampler->list(sampler, &job->sampled, LIST_EVERYTHING, &tasks);
 
     if (status == 0)
         buffer_append(answer, tasks.records, tasks.count * sizeof *tasks.records);
@@ -174,7 +174,7 @@ void watched_job_sample(struct observer *observer, struct watched_job *job, int6
         job->question.at_ms = NEVER;
     if (sampler->ebpf) {
         set_span(job, now_ms);
-        sampler->calls->list(sampler, &job->sampled, LIST_EVERYTHING, &tasks);
+        sampler->list(sampler, &job->sampled, LIST_EVERYTHING, &tasks);
         update_tasks(observer, job, tasks);
     } else if (can_skip_listing(observer, job, now_ms)) {
         set_span(job, now_ms);

@@ -10,10 +10,6 @@
 
 #include <helper_filters.h> /* generated: helper_filters[], by role */
 
-#define LOAD(offset) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)(offset))
-#define SKIP(value, if_equal, if_not) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, if_equal, if_not)
-#define ANSWER(action) BPF_STMT(BPF_RET | BPF_K, action)
-
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
 

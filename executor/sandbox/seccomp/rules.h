@@ -10,6 +10,11 @@
     (offsetof(struct seccomp_data, args) + (index) * sizeof(__u64) +                               \
      (BYTE_ORDER == BIG_ENDIAN ? 4 : 0))
 
+/* For the filters that are built at run time. */
+#define LOAD(offset) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)(offset))
+#define SKIP(value, if_equal, if_not) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, if_equal, if_not)
+#define ANSWER(action) BPF_STMT(BPF_RET | BPF_K, action)
+
 /* Names with a space after each. A call in neither list gets ENOSYS, so that runtimes fall back. */
 extern const char allowed_calls[];
 extern const char refused_calls[]; /* EPERM */
