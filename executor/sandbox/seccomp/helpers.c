@@ -81,7 +81,7 @@ const struct helper_rule helper_rules[] = {
     {OBSERVER, "bpf ", IF(0, BPF_LINK_CREATE)},
     {OBSERVER, "bpf ", IF(0, BPF_RAW_TRACEPOINT_OPEN)},
 #ifdef __SANITIZE_ADDRESS__ /* for the leak check at exit, and the file of a report */
-    {OBSERVER, "ptrace wait4 getppid prctl open ", ALWAYS},
+    {OBSERVER, "ptrace wait4 getppid prctl open getdents ", ALWAYS},
     {OBSERVER, "clone ", IF(0, CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_UNTRACED)},
     {OBSERVER, "openat ", IF(2, O_WRONLY | O_CREAT | O_TRUNC)},
 #endif
