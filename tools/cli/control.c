@@ -93,7 +93,7 @@ static int kill_jobs(struct invocation *call)
             (command_has(call, "json") && view_print_json(status, "") != 0))
             outcome = EXIT_ERROR;
     }
-    return call->arena.failed ? command_fail("out of memory") : outcome;
+    return outcome;
 }
 
 static int extend_job(struct invocation *call)

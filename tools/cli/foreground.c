@@ -12,7 +12,7 @@
 #include "tools/cli/view.h"
 
 #define KEYS_BYTES (16 * KIB)
-/* A queue or a stuck reader that clears sooner than this is not worth acting on. */
+/* How long before we report a queued job, or drop an output that blocks a cancel. */
 #define PATIENCE_MS 500
 /* timeout(1) signals its child and then its group. That is one request, not two. */
 #define SAME_INTERRUPT_MS 250
@@ -56,7 +56,7 @@ struct foreground {
     enum urgency urgency_sent;
     int interrupt_signal;
     int64_t interrupted_ms;
-    int64_t patience_ends_ms; /* 0 if nothing is being waited out */
+    int64_t patience_ends_ms; /* when lose_patience() is due, or 0 */
 
     bool told_clamps;
 };
@@ -78,8 +78,7 @@ static int64_t send_request(struct foreground *job, const char *method,
     json_end_object(&params);
 
     /* A broken connection is left for the next receive to report. */
-    bool failed = params.failed || (members && members->failed);
-    int64_t request = failed ? -ENOMEM : sandglass_send(job->call->client, method, params.data);
+    int64_t request = sandglass_send(job->call->client, method, params.data);
     if (request == -ENOMEM)
         job->failure = error_set(&job->error, ENOMEM, "out of memory");
     return request;
@@ -125,7 +124,7 @@ static void send_keys(struct foreground *job)
 
 /*
  * A Ctrl-D that was typed ahead is lost when a line editor takes the terminal, as a REPL's does.
- * With /dev/null nobody meant to type, and a stall that quotes the prompt tells them more.
+ * So it is sent again, unless stdin is /dev/null: then the stall's diagnosis quotes the prompt.
  */
 static void repeat_eof(struct foreground *job, struct sandglass_message *status)
 {
@@ -172,7 +171,7 @@ static void take_signal(struct foreground *job, int signal_number)
     }
 }
 
-/* Signals are blocked here, so news that would have to wait for a full stderr is not told. */
+/* Says nothing if stderr is full: signals are blocked, so Ctrl-C could not end that write(). */
 static void tell_state(struct foreground *job, struct sandglass_message *status, const char *state)
 {
     const char *summary = sandglass_get_string(status, "diagnosis.summary");
@@ -326,7 +325,7 @@ static int report(struct foreground *job)
             news_tell_clamps(job->answer);
         news_tell_ending(job->answer);
     }
-    /* Data that was lost on the way makes the job's own status a lie. */
+    /* Lost input or output is a failure, even if the job exited with 0. */
     if (streams_report_loss(&job->streams, streamed_to_end ? job->answer : NULL))
         return EXIT_ERROR;
     return status < 0 ? EXIT_ERROR : status;
@@ -346,8 +345,8 @@ static void start(struct foreground *job, struct buffer *params)
     }
     json_put_bool(params, "notify", true);
     json_end_object(params);
-    if (code < 0 || params->failed) {
-        job->failure = error_system(&job->error, code < 0 ? code : ENOMEM, "cannot start the job");
+    if (code < 0) {
+        job->failure = error_system(&job->error, code, "cannot start the job");
         return;
     }
     job->run_request = sandglass_send(client, "job.run", params->data);

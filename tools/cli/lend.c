@@ -8,9 +8,9 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "lib/util.h"
+#include "lib/alloc.h"
 
-/* A job that has read this much wants bulk, and gets larger loans. */
+/* A loan is a block copied to the job but still in stdin. Past this total, loans are large. */
 #define SMALL_LOANS_BYTES (64 * KIB)
 #define SMALL_LOAN_BYTES PIPE_BUF
 #define LARGE_LOAN_BYTES MIB
@@ -22,7 +22,7 @@ struct loan {
     mode_t type;
     const atomic_bool *stopping;
     bool *contested;
-    int window[2]; /* a pipe, through which to look at another */
+    int window[2]; /* tee() copies a piped stdin here without consuming it */
     char *lent, *taken;
     off_t offset; /* of `lent`, in a file */
     size_t most;  /* bytes at a time, which the job's pipe can hold */
@@ -68,7 +68,7 @@ static int wait_for_reader(const struct loan *loan)
     }
 }
 
-/* Moves past what the job has read, unless another reader has moved meanwhile. */
+/* Seeks past what the job has read, unless another process has moved the file offset. */
 static int skip(const struct loan *loan, size_t length)
 {
     off_t end = lseek(loan->from, (off_t)length, SEEK_CUR);
@@ -80,7 +80,7 @@ static int skip(const struct loan *loan, size_t length)
     return end < 0 ? -errno : 0;
 }
 
-/* Takes what the job has read, if that is still at the front. */
+/* Consumes from a pipe or socket what the job has read, unless another process already has. */
 static int take(struct loan *loan, size_t length)
 {
     size_t front = MIN(length, SMALL_LOAN_BYTES), count = 0;
@@ -165,10 +165,10 @@ int lend_input(int from, int job_pipe, const atomic_bool *stopping, bool *contes
     if (pipe2(loan.window, O_CLOEXEC | O_NONBLOCK) < 0)
         return -errno;
     loan.type = about.st_mode;
-    loan.lent = malloc(LARGE_LOAN_BYTES);
-    loan.taken = malloc(LARGE_LOAN_BYTES);
+    loan.lent = xreallocarray(NULL, LARGE_LOAN_BYTES, 1);
+    loan.taken = xreallocarray(NULL, LARGE_LOAN_BYTES, 1);
     fcntl(job_pipe, F_SETPIPE_SZ, SMALL_LOAN_BYTES);
-    int status = loan.lent && loan.taken ? lend_blocks(&loan) : -ENOMEM;
+    int status = lend_blocks(&loan);
 
     free(loan.lent);
     free(loan.taken);

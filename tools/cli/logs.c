@@ -36,7 +36,7 @@ static int print_chunk(const struct invocation *call, struct sandglass_message *
         const char *text = sandglass_get_string(chunk, "text");
 
         text_append_lines(&cleaned, text ? text : "", text ? strlen(text) : 0);
-        data = text && !cleaned.failed ? buffer_string(&cleaned) : NULL;
+        data = text ? buffer_string(&cleaned) : NULL;
         length = cleaned.length;
     } else {
         data = sandglass_get_bytes(chunk, "", &length);

@@ -62,8 +62,6 @@ static int mcp_run(struct invocation *call)
         return EXIT_ERROR;
     sandbox_pins = object_finish(&sandbox_text);
     job_pins = object_finish(&job_text);
-    if (!sandbox_pins || !job_pins)
-        return command_fail("out of memory");
     return serve(&(struct mcp_options){.socket = command_value(call, "socket"),
                                        .policy = command_value(call, "policy"),
                                        .sandbox_pins = sandbox_pins,

@@ -55,7 +55,7 @@ void news_tell_ending(struct sandglass_message *message)
         sandglass_get_string(message, is_status ? "result.error.message" : "error.message");
     json_auto_t *leftovers = answer_parse(message, is_status ? "result.leftovers" : "leftovers");
 
-    /* As in a shell, a reader that has had enough is no news. */
+    /* As in a shell, death by SIGPIPE is not reported. */
     if (!reason || (strcmp(reason, "signaled") == 0 && signal && strcmp(signal, "SIGPIPE") == 0))
         return;
     if (text && (strcmp(reason, "exited") == 0 || strncmp(text, reason, strlen(reason)) == 0))

@@ -43,9 +43,7 @@ static const char *join(struct invocation *call, const json_t *list, const char 
 
     json_array_foreach (list, index, item)
         buffer_printf(&text, "%s%s", index ? separator : "", json_string_value(item));
-    const char *copy = arena_string(&call->arena, buffer_string(&text));
-
-    return copy ? copy : "";
+    return arena_string(&call->arena, buffer_string(&text));
 }
 
 static void present_tools(const json_t *tools, struct buffer *out)

@@ -30,7 +30,6 @@ static void append_metric(struct buffer *out, const char *key, json_t *value, bo
         return;
     buffer_printf(&name, "sandglass_%.*s%s%s", (int)(length - (is_time ? strlen("_ms") : 0)), key,
                   is_time ? "_seconds" : "", is_counter ? "_total" : "");
-    out->failed |= name.failed;
     buffer_printf(out, "# TYPE %s %s\n", buffer_string(&name), is_counter ? "counter" : "gauge");
     if (json_is_number(value))
         buffer_printf(out, "%s %.15g\n", buffer_string(&name),

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
-#include "lib/util.h"
+#include "lib/alloc.h"
 #include "tools/cli/lend.h"
 
 #define SPLICE_BYTES MIB
@@ -96,8 +96,8 @@ static int write_block(struct relay *relay, const char *data, size_t length)
 
 static int copy_by_blocks(struct relay *relay)
 {
-    char *block = malloc(COPY_BYTES);
-    int status = block ? 0 : -ENOMEM;
+    CLEANUP_FREE char *block = xreallocarray(NULL, COPY_BYTES, 1);
+    int status = 0;
 
     while (status == 0 && !relay->stopping) {
         ssize_t length = read(relay->from, block, COPY_BYTES);
@@ -106,7 +106,6 @@ static int copy_by_blocks(struct relay *relay)
             break;
         status = length < 0 ? recover(relay->from, POLLIN) : write_block(relay, block, length);
     }
-    free(block);
     return status;
 }
 
@@ -168,7 +167,7 @@ static int start_thread(struct relay *relay)
     return -code;
 }
 
-/* A stream that ended empty needs no thread, but a socket calls that readable too. */
+/* A stream that ended empty needs no thread, but poll() sets POLLIN for an ended socket too. */
 static bool has_data(int fd, short events)
 {
     int bytes = 0;

@@ -41,7 +41,7 @@ int remote_connect(struct invocation *call, enum remote_need need)
     if (code == 0)
         return 0;
 
-    /* Root may be used to needing no daemon. */
+    /* Root gets a private daemon for `run`, so say why this command cannot. */
     bool surprising = need == REMOTE_LASTING && (code == -ENOENT || code == -ECONNREFUSED);
     return command_fail("%s%s", surprising ? "this needs a lasting daemon: " : "",
                         sandglass_error(call->client));
@@ -56,8 +56,6 @@ void remote_begin_job(struct buffer *params, const char *id)
 int remote_call(struct invocation *call, const char *method, const struct buffer *params,
                 struct sandglass_message **answer)
 {
-    if (params && params->failed)
-        return command_fail("out of memory");
     if (!call->client && remote_connect(call, REMOTE_LASTING) != 0)
         return EXIT_ERROR;
 
@@ -92,8 +90,6 @@ int remote_exec_daemon(struct invocation *call, const char *const arguments[])
     strings_add(&call->arena, &argv, daemon);
     while (*arguments)
         strings_add(&call->arena, &argv, *arguments++);
-    if (call->arena.failed)
-        return command_fail("out of memory");
     execvp(daemon, (char **)argv.items);
     return command_fail("cannot start %s: %s", daemon, strerror(errno));
 }

@@ -58,8 +58,7 @@ static bool is_denied_without_sandbox(struct invocation *call)
     if (params_put_job(call, NULL, &params) != 0)
         return false;
     json_end_object(&params);
-    return !params.failed &&
-           sandglass_call(call->client, "policy.explain", params.data, &answer) < 0 &&
+    return sandglass_call(call->client, "policy.explain", params.data, &answer) < 0 &&
            sandglass_error_code(call->client) == RPC_FORBIDDEN;
 }
 
@@ -78,8 +77,6 @@ static int open_sandbox(struct invocation *call, const char *name, const char **
     if (params_put_confinement(call, &params) != 0)
         return EXIT_ERROR;
     json_end_object(&params);
-    if (params.failed)
-        return command_fail("out of memory");
 
     int code = sandglass_call(call->client, "sandbox.open", params.data, &sandbox);
     if (code < 0) {
@@ -89,7 +86,7 @@ static int open_sandbox(struct invocation *call, const char *name, const char **
         if (command_has(call, "json") && sandglass_error_code(call->client) == RPC_FORBIDDEN &&
             ((*workspace = find_workspace(call, name)) || is_denied_without_sandbox(call)))
             return 0;
-        return command_fail("%s", refusal ? refusal : "out of memory");
+        return command_fail("%s", refusal);
     }
     *workspace = arena_string(&call->arena, sandglass_get_string(sandbox, "workspace"));
     return *workspace ? 0 : command_fail("the daemon named no workspace for sandbox %s", name);
@@ -106,7 +103,7 @@ static int run_detached(struct invocation *call, struct buffer *params)
 
     /* One that policy refused is over already. */
     int ending = sandglass_exit_status(status);
-    /* To read it might take for ever, or use up the input of a loop around us. */
+    /* Stdin stays unread: it may never end, or belong to a `while read` loop around us. */
     if (ending <= 0 && !command_has(call, "no-stdin") && stdin_has_more())
         log_line(
             "a detached job gets no stdin: feed it a file with -c 'PROGRAM <FILE', or pass -n");

@@ -30,7 +30,7 @@ bool stdin_has_more(void)
 
     if (!stdin_may_hold_data() || isatty(STDIN_FILENO))
         return false;
-    /* What is readable and holds nothing has ended. */
+    /* POLLIN with no bytes to read is the end of input. */
     return poll(&input, 1, 0) == 0 || (ioctl(STDIN_FILENO, FIONREAD, &bytes) == 0 && bytes != 0);
 }
 

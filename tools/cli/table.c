@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "lib/alloc.h"
 #include "lib/text.h"
 #include "tools/cli/terminal.h"
 
@@ -46,20 +47,6 @@ static size_t measure(const char *text, size_t *width)
     return at;
 }
 
-static bool table_grow(struct table *table)
-{
-    size_t capacity = MAX(2 * table->capacity, (size_t)TABLE_COLUMNS_MAX);
-    struct table_cell *cells = arena_alloc(&table->arena, capacity, sizeof(*cells));
-
-    if (!cells)
-        return false;
-    if (table->count > 0)
-        memcpy(cells, table->cells, table->count * sizeof(*cells));
-    table->cells = cells;
-    table->capacity = capacity;
-    return true;
-}
-
 void table_add(struct table *table, enum style style, const char *format, ...)
 {
     CLEANUP_BUFFER struct buffer text = {0};
@@ -70,12 +57,13 @@ void table_add(struct table *table, enum style style, const char *format, ...)
     buffer_vprintf(&text, format, arguments);
     va_end(arguments);
     text_append_printable(&printable, text.data, text.length);
-    table->arena.failed |= text.failed || printable.failed;
 
     struct table_cell cell = {arena_string(&table->arena, buffer_string(&printable)), SIZE_MAX,
                               style};
-    if (!cell.text || (table->count == table->capacity && !table_grow(table)))
-        return;
+    if (table->count == table->capacity) {
+        table->capacity = MAX(2 * table->capacity, (size_t)TABLE_COLUMNS_MAX);
+        table->cells = xreallocarray(table->cells, table->capacity, sizeof(cell));
+    }
     measure(cell.text, &cell.width);
     table->cells[table->count++] = cell;
 }
@@ -151,7 +139,7 @@ void table_finish(struct table *table, bool fit, struct buffer *out)
         fit_widths(widths, last, columns);
     for (size_t i = 0; i + last < table->count; i += table->columns)
         append_row(out, table, &table->cells[i], widths);
-    out->failed |= table->arena.failed;
+    free(table->cells);
     arena_free(&table->arena);
     *table = (struct table){0};
 }

@@ -5,7 +5,7 @@
 #include <sys/signalfd.h>
 #include <termios.h>
 
-#include "lib/util.h"
+#include "lib/alloc.h"
 
 /* Signal handlers need these, and a process has one terminal and one mask. */
 static struct termios saved_mode;
@@ -13,6 +13,7 @@ static struct termios entered_mode;
 static volatile sig_atomic_t mode_is_changed;
 static sigset_t saved_mask;
 static bool ctrl_c_was_typed;
+static bool (*saved_alloc_failed)(void);
 
 void terminal_restore(void)
 {
@@ -26,6 +27,12 @@ static void restore_and_die(int signal_number)
 {
     terminal_restore();
     raise(signal_number);
+}
+
+static bool restore_and_fail(void)
+{
+    terminal_restore();
+    return saved_alloc_failed();
 }
 
 /* A shell sets its own mode while we are stopped. */
@@ -53,6 +60,8 @@ static void guard_mode(void)
             sigaction(fatal[i], &dying, NULL);
     }
     sigaction(SIGCONT, &continuing, NULL);
+    saved_alloc_failed = saved_alloc_failed ?: alloc_failed;
+    alloc_failed = restore_and_fail;
 }
 
 void terminal_enter(enum terminal_mode mode)
@@ -121,7 +130,7 @@ void terminal_pass_on_ctrl_c(void)
 
 void terminal_release_signals(int fd)
 {
-    /* Those that are pending asked for the end that has now come. */
+    /* Discard pending signals, which would kill us as soon as they are unblocked. */
     while (terminal_next_signal(fd) != 0)
         continue;
     close(fd);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "lib/alloc.h"
 #include "lib/io.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/joblist.h"
@@ -90,14 +91,12 @@ static void record(const struct top *top, const json_t *job, int64_t now_ms, str
     meter_update(&entry->io_bytes, moved + member_int(activity, "net_bytes"), elapsed_ms);
 }
 
-static int update(struct top *top, const struct sandglass_message *answer)
+static void update(struct top *top, const struct sandglass_message *answer)
 {
     json_auto_t *jobs = answer_parse(answer, "jobs");
-    struct history *histories = jobs ? calloc(json_array_size(jobs) + 1, sizeof(*histories)) : NULL;
+    struct history *histories = xcalloc(json_array_size(jobs), sizeof(*histories));
     int64_t now_ms = clock_now_ms();
 
-    if (!histories)
-        return -ENOMEM;
     for (size_t i = 0; i < json_array_size(jobs); i++)
         record(top, json_array_get(jobs, i), now_ms, &histories[i]);
     json_decref(top->jobs);
@@ -105,7 +104,6 @@ static int update(struct top *top, const struct sandglass_message *answer)
     top->jobs = json_incref(jobs);
     top->histories = histories;
     top->updated_ms = now_ms;
-    return 0;
 }
 
 /* The newest sample is on the right. Full height is the highest in view, or `least_scale`. */
@@ -211,7 +209,7 @@ static int draw(const struct top *top)
     CLEANUP_BUFFER struct buffer screen = {0};
 
     append_frame(top, &frame);
-    if (!top->on_screen || frame.failed)
+    if (!top->on_screen)
         return view_print(&frame);
     buffer_append_string(&screen, SCREEN_HOME);
     for (const char *line = buffer_string(&frame); *line; line += strcspn(line, "\n") + 1)
@@ -249,10 +247,10 @@ static int watch(struct top *top, int signals, int64_t interval_ms, int64_t coun
         int64_t due_ms = clock_now_ms() + interval_ms;
         int status = sandglass_call(top->call->client, "job.list", NULL, &answer);
 
-        if (status == 0 && command_has(top->call, "json"))
-            status = view_print_json(answer, "");
-        else if (status == 0)
-            status = update(top, answer) < 0 ? command_fail("out of memory") : draw(top);
+        if (status < 0)
+            return status;
+        update(top, answer);
+        status = command_has(top->call, "json") ? view_print_json(answer, "") : draw(top);
         if (status != 0 || --count == 0 || !pause_until(top, signals, due_ms))
             return status;
     }

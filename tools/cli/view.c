@@ -46,20 +46,6 @@ void view_append(struct buffer *out, enum style style, const char *text)
     view_append_part(out, style, text, strlen(text));
 }
 
-void view_append_lines(struct buffer *out, const char *data, size_t length)
-{
-    size_t start = 0;
-
-    for (size_t at = 0; at < length; at++) {
-        if (data[at] != '\n' && data[at] != '\t')
-            continue;
-        text_append_printable(out, data + start, at - start);
-        buffer_append_byte(out, data[at]);
-        start = at + 1;
-    }
-    text_append_printable(out, data + start, length - start);
-}
-
 bool view_has_unicode(void)
 {
     static const char *const variables[] = {"LC_ALL", "LC_CTYPE", "LANG"};
@@ -77,7 +63,7 @@ int view_write(int fd, const void *data, size_t length)
 {
     int code = io_write_all(fd, data, length);
 
-    /* A reader that has had enough needs no message. */
+    /* The reader closed the pipe, as `head` does: no message. */
     if (code == -EPIPE)
         return EXIT_ERROR;
     return code < 0 ? command_fail("cannot write the output: %s", strerror(-code)) : 0;
@@ -85,8 +71,7 @@ int view_write(int fd, const void *data, size_t length)
 
 int view_print(const struct buffer *text)
 {
-    return text->failed ? command_fail("out of memory")
-                        : view_write(STDOUT_FILENO, text->data, text->length);
+    return view_write(STDOUT_FILENO, text->data, text->length);
 }
 
 int view_print_json(const struct sandglass_message *message, const char *path)

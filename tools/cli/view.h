@@ -19,9 +19,6 @@ enum style {
 void view_append(struct buffer *out, enum style style, const char *text);
 void view_append_part(struct buffer *out, enum style style, const char *text, size_t length);
 
-/* Like text_append_printable(), but keeps newlines and tabs. */
-void view_append_lines(struct buffer *out, const char *data, size_t length);
-
 /* True if the locale says that lines and blocks can be drawn. */
 bool view_has_unicode(void);
 

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "lib/alloc.h"
 #include "lib/jsonwrite.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/joblist.h"
@@ -61,13 +62,9 @@ static void append_process(struct tree *tree, size_t index, bool is_root)
 static void append_tree(struct buffer *out, const json_t *processes)
 {
     size_t count = json_array_size(processes);
-    CLEANUP_FREE bool *shown = calloc(count + 1, sizeof(*shown));
+    CLEANUP_FREE bool *shown = xcalloc(count, sizeof(*shown));
     struct tree tree = {processes, shown, .out = out};
 
-    if (!shown) {
-        out->failed = true;
-        return;
-    }
     buffer_append_string(out, count > 0 ? "\n" : "");
     /* Pids that were reused while they were read can form a ring, which the second pass takes. */
     for (int pass = 0; pass < 2; pass++) {
@@ -78,7 +75,6 @@ static void append_tree(struct buffer *out, const json_t *processes)
                 append_process(&tree, i, true);
         }
     }
-    out->failed |= tree.indent.failed;
     buffer_free(&tree.indent);
 }
 
@@ -159,7 +155,6 @@ static void append_report(struct invocation *call, struct sandglass_message *ans
     append_field(out, "why", STYLE_BOLD, verdict);
     append_field(out, "suspect", STYLE_WARNING, member_string(status, "suspect"));
     append_tree(out, json_object_get(diagnosis, "processes"));
-    out->failed |= !status || arena->failed;
 }
 
 static int why(struct invocation *call)

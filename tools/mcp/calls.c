@@ -2,13 +2,14 @@
 
 #include <string.h>
 
+#include "lib/alloc.h"
 #include "lib/io.h"
 #include "lib/units.h"
 #include "tools/mcp/report.h"
 #include "tools/mcp/tools.h"
 
 #define MAX_CALLS 256
-/* A waiting call looks at its job this often. Output that stood still for one look is whole. */
+/* A waiting call polls job.status this often. Output has settled if two polls see the same. */
 #define LOOK_MS 200
 /* How long to let output that keeps coming settle. */
 #define SETTLE_MS SECOND_MS
@@ -106,7 +107,7 @@ static int64_t patience_ms(const struct mcp_calls *calls, const struct mcp_call 
     if (!asked)
         return call->until_output && call->tool != TOOL_WAIT ? MIN(limit_ms, RESPONSE_MS)
                                                              : limit_ms;
-    /* A write is given one look's time, in which the daemon can refuse it. */
+    /* A write waits at least LOOK_MS, so that an error from job.write can reach the model. */
     return MAX(asked_ms < (double)limit_ms ? (int64_t)asked_ms : limit_ms,
                call->tool == TOOL_WRITE ? LOOK_MS : 0);
 }
@@ -130,10 +131,7 @@ static int call_prepare(struct mcp_calls *calls, struct mcp_call *call, struct e
 static void answer(const struct mcp_request *request, const struct buffer *text, json_t *report,
                    bool is_error)
 {
-    if (report && !text->failed)
-        mcp_answer_call(request, buffer_string(text), report, is_error);
-    else
-        mcp_answer_call(request, "out of memory", NULL, true);
+    mcp_answer_call(request, buffer_string(text), report, is_error);
     json_decref(report);
 }
 
@@ -156,7 +154,7 @@ void mcp_calls_begin(struct mcp_calls *calls, const struct mcp_request *request)
         answer(request, &text, mcp_report_list(&calls->jobs, &text), false);
         return;
     }
-    call = calls->count < MAX_CALLS ? malloc(sizeof(*call)) : NULL;
+    call = calls->count < MAX_CALLS ? xcalloc(1, sizeof(*call)) : NULL;
     if (call)
         *call = (struct mcp_call){.request = *request,
                                   .tool = (enum mcp_tool_id)(request->tool - mcp_tools),
@@ -303,7 +301,7 @@ int mcp_calls_advance(struct mcp_calls *calls)
     int64_t next_ms;
 
     receive_all(calls);
-    /* A blocking call can set messages aside, and those would never wake poll(). */
+    /* sandglass_call() queues the other messages that it reads, and those never wake poll(). */
     do {
         int64_t now_ms = clock_now_ms();
 

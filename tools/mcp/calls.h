@@ -1,5 +1,5 @@
 /*
- * Tool calls in flight. Each does its deed at once and then waits on a job, until the job ends,
+ * Tool calls in flight. Each sends its request to the daemon and then waits, until the job ends,
  * needs the model's attention, or the call's time is up. Any number wait side by side.
  */
 #pragma once

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "lib/alloc.h"
 #include "lib/text.h"
 
 #define MAX_LIVE_JOBS 128
@@ -134,7 +135,7 @@ static int64_t fetch_range(struct mcp_jobs *jobs, struct mcp_job *job, size_t st
 
 static void end_line(struct buffer *text)
 {
-    if (text->length && !text->failed && text->data[text->length - 1] != '\n')
+    if (text->length && text->data[text->length - 1] != '\n')
         buffer_append_byte(text, '\n');
 }
 
@@ -260,7 +261,7 @@ void mcp_jobs_receive(struct mcp_jobs *jobs, struct sandglass_message *message)
             job_update(jobs, job, message);
             continue;
         }
-        /* A job whose end we would never hear of must not run on. */
+        /* job.wait failed, so we would never learn of the job's end: cancel it. */
         mcp_session_send(jobs->session, "job.cancel", json_pack("{s:s}", "id", job->id),
                          &(struct error){0});
         job_lose(job, sandglass_get_string(message, "message") ?: "the daemon lost the job");
@@ -276,7 +277,7 @@ static void job_free(struct mcp_jobs *jobs, struct mcp_job *job)
     free(job);
 }
 
-/* Forgets the oldest ends, sparing those that the model has not heard of. Counts the live jobs. */
+/* Frees the oldest finished jobs, those already reported first. Returns how many jobs are live. */
 static size_t jobs_prune(struct mcp_jobs *jobs)
 {
     size_t finished = 0, live = 0;
@@ -322,8 +323,8 @@ static int job_begin(struct mcp_jobs *jobs, struct mcp_job *job, json_t *params,
     int result;
 
     /* A server with no clients, or a REPL whose model is thinking, is quiet and yet not hung. */
-    if (may_idle && json_object_set_new(params, "on_stall", json_string("notify")) < 0)
-        return error_set(error, ENOMEM, "out of memory");
+    if (may_idle)
+        json_object_set_new(params, "on_stall", json_string("notify"));
     result = mcp_session_start(jobs->session, params, &status, error);
     if (result < 0)
         return result;
@@ -350,11 +351,7 @@ struct mcp_job *mcp_jobs_start(struct mcp_jobs *jobs, json_t *params, struct err
                   MAX_LIVE_JOBS);
         return NULL;
     }
-    job = calloc(1, sizeof(*job));
-    if (!job) {
-        error_set(error, ENOMEM, "out of memory");
-        return NULL;
-    }
+    job = xcalloc(1, sizeof(*job));
     TAILQ_INSERT_TAIL(&jobs->list, job, link);
     job->interactive = json_is_true(json_object_get(params, "stdin_open")) ||
                        json_is_true(json_object_get(params, "pty"));

@@ -22,10 +22,7 @@ void jsonrpc_put(struct buffer *out, const char *key, const json_t *value)
 {
     CLEANUP_FREE char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
 
-    if (text)
-        json_put_raw(out, key, text, strlen(text));
-    else
-        out->failed = true;
+    json_put_raw(out, key, text, strlen(text));
 }
 
 void jsonrpc_put_text(struct buffer *out, const char *key, const char *text)
@@ -34,7 +31,6 @@ void jsonrpc_put_text(struct buffer *out, const char *key, const char *text)
 
     text_append_lines(&printable, text, strlen(text));
     json_put_text(out, key, printable.data, printable.length);
-    out->failed |= printable.failed;
 }
 
 void jsonrpc_put_printable(struct buffer *out, const char *key, json_t *value)
@@ -85,7 +81,7 @@ void jsonrpc_refuse(struct buffer *out, const json_t *id, int code, const char *
     va_end(arguments);
     jsonrpc_begin(out, jsonrpc_is_id(id) ? id : NULL, NULL, "error");
     json_put_int(out, "code", code);
-    jsonrpc_put_text(out, "message", buffer_message(&message));
+    jsonrpc_put_text(out, "message", buffer_string(&message));
     jsonrpc_end(out);
 }
 
@@ -98,23 +94,12 @@ void jsonrpc_refuse_oversized(struct buffer *out, const struct mcp_envelope *env
                    units_size((int64_t)limit_bytes).text);
 }
 
-void jsonrpc_refuse_for_memory(struct buffer *out, const struct mcp_envelope *envelope)
-{
-    json_auto_t *id = mcp_envelope_id(envelope);
-
-    jsonrpc_refuse(out, id, RPC_INTERNAL_ERROR, "out of memory");
-}
-
-static void refuse_unparsed(struct buffer *out, const char *line, size_t length, int cause,
+static void refuse_unparsed(struct buffer *out, const char *line, size_t length,
                             const json_error_t *fault)
 {
     struct mcp_envelope envelope = {0};
 
     mcp_envelope_feed(&envelope, line, length);
-    if (cause == ENOMEM) {
-        jsonrpc_refuse_for_memory(out, &envelope);
-        return;
-    }
     json_auto_t *id = mcp_envelope_id(&envelope);
     jsonrpc_refuse(out, id, RPC_PARSE_ERROR, "not JSON: %s", fault->text);
 }
@@ -151,10 +136,9 @@ json_t *jsonrpc_parse(const char *line, size_t length, struct buffer *out)
 {
     json_error_t fault;
     json_t *root = json_read(line, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
-    int cause = errno;
 
     if (!root && !is_blank(line, length))
-        refuse_unparsed(out, line, length, cause, &fault);
+        refuse_unparsed(out, line, length, &fault);
     return root;
 }
 
@@ -164,7 +148,7 @@ bool jsonrpc_read(json_t *root, struct jsonrpc_request *request, struct buffer *
                                         .id = json_object_get(root, "id"),
                                         .method = json_object_get(root, "method"),
                                         .params = json_object_get(root, "params")};
-    /* We ask nothing, so a response is stray. To answer it could start an endless exchange. */
+    /* We send no requests, so ignore a response: an error in reply could start an endless loop. */
     if (!request->method && (json_object_get(root, "result") || json_object_get(root, "error")))
         return false;
     return check_request(request, out);

@@ -33,7 +33,6 @@ void jsonrpc_refuse(struct buffer *out, const json_t *id, int code, const char *
 /* Answers a line that was too long to keep. */
 void jsonrpc_refuse_oversized(struct buffer *out, const struct mcp_envelope *envelope,
                               size_t limit_bytes);
-void jsonrpc_refuse_for_memory(struct buffer *out, const struct mcp_envelope *envelope);
 
 bool jsonrpc_is_id(const json_t *value);
 /* Whether `value` is that string. A JSON string may hold a NUL, so strcmp() alone will not do. */

@@ -1,5 +1,6 @@
 #include "tools/mcp/protocol.h"
 
+#include "lib/alloc.h"
 #include "lib/error.h"
 #include "lib/jsonwrite.h"
 #include "lib/units.h"
@@ -256,9 +257,7 @@ static enum mcp_action batch_begin(struct mcp_request *request)
     if (count == 0 || count > MAX_BATCH_MESSAGES)
         return REFUSE(request->out, NULL, RPC_INVALID_REQUEST, "a batch must hold 1 to %d messages",
                       MAX_BATCH_MESSAGES);
-    request->batch = malloc(sizeof(*request->batch));
-    if (!request->batch)
-        return REFUSE(request->out, NULL, RPC_INTERNAL_ERROR, "out of memory");
+    request->batch = xcalloc(1, sizeof(*request->batch));
     *request->batch = (struct mcp_batch){.out = request->out, .holders = 1};
     return MCP_BATCH;
 }
@@ -272,7 +271,6 @@ static void batch_end(struct mcp_batch *batch)
             answers->data[at] = at + 1 < answers->length ? ',' : ']';
     if (answers->length)
         buffer_printf(batch->out, "[%s\n", answers->data);
-    batch->out->failed |= answers->failed;
     buffer_free(answers);
     free(batch);
 }

@@ -84,7 +84,7 @@ static void tell_renewal(struct mcp_jobs *jobs, json_t *notes)
     session->renewal = RENEWAL_NONE;
 }
 
-/* Nothing may end behind the model's back: each end is told once, in whatever answer comes next. */
+/* A job that ended with no call waiting on it is reported once, in the next answer. */
 static void add_news(struct mcp_jobs *jobs, json_t *notes)
 {
     struct mcp_job *job;
@@ -119,8 +119,6 @@ json_t *mcp_report_job(struct mcp_jobs *jobs, struct mcp_job *job, struct buffer
     output = buffer_string(&job->unread);
     job->notes = json_array();
     job->announced = job->done;
-    if (job->unread.failed)
-        json_array_append_new(notes, json_string("Output is missing: memory ran out."));
     advise(job, notes);
     add_news(jobs, notes);
 
@@ -132,10 +130,7 @@ json_t *mcp_report_job(struct mcp_jobs *jobs, struct mcp_job *job, struct buffer
     buffer_append_byte(text, ']');
     append_notes(text, notes);
 
-    if (json_object_update_new(report, json_pack("{s:s, s:o}", "output", output, "notes", notes))) {
-        json_decref(report);
-        return NULL;
-    }
+    json_object_update_new(report, json_pack("{s:s, s:o}", "output", output, "notes", notes));
     buffer_free(&job->unread);
     return report;
 }

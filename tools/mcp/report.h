@@ -6,7 +6,7 @@
 
 #include "tools/mcp/jobs.h"
 
-/* Each appends the text, and returns the structured result or NULL if memory ran out. */
+/* Each appends the text, and returns the structured result. */
 json_t *mcp_report_job(struct mcp_jobs *jobs, struct mcp_job *job, struct buffer *text);
 json_t *mcp_report_list(struct mcp_jobs *jobs, struct buffer *text);
 

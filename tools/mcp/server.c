@@ -26,8 +26,7 @@ struct server {
     struct mcp_protocol protocol;
     struct mcp_calls calls;
     struct buffer line; /* the start of a message */
-    bool skipping;      /* the rest of one that cannot be kept */
-    bool out_of_memory; /* is why, and not its length */
+    bool skipping;      /* the rest of one that is too long */
     struct mcp_envelope skipped;
     size_t sent;       /* bytes of protocol.out */
     int64_t closed_ms; /* when stdin ended, or 0 */
@@ -50,14 +49,10 @@ static void request_handle(struct server *server, enum mcp_action action,
 /* A reload of the policy can change what `run` has to say of the sandbox. */
 static void describe_tools(struct server *server, struct mcp_session *session)
 {
-    json_t *tools = session->setting_changed
-                        ? mcp_tools_describe(buffer_string(&session->setting), session->online)
-                        : NULL;
-
-    if (!tools)
+    if (!session->setting_changed)
         return;
     json_decref(server->protocol.tools);
-    server->protocol.tools = tools;
+    server->protocol.tools = mcp_tools_describe(buffer_string(&session->setting), session->online);
     session->setting_changed = false;
 }
 
@@ -74,11 +69,8 @@ static void line_handle(struct server *server)
 
 static void line_extend(struct server *server, const char *data, size_t length)
 {
-    bool too_long = server->line.length + length > MAX_MESSAGE_BYTES;
-
-    if (!server->skipping && (too_long || !buffer_reserve(&server->line, length))) {
+    if (!server->skipping && server->line.length + length > MAX_MESSAGE_BYTES) {
         server->skipping = true;
-        server->out_of_memory = !too_long;
         server->skipped = (struct mcp_envelope){0};
         mcp_envelope_feed(&server->skipped, server->line.data, server->line.length);
         buffer_free(&server->line);
@@ -91,9 +83,7 @@ static void line_extend(struct server *server, const char *data, size_t length)
 
 static void line_end(struct server *server)
 {
-    if (server->skipping && server->out_of_memory)
-        jsonrpc_refuse_for_memory(&server->protocol.out, &server->skipped);
-    else if (server->skipping)
+    if (server->skipping)
         jsonrpc_refuse_oversized(&server->protocol.out, &server->skipped, MAX_MESSAGE_BYTES);
     else
         line_handle(server);
@@ -155,8 +145,6 @@ static int server_step(struct server *server, struct mcp_session *session, struc
     };
     int result = 0;
 
-    if (server->protocol.out.failed)
-        return error_set(error, ENOMEM, "out of memory");
     if (server->closed_ms) {
         int left_ms = (int)(server->closed_ms + LINGER_MS - clock_now_ms());
 
@@ -182,8 +170,6 @@ int mcp_serve(struct mcp_session *session, struct error *error)
     int result;
 
     describe_tools(&server, session);
-    if (!server.protocol.tools)
-        return error_set(error, ENOMEM, "out of memory");
     mcp_calls_init(&server.calls, &server.protocol, session);
     do
         result = server_step(&server, session, error);

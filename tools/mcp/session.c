@@ -31,8 +31,6 @@ int mcp_session_call(struct mcp_session *session, const char *method, json_t *pa
     CLEANUP_FREE char *text = params_take(params);
     int result;
 
-    if (!text)
-        return error_set(error, ENOMEM, "out of memory");
     result = sandglass_call(session->client, method, text, answer);
     return result < 0 ? client_fail(session, result, error) : 0;
 }
@@ -41,11 +39,8 @@ int64_t mcp_session_send(struct mcp_session *session, const char *method, json_t
                          struct error *error)
 {
     CLEANUP_FREE char *text = params_take(params);
-    int64_t id;
+    int64_t id = sandglass_send(session->client, method, text);
 
-    if (!text)
-        return error_set(error, ENOMEM, "out of memory");
-    id = sandglass_send(session->client, method, text);
     return id < 0 ? client_fail(session, (int)id, error) : id;
 }
 
@@ -78,10 +73,7 @@ static int sandbox_open(struct mcp_session *session, const char *name, struct er
 {
     json_t *params = json_pack("{s:s, s:b, s:b}", "name", name, "ephemeral", true, "reuse", true);
 
-    if (json_object_update(params, session->options->sandbox_pins) < 0) {
-        json_decref(params);
-        return error_set(error, ENOMEM, "out of memory");
-    }
+    json_object_update(params, session->options->sandbox_pins);
     return mcp_session_call(session, "sandbox.open", params, NULL, error);
 }
 
@@ -130,13 +122,13 @@ static int session_ask(struct mcp_session *session, const char *method, json_t *
     return *value ? 0 : error_set(error, EPROTO, "cannot read the daemon's answer to %s", method);
 }
 
-/* Has policy resolve a job with the pins, so that an option which would fail each one fails now. */
+/* Calls policy.explain with our options, so that a bad one fails now and not in every job. */
 static int session_explain(struct mcp_session *session, const json_t *tools, json_t **job,
                            struct error *error)
 {
     json_t *params = json_copy(session->options->job_pins);
 
-    /* The shell may not be on offer. */
+    /* Name a tool that the profile allows: the default, `shell`, may not be one. */
     json_object_set(params, "tool", json_object_get(json_array_get(tools, 0), "name"));
     return session_ask(session, "policy.explain", params, "job", job, error);
 }
@@ -205,9 +197,8 @@ static int start_in_sandbox(struct mcp_session *session, json_t *params,
                             struct sandglass_message **status, struct error *error)
 {
     json_object_del(params, "sandbox");
-    if (*session->sandbox &&
-        json_object_set_new(params, "sandbox", json_string(session->sandbox)) < 0)
-        return error_set(error, ENOMEM, "out of memory");
+    if (*session->sandbox)
+        json_object_set_new(params, "sandbox", json_string(session->sandbox));
     sandglass_message_free(*status);
     *status = NULL;
     return mcp_session_call(session, "job.start", json_incref(params), status, error);
@@ -234,10 +225,10 @@ int mcp_session_start(struct mcp_session *session, json_t *params,
     if (result < 0)
         return result;
     /* Of the command line, only --stall is a default. The policy bounds the model's choice. */
-    if (json_object_update(params, session->options->job_pins) < 0 ||
-        (stall && json_object_set(params, "stall", stall) < 0))
-        return error_set(error, ENOMEM, "out of memory");
-    /* If this fails, so does the job, and its refusal is the one to tell. */
+    json_object_update(params, session->options->job_pins);
+    if (stall)
+        json_object_set(params, "stall", stall);
+    /* An error here is ignored: job.start then fails too, with a better message. */
     session_follow_policy(session, false, error);
     for (int attempt = 1;; attempt++) {
         result = start_in_sandbox(session, params, status, error);

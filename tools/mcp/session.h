@@ -1,5 +1,5 @@
 /*
- * The server's hold on the daemon: one connection, and one named sandbox that ends with it. Every
+ * The server's connection to the daemon, and the named sandbox that ends with it. Every
  * job goes through here, and so gets the profile and workspace of the command line.
  */
 #pragma once

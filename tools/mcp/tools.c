@@ -7,7 +7,7 @@
 
 #define ID_HELP "The job's id, from run or list."
 
-/* What is missing here is the point: no profile, workspace, user, sandbox, network or detach. */
+/* A model must not choose the profile, workspace, user, sandbox or network, nor detach a job. */
 static const struct mcp_parameter run_parameters[] = {
     {"command", TYPE_STRING, ROLE_FORWARDED, "A bash command line or script."},
     {"argv", TYPE_STRINGS, ROLE_FORWARDED,
@@ -126,80 +126,66 @@ static json_t *object_schema(void)
     return json_pack("{s:s, s:{}, s:[]}", "type", "object", "properties", "required");
 }
 
-/* Takes over `member`. As in jansson, NULL arguments give a failure and not a crash. */
-static int schema_add(json_t *schema, const char *name, json_t *member, const char *description,
-                      bool required)
+/* Takes over `member`. */
+static void schema_add(json_t *schema, const char *name, json_t *member, const char *description,
+                       bool required)
 {
-    int failed = json_object_set_new(member, "description", json_string(description));
-
-    failed |= json_object_set_new(json_object_get(schema, "properties"), name, member);
+    json_object_set_new(member, "description", json_string(description));
+    json_object_set_new(json_object_get(schema, "properties"), name, member);
     if (required)
-        failed |= json_array_append_new(json_object_get(schema, "required"), json_string(name));
-    return failed;
-}
-
-static json_t *unless_failed(json_t *value, int failed)
-{
-    if (!failed)
-        return value;
-    json_decref(value);
-    return NULL;
+        json_array_append_new(json_object_get(schema, "required"), json_string(name));
 }
 
 static json_t *input_schema(const struct mcp_tool *tool)
 {
     json_t *schema = object_schema();
-    int failed = json_object_set_new(schema, "additionalProperties", json_false());
 
+    json_object_set_new(schema, "additionalProperties", json_false());
     for (const struct mcp_parameter *p = tool->parameters; p->name; p++)
-        failed |= schema_add(schema, p->name, json_read_string(types[p->type].schema),
-                             p->description, p->role == ROLE_JOB);
-    return unless_failed(schema, failed);
+        schema_add(schema, p->name, json_read_string(types[p->type].schema), p->description,
+                   p->role == ROLE_JOB);
+    return schema;
 }
 
 static json_t *job_schema(void)
 {
     json_t *schema = object_schema();
-    int failed = 0;
 
     for (size_t i = 0; i < ARRAY_LENGTH(job_members); i++) {
         const char *type = job_members[i].type;
         json_t *member = job_members[i].nullable ? json_pack("{s:[s, s]}", "type", type, "null")
                                                  : json_pack("{s:s}", "type", type);
 
-        failed |= schema_add(schema, job_members[i].name, member, job_members[i].description, true);
+        schema_add(schema, job_members[i].name, member, job_members[i].description, true);
     }
-    return unless_failed(schema, failed);
+    return schema;
 }
 
 static json_t *output_schema(const struct mcp_tool *tool)
 {
     bool is_list = tool == &mcp_tools[TOOL_LIST];
     json_t *schema = is_list ? object_schema() : job_schema();
-    int failed;
 
     if (is_list)
-        failed = schema_add(schema, "jobs",
-                            json_pack("{s:s, s:o}", "type", "array", "items", job_schema()),
-                            "Oldest first.", true);
+        schema_add(schema, "jobs", json_pack("{s:s, s:o}", "type", "array", "items", job_schema()),
+                   "Oldest first.", true);
     else
-        failed = schema_add(
-            schema, "output", json_read_string(types[TYPE_STRING].schema),
-            "New stdout and stderr, in the order written. If long, its head and tail.", true);
-    failed |= schema_add(schema, "notes", json_read_string(types[TYPE_STRINGS].schema),
-                         "What to do next, and what happened since the last call.", true);
-    return unless_failed(schema, failed);
+        schema_add(schema, "output", json_read_string(types[TYPE_STRING].schema),
+                   "New stdout and stderr, in the order written. If long, its head and tail.",
+                   true);
+    schema_add(schema, "notes", json_read_string(types[TYPE_STRINGS].schema),
+               "What to do next, and what happened since the last call.", true);
+    return schema;
 }
 
 json_t *mcp_tools_describe(const char *setting, bool online)
 {
     json_t *list = json_array();
-    int failed = 0;
 
     for (const struct mcp_tool *tool = mcp_tools; tool < mcp_tools + TOOL_COUNT; tool++) {
         bool is_run = tool == &mcp_tools[TOOL_RUN];
 
-        failed |= json_array_append_new(
+        json_array_append_new(
             list,
             json_pack("{s:s, s:s, s:s++, s:o, s:o, s:{s:b, s:b}}", "name", tool->name, "title",
                       tool->title, "description", tool->description, is_run ? " " : "",
@@ -207,7 +193,7 @@ json_t *mcp_tools_describe(const char *setting, bool online)
                       output_schema(tool), "annotations", "readOnlyHint", tool->read_only,
                       "openWorldHint", online && !tool->read_only));
     }
-    return unless_failed(list, failed);
+    return list;
 }
 
 static bool has_type(json_t *value, enum mcp_type type)
@@ -285,13 +271,12 @@ int mcp_tool_check(const struct mcp_tool *tool, json_t *arguments, struct error 
 json_t *mcp_tool_forward(const struct mcp_tool *tool, const json_t *arguments)
 {
     json_t *params = json_object();
-    int failed = 0;
 
     for (const struct mcp_parameter *p = tool->parameters; p->name; p++) {
         json_t *value = json_object_get(arguments, p->name);
 
         if (value && p->role == ROLE_FORWARDED)
-            failed |= json_object_set(params, p->name, value);
+            json_object_set(params, p->name, value);
     }
-    return unless_failed(params, failed);
+    return params;
 }
