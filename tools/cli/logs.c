@@ -1,8 +1,9 @@
 /* sandglass logs */
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
-#include "lib/io.h"
+#include "lib/grep.h"
 #include "lib/jsonwrite.h"
 #include "lib/text.h"
 #include "tools/cli/commands.h"
@@ -10,71 +11,155 @@
 #include "tools/cli/remote.h"
 #include "tools/cli/view.h"
 
+#define CHUNK_BYTES MIB
+#define PIECE_BYTES (64 * KIB)
+#define PAST_THE_END (INT64_C(1) << 52)
+#define EXIT_NO_MATCH 1
+
+static const char *const streams[] = {"stdout", "stderr"};
+
 static const struct command_option logs_options[] = {
     {"follow", OPTION_SWITCH, .help = "keep printing until the job ends", .letter = 'f'},
-    {"json", OPTION_SWITCH, .help = "print each chunk as a line of JSON"},
+    {"grep", OPTION_TEXT, "PATTERN", .help = "print only the lines that match, as grep -E does"},
+    {"ignore-case", OPTION_SWITCH, .help = "with --grep: match either case", .letter = 'i'},
+    {"context", OPTION_COUNT, "N", .help = "with --grep: add N lines around each match",
+     .letter = 'C'},
+    {"line-number", OPTION_SWITCH,
+     .help = "with --grep: start each line with its stream and number", .letter = 'n'},
+    {"json", OPTION_SWITCH, .help = "print each chunk, or each line found, as a line of JSON"},
     {0},
 };
 
-/* A terminal gets the cleaned text, and anything else the exact bytes. */
-static int print_chunk(const struct invocation *call, struct sandglass_message *chunk)
+/* --grep on one stream. */
+struct search {
+    struct grep grep;
+    const char *stream;
+    bool json, numbered, on_terminal;
+    struct buffer found; /* yet to be printed */
+};
+
+static void keep_line(struct grep *grep, const struct grep_line *line)
 {
-    CLEANUP_BUFFER struct buffer cleaned = {0};
-    const char *stream = sandglass_get_string(chunk, "stream");
-    int64_t dropped = sandglass_get_int(chunk, "dropped", 0);
-    int fd = stream && strcmp(stream, "stderr") == 0 ? STDERR_FILENO : STDOUT_FILENO;
-    const char *data;
-    size_t length;
+    struct search *search = CONTAINER_OF(grep, struct search, grep);
+    struct buffer *out = &search->found;
+    char mark = line->matches ? ':' : '-';
 
-    if (command_has(call, "json"))
-        return view_print_json(chunk, "");
-    if (!stream)
-        return command_fail("cannot read the job's output");
-    if (dropped > 0)
-        log_line("%" PRId64 " bytes of %s were not kept", dropped, stream);
-    if (isatty(fd)) {
-        const char *text = sandglass_get_string(chunk, "text");
-
-        text_append_lines(&cleaned, text ? text : "", text ? strlen(text) : 0);
-        data = text ? buffer_string(&cleaned) : NULL;
-        length = cleaned.length;
-    } else {
-        data = sandglass_get_bytes(chunk, "", &length);
+    if (search->json) {
+        buffer_printf(out, "{\"stream\":\"%s\"", search->stream);
+        json_put_int(out, "line", line->number);
+        json_put_int(out, "offset", line->offset);
+        json_put_bool(out, "match", line->matches);
+        json_put_text(out, "text", line->text.data, line->text.length);
+        buffer_append_string(out, "}\n");
+        return;
     }
-    return data ? view_write(fd, data, length) : command_fail("cannot read the job's output");
+    buffer_append_string(out, line->starts_group ? "--\n" : "");
+    if (search->numbered)
+        buffer_printf(out, "%s%c%" PRId64 "%c", search->stream, mark, line->number, mark);
+    if (search->on_terminal)
+        text_append_lines(out, buffer_string(&line->text), line->text.length);
+    else
+        buffer_append(out, line->text.data, line->text.length);
+    buffer_append_byte(out, '\n');
 }
 
-/* Prints up to the sizes in `status`, so that a job which keeps writing does not keep us. */
-static int print_output(struct invocation *call, const struct sandglass_message *status)
+static int print_found(struct search *search)
 {
-    const int64_t ends[] = {sandglass_get_int(status, "output.stdout", 0),
-                            sandglass_get_int(status, "output.stderr", 0)};
+    int status =
+        search->grep.exhausted ? command_fail("out of memory") : view_print(&search->found);
 
-    for (int64_t offsets[] = {0, 0}; offsets[0] < ends[0] || offsets[1] < ends[1];) {
-        CLEANUP_BUFFER struct buffer params = {0};
+    buffer_truncate(&search->found, 0);
+    return status;
+}
+
+static size_t stream_of(struct sandglass_message *chunk)
+{
+    return strcmp(sandglass_get_string(chunk, "stream") ?: "", streams[1]) == 0;
+}
+
+/* A terminal gets the cleaned text, and anything else the exact bytes. `searches` may be NULL. */
+static int print_chunk(const struct invocation *call, struct search searches[],
+                       struct sandglass_message *chunk)
+{
+    CLEANUP_BUFFER struct buffer printable = {0};
+    size_t stream = stream_of(chunk), length = 0;
+    int64_t dropped = sandglass_get_int(chunk, "dropped", 0);
+    int fd = stream ? STDERR_FILENO : STDOUT_FILENO;
+    bool cleaned = !searches && isatty(fd);
+
+    if (!searches && command_has(call, "json"))
+        return view_print_json(chunk, "");
+    if (dropped > 0)
+        log_line("%" PRId64 " bytes of %s were not kept", dropped, streams[stream]);
+
+    const char *data =
+        cleaned ? sandglass_get_string(chunk, "text") : sandglass_get_bytes(chunk, "", &length);
+    if (!data)
+        return command_fail("cannot read the job's output");
+    if (searches) {
+        grep_feed(&searches[stream].grep, sandglass_get_int(chunk, "offset", 0), data, length);
+        return print_found(&searches[stream]);
+    }
+    if (!cleaned)
+        return view_write(fd, data, length);
+    text_append_lines(&printable, data, strlen(data));
+    return view_write(fd, printable.data, printable.length);
+}
+
+static int read_chunk(struct invocation *call, const char *members,
+                      struct sandglass_message **chunk)
+{
+    CLEANUP_BUFFER struct buffer params = {0};
+
+    remote_begin_job(&params, call->operands[0]);
+    buffer_printf(&params, ",%s,\"max_bytes\":%" PRId64 "}", members, CHUNK_BYTES);
+    return remote_call(call, "job.read", &params, chunk);
+}
+
+/* Prints what has been written so far, so that it ends even if the job keeps writing. */
+static int print_output(struct invocation *call, struct search searches[])
+{
+    int64_t ends[ARRAY_LENGTH(streams)];
+    char members[128];
+
+    /* A read past the end gives the size. job.status would bring the whole result with it. */
+    for (size_t i = 0; i < ARRAY_LENGTH(streams); i++) {
         CLEANUP_MESSAGE struct sandglass_message *chunk = NULL;
 
-        remote_begin_job(&params, call->operands[0]);
-        json_put_int(&params, "stdout_offset", offsets[0]);
-        json_put_int(&params, "stderr_offset", offsets[1]);
-        json_end_object(&params);
-        if (remote_call(call, "job.read", &params, &chunk) != 0)
+        snprintf(members, sizeof(members), "\"stream\":\"%s\",\"offset\":%" PRId64, streams[i],
+                 PAST_THE_END);
+        if (read_chunk(call, members, &chunk) != 0)
+            return EXIT_ERROR;
+        ends[i] = sandglass_get_int(chunk, "offset", 0);
+    }
+    for (int64_t offsets[] = {0, 0}; offsets[0] < ends[0] || offsets[1] < ends[1];) {
+        CLEANUP_MESSAGE struct sandglass_message *chunk = NULL;
+
+        snprintf(members, sizeof(members),
+                 "\"stdout_offset\":%" PRId64 ",\"stderr_offset\":%" PRId64, offsets[0],
+                 offsets[1]);
+        if (read_chunk(call, members, &chunk) != 0)
             return EXIT_ERROR;
 
-        int64_t *offset =
-            &offsets[strcmp(sandglass_get_string(chunk, "stream") ?: "", "stderr") == 0];
+        int64_t *offset = &offsets[stream_of(chunk)];
         int64_t next = sandglass_get_int(chunk, "next_offset", *offset);
         if (next <= *offset)
             break;
-        if (print_chunk(call, chunk) != 0)
+        if (print_chunk(call, searches, chunk) != 0)
             return EXIT_ERROR;
         *offset = next;
     }
     return 0;
 }
 
-static int follow(struct invocation *call)
+static int follow(struct invocation *call, struct search searches[])
 {
+    CLEANUP_BUFFER struct buffer params = {0};
+
+    remote_begin_job(&params, call->operands[0]);
+    json_end_object(&params);
+    if (remote_call(call, "job.attach", &params, NULL) != 0)
+        return EXIT_ERROR;
     for (;;) {
         CLEANUP_MESSAGE struct sandglass_message *message = NULL;
         int code = sandglass_receive(call->client, -1, &message);
@@ -85,7 +170,7 @@ static int follow(struct invocation *call)
         const char *method = message ? sandglass_message_method(message) : NULL;
         if (!method)
             continue;
-        if (strcmp(method, "job.output") == 0 && print_chunk(call, message) != 0)
+        if (strcmp(method, "job.output") == 0 && print_chunk(call, searches, message) != 0)
             return EXIT_ERROR;
 
         const char *state = sandglass_get_string(message, "state");
@@ -97,27 +182,65 @@ static int follow(struct invocation *call)
     }
 }
 
+static int print_all(struct invocation *call, struct search searches[])
+{
+    return command_has(call, "follow") ? follow(call, searches) : print_output(call, searches);
+}
+
+static int search_all(struct invocation *call, const char *pattern)
+{
+    struct search searches[ARRAY_LENGTH(streams)];
+    struct error error;
+    bool matched = false;
+    size_t ready;
+
+    for (ready = 0; ready < ARRAY_LENGTH(streams); ready++) {
+        searches[ready] = (struct search){
+            .grep = {.show = keep_line,
+                     .context = command_number(call, "context", 0),
+                     .piece_bytes = PIECE_BYTES},
+            .stream = streams[ready],
+            .json = command_has(call, "json"),
+            .numbered = command_has(call, "line-number"),
+            .on_terminal = isatty(STDOUT_FILENO),
+        };
+        if (grep_init(&searches[ready].grep, pattern, command_has(call, "ignore-case"), &error) < 0)
+            break;
+    }
+
+    int status = ready < ARRAY_LENGTH(streams) ? command_fail("--grep: %s", error.message)
+                                               : print_all(call, searches);
+    for (struct search *search = searches; search < searches + ready; search++) {
+        grep_finish(&search->grep);
+        status = status ?: print_found(search);
+        matched |= search->grep.shown > 0;
+        grep_free(&search->grep);
+        buffer_free(&search->found);
+    }
+    return status == 0 && !matched ? EXIT_NO_MATCH : status;
+}
+
 static int logs(struct invocation *call)
 {
-    CLEANUP_BUFFER struct buffer params = {0};
-    CLEANUP_MESSAGE struct sandglass_message *status = NULL;
-    bool following = command_has(call, "follow");
-
-    remote_begin_job(&params, call->operands[0]);
-    json_end_object(&params);
-    if (remote_call(call, following ? "job.attach" : "job.status", &params, &status) != 0)
-        return EXIT_ERROR;
-    return following ? follow(call) : print_output(call, status);
+    if (command_has(call, "grep"))
+        return search_all(call, command_value(call, "grep"));
+    if (command_has(call, "ignore-case") || command_has(call, "context") ||
+        command_has(call, "line-number"))
+        return command_misuse(call, "-i, -C and -n need --grep");
+    return print_all(call, NULL);
 }
 
 const struct command logs_command = {
     .name = "logs",
     .usage = "[OPTIONS] ID",
-    .summary = "print a job's output",
-    .details = "Each stream goes to the one of the same name: byte for byte, except that a\n"
-               "terminal gets it without escape sequences.\n",
+    .summary = "print or search a job's output",
+    .details =
+        "Each stream goes to the one of the same name: byte for byte, except that a\n"
+        "terminal gets it without escape sequences. With --grep, the lines found in both go\n"
+        "to stdout, and the exit status is 1 if there are none.\n",
     .examples = "sandglass logs 7k2m9q\n"
-                "sandglass logs -f 7k2m9q 2>&1 | grep -i error\n",
+                "sandglass logs -f 7k2m9q\n"
+                "sandglass logs 7k2m9q --grep 'error|warning' -i -n -C 2\n",
     .options = {logs_options, socket_options},
     .min_operands = 1,
     .max_operands = 1,

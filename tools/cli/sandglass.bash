@@ -2,7 +2,7 @@
 
 # Prints "NAME VALUE" for each option in the help text $1, with no VALUE for a switch.
 _sandglass_options() {
-    local line pattern='^  (-[a-z], |    )(--[a-z-]+)( ([^ ]+))?'
+    local line pattern='^  (-[a-zA-Z], |    )(--[a-z-]+)( ([^ ]+))?'
     while IFS= read -r line; do
         [[ $line =~ $pattern ]] || continue
         printf '%s %s\n' "${BASH_REMATCH[2]}" "${BASH_REMATCH[4]}"
