@@ -115,7 +115,7 @@ def test_a_flood_is_cut_to_its_head_and_tail_and_spares_stderr(host, workspace, 
         host.read_until(started, "ready")
         release()
         output = host.call("wait", id=started["id"])["output"]
-        omitted = int(re.search(r"\n\[\.\.\. (\d+) bytes omitted", output)[1])
+        omitted = int(re.search(r"\n\[\.\.\. .* (\d+) bytes omitted", output)[1])
         assert omitted + 29990 == sum(len(f"{n}\n") for n in range(1, 2000001))
     else:
         output = host.call("run", command=flood)["output"]
@@ -131,7 +131,9 @@ def test_a_cut_falls_between_characters(host, workspace):
     release()
     head, marker, tail = host.call("wait", id=started["id"])["output"].splitlines()
     assert set(head + tail) == {"€"}
-    assert marker == f"[... {3 * (20000 - len(head + tail))} bytes omitted ...]"
+    assert marker == (f"[... use read with id {started['id']}, stream stdout, offset "
+                      f"{6 + 3 * len(head)} to see or search the "
+                      f"{3 * (20000 - len(head + tail))} bytes omitted ...]")
 
 
 def test_output_holds_no_escapes_or_invalid_bytes(host):

@@ -74,8 +74,8 @@ const struct command mcp_command = {
     .usage = "[OPTIONS]",
     .summary = "serve a model over MCP, on stdin and stdout",
     .details =
-        "The model gets the tools run, wait, write, kill and list. Its jobs share one sandbox,\n"
-        "which ends with the server. It cannot loosen the sandbox or approve a job.\n",
+        "The model gets the tools run, wait, read, write, kill and list. Its jobs share one\n"
+        "sandbox, which ends with the server. It cannot loosen the sandbox or approve a job.\n",
     .examples = "sandglass mcp --workspace ~/src/app\n"
                 "sandglass mcp --profile online --stall 2m --memory 4G\n",
     .options = {server_options, confinement_options, socket_options, policy_options},

@@ -5,6 +5,7 @@
 #include "lib/alloc.h"
 #include "lib/io.h"
 #include "lib/units.h"
+#include "tools/mcp/read.h"
 #include "tools/mcp/report.h"
 #include "tools/mcp/tools.h"
 
@@ -26,6 +27,7 @@ struct mcp_call {
     int64_t write_request; /* a job.write that has not been answered */
     int64_t seen_bytes;    /* new output at the last look */
     bool until_output;
+    struct mcp_read read;
 };
 
 static json_t *argument(const struct mcp_call *call, const char *name)
@@ -61,6 +63,27 @@ static int begin_wait(struct mcp_calls *calls, struct mcp_call *call, struct err
     return 0;
 }
 
+size_t mcp_calls_watch(const struct mcp_calls *calls, struct pollfd fds[MCP_MAX_SEARCHES])
+{
+    const struct mcp_call *call;
+    size_t count = 0;
+
+    TAILQ_FOREACH (call, &calls->list, link)
+        if (call->read.search.child)
+            fds[count++] = (struct pollfd){call->read.search.socket, POLLIN, 0};
+    return count;
+}
+
+static int begin_read(struct mcp_calls *calls, struct mcp_call *call, struct error *error)
+{
+    struct pollfd fds[MCP_MAX_SEARCHES];
+
+    if (argument(call, "pattern") && mcp_calls_watch(calls, fds) == MCP_MAX_SEARCHES)
+        return error_set(error, EBUSY, "too many searches are in progress; wait for one to return");
+    mcp_job_refresh(&calls->jobs, call->job);
+    return mcp_read_begin(&call->read, &calls->jobs, call->job, call->request.arguments, error);
+}
+
 static int begin_write(struct mcp_calls *calls, struct mcp_call *call, struct error *error)
 {
     if (!argument(call, "data") && !argument(call, "eof"))
@@ -92,10 +115,8 @@ static int begin_kill(struct mcp_calls *calls, struct mcp_call *call, struct err
 }
 
 static int (*const begin_tool[])(struct mcp_calls *, struct mcp_call *, struct error *) = {
-    [TOOL_RUN] = begin_run,
-    [TOOL_WAIT] = begin_wait,
-    [TOOL_WRITE] = begin_write,
-    [TOOL_KILL] = begin_kill,
+    [TOOL_RUN] = begin_run,     [TOOL_WAIT] = begin_wait, [TOOL_READ] = begin_read,
+    [TOOL_WRITE] = begin_write, [TOOL_KILL] = begin_kill,
 };
 
 static int64_t patience_ms(const struct mcp_calls *calls, const struct mcp_call *call)
@@ -140,6 +161,7 @@ static void call_free(struct mcp_calls *calls, struct mcp_call *call)
     TAILQ_REMOVE(&calls->list, call, link);
     calls->count--;
     call->job->callers--;
+    mcp_read_free(&call->read);
     mcp_request_release(&call->request);
     free(call);
 }
@@ -147,20 +169,25 @@ static void call_free(struct mcp_calls *calls, struct mcp_call *call)
 void mcp_calls_begin(struct mcp_calls *calls, const struct mcp_request *request)
 {
     CLEANUP_BUFFER struct buffer text = {0};
-    struct error error = {"too many calls are in progress; wait for one to return"};
+    struct error error;
     struct mcp_call *call;
 
     if (request->tool == &mcp_tools[TOOL_LIST]) {
         answer(request, &text, mcp_report_list(&calls->jobs, &text), false);
         return;
     }
-    call = calls->count < MAX_CALLS ? xcalloc(1, sizeof(*call)) : NULL;
-    if (call)
-        *call = (struct mcp_call){.request = *request,
-                                  .tool = (enum mcp_tool_id)(request->tool - mcp_tools),
-                                  .began_ms = clock_now_ms()};
-    if (!call || call_prepare(calls, call, &error) < 0) {
+    if (calls->count == MAX_CALLS) {
+        mcp_answer_call(request, "too many calls are in progress; wait for one to return", NULL,
+                        true);
+        return;
+    }
+    call = xcalloc(1, sizeof(*call));
+    *call = (struct mcp_call){.request = *request,
+                              .tool = (enum mcp_tool_id)(request->tool - mcp_tools),
+                              .began_ms = clock_now_ms()};
+    if (call_prepare(calls, call, &error) < 0) {
         mcp_answer_call(request, error.message, NULL, true);
+        mcp_read_free(&call->read);
         free(call);
         return;
     }
@@ -196,9 +223,11 @@ static void call_finish(struct mcp_calls *calls, struct mcp_call *call)
     if (call->write_request && !job->done)
         json_array_append_new(job->notes, json_string("It has not read all of that input yet, "
                                                       "which stays queued. Do not send it again."));
-    answer(&call->request, &text, mcp_report_job(&calls->jobs, job, &text),
+    mcp_job_fetch(&calls->jobs, job);
+    answer(&call->request, &text,
+           mcp_report_job(&calls->jobs, job, buffer_string(&job->unread), &text),
            job->done && !succeeded && call->tool != TOOL_KILL);
-    call_free(calls, call);
+    buffer_free(&job->unread);
 }
 
 /* Whether waiting longer would be in vain, because only the model or a person can move the job. */
@@ -245,12 +274,30 @@ static bool call_is_due(struct mcp_calls *calls, struct mcp_call *call, int64_t 
         return false;
     call->look_ms = now_ms + LOOK_MS;
     mcp_job_refresh(&calls->jobs, call->job);
-    if (call->job->done || now_ms >= call->deadline_ms || needs_attention(call, now_ms) ||
-        (call->until_output && output_settled(call, now_ms)))
+    return call->job->done || now_ms >= call->deadline_ms || needs_attention(call, now_ms) ||
+           (call->until_output && output_settled(call, now_ms));
+}
+
+/* Returns true once the call has been answered. */
+static bool call_advance(struct mcp_calls *calls, struct mcp_call *call, int64_t now_ms)
+{
+    CLEANUP_BUFFER struct buffer text = {0};
+    struct error error;
+
+    if (call->tool != TOOL_READ) {
+        if (!call_is_due(calls, call, now_ms))
+            return false;
+        call_finish(calls, call);
         return true;
-    if (call->request.progress_token && now_ms >= call->progress_ms)
-        report_progress(calls, call, now_ms);
-    return false;
+    }
+    int result = mcp_read_advance(&call->read, now_ms >= call->deadline_ms, &error);
+    call->look_ms = now_ms + LOOK_MS;
+    if (result < 0)
+        mcp_answer_call(&call->request, error.message, NULL, true);
+    else if (result == 0)
+        answer(&call->request, &text,
+               mcp_report_job(&calls->jobs, call->job, call->read.output.data, &text), false);
+    return result <= 0;
 }
 
 static void receive_write(struct mcp_calls *calls, struct sandglass_message *message)
@@ -308,10 +355,13 @@ int mcp_calls_advance(struct mcp_calls *calls)
         next_ms = INT64_MAX;
         for (struct mcp_call *call = TAILQ_FIRST(&calls->list), *next; call; call = next) {
             next = TAILQ_NEXT(call, link);
-            if (call_is_due(calls, call, now_ms))
-                call_finish(calls, call);
-            else
-                next_ms = MIN(next_ms, MIN(call->look_ms, call->deadline_ms) - now_ms);
+            if (call_advance(calls, call, now_ms)) {
+                call_free(calls, call);
+                continue;
+            }
+            if (call->request.progress_token && now_ms >= call->progress_ms)
+                report_progress(calls, call, now_ms);
+            next_ms = MIN(next_ms, MIN(call->look_ms, call->deadline_ms) - now_ms);
         }
     } while (receive_all(calls));
     return next_ms == INT64_MAX ? -1 : (int)next_ms;

@@ -4,8 +4,12 @@
  */
 #pragma once
 
+#include <poll.h>
+
 #include "tools/mcp/jobs.h"
 #include "tools/mcp/protocol.h"
+
+#define MCP_MAX_SEARCHES 16
 
 struct mcp_calls {
     struct mcp_protocol *protocol;
@@ -22,8 +26,11 @@ void mcp_calls_begin(struct mcp_calls *calls, const struct mcp_request *request)
 /* The call gets no answer. If it was `run`, its job is stopped. */
 void mcp_calls_cancel(struct mcp_calls *calls, const json_t *id);
 
+/* Fills in the sockets of the searches in progress, and returns their number. */
+size_t mcp_calls_watch(const struct mcp_calls *calls, struct pollfd fds[MCP_MAX_SEARCHES]);
+
 /*
  * Takes the daemon's messages and answers every call that is due. Returns the milliseconds until
- * it must be called again, or -1 if only a message can change anything.
+ * it must be called again, or -1 if only a message or a search can change anything.
  */
 int mcp_calls_advance(struct mcp_calls *calls);

@@ -12,9 +12,9 @@
 #define MAX_UNHEARD_JOBS (MAX_LIVE_JOBS + MAX_FINISHED_JOBS)
 #define COMMAND_BYTES 120 /* shown of a command, which may be a whole script */
 #define MAX_LEFTOVERS_SHOWN 5
-#define CHUNK_BYTES (64 * KIB)
+#define OMITTED " omitted ...]\n" /* ends our markers, and the daemon's */
 
-static const char *const streams[] = {"stdout", "stderr"};
+const char *const mcp_streams[] = {"stdout", "stderr"};
 
 const char *mcp_job_diagnosis(const struct mcp_job *job, const char *key)
 {
@@ -70,26 +70,26 @@ static void note_leftovers(struct mcp_job *job, struct sandglass_message *status
                                            buffer_string(&names)));
 }
 
-/* NULL if the daemon cannot answer. */
-static struct sandglass_message *chunk_read(struct mcp_jobs *jobs, const struct mcp_job *job,
-                                            size_t stream, int64_t offset, int64_t bytes)
+struct sandglass_message *mcp_job_chunk(struct mcp_jobs *jobs, const struct mcp_job *job,
+                                        size_t stream, int64_t offset, int64_t bytes,
+                                        struct error *error)
 {
-    json_t *params = json_pack("{s:s, s:s, s:I, s:I}", "id", job->id, "stream", streams[stream],
-                               "offset", (json_int_t)offset, "max_bytes",
-                               (json_int_t)MIN(MAX(bytes, UTF8_MAX_BYTES), CHUNK_BYTES));
+    json_t *params =
+        json_pack("{s:s, s:s, s:I, s:I}", "id", job->id, "stream", mcp_streams[stream], "offset",
+                  (json_int_t)offset, "max_bytes", (json_int_t)MAX(bytes, UTF8_MAX_BYTES));
     struct sandglass_message *chunk = NULL;
-    struct error ignored;
 
-    mcp_session_call(jobs->session, "job.read", params, &chunk, &ignored);
-    return chunk;
+    if (mcp_session_call(jobs->session, "job.read", params, &chunk, error) == 0)
+        return chunk;
+    sandglass_message_free(chunk);
+    return NULL;
 }
 
-/* The first offset from `offset` on that is not inside a character. */
-static int64_t character_start(struct mcp_jobs *jobs, const struct mcp_job *job, size_t stream,
-                               int64_t offset)
+int64_t mcp_job_character_start(struct mcp_jobs *jobs, const struct mcp_job *job, size_t stream,
+                                int64_t offset)
 {
     CLEANUP_MESSAGE struct sandglass_message *chunk =
-        chunk_read(jobs, job, stream, offset, UTF8_MAX_BYTES);
+        mcp_job_chunk(jobs, job, stream, offset, UTF8_MAX_BYTES, &(struct error){0});
     size_t length = 0, skipped = 0;
     const uint8_t *bytes = chunk ? sandglass_get_bytes(chunk, "", &length) : NULL;
 
@@ -98,45 +98,55 @@ static int64_t character_start(struct mcp_jobs *jobs, const struct mcp_job *job,
     return offset + (int64_t)skipped;
 }
 
-static void keep_text(struct mcp_job *job, struct sandglass_message *message, const char *path)
+void mcp_end_line(struct buffer *out)
 {
-    const char *text = sandglass_get_string(message, path);
-
-    buffer_append_string(&job->unread, text ?: "");
-    job->unread.failed |= !text;
+    if (out->length && out->data[out->length - 1] != '\n')
+        buffer_append_byte(out, '\n');
 }
 
-/* Returns the offset after it. */
-static int64_t keep_chunk(struct mcp_job *job, struct sandglass_message *chunk, int64_t from)
+void mcp_mark_omitted(struct buffer *out, const struct mcp_job *job, size_t stream, int64_t from,
+                      int64_t to)
+{
+    mcp_end_line(out);
+    buffer_printf(out,
+                  "[... use read with id %s, stream %s, offset %" PRId64
+                  " to see or search the %" PRId64 " bytes" OMITTED,
+                  job->id, mcp_streams[stream], from, to - from);
+}
+
+int64_t mcp_mark_dropped(struct buffer *out, const struct sandglass_message *chunk)
 {
     int64_t dropped = sandglass_get_int(chunk, "dropped", 0);
 
-    if (dropped)
-        buffer_printf(&job->unread, "[... %" PRId64 " bytes omitted ...]\n", dropped);
-    keep_text(job, chunk, "text");
+    if (dropped) {
+        mcp_end_line(out);
+        buffer_printf(out, "[... %" PRId64 " bytes were not kept, and cannot be read ...]\n",
+                      dropped);
+    }
+    return dropped;
+}
+
+/* Returns the offset after it. */
+static int64_t append_chunk(struct buffer *out, struct sandglass_message *chunk, int64_t from)
+{
+    mcp_mark_dropped(out, chunk);
+    buffer_append_string(out, sandglass_get_string(chunk, "text") ?: "[... out of memory ...]\n");
     return sandglass_get_int(chunk, "next_offset", from);
 }
 
-/* Appends the text of bytes `from` to `to` of a stream, and returns where it got to. */
-static int64_t fetch_range(struct mcp_jobs *jobs, struct mcp_job *job, size_t stream, int64_t from,
-                           int64_t to)
+int64_t mcp_job_append_range(struct mcp_jobs *jobs, const struct mcp_job *job, size_t stream,
+                             int64_t from, int64_t to, struct buffer *out, struct error *error)
 {
     while (from < to) {
         CLEANUP_MESSAGE struct sandglass_message *chunk =
-            chunk_read(jobs, job, stream, from, to - from);
-        int64_t next = chunk ? keep_chunk(job, chunk, from) : from;
+            mcp_job_chunk(jobs, job, stream, from, to - from, error);
+        int64_t next = chunk ? append_chunk(out, chunk, from) : -EIO;
 
-        if (next <= from) /* the rest of a character has yet to be written */
-            break;
+        if (next <= from) /* an error, or the rest of a character has yet to be written */
+            return next;
         from = next;
     }
     return from;
-}
-
-static void end_line(struct buffer *text)
-{
-    if (text->length && text->data[text->length - 1] != '\n')
-        buffer_append_byte(text, '\n');
 }
 
 /* What one report shows of a stream: up to `head_end`, and again from `tail_start`. */
@@ -158,10 +168,9 @@ static void skip_to_tail(struct mcp_jobs *jobs, struct mcp_job *job, size_t stre
 {
     int64_t from = job->fetched[stream];
 
-    job->fetched[stream] = character_start(jobs, job, stream, MAX(from, cut->tail_start));
-    end_line(&job->unread);
-    buffer_printf(&job->unread, "[... %" PRId64 " bytes omitted ...]\n",
-                  job->fetched[stream] - from);
+    job->fetched[stream] = mcp_job_character_start(jobs, job, stream, MAX(from, cut->tail_start));
+    if (job->fetched[stream] > from)
+        mcp_mark_omitted(&job->unread, job, stream, from, job->fetched[stream]);
     cut->head_end = cut->tail_start = job->written[stream];
 }
 
@@ -173,21 +182,24 @@ static bool fetch_next(struct mcp_jobs *jobs, struct mcp_job *job, struct cut cu
         json_pack("{s:s, s:I, s:I}", "id", job->id, "stdout_offset", (json_int_t)job->fetched[0],
                   "stderr_offset", (json_int_t)job->fetched[1]);
     CLEANUP_MESSAGE struct sandglass_message *chunk = NULL;
+    struct error ignored;
 
-    if (mcp_session_call(jobs->session, "job.read", params, &chunk, &(struct error){0}) < 0)
+    if (mcp_session_call(jobs->session, "job.read", params, &chunk, &ignored) < 0)
         return false;
 
-    size_t which = strcmp(sandglass_get_string(chunk, "stream") ?: "", streams[0]) != 0;
+    size_t which = strcmp(sandglass_get_string(chunk, "stream") ?: "", mcp_streams[0]) != 0;
     int64_t from = job->fetched[which], next = sandglass_get_int(chunk, "next_offset", from);
     struct cut *cut = &cuts[which];
     if (next <= from)
         return false;
     if (which != *stream && from < cut->head_end)
-        end_line(&job->unread);
+        mcp_end_line(&job->unread);
     *stream = which;
-    job->fetched[which] = next <= cut->head_end
-                              ? keep_chunk(job, chunk, from)
-                              : fetch_range(jobs, job, which, from, cut->head_end);
+    int64_t reached =
+        next <= cut->head_end
+            ? append_chunk(&job->unread, chunk, from)
+            : mcp_job_append_range(jobs, job, which, from, cut->head_end, &job->unread, &ignored);
+    job->fetched[which] = MAX(reached, from);
     if (next > cut->head_end && cut->head_end < cut->tail_start)
         skip_to_tail(jobs, job, which, cut);
     return job->fetched[which] > from;
@@ -197,7 +209,7 @@ void mcp_job_fetch(struct mcp_jobs *jobs, struct mcp_job *job)
 {
     int64_t budget = jobs->session->max_result_chars;
     struct cut cuts[] = {cut_for(job, 0, budget), cut_for(job, 1, budget)};
-    size_t stream = ARRAY_LENGTH(streams);
+    size_t stream = ARRAY_LENGTH(mcp_streams);
 
     while ((job->fetched[0] < job->written[0] || job->fetched[1] < job->written[1]) &&
            fetch_next(jobs, job, cuts, &stream))
@@ -215,9 +227,10 @@ static void job_update(struct mcp_jobs *jobs, struct mcp_job *job, struct sandgl
         return;
     job->done = true;
     note_leftovers(job, status);
-    /* The daemon's text is the better one, as it folds redrawn lines before it cuts. */
-    if (job->fetched[0] + job->fetched[1] == 0)
-        keep_text(job, status, "result.text");
+    /* The daemon's text folds redrawn lines before it cuts, but its markers have no offsets. */
+    const char *text = sandglass_get_string(status, "result.text");
+    if (job->fetched[0] + job->fetched[1] == 0 && text && !strstr(text, OMITTED))
+        buffer_append_string(&job->unread, text);
     else
         mcp_job_fetch(jobs, job);
     memcpy(job->fetched, job->written, sizeof(job->fetched));

@@ -1,6 +1,6 @@
 /*
  * The jobs that this server started, which are all that its model can name, and how much of each
- * the model has seen. A job's end and last output are kept here, since the daemon soon forgets.
+ * the model has seen. A job's end and last output are kept here, since the daemon forgets them.
  */
 #pragma once
 
@@ -24,6 +24,8 @@ struct mcp_job {
     bool interactive;
 };
 
+extern const char *const mcp_streams[2]; /* "stdout" and "stderr" */
+
 struct mcp_jobs {
     struct mcp_session *session;
     TAILQ_HEAD(, mcp_job) list; /* oldest first */
@@ -45,6 +47,25 @@ void mcp_jobs_lose(struct mcp_jobs *jobs);
 void mcp_job_refresh(struct mcp_jobs *jobs, struct mcp_job *job);
 /* Appends new output to `unread`, cut to its head and tail if it is long. */
 void mcp_job_fetch(struct mcp_jobs *jobs, struct mcp_job *job);
+
+/* The answer to job.read, or NULL and an error. */
+struct sandglass_message *mcp_job_chunk(struct mcp_jobs *jobs, const struct mcp_job *job,
+                                        size_t stream, int64_t offset, int64_t bytes,
+                                        struct error *error);
+/* The first offset from `offset` on that is not inside a character. */
+int64_t mcp_job_character_start(struct mcp_jobs *jobs, const struct mcp_job *job, size_t stream,
+                                int64_t offset);
+/* Appends the text of bytes `from` to `to`. Returns where it got to, or a negative errno. */
+int64_t mcp_job_append_range(struct mcp_jobs *jobs, const struct mcp_job *job, size_t stream,
+                             int64_t from, int64_t to, struct buffer *out, struct error *error);
+
+/* Appends a newline, unless `out` is empty or ends in one. */
+void mcp_end_line(struct buffer *out);
+/* Appends a line that tells the model how to read the bytes that are left out here. */
+void mcp_mark_omitted(struct buffer *out, const struct mcp_job *job, size_t stream, int64_t from,
+                      int64_t to);
+/* Appends a line if the daemon dropped bytes just before the chunk, and returns how many. */
+int64_t mcp_mark_dropped(struct buffer *out, const struct sandglass_message *chunk);
 
 /* Bytes that it has written and that mcp_job_fetch() has yet to get. */
 int64_t mcp_job_unfetched(const struct mcp_job *job);

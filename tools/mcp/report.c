@@ -110,28 +110,24 @@ static void append_notes(struct buffer *text, const json_t *notes)
         buffer_printf(text, "\n[%s]", json_string_value(json_array_get(notes, i)) ?: "");
 }
 
-json_t *mcp_report_job(struct mcp_jobs *jobs, struct mcp_job *job, struct buffer *text)
+json_t *mcp_report_job(struct mcp_jobs *jobs, struct mcp_job *job, const char *output,
+                       struct buffer *text)
 {
     json_t *report = json_copy(job->view), *notes = job->notes;
-    const char *output;
 
-    mcp_job_fetch(jobs, job);
-    output = buffer_string(&job->unread);
     job->notes = json_array();
     job->announced = job->done;
     advise(job, notes);
     add_news(jobs, notes);
 
     buffer_append_string(text, output);
-    if (*output && output[strlen(output) - 1] != '\n')
-        buffer_append_byte(text, '\n');
+    mcp_end_line(text);
     buffer_printf(text, "[job %s ", job->id);
     mcp_report_state(job, text);
     buffer_append_byte(text, ']');
     append_notes(text, notes);
 
     json_object_update_new(report, json_pack("{s:s, s:o}", "output", output, "notes", notes));
-    buffer_free(&job->unread);
     return report;
 }
 

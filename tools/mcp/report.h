@@ -7,7 +7,8 @@
 #include "tools/mcp/jobs.h"
 
 /* Each appends the text, and returns the structured result. */
-json_t *mcp_report_job(struct mcp_jobs *jobs, struct mcp_job *job, struct buffer *text);
+json_t *mcp_report_job(struct mcp_jobs *jobs, struct mcp_job *job, const char *output,
+                       struct buffer *text);
 json_t *mcp_report_list(struct mcp_jobs *jobs, struct buffer *text);
 
 /* The job's state in one line, such as "exited with code 0 after 12 ms". */

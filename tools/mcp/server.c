@@ -11,6 +11,7 @@
 #include "tools/mcp/tools.h"
 
 #define MAX_MESSAGE_BYTES (4 * MIB)
+#define SERVER_FDS 3 /* stdin, stdout and the daemon */
 #define READ_BYTES (64 * KIB)
 /* A client that leaves this much unread is not listened to until it catches up. */
 #define MAX_BACKLOG_BYTES (16 * MIB)
@@ -138,7 +139,7 @@ static int server_step(struct server *server, struct mcp_session *session, struc
 {
     int timeout_ms = mcp_calls_advance(&server->calls);
     size_t backlog = server->protocol.out.length - server->sent;
-    struct pollfd fds[] = {
+    struct pollfd fds[SERVER_FDS + MCP_MAX_SEARCHES] = {
         {server->closed_ms ? -1 : STDIN_FILENO, backlog < MAX_BACKLOG_BYTES ? POLLIN : 0, 0},
         {backlog ? STDOUT_FILENO : -1, POLLOUT, 0},
         {-1, 0, 0},
@@ -155,7 +156,7 @@ static int server_step(struct server *server, struct mcp_session *session, struc
     if (session->client)
         fds[2] =
             (struct pollfd){sandglass_fd(session->client), sandglass_events(session->client), 0};
-    if (poll(fds, ARRAY_LENGTH(fds), timeout_ms) < 0)
+    if (poll(fds, SERVER_FDS + mcp_calls_watch(&server->calls, fds + SERVER_FDS), timeout_ms) < 0)
         return errno == EINTR ? 1 : error_system(error, errno, "poll");
     if (fds[1].revents)
         result = client_write(server, error);

@@ -25,25 +25,6 @@ static char *params_take(json_t *params)
     return text;
 }
 
-int mcp_session_call(struct mcp_session *session, const char *method, json_t *params,
-                     struct sandglass_message **answer, struct error *error)
-{
-    CLEANUP_FREE char *text = params_take(params);
-    int result;
-
-    result = sandglass_call(session->client, method, text, answer);
-    return result < 0 ? client_fail(session, result, error) : 0;
-}
-
-int64_t mcp_session_send(struct mcp_session *session, const char *method, json_t *params,
-                         struct error *error)
-{
-    CLEANUP_FREE char *text = params_take(params);
-    int64_t id = sandglass_send(session->client, method, text);
-
-    return id < 0 ? client_fail(session, (int)id, error) : id;
-}
-
 void mcp_session_disconnect(struct mcp_session *session)
 {
     sandglass_free(session->client);
@@ -66,6 +47,27 @@ static int session_connect(struct mcp_session *session, struct error *error)
         mcp_session_disconnect(session);
     }
     return result;
+}
+
+int mcp_session_call(struct mcp_session *session, const char *method, json_t *params,
+                     struct sandglass_message **answer, struct error *error)
+{
+    CLEANUP_FREE char *text = params_take(params);
+    int result = session->client ? 0 : session_connect(session, error);
+
+    if (result < 0)
+        return result;
+    result = sandglass_call(session->client, method, text, answer);
+    return result < 0 ? client_fail(session, result, error) : 0;
+}
+
+int64_t mcp_session_send(struct mcp_session *session, const char *method, json_t *params,
+                         struct error *error)
+{
+    CLEANUP_FREE char *text = params_take(params);
+    int64_t id = sandglass_send(session->client, method, text);
+
+    return id < 0 ? client_fail(session, (int)id, error) : id;
 }
 
 /* An ephemeral sandbox ends with our connection, so that even SIGKILL leaves nothing behind. */
@@ -248,11 +250,8 @@ int mcp_session_start(struct mcp_session *session, json_t *params,
 int mcp_session_open(struct mcp_session *session, const struct mcp_options *options,
                      struct error *error)
 {
-    int result;
-
     *session = (struct mcp_session){.options = options, .retired = json_array()};
-    result = session_connect(session, error);
-    return result < 0 ? result : session_follow_policy(session, true, error);
+    return session_follow_policy(session, true, error);
 }
 
 void mcp_session_close_retired(struct mcp_session *session, size_t index)

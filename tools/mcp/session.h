@@ -36,7 +36,7 @@ int mcp_session_open(struct mcp_session *session, const struct mcp_options *opti
                      struct error *error);
 /* Returns once the sandbox and its jobs are gone. */
 void mcp_session_close(struct mcp_session *session);
-/* Drops a broken connection. The next job makes a new one. */
+/* Drops a broken connection. The next call makes a new one. */
 void mcp_session_disconnect(struct mcp_session *session);
 
 /*

@@ -43,6 +43,18 @@ static const struct mcp_parameter wait_parameters[] = {
     {0},
 };
 
+static const struct mcp_parameter read_parameters[] = {
+    {"id", TYPE_STRING, ROLE_JOB, ID_HELP},
+    {"pattern", TYPE_STRING, ROLE_LOCAL,
+     "Return only the lines that match, as grep -E does, each after its offset."},
+    {"ignore_case", TYPE_BOOLEAN, ROLE_LOCAL, "For pattern."},
+    {"context", TYPE_COUNT, ROLE_LOCAL, "Lines to add before and after each match."},
+    {"stream", TYPE_STRING, ROLE_LOCAL, "stdout or stderr, instead of both."},
+    {"offset", TYPE_INTEGER, ROLE_LOCAL, "The byte to start at; negative counts from the end."},
+    {"length", TYPE_COUNT, ROLE_LOCAL, "Read or search at most this many bytes."},
+    {0},
+};
+
 static const struct mcp_parameter write_parameters[] = {
     {"id", TYPE_STRING, ROLE_JOB, ID_HELP},
     {"data", TYPE_DATA, ROLE_FORWARDED,
@@ -74,6 +86,10 @@ const struct mcp_tool mcp_tools[TOOL_COUNT] = {
                    "seen. Returns earlier if it needs input, and in any case within the time "
                    "limit: then call it again. For a quiet job, says what it is waiting for.",
                    wait_parameters, true},
+    [TOOL_READ] = {"read", "Read or search a job's output",
+                   "Read or search any part of a running or finished job's output, also what was "
+                   "omitted. Use it instead of running the job again.",
+                   read_parameters, true},
     [TOOL_WRITE] = {"write", "Write to a job's input",
                     "Send input to a job that was run with stdin_open or pty, and return what it "
                     "prints in response. If the response is slow, follow with wait.",
@@ -95,6 +111,8 @@ static const struct {
     [TYPE_DATA] = {"{\"type\": \"string\"}", "a string"},
     [TYPE_BOOLEAN] = {"{\"type\": \"boolean\"}", "true or false"},
     [TYPE_SECONDS] = {"{\"type\": \"number\", \"minimum\": 0}", "a number of seconds, 0 or more"},
+    [TYPE_INTEGER] = {"{\"type\": \"integer\"}", "an integer"},
+    [TYPE_COUNT] = {"{\"type\": \"integer\", \"minimum\": 0}", "an integer, 0 or more"},
     [TYPE_STRINGS] = {"{\"type\": \"array\", \"items\": {\"type\": \"string\"}}",
                       "an array of strings"},
     [TYPE_VARIABLES] = {"{\"type\": \"object\", \"additionalProperties\": {\"type\": \"string\"}}",
@@ -107,7 +125,7 @@ static const struct {
     bool nullable;
     const char *description;
 } job_members[] = {
-    {"id", "string", false, "Names the job to wait, write and kill."},
+    {"id", "string", false, "Names the job to wait, read, write and kill."},
     {"command", "string", false, "The start of its command line."},
     {"state", "string", false, "pending_approval, queued, running, stopping or done."},
     {"reason", "string", true,
@@ -171,7 +189,9 @@ static json_t *output_schema(const struct mcp_tool *tool)
                    "Oldest first.", true);
     else
         schema_add(schema, "output", json_read_string(types[TYPE_STRING].schema),
-                   "New stdout and stderr, in the order written. If long, its head and tail.",
+                   tool == &mcp_tools[TOOL_READ]
+                       ? "What was read or found."
+                       : "New stdout and stderr, in the order written. If long, its head and tail.",
                    true);
     schema_add(schema, "notes", json_read_string(types[TYPE_STRINGS].schema),
                "What to do next, and what happened since the last call.", true);
@@ -209,6 +229,9 @@ static bool has_type(json_t *value, enum mcp_type type)
         return json_is_string(value);
     case TYPE_BOOLEAN:
         return json_is_boolean(value);
+    case TYPE_INTEGER:
+        return json_is_number(value);
+    case TYPE_COUNT:
     case TYPE_SECONDS:
         return json_is_number(value) && json_number_value(value) >= 0;
     case TYPE_STRINGS:

@@ -9,6 +9,7 @@
 enum mcp_tool_id {
     TOOL_RUN,
     TOOL_WAIT,
+    TOOL_READ,
     TOOL_WRITE,
     TOOL_KILL,
     TOOL_LIST,
@@ -20,13 +21,15 @@ enum mcp_type {
     TYPE_DATA, /* a string that means something even if it is empty */
     TYPE_BOOLEAN,
     TYPE_SECONDS,
+    TYPE_INTEGER,
+    TYPE_COUNT,
     TYPE_STRINGS,
     TYPE_VARIABLES
 };
 
 enum mcp_role {
     ROLE_JOB,       /* names one of this server's jobs, and is required */
-    ROLE_LOCAL,     /* says how the call waits */
+    ROLE_LOCAL,     /* is for this server alone */
     ROLE_FORWARDED, /* goes to the daemon as it is; nothing else that a model sends does */
 };
 

@@ -35,7 +35,8 @@ assert.equal(client.getServerVersion().name, "sandglass");
 
 // Once it has listed the tools, a client checks every result against their output schemas.
 const { tools } = await client.listTools();
-assert.deepEqual(tools.map((tool) => tool.name), ["run", "wait", "write", "kill", "list"]);
+assert.deepEqual(tools.map((tool) => tool.name),
+  ["run", "wait", "read", "write", "kill", "list"]);
 
 async function use(name, parameters, options) {
   const result = await call({ name, arguments: parameters }, options);
@@ -103,6 +104,7 @@ assert.equal((await use("wait", { id: abandoned.id })).reason, "cancelled");
 
 // The server was idle for longer than the window, and still serves. Stop it, and the hang is cured.
 assert.equal(await succeed({ command: "curl -sS 127.0.0.1:8080" }), "visit 2\n");
+assert.match((await use("read", { id: counter.id, pattern: "^listen" })).output, /:listening$/m);
 assert.equal((await use("kill", { id: counter.id })).reason, "cancelled");
 assert.match(await succeed({ command: "make migrate" }), /^migrated$/m);
 
