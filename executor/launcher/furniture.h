@@ -1,13 +1,13 @@
 /*
- * Furniture is what a build makes in the box's own part of the tree: mount points, links and small
- * files. A named sandbox keeps its scratch space from one build to the next, so there a job's files
- * and an earlier build's furniture can be in the way. No symlink is ever followed.
+ * Furniture is what a build makes in the sandbox's own part of the tree: mount points, links and
+ * small files. A named sandbox keeps its scratch space from one build to the next, so there a job's
+ * files and an earlier build's furniture can be in the way. No symlink is ever followed.
  */
 #pragma once
 
 #include "executor/launcher/layout.h"
 
-/* In a shared box's scratch space, where no job can reach. */
+/* In a shared sandbox's scratch space, where no job can reach. */
 #define RECORDS_FOLDER "build"
 
 /* Makes an empty folder or file, unless there is one. */
@@ -21,8 +21,8 @@ int furniture_place(int root, struct arena *arena, const struct entry *entry);
 bool furniture_is_untouched(const struct stat *status);
 
 /*
- * Before the mounts of a shared box: removes from `scratch` what the last build made and this one
- * will not, and notes what this one will.
+ * Before the mounts of a shared sandbox: removes from `scratch` what the last build made and this
+ * one will not, and notes what this one will.
  */
 void furniture_renew(const struct layout *layout, int scratch);
 /* Renames it to NAME.older-RANDOM. */

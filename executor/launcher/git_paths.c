@@ -81,7 +81,8 @@ static const char *follow_links(struct layout *layout, const char *path)
 }
 
 /*
- * The folder that a `gitdir` pattern starts with, if git would not find it in the box; else NULL.
+ * The folder that a `gitdir` pattern starts with, if git would not find it in the sandbox; else
+ * NULL.
  * `./` and `~/` start where they did for the original. A job is in its workspace by the real path,
  * so links are followed too. Moves `pattern` to the slash after that folder.
  */

@@ -1,6 +1,6 @@
 /*
- * The caller's home in a box. Its dot-files hold tokens, history and what a login runs, so they are
- * private in every box, even one whose workspace is the home.
+ * The caller's home in a sandbox. Its dot-files hold tokens, history and what a login runs, so they
+ * are private in every sandbox, even one whose workspace is the home.
  */
 #pragma once
 

@@ -1,6 +1,7 @@
 /*
  * Looks at the host's files, with the caller's rights, and remembers every answer. All that shapes
- * a box comes through here, so a box built ahead is still right exactly if each answer still holds.
+ * a sandbox comes through here, so a sandbox built ahead is still right exactly if each answer
+ * still holds.
  */
 #pragma once
 

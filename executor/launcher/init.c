@@ -33,7 +33,7 @@
 struct build {
     struct init *init;
     const struct plan *plan;
-    /* By enum lasting_part: of the box that this one replaces, then ours. */
+    /* By enum lasting_part: of the sandbox that this one replaces, then ours. */
     struct passed_fds lasting;
     bool replaces;
 };
@@ -60,8 +60,9 @@ static int witness_host(struct build *build, struct error *error)
 {
     struct init *init = build->init;
 
-    if ((init->plan.use != BOX_FOR_ONE && (init->host_root = open("/", O_PATH | O_CLOEXEC)) < 0) ||
-        (init->plan.use == BOX_SPARE &&
+    if ((init->plan.use != SANDBOX_FOR_ONE &&
+         (init->host_root = open("/", O_PATH | O_CLOEXEC)) < 0) ||
+        (init->plan.use == SANDBOX_SPARE &&
          (init->host_mounts = open(MOUNTINFO_PATH, O_RDONLY | O_CLOEXEC)) < 0))
         return error_system(error, errno, "cannot watch the host's files");
     int result =
@@ -195,12 +196,12 @@ static int hand_on(struct build *build, struct error *error)
     return result < 0 ? error_system(error, -result, "cannot hand on the sandbox's /tmp") : 0;
 }
 
-/* Where nothing would keep the boxes apart, each gets an anchor of its own. */
+/* Where nothing would keep the sandboxes apart, each gets an anchor of its own. */
 static int join_anchor(struct build *build, struct error *error)
 {
     int result = 0;
 
-    if (build->replaces && landlock_abi() < LANDLOCK_ABI_BOXES_APART)
+    if (build->replaces && landlock_abi() < LANDLOCK_ABI_SANDBOXES_APART)
         result = start_anchor(build, error);
     else if (build->replaces && setns(build->lasting.fds[LASTING_PID], CLONE_NEWPID) < 0)
         result = error_system(error, errno, "cannot join the sandbox's processes");
@@ -210,7 +211,7 @@ static int join_anchor(struct build *build, struct error *error)
 
 static int mount_and_enter(struct build *build, struct error *error)
 {
-    if (build->plan->use == BOX_SHARED)
+    if (build->plan->use == SANDBOX_SHARED)
         furniture_renew(&build->init->layout, build->init->strays.scratch);
     return mounts_build(&build->init->layout, build->init->setup.user_namespace, error);
 }
@@ -275,22 +276,23 @@ static const struct {
     {join_anchor, SHARED},
     {mount_and_enter, CONFINED},
     {drop_capabilities, BOTH},
-    /* Here and not in each seat, so that the jobs of a shared box can reach each other. */
+    /* Here and not in each stub, so that the jobs of a shared sandbox can reach each other. */
     {close_host_sockets, CONFINED},
     {open_proc, ALONE | UNCONFINED},
-    /* Last, for the box's own /dev/null. Our stderr was the daemon's log, or a user's terminal. */
+    /* Last, for the sandbox's own /dev/null. Our stderr was the daemon's log, or a user's terminal.
+     */
     {drop_host_stdio, BOTH},
 };
 
-static int build_box(struct init *init, struct error *error)
+static int build_sandbox(struct init *init, struct error *error)
 {
     struct build build = {.init = init, .plan = &init->plan};
     int result = receive_plan(&build, error);
     int mode = init->plan.confinement.mode == MODE_NONE ? UNCONFINED
-               : init->plan.use == BOX_SHARED           ? SHARED
+               : init->plan.use == SANDBOX_SHARED       ? SHARED
                                                         : ALONE;
 
-    umask(0); /* a seat sets the job's */
+    umask(0); /* a stub sets the job's */
     for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(steps); i++)
         if (steps[i].modes & mode)
             result = steps[i].take(&build, error);
@@ -302,14 +304,14 @@ static int build_box(struct init *init, struct error *error)
     for (size_t i = 0; i < init->layout.count; i++)
         fd_close(&init->layout.entries[i].source);
     io_close_fds(&build.lasting);
-    /* On the host's network, the servers of the box's own jobs will be in that list too. */
-    if (init->plan.use == BOX_SHARED && init->plan.confinement.network == NETWORK_HOST)
+    /* On the host's network, the servers of the sandbox's own jobs will be in that list too. */
+    if (init->plan.use == SANDBOX_SHARED && init->plan.confinement.network == NETWORK_HOST)
         fd_close(&init->host_sockets);
     fd_close(&init->setup.user_namespace);
     return result;
 }
 
-void init_main(const struct launch_setup *setup, int channel)
+void init_main(const struct launcher_setup *setup, int channel)
 {
     static struct inbox inbox;
     struct init init = {
@@ -329,7 +331,7 @@ void init_main(const struct launch_setup *setup, int channel)
     prctl(PR_SET_NAME, INIT_PROCESS);
     signal(SIGCHLD, SIG_DFL);
     process_keep_fds((const int[]){setup->cgroup_tree, setup->user_namespace, channel}, 3);
-    if (build_box(&init, &error) == 0 && supervise(&init, &error) == 0)
+    if (build_sandbox(&init, &error) == 0 && supervise(&init, &error) == 0)
         _exit(EXIT_SUCCESS);
     process_report(channel, MESSAGE_BROKEN, 0, init.host.failure == ESTALE ? FAILED_STALE : 0,
                    &error);

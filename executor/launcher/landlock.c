@@ -29,7 +29,7 @@ static bool holds_host_files(const struct layout *layout, const char *folder)
     return false;
 }
 
-/* To this box's rules, a server that began in the box that it replaces is the host's. */
+/* To this sandbox's rules, a server that began in the sandbox that it replaces is the host's. */
 static int allow_own_folder(int ruleset, const char *path)
 {
     CLEANUP_CLOSE int folder = host_openat(AT_FDCWD, path, O_PATH, RESOLVE_NO_SYMLINKS);
@@ -48,8 +48,9 @@ static int add_socket_rules(int ruleset, const struct layout *layout)
         if (entry->sockets && !entry->dropped &&
             allow(ruleset, entry->source, ACCESS_RESOLVE_UNIX) < 0)
             return -1;
-        if (layout->plan->use == BOX_SHARED && entry->kind == ENTRY_SCRATCH && !entry->dropped &&
-            !holds_host_files(layout, entry->path) && allow_own_folder(ruleset, entry->path) < 0)
+        if (layout->plan->use == SANDBOX_SHARED && entry->kind == ENTRY_SCRATCH &&
+            !entry->dropped && !holds_host_files(layout, entry->path) &&
+            allow_own_folder(ruleset, entry->path) < 0)
             return -1;
     }
     return 0;
@@ -68,7 +69,7 @@ int landlock_confine(const struct layout *layout, bool replaces, struct error *e
     struct ruleset handled = {0};
     long abi = landlock_abi();
 
-    if (abi >= LANDLOCK_ABI_BOXES_APART && replaces)
+    if (abi >= LANDLOCK_ABI_SANDBOXES_APART && replaces)
         handled.handled_access_fs = LANDLOCK_ACCESS_FS_REFER;
     if (abi >= LANDLOCK_ABI_SOCKET_FILES)
         handled.handled_access_fs = ACCESS_RESOLVE_UNIX | LANDLOCK_ACCESS_FS_REFER;

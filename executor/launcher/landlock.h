@@ -1,10 +1,10 @@
 /*
  * Closes what mounts and namespaces leave open, where the kernel can: the host's socket files in
  * shown folders (Landlock ABI 9), and its abstract sockets when the network is shared (ABI 6).
- * Sockets that the box's own jobs make are not affected.
+ * Sockets that the sandbox's own jobs make are not affected.
  *
- * A box that `replaces` another has rules even if they forbid nothing: its jobs then cannot trace
- * the older jobs, or go through their /proc/PID/root to a view whose guards are out of date.
+ * A sandbox that `replaces` another has rules even if they forbid nothing: its jobs then cannot
+ * trace the older jobs, or go through their /proc/PID/root to a view whose guards are out of date.
  */
 #pragma once
 

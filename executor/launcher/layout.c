@@ -155,7 +155,7 @@ static int compare_entries(const void *left, const void *right)
     return order ? order : b->frozen - a->frozen;
 }
 
-/* The mount that a sorted entry would land in, or NULL for the box's own root. */
+/* The mount that a sorted entry would land in, or NULL for the sandbox's own root. */
 static const struct entry *find_cover(const struct layout *layout, const struct entry *entry)
 {
     for (const struct entry *above = entry; above-- > layout->entries;)

@@ -1,5 +1,5 @@
 /*
- * The list of what a box's file tree is made of. Everything goes at its real host path, and the
+ * The list of what a sandbox's file tree is made of. Everything goes at its real host path, and the
  * symlinks on the way to it are made again, so that a path works however it is spelled.
  */
 #pragma once
@@ -12,7 +12,7 @@ enum entry_kind {
     ENTRY_FOLDER,  /* these three are made only where the tree is our own */
     ENTRY_SYMLINK, /* `text` is its target */
     ENTRY_FILE,    /* `text` is its content */
-    ENTRY_SCRATCH, /* private and writable; `text` names its folder in the box's tmpfs */
+    ENTRY_SCRATCH, /* private and writable; `text` names its folder in the sandbox's tmpfs */
     ENTRY_WAY,     /* read-only, and empty but for the way to the mounts below it */
     ENTRY_SYSTEM,  /* these four are the host's, open at `source`; for this one see public.h */
     ENTRY_READ_ONLY,
@@ -44,7 +44,7 @@ struct entry {
 
 /* A folder of the scratch space in which a job's files must not be lost. */
 struct stray_place {
-    const char *path;       /* in the box; NULL if there is none */
+    const char *path;       /* in the sandbox; NULL if there is none */
     const char *in_scratch; /* from the top of the tmpfs */
     bool is_tools;          /* as ~/.config is: only what was moved there counts */
 };
@@ -69,7 +69,7 @@ struct layout {
 
 /* Adds an entry with no source. If there is no room for it, layout_finish() will fail. */
 struct entry *layout_add(struct layout *layout, enum entry_kind kind, const char *path);
-/* Makes the way to `place` exist in the box. */
+/* Makes the way to `place` exist in the sandbox. */
 void layout_add_way(struct layout *layout, const struct place *place);
 /* Opens a host path and shows it. */
 int layout_add_source(struct layout *layout, enum entry_kind kind, const struct place *place,

@@ -1,6 +1,7 @@
 /*
- * The launcher: a small program that does nothing but clone an init for each box. The init does all
- * the building, so that boxes are built side by side and a mount that hangs holds up only its own.
+ * The launcher: a small program that does nothing but clone an init for each sandbox. The init does
+ * all the building, so that sandboxes are built side by side and a mount that hangs holds up only
+ * its own.
  */
 #include <fcntl.h>
 #include <signal.h>
@@ -50,7 +51,8 @@ static int shed_inheritance(struct error *error)
     return process_leave_keyring(error);
 }
 
-/* A sanitizer opens its log when it has something to say, but in a box that path does not exist. */
+/* A sanitizer opens its log when it has something to say, but in a sandbox that path does not
+ * exist. */
 static void open_sanitizer_log(void)
 {
 #ifdef __SANITIZE_ADDRESS__
@@ -62,7 +64,7 @@ static void open_sanitizer_log(void)
 #endif
 }
 
-static void launch(const struct launch_setup *setup, int channel, bool pid_namespace)
+static void start_init(const struct launcher_setup *setup, int channel, bool pid_namespace)
 {
     CLEANUP_CLOSE int pidfd = -1;
     struct clone_args arguments = {
@@ -88,7 +90,7 @@ static void launch(const struct launch_setup *setup, int channel, bool pid_names
 int main(void)
 {
     static struct inbox inbox;
-    struct launch_setup setup = {.cgroup_tree = -1};
+    struct launcher_setup setup = {.cgroup_tree = -1};
     struct message message;
     struct error error;
 
@@ -101,15 +103,15 @@ int main(void)
         log_line("%s", error.message);
         return EXIT_FAILURE;
     }
-    /* A PID namespace cannot end until the seats of an init that was killed have been reaped. */
+    /* A PID namespace cannot end until the stubs of an init that was killed have been reaped. */
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     signal(SIGCHLD, SIG_IGN);
     while (wire_receive(HELPER_CHANNEL_FD, &inbox, NULL, &message, 0) > 0) {
         if (message.type == MESSAGE_SETUP && message.fds.count == 1) {
             setup.cgroup_tree = fd_take(&message.fds.fds[0]);
             setup.job_open_files = message.value;
-        } else if (message.type == MESSAGE_LAUNCH && message.fds.count == 1) {
-            launch(&setup, message.fds.fds[0], message.value);
+        } else if (message.type == MESSAGE_INIT && message.fds.count == 1) {
+            start_init(&setup, message.fds.fds[0], message.value);
         }
         io_close_fds(&message.fds);
     }

@@ -1,6 +1,6 @@
 /*
- * A box cannot reach the host's directory services or, often, DNS. So that `whoami` and
- * `hostname -f` still work, a name that the files in /etc lack is added to the box's copy.
+ * A sandbox cannot reach the host's directory services or, often, DNS. So that `whoami` and
+ * `hostname -f` still work, a name that the files in /etc lack is added to the sandbox's copy.
  */
 #pragma once
 

@@ -139,7 +139,7 @@ static int mount_anchors(void)
 int proc_mount(const struct plan *plan)
 {
     uid_t uid = plan->user.uid;
-    int result = plan->use == BOX_SHARED ? mount_anchors() : proc_mount_fresh(PROC);
+    int result = plan->use == SANDBOX_SHARED ? mount_anchors() : proc_mount_fresh(PROC);
 
     /* Anyone else is kept out by the files' own modes. */
     if (result == 0 && uid == 0)

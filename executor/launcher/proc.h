@@ -1,11 +1,12 @@
-/* A box's /proc, and what root's job is not to read there or in /sys. */
+/* A sandbox's /proc, and what root's job is not to read there or in /sys. */
 #pragma once
 
 #include "executor/sandbox/wire.h"
 
 /* For a PID 1: mounts its namespace's /proc, and chooses where the pids start. */
 int proc_mount_fresh(const char *path);
-/* From the stage, for an init outside its box's pids. The host's own /proc may have `hidepid`. */
+/* From the stage, for an init outside its sandbox's pids. The host's own /proc may have `hidepid`.
+ */
 int proc_open_outer(void);
-/* From the stage, after /sys. A shared box gets its anchor's. */
+/* From the stage, after /sys. A shared sandbox gets its anchor's. */
 int proc_mount(const struct plan *plan);

@@ -39,13 +39,13 @@ int process_leave_keyring(struct error *error)
     return 0;
 }
 
-void process_report(int channel, enum message_type type, uint64_t seat, int value,
+void process_report(int channel, enum message_type type, uint64_t stub, int value,
                     const struct error *error)
 {
     const struct message message = {
         .type = type,
         .value = value,
-        .seat = seat,
+        .stub = stub,
         .body = error->message,
         .length = strlen(error->message),
     };

@@ -1,4 +1,4 @@
-/* What the launcher, an init and a seat all do as processes. */
+/* What the launcher, an init and a stub all do as processes. */
 #pragma once
 
 #include <linux/sched.h>
@@ -15,5 +15,5 @@ void process_keep_fds(const int *kept, size_t count);
 int process_leave_keyring(struct error *error);
 
 /* Sends the daemon a message whose body is the error's text. */
-void process_report(int channel, enum message_type type, uint64_t seat, int value,
+void process_report(int channel, enum message_type type, uint64_t stub, int value,
                     const struct error *error);

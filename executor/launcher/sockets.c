@@ -16,7 +16,7 @@ int sockets_open_list(int *list)
     return *list < 0 ? -errno : 0;
 }
 
-/* With pread(), as the seats of a shared box have one offset between them. */
+/* With pread(), as the stubs of a shared sandbox have one offset between them. */
 static int read_list(int list, struct buffer *text)
 {
     for (ssize_t got = list >= 0; got > 0;) {

@@ -11,5 +11,5 @@
 int sockets_open_list(int *list);
 /* Once all that the layout shows has been added. */
 int sockets_hide(struct layout *layout, int list);
-/* From inside the box: false if one that should be hidden is in sight, or may be. */
+/* From inside the sandbox: false if one that should be hidden is in sight, or may be. */
 bool sockets_are_hidden(const struct layout *layout, int list);

@@ -1,6 +1,6 @@
 /*
- * A box is built in a tmpfs over the old /proc, which no source can be in. This stage holds the new
- * root, the scratch space and the stand-ins for hidden files, and goes away with the old root.
+ * A sandbox is built in a tmpfs over the old /proc, which no source can be in. This stage holds the
+ * new root, the scratch space and the stand-ins for hidden files, and goes away with the old root.
  */
 #pragma once
 
@@ -12,7 +12,7 @@
 /* These are relative to it. */
 #define ROOT "root"
 #define SCRATCH "scratch"
-#define PIDS "pids"           /* a shared box's /proc: see anchor.h */
+#define PIDS "pids"           /* a shared sandbox's /proc: see anchor.h */
 #define STAND_INS "stand-ins" /* the stage again, read-only */
 #define BLANK_FILE "blank-file"
 #define BLANK_SOCKET "blank-socket"

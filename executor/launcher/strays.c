@@ -1,6 +1,6 @@
 /*
- * Other jobs of a shared box can change both trees meanwhile, and a path through /proc/self/fd
- * leads out of the box. So each step is one name in an open folder, and no symlink is followed.
+ * Other jobs of a shared sandbox can change both trees meanwhile, and a path through /proc/self/fd
+ * leads out of the sandbox. So each step is one name in an open folder, and no symlink is followed.
  */
 #include "executor/launcher/strays.h"
 
@@ -295,7 +295,7 @@ static int open_workspace(const struct layout *layout)
                : host_openat(AT_FDCWD, layout->workspace, O_PATH, RESOLVE_NO_SYMLINKS);
 }
 
-/* From the workspace. It is named after the tmpfs, so a shared box has one for its life. */
+/* From the workspace. It is named after the tmpfs, so a shared sandbox has one for its life. */
 static void name_destination(const struct strays *strays, bool is_home,
                              char name[DESTINATION_BYTES])
 {

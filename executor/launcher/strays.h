@@ -1,7 +1,7 @@
 /*
  * Strays are files that a job leaves in its private home, outside the dot-files, or beside a
- * workspace in a temporary folder. They would end with the box, though `mv notes.txt ~` said that
- * it had worked. No mount can refuse a file by its name, so they are copied to the workspace.
+ * workspace in a temporary folder. They would end with the sandbox, though `mv notes.txt ~` said
+ * that it had worked. No mount can refuse a file by its name, so they are copied to the workspace.
  */
 #pragma once
 
@@ -11,12 +11,12 @@
 struct strays {
     const struct layout *layout;
     int proc;    /* a /proc that shows the init */
-    int scratch; /* the box's tmpfs, or -1. Its mtime is when the strays were last kept. */
+    int scratch; /* the sandbox's tmpfs, or -1. Its mtime is when the strays were last kept. */
 };
 
 /* True if some have appeared or changed since they were last kept. */
 bool strays_exist(const struct strays *strays);
 /* Copies those, or all if the copy has been deleted, and says in `note` where to, or why not. */
 void strays_keep(const struct strays *strays, struct buffer *note);
-/* As a shared box ends: copies them all again if the copy has been deleted. */
+/* As a shared sandbox ends: copies them all again if the copy has been deleted. */
 void strays_keep_last(const struct strays *strays);

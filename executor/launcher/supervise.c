@@ -13,10 +13,10 @@
 #include <sys/wait.h>
 
 #include "executor/launcher/credentials.h"
-#include "executor/launcher/git.h"
 #include "executor/launcher/members.h"
 #include "executor/launcher/process.h"
-#include "executor/launcher/seat.h"
+#include "executor/launcher/quarantine.h"
+#include "executor/launcher/stub.h"
 #include "executor/sandbox/cgroup_limits.h"
 
 /* A process can leave a cgroup without our hearing of it, if it was moved or is being traced. */
@@ -24,13 +24,13 @@
 #define LINGERING_RECHECK_MS 1000
 #define UNWORDED_NOTE "it left files in .git or its home that need a look, and memory ran out"
 
-/* What an init knows of a seat, from its clone until all of its job is gone. */
-struct seat {
-    LIST_ENTRY(seat) link;
+/* What an init knows of a stub, from its clone until all of its job is gone. */
+struct stub {
+    LIST_ENTRY(stub) link;
     uint64_t id;
     int cgroup;
     int events; /* its cgroup.events, once the main process has left others behind */
-    int used;   /* see struct seat_setup */
+    int used;   /* see struct stub_setup */
     pid_t pid;  /* of its main process; 0 once that is reaped */
     int wait_status;
     int64_t largest_rss_bytes;
@@ -41,8 +41,8 @@ struct seat {
 
 struct supervisor {
     struct init *init;
-    LIST_HEAD(, seat) seats;
-    int emptying; /* an epoll of the seats' events */
+    LIST_HEAD(, stub) stubs;
+    int emptying; /* an epoll of the stubs' events */
     bool childless;
     bool ending;
 };
@@ -54,19 +54,19 @@ static void tell(const struct init *init, const struct message *message)
         shutdown(init->channel, SHUT_RDWR);
 }
 
-static void send_word(const struct init *init, enum message_type type, uint64_t seat)
+static void send_word(const struct init *init, enum message_type type, uint64_t stub)
 {
-    tell(init, &(struct message){.type = type, .seat = seat});
+    tell(init, &(struct message){.type = type, .stub = stub});
 }
 
-static void free_seat(struct seat *seat)
+static void free_stub(struct stub *stub)
 {
-    if (!seat)
+    if (!stub)
         return;
-    fd_close(&seat->cgroup);
-    fd_close(&seat->events);
-    fd_close(&seat->used);
-    free(seat);
+    fd_close(&stub->cgroup);
+    fd_close(&stub->events);
+    fd_close(&stub->used);
+    free(stub);
 }
 
 static int open_cgroup(const struct init *init, const struct message *request, struct error *error)
@@ -75,7 +75,7 @@ static int open_cgroup(const struct init *init, const struct message *request, s
     struct limits limits;
 
     memcpy(&limits, request->body, sizeof(limits));
-    cgroup_name_for_seat(init->plan.user.uid, request->seat, name);
+    cgroup_name_for_stub(init->plan.user.uid, request->stub, name);
     int made = mkdirat(init->setup.cgroup_tree, name, 0755);
     CLEANUP_CLOSE int cgroup =
         made < 0 ? -1 : openat(init->setup.cgroup_tree, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -86,30 +86,30 @@ static int open_cgroup(const struct init *init, const struct message *request, s
 }
 
 /* The cgroup has its limits before it has a process, and the process is never outside it. */
-static int clone_seat(struct init *init, struct seat *seat, const struct message *request,
+static int clone_stub(struct init *init, struct stub *stub, const struct message *request,
                       struct error *error)
 {
     struct stat status;
 
-    seat->cgroup = open_cgroup(init, request, error);
-    if (seat->cgroup < 0)
-        return seat->cgroup;
-    if (fstat(seat->cgroup, &status) < 0)
+    stub->cgroup = open_cgroup(init, request, error);
+    if (stub->cgroup < 0)
+        return stub->cgroup;
+    if (fstat(stub->cgroup, &status) < 0)
         return error_system(error, errno, "cannot identify the job's cgroup");
-    if ((seat->used = eventfd(0, EFD_CLOEXEC)) < 0)
+    if ((stub->used = eventfd(0, EFD_CLOEXEC)) < 0)
         return error_system(error, errno, "cannot make an eventfd");
-    seat->pid =
-        process_clone(&(struct clone_args){.flags = CLONE_INTO_CGROUP, .cgroup = seat->cgroup});
-    if (seat->pid == 0)
-        seat_main(init, &(struct seat_setup){request->seat, status.st_ino, request->fds.fds[0],
-                                             seat->used});
-    if (seat->pid > 0)
+    stub->pid =
+        process_clone(&(struct clone_args){.flags = CLONE_INTO_CGROUP, .cgroup = stub->cgroup});
+    if (stub->pid == 0)
+        stub_main(init, &(struct stub_setup){request->stub, status.st_ino, request->fds.fds[0],
+                                             stub->used});
+    if (stub->pid > 0)
         return 0;
-    return error_system(error, -seat->pid, "cannot start the job's first process%s",
-                        seat->pid == -EAGAIN ? " (the limit on processes is reached)" : "");
+    return error_system(error, -stub->pid, "cannot start the job's first process%s",
+                        stub->pid == -EAGAIN ? " (the limit on processes is reached)" : "");
 }
 
-/* A box for one job needs nothing of root's or the host's once that job's seat is made. */
+/* A sandbox for one job needs nothing of root's or the host's once that job's stub is made. */
 static void retire(struct init *init)
 {
     struct error error;
@@ -124,116 +124,116 @@ static void retire(struct init *init)
     }
 }
 
-static void add_seat(struct supervisor *supervisor, const struct message *request)
+static void add_stub(struct supervisor *supervisor, const struct message *request)
 {
     struct init *init = supervisor->init;
-    struct seat *seat = malloc(sizeof(*seat));
+    struct stub *stub = malloc(sizeof(*stub));
     struct error error;
     int result = -ENOMEM;
 
-    if (seat)
-        *seat = (struct seat){.id = request->seat, .cgroup = -1, .events = -1, .used = -1};
-    if (seat && request->fds.count == 1 && request->length == sizeof(struct limits)) {
+    if (stub)
+        *stub = (struct stub){.id = request->stub, .cgroup = -1, .events = -1, .used = -1};
+    if (stub && request->fds.count == 1 && request->length == sizeof(struct limits)) {
         credentials_act_as(0);
-        result = clone_seat(init, seat, request, &error);
+        result = clone_stub(init, stub, request, &error);
         credentials_act_as(init->plan.user.uid);
     } else {
         error_set(&error, ENOMEM, "the sandbox's init has no memory or descriptors left");
     }
-    if (init->plan.use != BOX_SHARED)
+    if (init->plan.use != SANDBOX_SHARED)
         retire(init);
     if (result < 0) {
-        process_report(init->channel, MESSAGE_FAILED, request->seat, 0, &error);
-        send_word(init, MESSAGE_EMPTY, request->seat);
-        free_seat(seat);
+        process_report(init->channel, MESSAGE_FAILED, request->stub, 0, &error);
+        send_word(init, MESSAGE_EMPTY, request->stub);
+        free_stub(stub);
         return;
     }
-    LIST_INSERT_HEAD(&supervisor->seats, seat, link);
+    LIST_INSERT_HEAD(&supervisor->stubs, stub, link);
     supervisor->childless = false;
 }
 
-static void signal_seat(struct seat *seat, int signal)
+static void signal_stub(struct stub *stub, int signal)
 {
-    seat->killed |= signal == SIGKILL;
-    seat->stop_asked |= signal == SIGSTOP;
+    stub->killed |= signal == SIGKILL;
+    stub->stop_asked |= signal == SIGSTOP;
     /* Where the job has the PID namespace to itself, this cannot miss a process that forks. */
     if (getpid() == 1)
         kill(-1, signal);
     else
-        members_signal(seat->cgroup, signal);
+        members_signal(stub->cgroup, signal);
 }
 
 static void end_all(struct supervisor *supervisor)
 {
-    struct seat *seat;
+    struct stub *stub;
 
     supervisor->ending = true;
-    LIST_FOREACH (seat, &supervisor->seats, link)
-        signal_seat(seat, SIGKILL);
+    LIST_FOREACH (stub, &supervisor->stubs, link)
+        signal_stub(stub, SIGKILL);
 }
 
 static void serve_daemon(struct supervisor *supervisor)
 {
     struct init *init = supervisor->init;
     struct message message;
-    struct seat *seat;
+    struct stub *stub;
 
     if (wire_receive(init->channel, init->inbox, NULL, &message, 0) <= 0) {
         end_all(supervisor);
         return;
     }
-    if (message.type == MESSAGE_SEAT)
-        add_seat(supervisor, &message);
-    LIST_FOREACH (seat, &supervisor->seats, link)
-        if (message.type == MESSAGE_SIGNAL && seat->id == message.seat)
-            signal_seat(seat, message.value);
+    if (message.type == MESSAGE_STUB)
+        add_stub(supervisor, &message);
+    LIST_FOREACH (stub, &supervisor->stubs, link)
+        if (message.type == MESSAGE_SIGNAL && stub->id == message.stub)
+            signal_stub(stub, message.value);
     io_close_fds(&message.fds);
 }
 
 /* On failure, returns -1 with errno set. */
 static int reap(struct supervisor *supervisor)
 {
-    struct seat *seat;
+    struct stub *stub;
     struct rusage usage;
     int status;
     pid_t pid;
 
     while ((pid = wait4(-1, &status, WNOHANG | WUNTRACED | __WALL, &usage)) > 0) {
-        /* A job that stops all that it can see must not hold up the next job's seat. */
+        /* A job that stops all that it can see must not hold up the next job's stub. */
         if (WIFSTOPPED(status)) {
-            LIST_FOREACH (seat, &supervisor->seats, link)
-                if (seat->pid == pid && !seat->stop_asked &&
+            LIST_FOREACH (stub, &supervisor->stubs, link)
+                if (stub->pid == pid && !stub->stop_asked &&
                     members_awaits_exec(supervisor->init->proc, pid))
                     kill(pid, SIGCONT);
             continue;
         }
-        LIST_FOREACH (seat, &supervisor->seats, link) {
-            if (seat->pid == pid || supervisor->init->plan.use != BOX_SHARED)
-                seat->largest_rss_bytes = MAX(seat->largest_rss_bytes, usage.ru_maxrss * KIB);
-            if (seat->pid == pid) {
-                seat->pid = 0;
-                seat->wait_status = status;
+        LIST_FOREACH (stub, &supervisor->stubs, link) {
+            if (stub->pid == pid || supervisor->init->plan.use != SANDBOX_SHARED)
+                stub->largest_rss_bytes = MAX(stub->largest_rss_bytes, usage.ru_maxrss * KIB);
+            if (stub->pid == pid) {
+                stub->pid = 0;
+                stub->wait_status = status;
             }
         }
     }
     if (pid < 0 && errno != ECHILD)
         return -1;
-    /* A shared box's orphans are the anchor's children. */
-    supervisor->childless = pid < 0 && supervisor->init->plan.use != BOX_SHARED;
+    /* A shared sandbox's orphans are the anchor's children. */
+    supervisor->childless = pid < 0 && supervisor->init->plan.use != SANDBOX_SHARED;
     return 0;
 }
 
-static void report_exit(const struct init *init, const struct seat *seat, bool empty)
+static void report_exit(const struct init *init, const struct stub *stub, bool empty)
 {
-    struct exit_report report = {.largest_rss_bytes = seat->largest_rss_bytes, .empty = empty};
+    struct exit_report report = {.largest_rss_bytes = stub->largest_rss_bytes, .empty = empty};
 
     if (!empty)
         report.leftover_count =
-            members_list(init->proc, seat->cgroup, report.leftovers, LAUNCH_MAX_LEFTOVERS);
+            members_list(init->proc, stub->cgroup, report.leftovers, LAUNCH_MAX_LEFTOVERS);
     const struct message message = {
         .type = MESSAGE_EXITED,
-        .value = seat->wait_status,
-        .seat = seat->id,
+        .value = stub->wait_status,
+        .stub = stub->id,
         .body = &report,
         .length = offsetof(struct exit_report, leftovers) +
                   report.leftover_count * sizeof(report.leftovers[0]),
@@ -241,18 +241,18 @@ static void report_exit(const struct init *init, const struct seat *seat, bool e
     tell(init, &message);
 }
 
-/* What appears while a seat only waits is the user's own doing, and is not to be undone. */
-static bool was_used(const struct seat *seat)
+/* What appears while a stub only waits is the user's own doing, and is not to be undone. */
+static bool was_used(const struct stub *stub)
 {
-    return poll(&(struct pollfd){seat->used, POLLIN, 0}, 1, 0) != 0;
+    return poll(&(struct pollfd){stub->used, POLLIN, 0}, 1, 0) != 0;
 }
 
-static void send_note(const struct init *init, const struct seat *seat, struct buffer *note)
+static void send_note(const struct init *init, const struct stub *stub, struct buffer *note)
 {
     const char *text = note->failed ? UNWORDED_NOTE : buffer_string(note);
     const struct message message = {
         .type = MESSAGE_NOTE,
-        .seat = seat->id,
+        .stub = stub->id,
         .body = text,
         .length = strnlen(text, WIRE_INLINE_BYTES),
     };
@@ -263,40 +263,40 @@ static void send_note(const struct init *init, const struct seat *seat, struct b
 }
 
 /* If this fails, the end is only noticed later. The first event comes at once. */
-static void watch_emptying(const struct supervisor *supervisor, struct seat *seat)
+static void watch_emptying(const struct supervisor *supervisor, struct stub *stub)
 {
-    if (supervisor->emptying < 0 || seat->events >= 0)
+    if (supervisor->emptying < 0 || stub->events >= 0)
         return;
-    seat->events = openat(seat->cgroup, "cgroup.events", O_RDONLY | O_CLOEXEC);
-    epoll_ctl(supervisor->emptying, EPOLL_CTL_ADD, seat->events,
+    stub->events = openat(stub->cgroup, "cgroup.events", O_RDONLY | O_CLOEXEC);
+    epoll_ctl(supervisor->emptying, EPOLL_CTL_ADD, stub->events,
               &(struct epoll_event){.events = EPOLLIN | EPOLLPRI | EPOLLET});
 }
 
-/* Reports on a seat whose main process is gone. Returns true once all of it is. */
-static bool settle(const struct supervisor *supervisor, struct seat *seat)
+/* Reports on a stub whose main process is gone. Returns true once all of it is. */
+static bool settle(const struct supervisor *supervisor, struct stub *stub)
 {
     const struct init *init = supervisor->init;
-    bool empty = supervisor->childless || !members_remain(seat->cgroup);
-    bool has_strays = empty && was_used(seat) && strays_exist(&init->strays);
-    bool says_empty = !seat->exit_reported && empty && !has_strays;
+    bool empty = supervisor->childless || !members_remain(stub->cgroup);
+    bool has_strays = empty && was_used(stub) && strays_exist(&init->strays);
+    bool says_empty = !stub->exit_reported && empty && !has_strays;
     struct buffer note = {0};
 
     /* At the exit, to leave no time for git to obey; and at the end, when nothing can redo it. */
-    if ((empty || !seat->exit_reported) && was_used(seat))
-        git_undo(&init->layout.forbidden, &note);
-    send_note(init, seat, &note);
-    if (!seat->exit_reported)
-        report_exit(init, seat, says_empty);
-    seat->exit_reported = true;
+    if ((empty || !stub->exit_reported) && was_used(stub))
+        quarantine(&init->layout.forbidden, &note);
+    send_note(init, stub, &note);
+    if (!stub->exit_reported)
+        report_exit(init, stub, says_empty);
+    stub->exit_reported = true;
     if (has_strays) {
-        send_word(init, MESSAGE_KEEPING, seat->id);
+        send_word(init, MESSAGE_KEEPING, stub->id);
         strays_keep(&init->strays, &note);
-        send_note(init, seat, &note);
+        send_note(init, stub, &note);
     }
     if (empty && !says_empty)
-        send_word(init, MESSAGE_EMPTY, seat->id);
-    if (!empty && seat->killed)
-        signal_seat(seat, SIGKILL);
+        send_word(init, MESSAGE_EMPTY, stub->id);
+    if (!empty && stub->killed)
+        signal_stub(stub, SIGKILL);
     return empty;
 }
 
@@ -305,17 +305,17 @@ static int settle_all(struct supervisor *supervisor)
 {
     int wait_ms = -1;
 
-    for (struct seat *seat = LIST_FIRST(&supervisor->seats), *next; seat; seat = next) {
-        next = LIST_NEXT(seat, link);
-        if (seat->pid != 0)
+    for (struct stub *stub = LIST_FIRST(&supervisor->stubs), *next; stub; stub = next) {
+        next = LIST_NEXT(stub, link);
+        if (stub->pid != 0)
             continue;
-        if (!settle(supervisor, seat)) {
-            watch_emptying(supervisor, seat);
-            wait_ms = seat->killed || wait_ms == RECHECK_MS ? RECHECK_MS : LINGERING_RECHECK_MS;
+        if (!settle(supervisor, stub)) {
+            watch_emptying(supervisor, stub);
+            wait_ms = stub->killed || wait_ms == RECHECK_MS ? RECHECK_MS : LINGERING_RECHECK_MS;
             continue;
         }
-        LIST_REMOVE(seat, link);
-        free_seat(seat);
+        LIST_REMOVE(stub, link);
+        free_stub(stub);
     }
     return wait_ms;
 }
@@ -334,12 +334,12 @@ int supervise(struct init *init, struct error *error)
     CLEANUP_CLOSE int children = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
     if (children < 0)
         return error_system(error, errno, "cannot watch for the job's exit");
-    if (init->plan.use == BOX_SHARED) {
+    if (init->plan.use == SANDBOX_SHARED) {
         supervisor.emptying = epoll_create1(EPOLL_CLOEXEC);
         send_word(init, MESSAGE_READY, 0);
     }
 
-    for (int wait_ms = -1; !supervisor.ending || !LIST_EMPTY(&supervisor.seats);) {
+    for (int wait_ms = -1; !supervisor.ending || !LIST_EMPTY(&supervisor.stubs);) {
         struct pollfd watched[] = {
             {.fd = children, .events = POLLIN},
             {.fd = supervisor.ending ? -1 : init->channel, .events = POLLIN},
@@ -360,7 +360,7 @@ int supervise(struct init *init, struct error *error)
         else if (watched[1].revents)
             serve_daemon(&supervisor);
     }
-    if (init->plan.use == BOX_SHARED)
+    if (init->plan.use == SANDBOX_SHARED)
         strays_keep_last(&init->strays);
     return 0;
 }

@@ -1,4 +1,4 @@
-/* An init's work once its box is built: starts seats, passes on signals, reaps and reports. */
+/* An init's work once its sandbox is built: starts stubs, passes on signals, reaps and reports. */
 #pragma once
 
 #include "executor/launcher/init.h"

@@ -61,7 +61,8 @@ static bool in_kernel_folder(const char *path)
            (path_within(path, "/dev") && !path_within(path, "/dev/shm"));
 }
 
-/* Showing one of these would undo the box's own, or bring in the host's processes and sockets. */
+/* Showing one of these would undo the sandbox's own, or bring in the host's processes and sockets.
+ */
 static bool is_reserved(const char *path, enum entry_kind kind)
 {
     if (strcmp(path, "/") == 0 || strcmp(path, "/dev") == 0 || path_within(path, "/proc"))

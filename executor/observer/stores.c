@@ -129,7 +129,7 @@ static int64_t neighbour_cpu_us(int cgroup_dir, pid_t pid, const char *cgroup_na
 {
     char text[CGROUP_LIST_BYTES], path[128];
 
-    if (is_called(pid, SEAT_PROCESS) || proc_read(pid, text, sizeof text, "cgroup") < 0)
+    if (is_called(pid, STUB_PROCESS) || proc_read(pid, text, sizeof text, "cgroup") < 0)
         return 0;
     /* The last line is cgroup v2's. The jobs of one sandbox have cgroups side by side. */
     const char *own = strrchr(cgroup_name, '/'), *theirs = strrchr(text, '/');

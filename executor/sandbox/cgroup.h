@@ -1,5 +1,5 @@
 /*
- * A daemon's cgroup tree: sandglass.PID.RANDOM/user.UID/job.SEAT. The daemon holds a lock on the
+ * A daemon's cgroup tree: sandglass.PID.RANDOM/user.UID/job.STUB. The daemon holds a lock on the
  * top, so a tree that can be locked belongs to a dead daemon.
  */
 #pragma once

@@ -17,9 +17,9 @@ void cgroup_name_for_user(uid_t uid, char name[LAUNCH_CGROUP_NAME_BYTES])
     snprintf(name, LAUNCH_CGROUP_NAME_BYTES, USER_FORMAT, uid);
 }
 
-void cgroup_name_for_seat(uid_t uid, uint64_t seat, char name[LAUNCH_CGROUP_NAME_BYTES])
+void cgroup_name_for_stub(uid_t uid, uint64_t stub, char name[LAUNCH_CGROUP_NAME_BYTES])
 {
-    snprintf(name, LAUNCH_CGROUP_NAME_BYTES, USER_FORMAT "/job.%" PRIu64, uid, seat);
+    snprintf(name, LAUNCH_CGROUP_NAME_BYTES, USER_FORMAT "/job.%" PRIu64, uid, stub);
 }
 
 int cgroup_limits_select(struct controllers controllers, const struct limits *limits,

@@ -3,9 +3,9 @@
 
 #include "executor/sandbox/sandbox.h"
 
-/* Paths from the top of the daemon's tree. A seat's cgroup is inside its user's. */
+/* Paths from the top of the daemon's tree. A stub's cgroup is inside its user's. */
 void cgroup_name_for_user(uid_t uid, char name[LAUNCH_CGROUP_NAME_BYTES]);
-void cgroup_name_for_seat(uid_t uid, uint64_t seat, char name[LAUNCH_CGROUP_NAME_BYTES]);
+void cgroup_name_for_stub(uid_t uid, uint64_t stub, char name[LAUNCH_CGROUP_NAME_BYTES]);
 
 /* `limits`, with only what these controllers enforce. A CPU rate that none does is refused. */
 int cgroup_limits_select(struct controllers controllers, const struct limits *limits,

@@ -4,4 +4,4 @@
 #define LAUNCHER_PROCESS "sandglass-launc"
 #define INIT_PROCESS "sandglass-init"
 #define ANCHOR_PROCESS "sandglass-pid1"
-#define SEAT_PROCESS "sandglass-seat"
+#define STUB_PROCESS "sandglass-seat"

@@ -1,12 +1,12 @@
 /*
  * The daemon's side of sandboxing.
  *
- * A box is a set of namespaces with an init. A cell is one job's processes and cgroup inside a box.
- * Most cells have a box to themselves; those of a named sandbox share one. A daemon has
- * one `struct sandboxes`, which holds them all.
+ * A sandbox is a set of namespaces with an init. A launch is one job's processes and cgroup inside
+ * a sandbox. Most launches have a sandbox to themselves; those of a named sandbox share one. A
+ * daemon has one `struct sandboxes`, which holds them all.
  *
  * Nothing here blocks, and no event is delivered from inside a call: always from the loop, later.
- * An owner may release its cell or shared sandbox from inside any event.
+ * An owner may release its launch or shared sandbox from inside any event.
  */
 #pragma once
 
@@ -28,8 +28,8 @@ struct controllers {
  * process's soft limit on open files; jobs get the one that it found.
  */
 int sandboxes_open(struct loop *loop, struct sandboxes **opened, struct error *error);
-/* Once every cell and shared sandbox is released: removes what is left, in bounded time, and calls
- * `done`. */
+/* Once every launch and shared sandbox is released: removes what is left, in bounded time, and
+ * calls `done`. */
 void sandboxes_stop(struct sandboxes *sandboxes, void (*done)(void *owner), void *owner);
 void sandboxes_free(struct sandboxes *sandboxes);
 
@@ -37,7 +37,7 @@ void sandboxes_free(struct sandboxes *sandboxes);
 int sandboxes_configure(struct sandboxes *sandboxes, const struct limits *totals,
                         struct error *error);
 struct controllers sandboxes_controllers(const struct sandboxes *sandboxes);
-/* The cgroup folder that holds every cell's cgroup. Borrowed. */
+/* The cgroup folder that holds every launch's cgroup. Borrowed. */
 int sandboxes_cgroup_dir(const struct sandboxes *sandboxes);
 
 struct sandbox_counters {
@@ -54,17 +54,18 @@ int sandbox_check_outside(pid_t pid);
 
 struct shared_events {
     void (*ready)(void *owner);
-    /* It could not be built, or its init died. Its cells get their own events. */
+    /* It could not be built, or its init died. Its launches get their own events. */
     void (*lost)(void *owner, const char *message);
 };
 
-/* Builds a sandbox for many cells, from the spec's user and confinement. */
+/* Builds a sandbox for many launches, from the spec's user and confinement. */
 int shared_open(struct sandboxes *sandboxes, const struct job_spec *spec,
                 const struct shared_events *events, void *owner, struct shared **opened,
                 struct error *error);
-/* While it has no cell: later ones get a box for this spec, which differs only in `variables`. */
+/* While it has no launch: later ones get a sandbox for this spec, which differs only in
+ * `variables`. */
 int shared_replan(struct shared *shared, const struct job_spec *spec, struct error *error);
-/* Release its cells first. */
+/* Release its launches first. */
 void shared_release(struct shared *shared);
 
 #define LAUNCH_CGROUP_NAME_BYTES 48
@@ -72,7 +73,7 @@ void shared_release(struct shared *shared);
 #define DEFAULT_ROWS 24
 #define DEFAULT_COLUMNS 80
 
-/* How to reach a started cell. The descriptors are the owner's to close, and -1 if absent. */
+/* How to reach a started launch. The descriptors are the owner's to close, and -1 if absent. */
 struct launch_ports {
     int input;     /* stdin's write end, if the spec keeps stdin open */
     int output[2]; /* the read ends of stdout and stderr */
@@ -112,16 +113,17 @@ struct launch_events {
 };
 
 /*
- * Runs the spec in `shared`, which must be ready, or in a fresh box if that is NULL. The spec must
- * outlive the cell. Refuses a limit that neither a controller nor sampling can enforce. The start
- * waits, for as long as the owner lets it, while too many of the user's released cells live on.
+ * Runs the spec in `shared`, which must be ready, or in a fresh sandbox if that is NULL. The spec
+ * must outlive the launch. Refuses a limit that neither a controller nor sampling can enforce. The
+ * start waits, for as long as the owner lets it, while too many of the user's released launches
+ * live on.
  */
 int launch_start(struct sandboxes *sandboxes, struct shared *shared, const struct job_spec *spec,
                  const struct launch_events *events, void *owner, struct launch **started,
                  struct error *error);
-/* These and launch_usage() are for a cell that has started. They reach all of its processes. */
-void launch_signal(struct launch *cell, int signal);
-void launch_kill(struct launch *cell);
+/* These and launch_usage() are for a launch that has started. They reach all of its processes. */
+void launch_signal(struct launch *launch, int signal);
+void launch_kill(struct launch *launch);
 
 struct launch_usage {
     int64_t cpu_ms;
@@ -131,12 +133,12 @@ struct launch_usage {
     int64_t refused_forks; /* by pids.max */
 };
 
-struct launch_usage launch_usage(const struct launch *cell);
+struct launch_usage launch_usage(const struct launch *launch);
 /* True if a limit above it has refused a fork since it was asked for, maybe to another job. */
-bool launch_total_refused_forks(const struct launch *cell);
+bool launch_total_refused_forks(const struct launch *launch);
 /* As given to `exited`. */
-int launch_wait_status(const struct launch *cell);
+int launch_wait_status(const struct launch *launch);
 /* What the job's result should say of its sandbox, or "". */
-const char *launch_note(const struct launch *cell);
+const char *launch_note(const struct launch *launch);
 /* Valid at any stage. Ends the events; kills whatever is left and removes the cgroup. */
-void launch_release(struct launch *cell);
+void launch_release(struct launch *launch);

@@ -1,4 +1,4 @@
-/* What all boxes share: the cgroup tree and the launcher. */
+/* What all sandboxes share: the cgroup tree and the launcher. */
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -65,11 +65,11 @@ static int start_launcher(struct sandboxes *sandboxes, struct error *error)
     return 0;
 }
 
-int sandboxes_launch(struct sandboxes *sandboxes, int channel, bool pid_namespace,
-                     struct error *error)
+int launcher_start_init(struct sandboxes *sandboxes, int channel, bool pid_namespace,
+                        struct error *error)
 {
     const struct message launch = {
-        .type = MESSAGE_LAUNCH,
+        .type = MESSAGE_INIT,
         .value = pid_namespace,
         .fds = {{channel}, 1},
     };
@@ -150,9 +150,9 @@ int sandboxes_open(struct loop *loop, struct sandboxes **opened, struct error *e
     return 0;
 }
 
-void sandboxes_box_freed(struct sandboxes *sandboxes)
+void sandboxes_sandbox_freed(struct sandboxes *sandboxes)
 {
-    if (sandboxes->stopped && LIST_EMPTY(&sandboxes->boxes))
+    if (sandboxes->stopped && LIST_EMPTY(&sandboxes->sandboxes))
         timer_set(&sandboxes->stop_timer, 0);
 }
 
@@ -162,7 +162,7 @@ void sandboxes_stop(struct sandboxes *sandboxes, void (*done)(void *owner), void
     sandboxes->stopped = done;
     sandboxes->stop_owner = owner;
     timer_set(&sandboxes->stop_timer,
-              LIST_EMPTY(&sandboxes->boxes) ? 0 : clock_now_ms() + STOP_WAIT_MS);
+              LIST_EMPTY(&sandboxes->sandboxes) ? 0 : clock_now_ms() + STOP_WAIT_MS);
 }
 
 void sandboxes_free(struct sandboxes *sandboxes)
@@ -170,8 +170,8 @@ void sandboxes_free(struct sandboxes *sandboxes)
     if (!sandboxes)
         return;
     spares_free(sandboxes->spares);
-    while (!LIST_EMPTY(&sandboxes->boxes))
-        box_destroy(LIST_FIRST(&sandboxes->boxes));
+    while (!LIST_EMPTY(&sandboxes->sandboxes))
+        sandbox_destroy(LIST_FIRST(&sandboxes->sandboxes));
     quotas_free(sandboxes);
     timer_stop(&sandboxes->stop_timer);
     channel_close(&sandboxes->launcher);

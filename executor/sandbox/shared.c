@@ -1,22 +1,22 @@
 /*
- * A box is a picture of the host's files as they were when it was built. So a sandbox that lives
- * all day is a series of boxes: when a seat finds that the host has changed, the next box is built,
- * with the same scratch space, processes, IPC and network. Jobs that are running stay in the one
- * that they began in.
+ * A sandbox is a picture of the host's files as they were when it was built. So a sandbox that
+ * lives all day is a series of sandboxes: when a stub finds that the host has changed, the next
+ * sandbox is built, with the same scratch space, processes, IPC and network. Jobs that are running
+ * stay in the one that they began in.
  */
 #include <string.h>
 
 #include "executor/sandbox/internal.h"
 
-/* A box that may lag behind the host is renewed this often, when no job would notice. */
+/* A sandbox that may lag behind the host is renewed this often, when no job would notice. */
 #define MAX_LAG_US (2 * 1000 * 1000)
 
 struct shared {
     struct sandboxes *sandboxes;
-    struct box_order order;
+    struct sandbox_order order;
     uint64_t edition; /* of its plan */
-    struct box *current;
-    struct box *next; /* being built; `current` stays, in case that fails */
+    struct sandbox *current;
+    struct sandbox *next; /* being built; `current` stays, in case that fails */
     const struct shared_events *events;
     void *owner;
 };
@@ -30,13 +30,13 @@ static void drop_lasting(struct shared *shared)
         lane_close(loop_stray_lane(shared->sandboxes->loop), lasting->fds[--lasting->count]);
 }
 
-static int launch(struct shared *shared, struct box **box, struct error *error)
+static int start_sandbox(struct shared *shared, struct sandbox **sandbox, struct error *error)
 {
-    int result = box_launch(shared->sandboxes, &shared->order, box, error);
+    int result = sandbox_start(shared->sandboxes, &shared->order, sandbox, error);
 
     if (result == 0) {
-        (*box)->series = shared;
-        (*box)->edition = shared->edition;
+        (*sandbox)->series = shared;
+        (*sandbox)->edition = shared->edition;
     }
     return result;
 }
@@ -50,10 +50,10 @@ int shared_open(struct sandboxes *sandboxes, const struct job_spec *spec,
     if (!shared)
         return error_system(error, ENOMEM, "cannot make a sandbox");
     *shared = (struct shared){.sandboxes = sandboxes,
-                              .order = box_order_for(spec, BOX_SHARED),
+                              .order = sandbox_order_for(spec, SANDBOX_SHARED),
                               .events = events,
                               .owner = owner};
-    int result = launch(shared, &shared->current, error);
+    int result = start_sandbox(shared, &shared->current, error);
     if (result < 0)
         shared_release(shared);
     else
@@ -61,12 +61,12 @@ int shared_open(struct sandboxes *sandboxes, const struct job_spec *spec,
     return result;
 }
 
-static void let_go(struct box *box)
+static void let_go(struct sandbox *sandbox)
 {
-    if (!box)
+    if (!sandbox)
         return;
-    box->series = NULL;
-    box_retire(box);
+    sandbox->series = NULL;
+    sandbox_retire(sandbox);
 }
 
 void shared_release(struct shared *shared)
@@ -78,14 +78,14 @@ void shared_release(struct shared *shared)
     free(shared);
 }
 
-struct box *shared_box(const struct shared *shared)
+struct sandbox *shared_sandbox(const struct shared *shared)
 {
     return shared->next ? shared->next : shared->current;
 }
 
 int shared_replan(struct shared *shared, const struct job_spec *spec, struct error *error)
 {
-    CLEANUP_BUFFER struct buffer plan = box_order_for(spec, BOX_SHARED).plan;
+    CLEANUP_BUFFER struct buffer plan = sandbox_order_for(spec, SANDBOX_SHARED).plan;
     struct buffer *last = &shared->order.plan;
 
     if (plan.failed)
@@ -99,30 +99,33 @@ int shared_replan(struct shared *shared, const struct job_spec *spec, struct err
 
 int shared_follow_plan(struct shared *shared, struct error *error)
 {
-    if (shared_box(shared)->edition == shared->edition)
+    if (shared_sandbox(shared)->edition == shared->edition)
         return 0;
-    return shared->next ? 1 : launch(shared, &shared->next, error);
+    return shared->next ? 1 : start_sandbox(shared, &shared->next, error);
 }
 
-enum check shared_check(const struct box *box, int64_t asked_us, const struct seat *seat)
+enum check shared_check(const struct sandbox *sandbox, int64_t asked_us, const struct stub *stub)
 {
-    if (box->launched_us >= asked_us)
+    if (sandbox->started_us >= asked_us)
         return CHECK_NOTHING;
-    return asked_us - box->launched_us > MAX_LAG_US && !box_has_jobs(box, seat) ? CHECK_LAG
-                                                                                : CHECK_HOST;
+    return asked_us - sandbox->started_us > MAX_LAG_US && !sandbox_has_jobs(sandbox, stub)
+               ? CHECK_LAG
+               : CHECK_HOST;
 }
 
-int shared_renew(struct shared *shared, const struct box *stale, struct error *error)
+int shared_renew(struct shared *shared, const struct sandbox *stale, struct error *error)
 {
-    return stale == shared->current && !shared->next ? launch(shared, &shared->next, error) : 0;
+    return stale == shared->current && !shared->next ? start_sandbox(shared, &shared->next, error)
+                                                     : 0;
 }
 
-void shared_on_lasting(struct box *box, struct message *message)
+void shared_on_lasting(struct sandbox *sandbox, struct message *message)
 {
-    struct shared *shared = box->series;
+    struct shared *shared = sandbox->series;
 
     if (message->fds.count == 0 || message->fds.count != (size_t)message->value) {
-        box_refuse(box, "the daemon has run out of descriptors: raise its limit on open files");
+        sandbox_refuse(sandbox,
+                       "the daemon has run out of descriptors: raise its limit on open files");
         return;
     }
     drop_lasting(shared);
@@ -130,28 +133,28 @@ void shared_on_lasting(struct box *box, struct message *message)
     message->fds.count = 0;
 }
 
-void shared_on_ready(struct box *box)
+void shared_on_ready(struct sandbox *sandbox)
 {
-    struct shared *shared = box->series;
+    struct shared *shared = sandbox->series;
 
-    if (box != shared->next) {
+    if (sandbox != shared->next) {
         shared->events->ready(shared->owner);
         return;
     }
     let_go(shared->current);
-    shared->current = box;
+    shared->current = sandbox;
     shared->next = NULL;
 }
 
-void shared_on_closing(struct box *box)
+void shared_on_closing(struct sandbox *sandbox)
 {
-    if (box != box->series->next)
+    if (sandbox != sandbox->series->next)
         return;
-    box->series->next = NULL;
-    let_go(box);
+    sandbox->series->next = NULL;
+    let_go(sandbox);
 }
 
-void shared_on_closed(struct box *box, const char *why)
+void shared_on_closed(struct sandbox *sandbox, const char *why)
 {
-    box->series->events->lost(box->series->owner, why);
+    sandbox->series->events->lost(sandbox->series->owner, why);
 }

@@ -1,7 +1,7 @@
 /*
- * Boxes built ahead, each with its seat parked, for the kinds of job that have come more than once.
- * A kind is everything that shapes a box: identity, confinement and limits. Whether the host has
- * changed under a spare is for its seat to check, at the last moment.
+ * Sandboxes built ahead, each with its stub parked, for the kinds of job that have come more than
+ * once. A kind is everything that shapes a sandbox: identity, confinement and limits. Whether the
+ * host has changed under a spare is for its stub to check, at the last moment.
  */
 #include <fcntl.h>
 #include <sched.h>
@@ -15,12 +15,12 @@
 #define UNUSED_LIFE_MS 30000
 
 struct kind {
-    struct box_order order; /* with an empty plan if this entry is free */
+    struct sandbox_order order; /* with an empty plan if this entry is free */
     struct limits limits;
     int64_t used_ms;
     size_t wanted; /* grows with each job that found none waiting */
     bool refill;
-    struct seat *seats[SPARES_PER_KIND];
+    struct stub *stubs[SPARES_PER_KIND];
 };
 
 struct spares {
@@ -34,7 +34,7 @@ struct spares {
 static void forget_kind(struct kind *kind)
 {
     for (size_t i = 0; i < SPARES_PER_KIND; i++)
-        seat_drop_parked(&kind->seats[i]);
+        stub_drop_parked(&kind->stubs[i]);
     buffer_free(&kind->order.plan);
     *kind = (struct kind){0};
 }
@@ -77,13 +77,13 @@ static void on_expiry_timer(struct timer *timer)
 static void refill_kind(struct spares *spares, struct kind *kind)
 {
     struct error ignored; /* the next job will meet it again, and has someone to tell */
-    struct seat *seat;
+    struct stub *stub;
 
     kind->refill = false;
     for (size_t i = 0; i < kind->wanted; i++)
-        if (!kind->seats[i] &&
-            seat_open_alone(spares->sandboxes, &kind->order, &kind->limits, &seat, &ignored) == 0)
-            seat_park(seat, &kind->seats[i]);
+        if (!kind->stubs[i] &&
+            stub_open_alone(spares->sandboxes, &kind->order, &kind->limits, &stub, &ignored) == 0)
+            stub_park(stub, &kind->stubs[i]);
 }
 
 static void on_refill_timer(struct timer *timer)
@@ -91,7 +91,7 @@ static void on_refill_timer(struct timer *timer)
     struct spares *spares = CONTAINER_OF(timer, struct spares, refill_timer);
 
     /* With every CPU building for a job that waits, a spare only adds the cost of its check. */
-    if (spares->sandboxes->cells_starting >= spares->cpus)
+    if (spares->sandboxes->launches_starting >= spares->cpus)
         return;
     if (spares->mount_table.fd < 0) {
         fd_watch_init(&spares->mount_table, spares->sandboxes->loop,
@@ -115,30 +115,30 @@ void spares_refill_now(struct spares *spares)
 }
 
 /* The one that was asked for first is the furthest along. */
-static struct seat *take_oldest(struct kind *kind)
+static struct stub *take_oldest(struct kind *kind)
 {
     size_t oldest = 0;
 
     for (size_t i = 1; i < SPARES_PER_KIND; i++)
-        if (kind->seats[i] &&
-            (!kind->seats[oldest] || kind->seats[i]->id < kind->seats[oldest]->id))
+        if (kind->stubs[i] &&
+            (!kind->stubs[oldest] || kind->stubs[i]->id < kind->stubs[oldest]->id))
             oldest = i;
-    struct seat *seat = kind->seats[oldest];
-    kind->seats[oldest] = NULL;
-    return seat;
+    struct stub *stub = kind->stubs[oldest];
+    kind->stubs[oldest] = NULL;
+    return stub;
 }
 
-static struct seat *take_known(struct spares *spares, struct kind *kind)
+static struct stub *take_known(struct spares *spares, struct kind *kind)
 {
-    struct seat *seat = take_oldest(kind);
+    struct stub *stub = take_oldest(kind);
 
-    if (!seat && kind->wanted < SPARES_PER_KIND)
+    if (!stub && kind->wanted < SPARES_PER_KIND)
         kind->wanted++;
     kind->used_ms = clock_now_ms();
     kind->refill = true;
     if (!spares->refill_timer.armed)
         timer_set(&spares->refill_timer, kind->used_ms + BUILD_AHEAD_DELAY_MS);
-    return seat;
+    return stub;
 }
 
 static bool is_kind(const struct kind *kind, const struct buffer *plan, const struct limits *limits)
@@ -148,10 +148,10 @@ static bool is_kind(const struct kind *kind, const struct buffer *plan, const st
            memcmp(&kind->limits, limits, sizeof(*limits)) == 0;
 }
 
-struct seat *spares_take(struct spares *spares, const struct job_spec *spec,
+struct stub *spares_take(struct spares *spares, const struct job_spec *spec,
                          const struct limits *limits)
 {
-    struct box_order order = box_order_for(spec, BOX_SPARE);
+    struct sandbox_order order = sandbox_order_for(spec, SANDBOX_SPARE);
     struct kind *coldest = spares->kinds;
 
     if (order.plan.failed) {
@@ -177,7 +177,7 @@ int64_t spares_count(const struct spares *spares)
 
     for (size_t kind = 0; kind < MAX_KINDS; kind++)
         for (size_t i = 0; i < SPARES_PER_KIND; i++)
-            count += spares->kinds[kind].seats[i] != NULL;
+            count += spares->kinds[kind].stubs[i] != NULL;
     return count;
 }
 

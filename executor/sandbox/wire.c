@@ -9,7 +9,7 @@
 struct header {
     uint32_t type;
     int32_t value;
-    uint64_t seat;
+    uint64_t stub;
     uint64_t length;
 };
 
@@ -18,7 +18,7 @@ _Static_assert(sizeof(struct exit_report) <= WIRE_INLINE_BYTES, "an init cannot 
 
 int wire_send(int socket, const struct message *message, int flags)
 {
-    struct header header = {message->type, message->value, message->seat, message->length};
+    struct header header = {message->type, message->value, message->stub, message->length};
     struct passed_fds fds = message->fds;
     CLEANUP_CLOSE int spill = -1;
     struct inbox packet;
@@ -92,7 +92,7 @@ int wire_receive(int socket, struct inbox *inbox, struct arena *arena, struct me
         memcpy(&header, inbox->bytes, sizeof(header));
         message->type = header.type;
         message->value = header.value;
-        message->seat = header.seat;
+        message->stub = header.stub;
         message->length = header.length;
         message->body = inbox->bytes + sizeof(header);
         if (header.length > WIRE_INLINE_BYTES)
@@ -225,7 +225,7 @@ int plan_decode(const struct message *message, struct arena *arena, struct plan 
     struct confinement *confinement = &plan->confinement;
     struct reader reader = reader_for(message, arena);
 
-    plan->use = (enum box_use)get_number(&reader);
+    plan->use = (enum sandbox_use)get_number(&reader);
     plan->user.uid = (uid_t)get_number(&reader);
     plan->user.gid = (gid_t)get_number(&reader);
     plan->user.group_count = get_count(&reader);

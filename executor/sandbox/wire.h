@@ -1,8 +1,8 @@
 /*
- * The messages between the daemon, the launcher, a box's init and its seats.
+ * The messages between the daemon, the launcher, a sandbox's init and its stubs.
  *
- * A seat is a process that waits, fully confined and inside its cgroup, for a command to become.
- * The daemon sends launch, plan, seat and command without waiting for an answer to any of them.
+ * A stub is a process that waits, fully confined and inside its cgroup, for a command to become.
+ * The daemon sends launch, plan, stub and command without waiting for an answer to any of them.
  * Both ends come from one build, so numbers travel as they lie in memory.
  */
 #pragma once
@@ -12,28 +12,28 @@
 
 enum message_type {
     /* To the launcher. */
-    MESSAGE_SETUP,  /* value: the jobs' soft limit on open files; fd: the cgroup tree */
-    MESSAGE_LAUNCH, /* value: whether to make a PID namespace; fd: the init's channel */
+    MESSAGE_SETUP, /* value: the jobs' soft limit on open files; fd: the cgroup tree */
+    MESSAGE_INIT,  /* value: whether to make a PID namespace; fd: the init's channel */
     /* To an init. */
-    MESSAGE_PLAN,   /* body: a plan; fds: `value` lasting parts, of the box that it replaces */
-    MESSAGE_SEAT,   /* body: struct limits; fd: the seat's socket */
+    MESSAGE_PLAN,   /* body: a plan; fds: `value` lasting parts, of the sandbox that it replaces */
+    MESSAGE_STUB,   /* body: struct limits; fd: the stub's socket */
     MESSAGE_SIGNAL, /* value: the signal */
-    /* To a seat, on its socket. Closing that calls the command off. */
+    /* To a stub, on its socket. Closing that calls the command off. */
     MESSAGE_COMMAND, /* body: a command */
     /* To the daemon, on the init's channel. */
     MESSAGE_BORN,    /* fd: the init's pidfd */
-    MESSAGE_LASTING, /* fds: `value` lasting parts, of a box for many seats */
-    MESSAGE_READY,   /* a box for many seats is built */
-    MESSAGE_BROKEN,  /* value: 0 or FAILED_STALE; body: why the box could not be built */
+    MESSAGE_LASTING, /* fds: `value` lasting parts, of a sandbox for many stubs */
+    MESSAGE_READY,   /* a sandbox for many stubs is built */
+    MESSAGE_BROKEN,  /* value: 0 or FAILED_STALE; body: why the sandbox could not be built */
     MESSAGE_STARTED, /* body: the cgroup's id; fds: a pty's master, or stdout, stderr, [stdin] */
     MESSAGE_FAILED,  /* value: 0, 126, 127 or FAILED_STALE; body: why */
     MESSAGE_NOTE,    /* body: something that the job's result should say */
     MESSAGE_EXITED,  /* value: the wait status; body: struct exit_report, cut after its leftovers */
     MESSAGE_KEEPING, /* its processes are gone, and its strays are being copied */
-    MESSAGE_EMPTY,   /* the last word on a seat, unless its exit report was */
+    MESSAGE_EMPTY,   /* the last word on a stub, unless its exit report was */
 };
 
-/* What a shared box hands on to the one that replaces it, in the order of the descriptors. */
+/* What a shared sandbox hands on to the one that replaces it, in the order of the descriptors. */
 enum lasting_part {
     LASTING_SCRATCH,  /* a detached mount */
     LASTING_PROC,     /* likewise */
@@ -53,7 +53,7 @@ enum lasting_part {
 struct message {
     enum message_type type;
     int value;
-    uint64_t seat;
+    uint64_t stub;
     const void *body;
     size_t length;
     struct passed_fds fds;
@@ -80,28 +80,29 @@ struct exit_report {
     struct leftover leftovers[LAUNCH_MAX_LEFTOVERS];
 };
 
-enum box_use {
-    BOX_FOR_ONE,
-    BOX_SPARE, /* for one job too, but built ahead: its seat must check that the host is unchanged
-                */
-    BOX_SHARED
+enum sandbox_use {
+    SANDBOX_FOR_ONE,
+    SANDBOX_SPARE, /* for one job too, but built ahead: its stub must check that the host is
+                    * unchanged
+                    */
+    SANDBOX_SHARED
 };
 
 /* What an init builds. */
 struct plan {
     struct identity user;
     struct confinement confinement;
-    enum box_use use;
+    enum sandbox_use use;
 };
 
-/* What a seat makes sure of, if its box was not built for it alone. */
+/* What a stub makes sure of, if its sandbox was not built for it alone. */
 enum check {
-    CHECK_HOST,    /* that nothing which shaped the box has changed */
+    CHECK_HOST,    /* that nothing which shaped the sandbox has changed */
     CHECK_LAG,     /* that too, and that no cache can hide a change */
-    CHECK_NOTHING, /* the box is newer than the job */
+    CHECK_NOTHING, /* the sandbox is newer than the job */
 };
 
-/* What a seat becomes. */
+/* What a stub becomes. */
 struct command {
     struct strings argv, env;
     const char *cwd;

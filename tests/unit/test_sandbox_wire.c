@@ -20,7 +20,7 @@ static void a_plan_survives_encoding_and_every_truncation_is_refused(void **stat
         .user = {1000, 100, groups, 2, "name", "/home/name", {paths, 2, 2}},
         .confinement = {MODE_SANDBOXED, NETWORK_HOST, "/work", .hidden_paths = {paths, 3},
                         .devices = {paths, 1}, .tmp_bytes = 5 * GIB},
-        .use = BOX_SPARE,
+        .use = SANDBOX_SPARE,
     };
     CLEANUP_BUFFER struct buffer bytes = {0};
     CLEANUP_ARENA struct arena arena = {0};
@@ -33,7 +33,7 @@ static void a_plan_survives_encoding_and_every_truncation_is_refused(void **stat
     assert_true(identity_equal(&decoded.user, &plan.user));
     assert_true(strings_equal(&decoded.user.variables, &plan.user.variables));
     assert_true(confinement_equal(&decoded.confinement, &plan.confinement));
-    assert_int_equal(decoded.use, BOX_SPARE);
+    assert_int_equal(decoded.use, SANDBOX_SPARE);
     while (message.length-- > 0)
         assert_int_equal(plan_decode(&message, &arena, &decoded), -EBADMSG);
 }
@@ -54,7 +54,7 @@ static void a_long_body_arrives_whole_but_only_where_it_is_expected(void **state
 
         assert_int_equal(wire_send(pair[0], &sent, 0), 0);
         assert_int_equal(wire_receive(pair[1], &inbox, &arena, &got, 0), 1);
-        assert_true(got.type == sent.type && got.value == -7 && got.seat == 9);
+        assert_true(got.type == sent.type && got.value == -7 && got.stub == 9);
         assert_int_equal(strlen(got.body), length);
         assert_int_equal(got.fds.count, 1);
         io_close_fds(&got.fds);
@@ -76,7 +76,7 @@ static void last_words_arrive_from_a_peer_that_left_ours_unread(void **state)
 
     (void)state;
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair), 0);
-    assert_int_equal(wire_send(pair[0], &(struct message){.type = MESSAGE_SEAT}, 0), 0);
+    assert_int_equal(wire_send(pair[0], &(struct message){.type = MESSAGE_STUB}, 0), 0);
     assert_int_equal(wire_send(pair[1], &(struct message){.type = MESSAGE_BROKEN}, 0), 0);
     close(pair[1]);
     assert_int_equal(wire_receive(pair[0], &inbox, NULL, &got, 0), 1);

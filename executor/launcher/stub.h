@@ -3,10 +3,10 @@
 
 #include "executor/launcher/init.h"
 
-struct seat_setup {
+struct stub_setup {
     uint64_t id, cgroup_id;
     int socket;
     int used; /* an eventfd, to be raised before the program can run */
 };
 
-_Noreturn void seat_main(struct init *init, const struct seat_setup *seat);
+_Noreturn void stub_main(struct init *init, const struct stub_setup *stub);

@@ -1,4 +1,4 @@
-#include "executor/launcher/seat.h"
+#include "executor/launcher/stub.h"
 
 #include <signal.h>
 #include <sys/eventfd.h>
@@ -15,14 +15,14 @@
 #include "executor/sandbox/process_names.h"
 
 /* All that can be done before the command is known. */
-static int prepare(const struct init *init, const struct seat_setup *seat, struct error *error)
+static int prepare(const struct init *init, const struct stub_setup *stub, struct error *error)
 {
-    const int kept[] = {init->channel,   seat->socket,       seat->used,
+    const int kept[] = {init->channel,   stub->socket,       stub->used,
                         init->host_root, init->host_sockets, init->host_mounts};
     sigset_t none;
 
     process_keep_fds(kept, ARRAY_LENGTH(kept));
-    prctl(PR_SET_NAME, SEAT_PROCESS);
+    prctl(PR_SET_NAME, STUB_PROCESS);
     /* With a session of its own and no terminal, /dev/tty cannot lead to the daemon's. */
     sigemptyset(&none);
     if (setsid() < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0)
@@ -33,10 +33,10 @@ static int prepare(const struct init *init, const struct seat_setup *seat, struc
 
 static bool is_stale(const struct init *init, enum check check)
 {
-    /* Or a shared box would refuse `git remote add` in the job after `git init`. */
-    const char *may_appear = init->plan.use == BOX_SHARED ? ".git" : "";
+    /* Or a shared sandbox would refuse `git remote add` in the job after `git init`. */
+    const char *may_appear = init->plan.use == SANDBOX_SHARED ? ".git" : "";
 
-    if (init->plan.use == BOX_FOR_ONE || check == CHECK_NOTHING)
+    if (init->plan.use == SANDBOX_FOR_ONE || check == CHECK_NOTHING)
         return false;
     return (check == CHECK_LAG && init->layout.may_lag) ||
            !host_unchanged(&init->host, init->host_root, may_appear) ||
@@ -49,21 +49,21 @@ static bool is_closed(int socket, int wait_ms)
     return poll(&(struct pollfd){.fd = socket}, 1, wait_ms) > 0;
 }
 
-static int start(const struct init *init, const struct seat_setup *seat,
+static int start(const struct init *init, const struct stub_setup *stub,
                  const struct command *command, struct error *error)
 {
     struct message started = {
         .type = MESSAGE_STARTED,
-        .seat = seat->id,
-        .body = &seat->cgroup_id,
-        .length = sizeof(seat->cgroup_id),
+        .stub = stub->id,
+        .body = &stub->cgroup_id,
+        .length = sizeof(stub->cgroup_id),
     };
     struct rlimit files;
 
-    if (eventfd_write(seat->used, 1) < 0)
+    if (eventfd_write(stub->used, 1) < 0)
         return error_system(error, errno, "cannot tell the sandbox's init of the job");
     /* Before any path of the caller's is used: /proc/self/fd/N could lead to the host's root. */
-    process_keep_fds((const int[]){init->channel, seat->socket}, 2);
+    process_keep_fds((const int[]){init->channel, stub->socket}, 2);
     umask(command->umask);
     if (chdir(command->cwd) < 0)
         return error_system(error, errno, "cannot start in %s", command->cwd);
@@ -71,13 +71,13 @@ static int start(const struct init *init, const struct seat_setup *seat,
     if (result < 0)
         return error_system(error, -result, "cannot make the job's %s",
                             command->pty ? "terminal" : "pipes");
-    if (is_closed(seat->socket, 0))
+    if (is_closed(stub->socket, 0))
         return error_set(error, ECANCELED, "the job was called off");
     result = wire_send(init->channel, &started, 0);
     if (result < 0)
         return error_system(error, -result, "cannot hand the job's output to the daemon");
     /* The daemon sets the terminal's size, or asks to hear of each write, and then hangs up. */
-    is_closed(seat->socket, -1);
+    is_closed(stub->socket, -1);
 
     /* Last, because it also bounds how many descriptors this user may have in flight. */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
@@ -88,14 +88,14 @@ static int start(const struct init *init, const struct seat_setup *seat,
 }
 
 /* Returns only on failure, with the value for MESSAGE_FAILED. */
-static int serve(struct init *init, const struct seat_setup *seat, struct error *error)
+static int serve(struct init *init, const struct stub_setup *stub, struct error *error)
 {
     struct message message;
     struct command command;
 
-    if (prepare(init, seat, error) < 0)
+    if (prepare(init, stub, error) < 0)
         return 0;
-    int result = wire_receive(seat->socket, init->inbox, &init->arena, &message, 0);
+    int result = wire_receive(stub->socket, init->inbox, &init->arena, &message, 0);
     if (result == 0)
         _exit(EXIT_SUCCESS);
     if (result > 0)
@@ -108,16 +108,16 @@ static int serve(struct init *init, const struct seat_setup *seat, struct error 
         error_set(error, ESTALE, "the host changed after the sandbox was built");
         return FAILED_STALE;
     }
-    if (start(init, seat, &command, error) < 0)
+    if (start(init, stub, &command, error) < 0)
         return 0;
     return program_execute(&command, &init->arena, error);
 }
 
-void seat_main(struct init *init, const struct seat_setup *seat)
+void stub_main(struct init *init, const struct stub_setup *stub)
 {
     struct error error;
-    int value = serve(init, seat, &error);
+    int value = serve(init, stub, &error);
 
-    process_report(init->channel, MESSAGE_FAILED, seat->id, value, &error);
+    process_report(init->channel, MESSAGE_FAILED, stub->id, value, &error);
     _exit(EXIT_FAILURE);
 }

@@ -1,0 +1,362 @@
+/* Finds a job a stub, and turns what the stub reports into the owner's events. */
+#include <signal.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "executor/sandbox/cgroup_limits.h"
+#include "executor/sandbox/internal.h"
+#include "executor/sandbox/landlock_abi.h"
+
+#define MAX_ATTEMPTS 4
+#define REMAINS_RECHECK_MS 20
+
+enum launch_state {
+    LAUNCH_STARTING,
+    LAUNCH_RUNNING,
+    LAUNCH_EXITED,
+    LAUNCH_OVER
+};
+
+struct launch {
+    struct sandboxes *sandboxes;
+    struct shared *shared;
+    const struct job_spec *spec;
+    struct limits limits; /* those that its cgroup enforces */
+    const struct quota *quota;
+    struct timer wait_timer;
+    struct stub *stub; /* NULL while it waits for its user's remains to end, or for a sandbox */
+    bool stub_was_parked;
+    int attempts;
+    int64_t asked_us;
+    int64_t refused_before; /* forks, by the totals */
+    struct buffer note;
+    enum launch_state state;
+    int wait_status;
+    int64_t largest_rss_bytes;
+    const struct launch_events *events;
+    void *owner;
+};
+
+static void on_report(void *owner, struct message *message);
+
+static int send_command(const struct launch *launch, const struct stub *stub, struct error *error)
+{
+    const struct job_spec *spec = launch->spec;
+    const struct command command = {
+        .argv = spec->argv,
+        .env = spec->env,
+        .cwd = spec->cwd,
+        .umask = spec->umask,
+        .check = launch->shared ? shared_check(stub->sandbox, launch->asked_us, stub) : CHECK_HOST,
+        .shell_line = spec->shell_line,
+        .pty = spec->pty,
+        .stdin_open = spec->stdin_open,
+        .merge_output = spec->merge_output,
+    };
+    CLEANUP_BUFFER struct buffer body = {0};
+
+    command_encode(&body, &command);
+    const struct message message = {
+        .type = MESSAGE_COMMAND,
+        .body = body.data,
+        .length = body.length,
+    };
+    int result = body.failed ? -ENOMEM : wire_send(stub->socket, &message, MSG_DONTWAIT);
+    /* If the stub is gone, the init is about to say why. */
+    if (result < 0 && result != -EPIPE && result != -ECONNRESET)
+        return error_system(error, -result, "cannot pass the command to its sandbox");
+    return 0;
+}
+
+static int open_fresh_stub(const struct launch *launch, struct stub **stub, struct error *error)
+{
+    if (launch->shared)
+        return stub_open(shared_sandbox(launch->shared), &launch->limits, stub, error);
+    struct sandbox_order order = sandbox_order_for(launch->spec, SANDBOX_FOR_ONE);
+    int result = stub_open_alone(launch->sandboxes, &order, &launch->limits, stub, error);
+
+    buffer_free(&order.plan);
+    return result;
+}
+
+/* Moves the launch to `stub`, or to a fresh one if that is NULL. On failure it stays where it was.
+ */
+static int take_stub(struct launch *launch, struct stub *stub, struct error *error)
+{
+    launch->attempts++;
+    launch->stub_was_parked = stub;
+    int result = stub ? 0 : open_fresh_stub(launch, &stub, error);
+    if (result < 0)
+        return result;
+    result = send_command(launch, stub, error);
+    if (result < 0) {
+        stub_abandon(stub);
+        return result;
+    }
+    if (launch->stub)
+        stub_abandon(launch->stub);
+    launch->stub = stub;
+    stub->report = on_report;
+    stub->owner = launch;
+    return 0;
+}
+
+static void set_state(struct launch *launch, enum launch_state state)
+{
+    if (launch->state == LAUNCH_STARTING)
+        launch->sandboxes->launches_starting--;
+    launch->state = state;
+}
+
+static void fail(struct launch *launch, int exit_code, const char *why)
+{
+    set_state(launch, LAUNCH_OVER);
+    launch->events->failed(launch->owner, exit_code, why);
+}
+
+static void add_note(struct launch *launch, const char *text)
+{
+    if (launch->note.length > 0)
+        buffer_append_string(&launch->note,
+                             launch->note.data[launch->note.length - 1] == '.' ? " " : ". ");
+    buffer_append_string(&launch->note, text);
+}
+
+static int renew_sandbox(struct launch *launch, struct error *error)
+{
+    const struct sandbox *stale = launch->stub->sandbox;
+
+    if (stale == shared_sandbox(launch->shared) && sandbox_has_jobs(stale, launch->stub)) {
+        add_note(launch,
+                 "The host had changed a path that the named sandbox shows or guards, so from "
+                 "this job on it is seen afresh. Jobs that were running keep the old view.");
+        add_note(
+            launch,
+            landlock_abi() < LANDLOCK_ABI_SANDBOXES_APART
+                ? "This kernel lacks Landlock, so their processes are now out of sight."
+                : "Their processes can be listed and signalled, but not traced or found by lsof.");
+    }
+    return shared_renew(launch->shared, stale, error);
+}
+
+/* Nothing has run, so a parked stub, a race or a dead launcher can be given another try. */
+static void on_false_start(struct launch *launch, const struct message *message)
+{
+    bool explained = message->type == MESSAGE_FAILED || message->type == MESSAGE_BROKEN;
+    bool stale = message->type == MESSAGE_FAILED && message->value == FAILED_STALE;
+    const struct sandbox *sandbox = launch->stub->sandbox;
+    struct error error;
+
+    if (stale && !launch->shared)
+        launch->sandboxes->counters.spare_stale++;
+    if (launch->attempts < MAX_ATTEMPTS && (stale || launch->stub_was_parked || sandbox->raced ||
+                                            (!sandbox->born && !sandbox->failure))) {
+        if ((launch->shared && (stale ? renew_sandbox(launch, &error)
+                                      : shared_follow_plan(launch->shared, &error)) < 0) ||
+            take_stub(launch, NULL, &error) < 0)
+            fail(launch, 0, error.message);
+    } else if (explained) {
+        fail(launch, 0, message->body);
+    } else if (launch_usage(launch).oom_kills > 0) {
+        fail(launch, 0, "the memory limit is too small for any program to start: raise it");
+    } else {
+        fail(launch, 0, "the job was killed before its program could start");
+    }
+}
+
+static void on_started(struct launch *launch, struct message *message)
+{
+    struct launch_ports ports = {.input = -1, .output = {-1, -1}, .terminal = -1};
+    size_t expected = launch->spec->pty ? 1 : 2 + launch->spec->stdin_open;
+    int *fds = message->fds.fds;
+
+    if (message->fds.count != expected || message->length != sizeof(ports.cgroup_id)) {
+        fail(launch, 0, "the daemon has run out of descriptors: raise its limit on open files");
+        return;
+    }
+    if (launch->spec->pty) {
+        ports.terminal = fd_take(&fds[0]);
+    } else {
+        ports.output[0] = fd_take(&fds[0]);
+        ports.output[1] = fd_take(&fds[1]);
+        ports.input = launch->spec->stdin_open ? fd_take(&fds[2]) : -1;
+    }
+    memcpy(&ports.cgroup_id, message->body, sizeof(ports.cgroup_id));
+    memcpy(ports.cgroup_name, launch->stub->cgroup_name, sizeof(ports.cgroup_name));
+    if (launch->stub_was_parked && !launch->shared)
+        launch->sandboxes->counters.spare_hits++;
+    set_state(launch, LAUNCH_RUNNING);
+    ports.gate = fd_take(&launch->stub->socket);
+    launch->events->started(launch->owner, &ports);
+}
+
+static void on_exited(struct launch *launch, const struct message *message)
+{
+    struct exit_report report = {0};
+
+    memcpy(&report, message->body, MIN(message->length, sizeof(report)));
+    for (size_t i = 0; i < report.leftover_count; i++)
+        report.leftovers[i].command[LEFTOVER_COMMAND_BYTES - 1] = '\0';
+    struct launch_exit exit = {
+        .wait_status = message->value,
+        .leftovers = report.leftovers,
+        .leftover_count = report.leftover_count,
+    };
+    if (WIFSIGNALED(exit.wait_status) && WTERMSIG(exit.wait_status) == SIGSYS &&
+        launch->spec->confinement.mode != MODE_NONE)
+        add_note(launch,
+                 "the sandbox sends SIGSYS to a program that makes system calls of a foreign "
+                 "ABI, such as a 32-bit one: use a native build");
+    launch->wait_status = exit.wait_status;
+    launch->largest_rss_bytes = report.largest_rss_bytes;
+    set_state(launch, LAUNCH_EXITED);
+    launch->events->exited(launch->owner, &exit);
+}
+
+static void on_report(void *owner, struct message *message)
+{
+    struct launch *launch = owner;
+
+    if (launch->state == LAUNCH_STARTING) {
+        if (message->type == MESSAGE_STARTED)
+            on_started(launch, message);
+        else
+            on_false_start(launch, message);
+    } else if (message->type == MESSAGE_NOTE) {
+        add_note(launch, message->body);
+    } else if (launch->state == LAUNCH_RUNNING && message->type == MESSAGE_FAILED) {
+        fail(launch, message->value, message->body);
+    } else if (launch->state == LAUNCH_RUNNING && message->type == MESSAGE_EXITED) {
+        on_exited(launch, message);
+    } else if (launch->state == LAUNCH_RUNNING && message->type == MESSAGE_BROKEN) {
+        set_state(launch, LAUNCH_EXITED);
+        launch->wait_status = SIGKILL;
+        add_note(launch, message->body);
+        launch->events->exited(launch->owner, &(struct launch_exit){.wait_status = SIGKILL});
+    } else if (launch->state == LAUNCH_EXITED && message->type == MESSAGE_BROKEN) {
+        add_note(launch, "The sandbox's init died before it had tidied up after the job.");
+    } else if (launch->state == LAUNCH_EXITED && message->type == MESSAGE_KEEPING) {
+        launch->events->keeping(launch->owner);
+    } else if (launch->state == LAUNCH_EXITED && message->type == MESSAGE_EMPTY) {
+        set_state(launch, LAUNCH_OVER);
+        launch->events->emptied(launch->owner);
+    }
+}
+
+static int stub_or_wait(struct launch *launch, struct error *error)
+{
+    int must_wait = launch->quota->stub_remains >= MAX_REMAINS;
+
+    if (!must_wait && launch->shared)
+        must_wait = shared_follow_plan(launch->shared, error);
+    if (must_wait < 0)
+        return must_wait;
+    if (must_wait) {
+        timer_set(&launch->wait_timer, clock_now_ms() + REMAINS_RECHECK_MS);
+        return 0;
+    }
+    struct stub *parked =
+        launch->shared ? sandbox_take_parked(shared_sandbox(launch->shared), &launch->limits)
+                       : spares_take(launch->sandboxes->spares, launch->spec, &launch->limits);
+    return take_stub(launch, parked, error);
+}
+
+static void on_wait_timer(struct timer *timer)
+{
+    struct launch *launch = CONTAINER_OF(timer, struct launch, wait_timer);
+    struct error error;
+
+    if (stub_or_wait(launch, &error) < 0)
+        fail(launch, 0, error.message);
+}
+
+int launch_start(struct sandboxes *sandboxes, struct shared *shared, const struct job_spec *spec,
+                 const struct launch_events *events, void *owner, struct launch **started,
+                 struct error *error)
+{
+    struct limits limits;
+    struct quota *quota;
+
+    int result = cgroup_limits_select(sandboxes->tree.controllers, &spec->limits, &limits, error);
+    if (result < 0)
+        return result;
+    result = quotas_find(sandboxes, spec->user.uid, &quota, error);
+    if (result < 0)
+        return result;
+    struct launch *launch = malloc(sizeof(*launch));
+    if (!launch)
+        return error_system(error, ENOMEM, "cannot start the job");
+    *launch = (struct launch){
+        .sandboxes = sandboxes,
+        .shared = shared,
+        .asked_us = clock_now_us(),
+        .refused_before = cgroup_refused_by_totals(&sandboxes->tree, spec->user.uid),
+        .spec = spec,
+        .limits = limits,
+        .quota = quota,
+        .events = events,
+        .owner = owner,
+    };
+    timer_init(&launch->wait_timer, sandboxes->loop, on_wait_timer);
+    result = stub_or_wait(launch, error);
+    if (result < 0) {
+        free(launch);
+        return result;
+    }
+    sandboxes->launches_starting++;
+    *started = launch;
+    return 0;
+}
+
+void launch_signal(struct launch *launch, int signal)
+{
+    stub_signal(launch->stub, signal);
+}
+
+void launch_kill(struct launch *launch)
+{
+    stub_kill(launch->stub);
+}
+
+struct launch_usage launch_usage(const struct launch *launch)
+{
+    const struct cgroup_tree *tree = &launch->sandboxes->tree;
+    struct launch_usage usage = cgroup_usage(tree, launch->stub->cgroup_name);
+
+    if (!tree->controllers.memory)
+        usage.memory_peak = launch->largest_rss_bytes;
+    return usage;
+}
+
+bool launch_total_refused_forks(const struct launch *launch)
+{
+    return cgroup_refused_by_totals(&launch->sandboxes->tree, launch->spec->user.uid) >
+           launch->refused_before;
+}
+
+int launch_wait_status(const struct launch *launch)
+{
+    return launch->wait_status;
+}
+
+const char *launch_note(const struct launch *launch)
+{
+    return buffer_message(&launch->note);
+}
+
+void launch_release(struct launch *launch)
+{
+    if (!launch)
+        return;
+    set_state(launch, LAUNCH_OVER);
+    timer_stop(&launch->wait_timer);
+    if (launch->stub)
+        stub_abandon(launch->stub);
+    if (launch->shared)
+        sandbox_park_now(shared_sandbox(launch->shared));
+    else
+        spares_refill_now(launch->sandboxes->spares);
+    buffer_free(&launch->note);
+    free(launch);
+}

@@ -1,0 +1,252 @@
+/* The daemon's end of one init. A sandbox is freed once its init and all its stubs are gone. */
+#include <signal.h>
+#include <string.h>
+#include <sys/pidfd.h>
+#include <sys/socket.h>
+
+#include "executor/sandbox/internal.h"
+
+/* An init that has not ended this long after being told to is stuck, most likely on a mount. */
+#define END_WAIT_MS 2000
+
+static void kill_init(const struct sandbox *sandbox)
+{
+    if (sandbox->init.fd >= 0)
+        pidfd_send_signal(sandbox->init.fd, SIGKILL, NULL, 0);
+}
+
+/* A shared sandbox's stubs outlive their init, and one that is parked would keep its channel open.
+ */
+static void on_init_gone(struct fd_watch *watch, unsigned revents)
+{
+    struct sandbox *sandbox = CONTAINER_OF(watch, struct sandbox, init);
+
+    (void)revents;
+    fd_watch_set(watch, 0);
+    if (channel_is_open(&sandbox->channel))
+        shutdown(sandbox->channel.watch.fd, SHUT_RD);
+}
+
+void sandbox_destroy(struct sandbox *sandbox)
+{
+    while (!LIST_EMPTY(&sandbox->stubs))
+        stub_destroy(LIST_FIRST(&sandbox->stubs));
+    if (channel_is_open(&sandbox->channel))
+        kill_init(sandbox);
+    channel_close(&sandbox->channel);
+    timer_stop(&sandbox->kill_timer);
+    timer_stop(&sandbox->park_timer);
+    fd_watch_close(&sandbox->init);
+    LIST_REMOVE(sandbox, link);
+    free(sandbox->failure);
+    free(sandbox);
+}
+
+void sandbox_free_if_done(struct sandbox *sandbox)
+{
+    struct sandboxes *sandboxes = sandbox->sandboxes;
+
+    if (!sandbox->released || sandbox->closing || channel_is_open(&sandbox->channel) ||
+        !LIST_EMPTY(&sandbox->stubs))
+        return;
+    sandbox->quota->sandbox_remains -= sandbox->shared;
+    sandbox_destroy(sandbox);
+    sandboxes_sandbox_freed(sandboxes);
+}
+
+static void on_park_timer(struct timer *timer)
+{
+    struct sandbox *sandbox = CONTAINER_OF(timer, struct sandbox, park_timer);
+    struct error ignored; /* the next launch will meet it again, and has someone to tell */
+    struct stub *stub;
+
+    if (!sandbox->parked && !sandbox->retired &&
+        stub_open(sandbox, &sandbox->parked_limits, &stub, &ignored) == 0)
+        stub_park(stub, &sandbox->parked);
+}
+
+void sandbox_park_now(struct sandbox *sandbox)
+{
+    if (sandbox->park_timer.armed)
+        timer_set(&sandbox->park_timer, 0);
+}
+
+struct stub *sandbox_take_parked(struct sandbox *sandbox, const struct limits *limits)
+{
+    if (memcmp(limits, &sandbox->parked_limits, sizeof(*limits)) != 0)
+        stub_drop_parked(&sandbox->parked);
+    struct stub *stub = sandbox->parked;
+
+    sandbox->parked = NULL;
+    sandbox->parked_limits = *limits;
+    timer_set(&sandbox->park_timer, clock_now_ms() + BUILD_AHEAD_DELAY_MS);
+    return stub;
+}
+
+static void on_message(struct channel *channel, struct message *message)
+{
+    struct sandbox *sandbox = CONTAINER_OF(channel, struct sandbox, channel);
+    struct stub *stub;
+
+    switch (message->type) {
+    case MESSAGE_BORN:
+        sandbox->born = true;
+        if (message->fds.count == 1 && sandbox->init.fd < 0) {
+            sandbox->init.fd = fd_take(&message->fds.fds[0]);
+            fd_watch_set(&sandbox->init, sandbox->shared ? POLLIN : 0);
+        }
+        break;
+    case MESSAGE_READY:
+        if (sandbox->series && !sandbox->failure)
+            shared_on_ready(sandbox);
+        break;
+    case MESSAGE_LASTING:
+        if (sandbox->series)
+            shared_on_lasting(sandbox, message);
+        break;
+    case MESSAGE_BROKEN:
+        sandbox->raced = message->value == FAILED_STALE;
+        if (!sandbox->failure)
+            sandbox->failure = strdup(message->body);
+        break;
+    default:
+        LIST_FOREACH (stub, &sandbox->stubs, link) {
+            if (stub->id == message->stub) {
+                stub_deliver(stub, message);
+                break;
+            }
+        }
+    }
+}
+
+static void on_closed(struct channel *channel)
+{
+    struct sandbox *sandbox = CONTAINER_OF(channel, struct sandbox, channel);
+    const char *why = sandbox->failure ? sandbox->failure
+                      : sandbox->born  ? "the sandbox's init was killed"
+                                       : "the launcher died before it had made the sandbox";
+    struct message broken = {.type = MESSAGE_BROKEN, .body = why, .length = strlen(why)};
+    struct stub *stub;
+
+    timer_stop(&sandbox->park_timer);
+    sandbox->closing = true;
+    /* First, so that no stub's second try is made in this sandbox. */
+    if (sandbox->series)
+        shared_on_closing(sandbox);
+    LIST_FOREACH (stub, &sandbox->stubs, link)
+        stub_deliver(stub, &broken);
+    if (sandbox->series)
+        shared_on_closed(sandbox, why);
+    sandbox->closing = false;
+    sandbox_free_if_done(sandbox);
+}
+
+static void on_kill_timer(struct timer *timer)
+{
+    struct sandbox *sandbox = CONTAINER_OF(timer, struct sandbox, kill_timer);
+
+    if (!sandbox->born && channel_is_open(&sandbox->channel))
+        timer_set(timer, clock_now_ms() + END_WAIT_MS);
+    kill_init(sandbox);
+}
+
+struct sandbox_order sandbox_order_for(const struct job_spec *spec, enum sandbox_use use)
+{
+    struct sandbox_order order = {
+        .uid = spec->user.uid,
+        .pid_namespace = spec->confinement.mode != MODE_NONE && use != SANDBOX_SHARED,
+        .shared = use == SANDBOX_SHARED,
+    };
+
+    plan_encode(&order.plan, &(struct plan){spec->user, spec->confinement, use});
+    return order;
+}
+
+int sandbox_start(struct sandboxes *sandboxes, const struct sandbox_order *order,
+                  struct sandbox **started, struct error *error)
+{
+    const struct message message = {
+        .type = MESSAGE_PLAN,
+        .value = (int)order->lasting.count,
+        .fds = order->lasting,
+        .body = order->plan.data,
+        .length = order->plan.length,
+    };
+    struct quota *quota;
+    int pair[2];
+
+    int result = quotas_find(sandboxes, order->uid, &quota, error);
+    if (result < 0)
+        return result;
+    if (order->plan.failed)
+        return error_system(error, ENOMEM, "cannot make a sandbox");
+    if (order->shared && quota->sandbox_remains >= MAX_REMAINS)
+        return error_set(error, ENOBUFS,
+                         "uid %u has %d named sandboxes that were closed and have not ended yet, "
+                         "which is the limit; a file system that they need may be hanging",
+                         order->uid, MAX_REMAINS);
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_system(error, errno, "cannot make a sandbox's channel");
+    CLEANUP_CLOSE int ours = pair[0];
+    CLEANUP_CLOSE int theirs = pair[1];
+    result = wire_send(ours, &message, MSG_DONTWAIT);
+    if (result < 0)
+        return error_system(error, -result, "cannot send a sandbox its plan");
+    result = launcher_start_init(sandboxes, theirs, order->pid_namespace, error);
+    if (result < 0)
+        return result;
+
+    struct sandbox *sandbox = calloc(1, sizeof(*sandbox));
+    if (!sandbox)
+        return error_system(error, ENOMEM, "cannot make a sandbox");
+    sandbox->sandboxes = sandboxes;
+    sandbox->quota = quota;
+    fd_watch_init(&sandbox->init, sandboxes->loop, -1, on_init_gone);
+    sandbox->shared = order->shared;
+    sandbox->started_us = clock_now_us();
+    sandbox->channel.received = on_message;
+    sandbox->channel.closed = on_closed;
+    channel_open(&sandbox->channel, sandboxes->loop, fd_take(&ours));
+    timer_init(&sandbox->kill_timer, sandboxes->loop, on_kill_timer);
+    timer_init(&sandbox->park_timer, sandboxes->loop, on_park_timer);
+    LIST_INSERT_HEAD(&sandboxes->sandboxes, sandbox, link);
+    *started = sandbox;
+    return 0;
+}
+
+bool sandbox_has_jobs(const struct sandbox *sandbox, const struct stub *except)
+{
+    const struct stub *stub;
+
+    LIST_FOREACH (stub, &sandbox->stubs, link)
+        if (stub != except && stub != sandbox->parked && !stub->abandoned)
+            return true;
+    return false;
+}
+
+void sandbox_refuse(struct sandbox *sandbox, const char *why)
+{
+    if (!sandbox->failure)
+        sandbox->failure = strdup(why);
+    channel_finish(&sandbox->channel);
+}
+
+void sandbox_retire(struct sandbox *sandbox)
+{
+    struct stub *parked = sandbox->parked;
+
+    sandbox->retired = true;
+    sandbox->parked = NULL;
+    timer_stop(&sandbox->park_timer);
+    if (parked) {
+        stub_abandon(parked); /* which comes back here */
+        return;
+    }
+    if (sandbox->released || sandbox_has_jobs(sandbox, NULL))
+        return;
+    sandbox->released = true;
+    sandbox->quota->sandbox_remains += sandbox->shared;
+    channel_finish(&sandbox->channel);
+    timer_set(&sandbox->kill_timer, clock_now_ms() + END_WAIT_MS);
+    sandbox_free_if_done(sandbox);
+}
