@@ -14,7 +14,7 @@
 #include "executor/launcher/stage.h"
 #include "executor/sandbox/process_names.h"
 
-/* With the scratch space for its root, it keeps none of the host's file systems busy. */
+/* pivot_root() into the scratch tmpfs, so that no host file system is kept busy. */
 static int settle(const struct identity *user, struct error *error)
 {
     int result = proc_mount_fresh(PIDS);
@@ -27,7 +27,7 @@ static int settle(const struct identity *user, struct error *error)
     return result < 0 ? result : credentials_finish(user, error);
 }
 
-/* The kernel reaps for one that ignores SIGCHLD, and sends that only for a child that is traced. */
+/* With SIGCHLD ignored the kernel reaps orphans. Traced ones still need waitpid(). */
 static int ignore_children(struct error *error)
 {
     sigset_t child;

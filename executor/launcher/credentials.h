@@ -1,5 +1,5 @@
 /*
- * The way down from root to the caller, in three steps. No step can be left dumpable, so that the
+ * Changes from root to the caller, in three steps. No step can be left dumpable, so that the
  * job, which has the same uid, can neither trace these processes nor open their descriptors.
  */
 #pragma once
@@ -14,12 +14,13 @@ int credentials_assume(const struct identity *user, struct error *error);
 /* Makes effective the capabilities that mounting needs. None of them overrides a file's mode. */
 int credentials_raise_for_mounting(struct error *error);
 
-/* While root mounts: makes one call with the rights to files of nobody, and returns its result. */
+/* While root mounts: makes one call with the fsuid and fsgid of `nobody`, and returns its result.
+ */
 int credentials_call_as_nobody(int (*call)(const char *argument), const char *argument);
 
 /* Drops every capability for good, but saves uid 0: enough to make and enter our own cgroups. */
 int credentials_settle(const struct identity *user, struct error *error);
-/* After credentials_settle(): whose files we can write, 0 or the caller's uid. */
+/* After credentials_settle(): setfsuid() to 0 or to the caller's uid. */
 void credentials_act_as(uid_t uid);
 
 /* Gives up the saved uid, and proves that nothing but the caller's identity is left. */

@@ -84,8 +84,6 @@ static int load_chown_filter(const struct identity *root, struct error *error)
     for (size_t i = 0; i < root->group_count; i++)
         emit_answer_if(&code, root->groups[i], SECCOMP_RET_ALLOW);
     buffer_append(&code, &foreign_group, sizeof(foreign_group));
-    if (code.failed)
-        return error_system(error, ENOMEM, "cannot make the seccomp filter");
     size_t length = code.length / sizeof(struct sock_filter);
 
     if (length > BPF_MAXINSNS)

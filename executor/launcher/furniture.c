@@ -28,7 +28,7 @@ int furniture_set_aside(int dir, const char *name)
     return checked(renameat(dir, name, dir, aside));
 }
 
-/* What a job made gets another name. */
+/* Frees the name: removes what a build made, and renames what a job made. */
 static void clear(int dir, const char *name, const struct stat *found)
 {
     if (S_ISDIR(found->st_mode) ? unlinkat(dir, name, AT_REMOVEDIR) == 0
@@ -53,10 +53,8 @@ int furniture_make_node(int dir, const char *name, mode_t type)
 static int open_parent(int root, struct arena *arena, const char *path)
 {
     const char *parent = path_parent(arena, path);
-    const char *relative = parent[0] && parent[1] ? parent + 1 : ".";
+    const char *relative = parent[1] ? parent + 1 : ".";
 
-    if (arena->failed)
-        return -ENOMEM;
     int dir = host_openat(root, relative, O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
     if (dir != -ENOENT && dir != -ELOOP && dir != -ENOTDIR)
         return dir;
@@ -162,17 +160,17 @@ void furniture_renew(const struct layout *layout, int scratch)
     CLEANUP_BUFFER struct buffer before = {0}, now = {0};
 
     take_inventory(layout, &now);
-    if (now.failed || io_read_file(scratch, INVENTORY, MAX_INVENTORY_BYTES, &before) < 0)
+    if (io_read_file(scratch, INVENTORY, MAX_INVENTORY_BYTES, &before) < 0)
         buffer_free(&before);
     for (const char *at = NULL; (at = next_record(&before, at));)
         if (!has_record(&now, at))
             remove_record(scratch, layout->arena, at);
-    for (const char *at = NULL; !now.failed && (at = next_record(&now, at));)
+    for (const char *at = NULL; (at = next_record(&now, at));)
         if (*text_of(at) && !has_record(&before, at))
             remove_record(scratch, layout->arena, at);
     mkdirat(scratch, RECORDS_FOLDER, 0700);
     CLEANUP_CLOSE int file =
         openat(scratch, INVENTORY ".new", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (file >= 0 && !now.failed && io_write_all(file, now.data, now.length) == 0)
+    if (file >= 0 && io_write_all(file, now.data, now.length) == 0)
         renameat(scratch, INVENTORY ".new", scratch, INVENTORY);
 }

@@ -43,7 +43,7 @@ static void guard_pointer(struct layout *layout, const char *folder, const char 
     name += strlen(marker);
     name[strcspn(name, "\r\n")] = '\0';
     const char *path = arena_printf(arena, "%s%s", path_from(arena, folder, name), suffix);
-    if (path && strlen(path) < PATH_MAX && strcmp(path_name(path), ".git") == 0)
+    if (strlen(path) < PATH_MAX && strcmp(path_name(path), ".git") == 0)
         layout_guard(layout, ENTRY_PROTECTED, path);
 }
 

@@ -177,13 +177,9 @@ int git_config_parse(const char *text, size_t length, git_setting_visitor *visit
         else if (byte != '\n' && !is_blank(byte))
             valid = parse_setting(&parser, byte, visit, context);
     }
-    int result = valid ? 0 : line_of_last_byte(text, &parser);
-    for (size_t i = 0; i < ARRAY_LENGTH(buffers); i++) {
-        if (buffers[i]->failed)
-            result = -ENOMEM;
+    for (size_t i = 0; i < ARRAY_LENGTH(buffers); i++)
         buffer_free(buffers[i]);
-    }
-    return result;
+    return valid ? 0 : line_of_last_byte(text, &parser);
 }
 
 static void append_quoted(struct buffer *out, const char *text, const char *needs_escape)
@@ -208,8 +204,6 @@ static void write_header(struct git_config_writer *writer, const struct git_sett
     if (setting->subsection)
         append_quoted(out, setting->subsection, "\\\"");
     buffer_append_string(out, "]\n");
-    if (out->failed)
-        return;
     size_t length = out->length - start;
     if (length == writer->header_length &&
         memcmp(out->data + writer->header_start, out->data + start, length) == 0) {

@@ -12,10 +12,7 @@ struct git_setting {
 /* The setting's strings last only for the call. */
 typedef void git_setting_visitor(void *context, const struct git_setting *setting);
 
-/*
- * Visits each setting in order. Returns 0, -ENOMEM, or the number of the first line that git would
- * refuse.
- */
+/* Visits each setting in order. Returns 0, or the number of the first line that git refuses. */
 int git_config_parse(const char *text, size_t length, git_setting_visitor *visit, void *context);
 
 /* A zeroed struct is an empty file. */

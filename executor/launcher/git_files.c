@@ -35,7 +35,7 @@ static const char *const hook_names[] = {
     "reference-transaction",
 };
 
-/* By its real path alone: the links on the way have been judged here. */
+/* Mounts it by its real path, and makes none of the symlinks on the way. */
 static bool show(struct layout *layout, const struct place *place, const char *path)
 {
     struct place real = *place;

@@ -60,8 +60,7 @@ static bool meets_link(const struct layout *layout, const char *path)
 
         end = strchrnul(end + 1, '/');
         const char *part = arena_copy(layout->arena, path, end - path);
-        if (!part ||
-            statx(AT_FDCWD, part, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC,
+        if (statx(AT_FDCWD, part, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC,
                   STATX_TYPE, &status) < 0 ||
             ((status.stx_attributes & (STATX_ATTR_MOUNT_ROOT | STATX_ATTR_AUTOMOUNT)) &&
              !path_within(layout->workspace, part) && !path_within(git_paths_home(layout), part)))
@@ -101,7 +100,7 @@ static const char *resolve_pattern(struct layout *layout, const char *file, bool
     }
     const char *spelled =
         arena_printf(layout->arena, "%s%.*s", folder ? folder : "", (int)(slash - start), start);
-    const char *real = trusted && spelled ? follow_links(layout, spelled) : NULL;
+    const char *real = trusted ? follow_links(layout, spelled) : NULL;
     if (real) {
         *pattern = slash;
         return real;
@@ -129,7 +128,5 @@ const char *git_paths_rewrite_condition(struct layout *layout, const char *file,
     for (const char *at = folder + (strcmp(folder, "/") == 0); *at; at++)
         buffer_printf(&out, "%s%c", strchr("*?[\\", *at) ? "\\" : "", *at == '\n' ? '?' : *at);
     buffer_append_string(&out, pattern);
-    if (out.failed)
-        host_fail(layout->host, ENOMEM, file);
     return arena_string(arena, buffer_string(&out));
 }

@@ -94,12 +94,10 @@ static void add_global(struct git_survey *survey)
     }
     text = arena_printf(layout->arena, "%s%s%s%s", buffer_string(&defaults.text),
                         buffer_string(&start.text), text, buffer_string(&end.text));
-    if (defaults.text.failed || start.text.failed || end.text.failed)
-        host_fail(layout->host, ENOMEM, path);
     buffer_free(&defaults.text);
     buffer_free(&start.text);
     buffer_free(&end.text);
-    if (text && *text)
+    if (*text)
         layout_add(layout, ENTRY_FILE, path)->text = text;
 }
 

@@ -76,10 +76,7 @@ static int read_config(struct git_source *config)
     const char *text = host_read(survey->layout->host, place->path, MAX_FILE_BYTES);
     if (!text)
         return config->included; /* git passes over only a global file that it cannot open */
-    int result = git_config_parse(text, place->status.st_size, visit, config);
-    if (result < 0)
-        fail(survey, -result, place->path);
-    return MAX(result, 0);
+    return git_config_parse(text, place->status.st_size, visit, config);
 }
 
 static bool is_first_visit(struct strings *visited, const struct git_source *config)
@@ -123,14 +120,12 @@ const char *git_survey_filter(struct git_source *config)
         buffer_append_string(&copy.text, UNREADABLE_LINE);
     }
     const char *text = arena_string(layout->arena, buffer_string(&copy.text));
-    if (copy.text.failed)
-        fail(survey, ENOMEM, config->place.path);
     buffer_free(&copy.text);
-    if (text && !sight_shown(layout, config->place.path)) {
+    if (!sight_shown(layout, config->place.path)) {
         strings_add(layout->arena, &survey->originals, config->place.path);
         strings_add(layout->arena, &survey->originals, text);
     }
-    return text ? text : "";
+    return text;
 }
 
 const char *git_survey_add_copy(struct git_source *config)

@@ -35,7 +35,7 @@ void git_variables_visit(struct layout *layout, git_setting_visitor *visit, void
         host_fail(layout->host, EOVERFLOW, "the more than 1024 settings of GIT_CONFIG_COUNT");
     for (long i = 0; i < count && !layout->host->failure; i++) {
         char *section = arena_string(layout->arena, numbered(layout, "KEY", i));
-        char *first_dot = section ? strchr(section, '.') : NULL;
+        char *first_dot = strchr(section, '.');
 
         if (!first_dot || strchr(section, '\n'))
             continue;

@@ -85,8 +85,6 @@ static struct node *look(struct arena *arena, struct node *parent, const char *n
         return node;
     node = arena_alloc(arena, 1, sizeof(*node));
     name = arena_copy(arena, name, length);
-    if (!node || !name)
-        return NULL;
     *node = (struct node){.parent = parent, .sibling = parent->children, .name = name};
     parent->children = node;
     node->path = path_join(arena, parent->path, name);
@@ -173,8 +171,10 @@ bool host_unchanged(const struct host_files *host, int root, const char *may_app
 
 static struct node *top_of(struct host_files *host)
 {
-    if (!host->top && (host->top = arena_alloc(host->arena, 1, sizeof(*host->top))))
+    if (!host->top) {
+        host->top = arena_alloc(host->arena, 1, sizeof(*host->top));
         *host->top = (struct node){.parent = host->top, .path = "/", .status.st_mode = S_IFDIR};
+    }
     return host->top;
 }
 
@@ -184,8 +184,6 @@ static const char *follow(struct arena *arena, const struct node *node, const ch
 {
     struct symlink *link = arena_alloc(arena, 1, sizeof(*link));
 
-    if (!link)
-        return "";
     *link = (struct symlink){node->path, node->target, place->symlinks};
     place->symlinks = link;
     return *rest ? path_join(arena, node->target, rest) : node->target;
@@ -211,8 +209,8 @@ static int walk(struct host_files *host, const char *rest, bool follow_last, str
         if (length <= 2 && strspn(name, ".") == length)
             continue;
         struct node *node = look(host->arena, place->node, name, length);
-        if (!node || node->result < 0)
-            return node ? node->result : -ENOMEM;
+        if (node->result < 0)
+            return node->result;
         if (!node->target || (!*rest && !follow_last)) {
             place->node = node;
             continue;
@@ -229,8 +227,8 @@ static int walk(struct host_files *host, const char *rest, bool follow_last, str
 static int find(struct host_files *host, const char *path, bool follow_last, struct place *place)
 {
     *place = (struct place){.spelled = path, .path = "/", .node = top_of(host)};
-    if (!place->node || path[0] != '/')
-        return place->node ? -ENOENT : -ENOMEM;
+    if (path[0] != '/')
+        return -ENOENT;
     int result = walk(host, path, follow_last, place);
     place->path = place->node->path;
     place->status = place->node->status;
@@ -255,8 +253,7 @@ void host_allow_any_file(struct host_files *host, const struct place *folder, co
 {
     struct node *node = look(host->arena, folder->node, name, strlen(name));
 
-    if (node)
-        node->any_file = is_file_or_nothing(node->result, &node->status);
+    node->any_file = is_file_or_nothing(node->result, &node->status);
 }
 
 static int open_same(const struct place *place, const char *path, uint64_t flags, uint64_t resolve)
@@ -273,7 +270,7 @@ static int open_same(const struct place *place, const char *path, uint64_t flags
 
 int host_open_place(struct host_files *host, const struct place *place, uint64_t flags)
 {
-    /* The kernel has its say on the links too: it distrusts some, such as a stranger's in /tmp. */
+    /* Let the kernel follow the links too, so that fs.protected_symlinks applies. */
     if (place->symlinks) {
         CLEANUP_CLOSE int allowed = open_same(place, place->spelled, O_PATH, RESOLVE_NO_MAGICLINKS);
 
@@ -305,7 +302,7 @@ char *host_read(struct host_files *host, const char *path, size_t max_bytes)
     if (fd < 0 || (size_t)place.status.st_size > max_bytes)
         return NULL;
     char *text = arena_alloc(host->arena, place.status.st_size + 1, 1);
-    if (text && read(fd, text, place.status.st_size) < 0)
+    if (read(fd, text, place.status.st_size) < 0)
         noting(host, path, -errno);
     return text;
 }

@@ -267,7 +267,7 @@ static const struct {
     {become_caller, BOTH},
     {find_workspace, BOTH},
     {find_the_rest, CONFINED},
-    /* Only now with capabilities again, when all that is left of the caller's is descriptors. */
+    /* Capabilities become effective only now that every source is an open descriptor. */
     {set_stage, CONFINED},
     {mount_outer_proc, SHARED},
     {find_anchor, SHARED},

@@ -13,12 +13,10 @@ struct entry *layout_add(struct layout *layout, enum entry_kind kind, const char
 
     if (layout->count == layout->capacity) {
         size_t capacity = MAX(layout->capacity * 2, FIRST_CAPACITY);
-        struct entry *entries = host_overspent(layout->host)
-                                    ? NULL
-                                    : arena_alloc(layout->arena, capacity, sizeof(*entries));
 
-        if (!entries)
+        if (host_overspent(layout->host))
             return &discarded;
+        struct entry *entries = arena_alloc(layout->arena, capacity, sizeof(*entries));
         if (layout->count > 0)
             memcpy(entries, layout->entries, layout->count * sizeof(*entries));
         layout->entries = entries;
@@ -65,7 +63,7 @@ int layout_guard(struct layout *layout, enum entry_kind kind, const char *path)
 
     int result = host_resolve(layout->host, path, &place);
     pin_links(layout, place.symlinks);
-    /* One job could lock a folder, for the next to unlock and find unguarded: guard the folder. */
+    /* A job could chmod 0 a folder to hide the path from us. So guard that folder instead. */
     if (result == -EACCES) {
         if (place.status.st_uid != layout->plan->user.uid)
             return result;
@@ -133,7 +131,7 @@ static bool is_pinned(const struct layout *layout, const char *path)
     return false;
 }
 
-/* Or a job could rename a folder above the entry, and the next job would find it unguarded. */
+/* Stops a job from renaming a folder above the entry, which the next job would find unguarded. */
 static void pin_parents(struct layout *layout, const char *path)
 {
     while (!host_overspent(layout->host) && find_above(layout, ENTRY_WRITABLE, path, NULL)) {
@@ -222,8 +220,8 @@ int layout_finish(struct layout *layout, struct error *error)
         if (!entry->dropped && entry->kind >= ENTRY_SCRATCH && entry->kind != ENTRY_WRITABLE)
             pin_parents(layout, entry->path);
     }
-    if (layout->arena->failed || host_overspent(layout->host))
-        return error_system(error, ENOMEM, "cannot lay the sandbox out");
+    if (host_overspent(layout->host))
+        return error_system(error, E2BIG, "cannot lay the sandbox out");
 
     qsort(layout->entries, layout->count, sizeof(*layout->entries), compare_entries);
     for (size_t i = 0; i < layout->count; i++) {

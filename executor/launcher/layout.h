@@ -67,7 +67,7 @@ struct layout {
     struct strings forbidden; /* paths that do not exist, and that a job must not leave behind */
 };
 
-/* Adds an entry with no source. If there is no room for it, layout_finish() will fail. */
+/* Adds an entry with no source. After host_overspent(), layout_finish() will fail. */
 struct entry *layout_add(struct layout *layout, enum entry_kind kind, const char *path);
 /* Makes the way to `place` exist in the sandbox. */
 void layout_add_way(struct layout *layout, const struct place *place);

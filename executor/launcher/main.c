@@ -97,7 +97,7 @@ int main(void)
     prctl(PR_SET_NAME, LAUNCHER_PROCESS);
     open_sanitizer_log();
     int result = shed_inheritance(&error);
-    /* With CAP_SYS_PTRACE still: a launcher that regained capabilities by exec is not dumpable. */
+    /* Before CAP_SYS_PTRACE goes: it opens /proc/PID/ns/user of a child that is not dumpable. */
     setup.user_namespace = public_open_namespace();
     if (result < 0 || privilege_limit(ROLE_LAUNCHER, &error) < 0) {
         log_line("%s", error.message);
@@ -115,10 +115,10 @@ int main(void)
         }
         io_close_fds(&message.fds);
     }
-    /* The daemon is gone. An unconfined job may have stopped its init, but cannot outrun this. */
+    /* The daemon is gone. cgroup.kill also ends an unconfined job that has stopped its init. */
     io_write_small(setup.cgroup_tree, "cgroup.kill", "1");
     while (wait(NULL) >= 0 || errno == EINTR)
         continue;
-    /* A leak checker would need the capabilities that we dropped. */
+    /* Not exit(): LeakSanitizer would need ptrace(), and we have dropped CAP_SYS_PTRACE. */
     _exit(EXIT_SUCCESS);
 }

@@ -38,7 +38,7 @@ static void add_line(struct layout *layout, const char *path, const char *text, 
     const char *gap = *text && text[strlen(text) - 1] != '\n' ? "\n" : "";
     struct place place;
 
-    if (!line || host_resolve(layout->host, path, &place) < 0)
+    if (host_resolve(layout->host, path, &place) < 0)
         return;
     layout_add(layout, ENTRY_REPLACED, place.path)->text =
         arena_printf(layout->arena, "%s%s%s\n", text, gap, line);

@@ -47,8 +47,8 @@ static int cover_top_entry(int view, const struct dirent *entry)
 }
 
 /*
- * Uid 0 owns the kernel's settings, the init's, and the modes of these files, which every /proc on
- * the machine shares. So all but the jobs becomes read-only, or hidden.
+ * Uid 0 can write /proc/sys and the init's files, and its chmod() here would reach every /proc on
+ * the machine. So all but the jobs' own folders become read-only, or hidden.
  */
 static int cover_top(void)
 {
@@ -104,7 +104,8 @@ static int scatter_pids(int proc)
     return result == -ENOENT ? 0 : result; /* a kernel without CONFIG_CHECKPOINT_RESTORE */
 }
 
-/* It stays open for good, for liveness/stores.c to copy. A kernel may have no System V IPC. */
+/* Left open, for observer/stores.c to take with pidfd_getfd(). A kernel may have no System V IPC.
+ */
 static int hold_segment_list(int dir, const char *path)
 {
     return openat(dir, path, O_RDONLY | O_CLOEXEC) < 0 && errno != ENOENT ? -errno : 0;

@@ -33,7 +33,7 @@ static void execute_as_script(const struct search *search, const char *path)
     char head[HEAD_BYTES];
     ssize_t length = io_read_small(AT_FDCWD, path, head, sizeof(head));
 
-    if (!items || length < 0 || strlen(head) < (size_t)length)
+    if (length < 0 || strlen(head) < (size_t)length)
         return;
     items[0] = "/bin/sh";
     items[1] = path;

@@ -28,7 +28,7 @@ static int map_only_nobody(pid_t pid)
     return result;
 }
 
-/* Only a process can make a namespace. This one does nothing else. */
+/* A user namespace needs a process in it until its maps are written and it is open. */
 int public_open_namespace(void)
 {
     pid_t parent = getpid();
@@ -61,7 +61,8 @@ int public_by_idmap(int folder, int user_namespace)
     return fd_take(&tree);
 }
 
-/* An overlay needs two layers. Linux 6.1 takes them only by path, so we stand in the first. */
+/* An overlay needs two layers. Linux 6.1 takes them only by path, so fchdir() makes the first ".".
+ */
 static int make_overlay(const char *empty)
 {
     CLEANUP_CLOSE int context = fsopen("overlay", FSOPEN_CLOEXEC);

@@ -17,8 +17,8 @@ int public_open_namespace(void);
  */
 int public_by_idmap(int folder, int user_namespace);
 /*
- * This one is an overlay that nobody mounted, as the kernel checks each access against the mounter
- * too. It leaves out the mounts below, and may not notice later changes to the folder. `empty` is
- * the path of an empty folder that anyone can reach.
+ * This one is an overlay mounted as the user `nobody`, as the kernel checks each access against the
+ * mounter too. It leaves out the mounts below, and may not notice later changes to the folder.
+ * `empty` is the path of an empty folder that anyone can reach.
  */
 int public_by_overlay(int folder, const char *empty);

@@ -22,8 +22,8 @@ static int read_list(int list, struct buffer *text)
     for (ssize_t got = list >= 0; got > 0;) {
         char *room = buffer_reserve(text, READ_STEP_BYTES);
 
-        if (!room || (got = pread(list, room, READ_STEP_BYTES, (off_t)text->length)) < 0)
-            return room ? -errno : -ENOMEM;
+        if ((got = pread(list, room, READ_STEP_BYTES, (off_t)text->length)) < 0)
+            return -errno;
         buffer_commit(text, got);
     }
     return 0;
@@ -72,8 +72,7 @@ int sockets_hide(struct layout *layout, int list)
     for (const char *path; result == 0 && (path = next_to_hide(layout, &cursor));) {
         if (strings_contain(&seen, path))
             continue;
-        if (!(path = arena_string(layout->arena, path)))
-            return -ENOMEM;
+        path = arena_string(layout->arena, path);
         strings_add(layout->arena, &seen, path);
         if (host_resolve(layout->host, path, &place) == 0 && S_ISSOCK(place.status.st_mode) &&
             must_hide(layout, place.path))

@@ -26,7 +26,7 @@
  * is -1 a new tmpfs of `scratch_bytes`. The process must have a private mount namespace.
  */
 int stage_enter(int scratch, int64_t scratch_bytes);
-/* Makes the current folder, a mount, the root, and lets go of all else. */
+/* Makes the current folder, a mount, the root, and unmounts the old root. */
 int stage_leave(void);
 /* What covers a hidden file of that type. A socket stays one, which archivers pass over. */
 const char *stage_stand_in(mode_t type);

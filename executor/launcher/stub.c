@@ -33,7 +33,7 @@ static int prepare(const struct init *init, const struct stub_setup *stub, struc
 
 static bool is_stale(const struct init *init, enum check check)
 {
-    /* Or a shared sandbox would refuse `git remote add` in the job after `git init`. */
+    /* A new .git is no change: guarding it would refuse `git remote add` after `git init`. */
     const char *may_appear = init->plan.use == SANDBOX_SHARED ? ".git" : "";
 
     if (init->plan.use == SANDBOX_FOR_ONE || check == CHECK_NOTHING)
@@ -64,7 +64,7 @@ static int start(const struct init *init, const struct stub_setup *stub,
         return error_system(error, errno, "cannot tell the sandbox's init of the job");
     /* Before any path of the caller's is used: /proc/self/fd/N could lead to the host's root. */
     process_keep_fds((const int[]){init->channel, stub->socket}, 2);
-    umask(command->umask);
+    umask((mode_t)command->umask);
     if (chdir(command->cwd) < 0)
         return error_system(error, errno, "cannot start in %s", command->cwd);
     int result = streams_open(command, &started.fds);
@@ -76,7 +76,7 @@ static int start(const struct init *init, const struct stub_setup *stub,
     result = wire_send(init->channel, &started, 0);
     if (result < 0)
         return error_system(error, -result, "cannot hand the job's output to the daemon");
-    /* The daemon sets the terminal's size, or asks to hear of each write, and then hangs up. */
+    /* The daemon closes the socket once it has sized the terminal or watches the pipes. */
     is_closed(stub->socket, -1);
 
     /* Last, because it also bounds how many descriptors this user may have in flight. */

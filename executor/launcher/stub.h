@@ -1,4 +1,4 @@
-/* A job's first process: confines itself, waits for a command, and becomes it. */
+/* A job's first process: confines itself, waits for a command, and executes it. */
 #pragma once
 
 #include "executor/launcher/init.h"

@@ -18,11 +18,11 @@
 #include "executor/launcher/quarantine.h"
 #include "executor/launcher/stub.h"
 #include "executor/sandbox/cgroup_limits.h"
+#include "lib/alloc.h"
 
 /* A process can leave a cgroup without our hearing of it, if it was moved or is being traced. */
 #define RECHECK_MS 100
 #define LINGERING_RECHECK_MS 1000
-#define UNWORDED_NOTE "it left files in .git or its home that need a look, and memory ran out"
 
 /* What an init knows of a stub, from its clone until all of its job is gone. */
 struct stub {
@@ -47,22 +47,20 @@ struct supervisor {
     bool ending;
 };
 
-/* The daemon would wait for ever for a message that was lost, but it understands a hang-up. */
+/* If a message is lost, shutdown() keeps the daemon from waiting for it for ever. */
 static void tell(const struct init *init, const struct message *message)
 {
     if (wire_send(init->channel, message, 0) < 0)
         shutdown(init->channel, SHUT_RDWR);
 }
 
-static void send_word(const struct init *init, enum message_type type, uint64_t stub)
+static void send_event(const struct init *init, enum message_type type, uint64_t stub)
 {
     tell(init, &(struct message){.type = type, .stub = stub});
 }
 
 static void free_stub(struct stub *stub)
 {
-    if (!stub)
-        return;
     fd_close(&stub->cgroup);
     fd_close(&stub->events);
     fd_close(&stub->used);
@@ -127,24 +125,23 @@ static void retire(struct init *init)
 static void add_stub(struct supervisor *supervisor, const struct message *request)
 {
     struct init *init = supervisor->init;
-    struct stub *stub = malloc(sizeof(*stub));
+    struct stub *stub = xcalloc(1, sizeof(*stub));
     struct error error;
-    int result = -ENOMEM;
+    int result;
 
-    if (stub)
-        *stub = (struct stub){.id = request->stub, .cgroup = -1, .events = -1, .used = -1};
-    if (stub && request->fds.count == 1 && request->length == sizeof(struct limits)) {
+    *stub = (struct stub){.id = request->stub, .cgroup = -1, .events = -1, .used = -1};
+    if (request->fds.count == 1 && request->length == sizeof(struct limits)) {
         credentials_act_as(0);
         result = clone_stub(init, stub, request, &error);
         credentials_act_as(init->plan.user.uid);
     } else {
-        error_set(&error, ENOMEM, "the sandbox's init has no memory or descriptors left");
+        result = error_set(&error, EMFILE, "the sandbox's init has no descriptors left");
     }
     if (init->plan.use != SANDBOX_SHARED)
         retire(init);
     if (result < 0) {
         process_report(init->channel, MESSAGE_FAILED, request->stub, 0, &error);
-        send_word(init, MESSAGE_EMPTY, request->stub);
+        send_event(init, MESSAGE_EMPTY, request->stub);
         free_stub(stub);
         return;
     }
@@ -199,7 +196,7 @@ static int reap(struct supervisor *supervisor)
     pid_t pid;
 
     while ((pid = wait4(-1, &status, WNOHANG | WUNTRACED | __WALL, &usage)) > 0) {
-        /* A job that stops all that it can see must not hold up the next job's stub. */
+        /* A job's kill(-1, SIGSTOP) also hits the next job's stub, which must go on. */
         if (WIFSTOPPED(status)) {
             LIST_FOREACH (stub, &supervisor->stubs, link)
                 if (stub->pid == pid && !stub->stop_asked &&
@@ -241,7 +238,7 @@ static void report_exit(const struct init *init, const struct stub *stub, bool e
     tell(init, &message);
 }
 
-/* What appears while a stub only waits is the user's own doing, and is not to be undone. */
+/* Files that appear while a stub is parked are the user's, and must not be quarantined. */
 static bool was_used(const struct stub *stub)
 {
     return poll(&(struct pollfd){stub->used, POLLIN, 0}, 1, 0) != 0;
@@ -249,7 +246,7 @@ static bool was_used(const struct stub *stub)
 
 static void send_note(const struct init *init, const struct stub *stub, struct buffer *note)
 {
-    const char *text = note->failed ? UNWORDED_NOTE : buffer_string(note);
+    const char *text = buffer_string(note);
     const struct message message = {
         .type = MESSAGE_NOTE,
         .stub = stub->id,
@@ -281,7 +278,7 @@ static bool settle(const struct supervisor *supervisor, struct stub *stub)
     bool says_empty = !stub->exit_reported && empty && !has_strays;
     struct buffer note = {0};
 
-    /* At the exit, to leave no time for git to obey; and at the end, when nothing can redo it. */
+    /* At the exit, before anyone runs git; and again once no process is left to undo it. */
     if ((empty || !stub->exit_reported) && was_used(stub))
         quarantine(&init->layout.forbidden, &note);
     send_note(init, stub, &note);
@@ -289,12 +286,12 @@ static bool settle(const struct supervisor *supervisor, struct stub *stub)
         report_exit(init, stub, says_empty);
     stub->exit_reported = true;
     if (has_strays) {
-        send_word(init, MESSAGE_KEEPING, stub->id);
+        send_event(init, MESSAGE_KEEPING, stub->id);
         strays_keep(&init->strays, &note);
         send_note(init, stub, &note);
     }
     if (empty && !says_empty)
-        send_word(init, MESSAGE_EMPTY, stub->id);
+        send_event(init, MESSAGE_EMPTY, stub->id);
     if (!empty && stub->killed)
         signal_stub(stub, SIGKILL);
     return empty;
@@ -326,7 +323,7 @@ int supervise(struct init *init, struct error *error)
     struct signalfd_siginfo ignored;
     sigset_t signals;
 
-    /* Outside a PID namespace, a job's `kill $PPID` would otherwise be the end of us. */
+    /* Block every signal: outside a PID namespace, a job's `kill $PPID` would end the init. */
     sigfillset(&signals);
     sigprocmask(SIG_SETMASK, &signals, NULL);
     sigemptyset(&signals);
@@ -336,7 +333,7 @@ int supervise(struct init *init, struct error *error)
         return error_system(error, errno, "cannot watch for the job's exit");
     if (init->plan.use == SANDBOX_SHARED) {
         supervisor.emptying = epoll_create1(EPOLL_CLOEXEC);
-        send_word(init, MESSAGE_READY, 0);
+        send_event(init, MESSAGE_READY, 0);
     }
 
     for (int wait_ms = -1; !supervisor.ending || !LIST_EMPTY(&supervisor.stubs);) {

@@ -198,7 +198,7 @@ static bool is_tool_folder(const char *below_home)
     return false;
 }
 
-/* Or `mv file ..` would put the file in private space, and lose it. */
+/* Makes the folders above the workspace read-only, so that `mv file ..` cannot lose a file. */
 static void freeze_way_to_workspace(struct layout *layout, const char *home)
 {
     const char *top = NULL;
@@ -212,7 +212,7 @@ static void freeze_way_to_workspace(struct layout *layout, const char *home)
         layout_add(layout, ENTRY_WAY, top);
 }
 
-/* Temporary folders and those of tools stay writable, so there such a file is kept: see strays.h.
+/* Temporary and tool folders stay writable, so strays.c copies what is moved there.
  */
 static void note_folder_beside_workspace(struct layout *layout, const struct entry *scratch)
 {
@@ -291,15 +291,14 @@ static int survey_mounts(struct layout *layout, struct error *error)
         for (size_t i = 0; i < layout->count; i++)
             shown |=
                 layout->entries[i].source >= 0 && path_within(line.point, layout->entries[i].path);
-        const char *point = shown ? arena_string(layout->arena, line.point) : NULL;
-        if (point)
-            layout_guard(layout, ENTRY_HIDDEN, point);
+        if (shown)
+            layout_guard(layout, ENTRY_HIDDEN, arena_string(layout->arena, line.point));
     }
     strings_sort(&layout->mount_points);
     return 0;
 }
 
-/* An agent replaces its token every few hours. Out of sight, that must not cause a new build. */
+/* An agent replaces its token file every few hours. If no job sees it, that needs no rebuild. */
 static void hide(struct layout *layout, const char *path)
 {
     struct place folder;

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "executor/loop/socket.h"
+#include "lib/alloc.h"
 
 /* How many messages one peer gets before the loop's other work has its turn. */
 #define MESSAGES_PER_TURN 16
@@ -38,7 +39,7 @@ static void flush(struct channel *channel)
 
         if (result == -EAGAIN)
             return;
-        /* A gap would leave the two ends disagreeing, so a failure ends the conversation. */
+        /* Skipping a message would leave the two ends disagreeing, so shut the socket down. */
         if (result < 0)
             channel_finish(channel);
         else
@@ -60,7 +61,7 @@ static void on_ready(struct fd_watch *watch, unsigned revents)
 
         if (result == -EAGAIN)
             return;
-        /* Closing now would leave an init that still runs, and may yet make a cgroup. */
+        /* Wait for end-of-file: until then the init runs, and may yet make a cgroup. */
         if (result == -EBADMSG) {
             channel_finish(channel);
             continue;
@@ -97,10 +98,8 @@ bool channel_is_behind(const struct channel *channel)
 
 static int enqueue(struct channel *channel, const struct message *message)
 {
-    struct queued_message *queued = malloc(sizeof(*queued) + message->length);
+    struct queued_message *queued = xcalloc(1, sizeof(*queued) + message->length);
 
-    if (!queued)
-        return -ENOMEM;
     queued->message = *message;
     queued->message.body = queued->body;
     if (message->length > 0)

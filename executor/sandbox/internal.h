@@ -1,22 +1,24 @@
 /*
- * What the daemon's sandbox files share. Each of these has the file of its name:
+ * What the daemon's sandbox files share. Each calls only files that are listed below it:
  *
- *   sandboxes  one for the daemon: the cgroup tree, the launcher and the list of sandboxes
- *   quotas     one for each uid that jobs run as: a cgroup around its stubs, and its remains
- *   sandbox        namespaces and their init, for one stub or for many
- *   shared     the series of sandboxes for many stubs that makes a named sandbox
- *   stub       a cgroup in a sandbox, and the process that waits in it to become a job's program
- *   launch       a job's handle on its stub
+ *   sandboxes  opens, configures and stops the rest
+ *   launch     a job's handle on its stub
  *   spares     sandboxes built ahead, each with its one stub parked
+ *   shared     the series of sandboxes that makes a named sandbox
+ *   sandbox    namespaces and their init, for one stub or for many
+ *   stub       a cgroup in a sandbox, and the process that waits in it to execute a job's program
+ *   launcher   the helper process that clones inits
+ *   quotas     for each uid that jobs run as: a cgroup around its stubs, and its remains
  *
  * A launch and its stub are apart because a stub may be parked before its launch exists, may be
  * swapped for another if it proves stale, and lives on after its launch until its cgroup is gone.
- * launcher/ has the other end of a sandbox (init.c) and of a stub (stub.c).
+ * executor/launcher/ has the other end of a sandbox (init.c) and of a stub (stub.c).
  */
 #pragma once
 
 #include "executor/sandbox/cgroup.h"
 #include "executor/sandbox/channel.h"
+#include "lib/alloc.h"
 
 struct sandboxes {
     struct loop *loop;
@@ -25,7 +27,7 @@ struct sandboxes {
     int job_open_files;
     uint64_t last_stub;
     size_t launches_starting;
-    LIST_HEAD(, sandbox) sandboxes;
+    LIST_HEAD(, sandbox) all;
     LIST_HEAD(, quota) quotas;
     int64_t total_pids; /* 0 if no controller enforces one */
     struct spares *spares;
@@ -35,10 +37,10 @@ struct sandboxes {
     void *stop_owner;
 };
 
+int launcher_open(struct sandboxes *sandboxes, struct error *error);
 /* Has the launcher start an init on `channel`, restarting the launcher if it has died. */
 int launcher_start_init(struct sandboxes *sandboxes, int channel, bool pid_namespace,
                         struct error *error);
-void sandboxes_sandbox_freed(struct sandboxes *sandboxes);
 
 /*
  * A cancelled job gives up its slot, but its sandbox may still be waiting to be built, or be stuck
@@ -60,6 +62,14 @@ int quotas_find(struct sandboxes *sandboxes, uid_t uid, struct quota **found, st
 int quotas_configure(struct sandboxes *sandboxes, int64_t total_pids, struct error *error);
 void quotas_free(struct sandboxes *sandboxes);
 
+struct sandbox_events {
+    void (*lasting)(struct sandbox *sandbox, struct message *message);
+    void (*ready)(struct sandbox *sandbox);
+    /* Its init is gone. These come before and after its stubs are told. */
+    void (*closing)(struct sandbox *sandbox);
+    void (*closed)(struct sandbox *sandbox, const char *why);
+};
+
 struct sandbox {
     LIST_ENTRY(sandbox) link;
     struct sandboxes *sandboxes;
@@ -67,8 +77,8 @@ struct sandbox {
     struct channel channel;
     LIST_HEAD(, stub) stubs;
     struct fd_watch init; /* its pidfd */
-    bool born;            /* the launcher got as far as starting its init */
-    bool raced;           /* with a change to the host's files, and lost */
+    bool born;            /* the launcher has cloned its init */
+    bool raced;           /* a host file was replaced during the build, which failed */
     bool shared;          /* by many stubs */
     bool retired;         /* it gets no new stubs, and is released with its last */
     bool released;        /* its init has been told to end */
@@ -76,14 +86,16 @@ struct sandbox {
     char *failure;
     struct timer kill_timer;
     int64_t started_us;
-    uint64_t edition;      /* of its series' plan */
-    struct shared *series; /* while it is the current or next sandbox of one */
-    struct stub *parked;   /* a shared sandbox's stub for the next launch */
+    uint64_t edition; /* of its series' plan */
+    struct shared *series;
+    const struct sandbox_events *events; /* while it is the current or next of its series */
+    struct stub *parked;                 /* a shared sandbox's stub for the next launch */
     struct limits parked_limits;
     struct timer park_timer;
+    void (*stub_left)(struct sandbox *sandbox); /* one has been abandoned, or freed */
 };
 
-/* All that it takes to launch a sandbox. It holds nothing of the spec's. */
+/* All that it takes to start a sandbox. It holds nothing of the spec's. */
 struct sandbox_order {
     struct buffer plan;        /* encoded; the order's owner frees it */
     struct passed_fds lasting; /* by enum lasting_part, if it replaces a sandbox */
@@ -94,6 +106,9 @@ struct sandbox_order {
 struct sandbox_order sandbox_order_for(const struct job_spec *spec, enum sandbox_use use);
 int sandbox_start(struct sandboxes *sandboxes, const struct sandbox_order *order,
                   struct sandbox **started, struct error *error);
+/* Starts a sandbox for one job, and opens its stub as stub_open() does. */
+int sandbox_start_with_stub(struct sandboxes *sandboxes, const struct sandbox_order *order,
+                            const struct limits *limits, struct stub **stub, struct error *error);
 /* A shared sandbox's parked stub, if it has these limits. Another is parked soon either way. */
 struct stub *sandbox_take_parked(struct sandbox *sandbox, const struct limits *limits);
 /* A launch of a shared sandbox has ended, so parking the next stub now delays nobody. */
@@ -104,7 +119,6 @@ bool sandbox_has_jobs(const struct sandbox *sandbox, const struct stub *except);
 void sandbox_retire(struct sandbox *sandbox);
 /* Has its init end before it is used. Its stubs are told `why`. */
 void sandbox_refuse(struct sandbox *sandbox, const char *why);
-void sandbox_free_if_done(struct sandbox *sandbox);
 /* For when the loop will not run again. */
 void sandbox_destroy(struct sandbox *sandbox);
 
@@ -117,11 +131,6 @@ int shared_follow_plan(struct shared *shared, struct error *error);
 enum check shared_check(const struct sandbox *sandbox, int64_t asked_us, const struct stub *stub);
 /* Starts to build the next sandbox, unless `stale` has a successor already. */
 int shared_renew(struct shared *shared, const struct sandbox *stale, struct error *error);
-/* The events of a sandbox that has a `series`. */
-void shared_on_lasting(struct sandbox *sandbox, struct message *message);
-void shared_on_ready(struct sandbox *sandbox);
-void shared_on_closing(struct sandbox *sandbox);
-void shared_on_closed(struct sandbox *sandbox, const char *why);
 
 struct stub {
     LIST_ENTRY(stub) link;
@@ -135,7 +144,7 @@ struct stub {
     int kill_fd;        /* open while a write to cgroup.kill is in flight */
     bool removing;
     struct task kill_task, remove_task;
-    struct timer timer; /* for what must be asked again: is it empty, can it be removed */
+    struct timer timer; /* polls cgroup.events, and retries rmdir() */
     int64_t retry_ms;
     /* Gets the messages about it. A lost init comes as BROKEN, and then EMPTY. */
     void (*report)(void *owner, struct message *message);
@@ -145,9 +154,6 @@ struct stub {
 /* `limits` are those that its cgroup enforces. Then park it, or set `report` and `owner`. */
 int stub_open(struct sandbox *sandbox, const struct limits *limits, struct stub **opened,
               struct error *error);
-/* The same, in a sandbox of its own. */
-int stub_open_alone(struct sandboxes *sandboxes, const struct sandbox_order *order,
-                    const struct limits *limits, struct stub **stub, struct error *error);
 /* Keeps a stub that has no launch at `place`, which becomes NULL if the stub dies. */
 void stub_park(struct stub *stub, struct stub **place);
 /* Abandons the stub that is parked there, if any. */
@@ -162,7 +168,7 @@ void stub_destroy(struct stub *stub);
 
 struct spares *spares_new(struct sandboxes *sandboxes);
 void spares_free(struct spares *spares);
-/* A stub built ahead for such a job, or NULL. Asking is what gets the next one built. */
+/* A stub built ahead for such a job, or NULL. The call also schedules the next build. */
 struct stub *spares_take(struct spares *spares, const struct job_spec *spec,
                          const struct limits *limits);
 /* A job has ended, so building now delays nobody. */

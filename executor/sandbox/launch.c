@@ -62,7 +62,7 @@ static int send_command(const struct launch *launch, const struct stub *stub, st
         .body = body.data,
         .length = body.length,
     };
-    int result = body.failed ? -ENOMEM : wire_send(stub->socket, &message, MSG_DONTWAIT);
+    int result = wire_send(stub->socket, &message, MSG_DONTWAIT);
     /* If the stub is gone, the init is about to say why. */
     if (result < 0 && result != -EPIPE && result != -ECONNRESET)
         return error_system(error, -result, "cannot pass the command to its sandbox");
@@ -74,7 +74,7 @@ static int open_fresh_stub(const struct launch *launch, struct stub **stub, stru
     if (launch->shared)
         return stub_open(shared_sandbox(launch->shared), &launch->limits, stub, error);
     struct sandbox_order order = sandbox_order_for(launch->spec, SANDBOX_FOR_ONE);
-    int result = stub_open_alone(launch->sandboxes, &order, &launch->limits, stub, error);
+    int result = sandbox_start_with_stub(launch->sandboxes, &order, &launch->limits, stub, error);
 
     buffer_free(&order.plan);
     return result;
@@ -284,9 +284,7 @@ int launch_start(struct sandboxes *sandboxes, struct shared *shared, const struc
     result = quotas_find(sandboxes, spec->user.uid, &quota, error);
     if (result < 0)
         return result;
-    struct launch *launch = malloc(sizeof(*launch));
-    if (!launch)
-        return error_system(error, ENOMEM, "cannot start the job");
+    struct launch *launch = xcalloc(1, sizeof(*launch));
     *launch = (struct launch){
         .sandboxes = sandboxes,
         .shared = shared,
@@ -342,7 +340,7 @@ int launch_wait_status(const struct launch *launch)
 
 const char *launch_note(const struct launch *launch)
 {
-    return buffer_message(&launch->note);
+    return buffer_string(&launch->note);
 }
 
 void launch_release(struct launch *launch)

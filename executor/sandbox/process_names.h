@@ -1,4 +1,4 @@
-/* What our helpers call themselves in /proc, where liveness/stores.c looks for them. */
+/* What our helpers call themselves in /proc, where observer/stores.c looks for them. */
 #pragma once
 
 #define LAUNCHER_PROCESS "sandglass-launc"

@@ -31,9 +31,7 @@ int quotas_find(struct sandboxes *sandboxes, uid_t uid, struct quota **found, st
     int result = limit_cgroup(sandboxes, uid, error);
     if (result < 0)
         return result;
-    quota = calloc(1, sizeof(*quota));
-    if (!quota)
-        return error_system(error, ENOMEM, "cannot make a sandbox");
+    quota = xcalloc(1, sizeof(*quota));
     quota->uid = uid;
     LIST_INSERT_HEAD(&sandboxes->quotas, quota, link);
     *found = quota;

@@ -42,22 +42,30 @@ void sandbox_destroy(struct sandbox *sandbox)
     free(sandbox);
 }
 
-void sandbox_free_if_done(struct sandbox *sandbox)
+/* Tells the init of a retired sandbox to end once it has no job, and frees what has ended. */
+static void end_if_unused(struct sandbox *sandbox)
 {
     struct sandboxes *sandboxes = sandbox->sandboxes;
 
+    if (sandbox->retired && !sandbox->released && !sandbox_has_jobs(sandbox, NULL)) {
+        sandbox->released = true;
+        sandbox->quota->sandbox_remains += sandbox->shared;
+        channel_finish(&sandbox->channel);
+        timer_set(&sandbox->kill_timer, clock_now_ms() + END_WAIT_MS);
+    }
     if (!sandbox->released || sandbox->closing || channel_is_open(&sandbox->channel) ||
         !LIST_EMPTY(&sandbox->stubs))
         return;
     sandbox->quota->sandbox_remains -= sandbox->shared;
     sandbox_destroy(sandbox);
-    sandboxes_sandbox_freed(sandboxes);
+    if (sandboxes->stopped && LIST_EMPTY(&sandboxes->all))
+        timer_set(&sandboxes->stop_timer, 0);
 }
 
 static void on_park_timer(struct timer *timer)
 {
     struct sandbox *sandbox = CONTAINER_OF(timer, struct sandbox, park_timer);
-    struct error ignored; /* the next launch will meet it again, and has someone to tell */
+    struct error ignored; /* the next launch fails in the same way, and reports it */
     struct stub *stub;
 
     if (!sandbox->parked && !sandbox->retired &&
@@ -97,17 +105,17 @@ static void on_message(struct channel *channel, struct message *message)
         }
         break;
     case MESSAGE_READY:
-        if (sandbox->series && !sandbox->failure)
-            shared_on_ready(sandbox);
+        if (sandbox->events && !sandbox->failure)
+            sandbox->events->ready(sandbox);
         break;
     case MESSAGE_LASTING:
-        if (sandbox->series)
-            shared_on_lasting(sandbox, message);
+        if (sandbox->events)
+            sandbox->events->lasting(sandbox, message);
         break;
     case MESSAGE_BROKEN:
         sandbox->raced = message->value == FAILED_STALE;
         if (!sandbox->failure)
-            sandbox->failure = strdup(message->body);
+            sandbox->failure = xstrdup(message->body);
         break;
     default:
         LIST_FOREACH (stub, &sandbox->stubs, link) {
@@ -130,15 +138,15 @@ static void on_closed(struct channel *channel)
 
     timer_stop(&sandbox->park_timer);
     sandbox->closing = true;
-    /* First, so that no stub's second try is made in this sandbox. */
-    if (sandbox->series)
-        shared_on_closing(sandbox);
+    /* Before the stubs are told, so that no launch retries in this sandbox. */
+    if (sandbox->events)
+        sandbox->events->closing(sandbox);
     LIST_FOREACH (stub, &sandbox->stubs, link)
         stub_deliver(stub, &broken);
-    if (sandbox->series)
-        shared_on_closed(sandbox, why);
+    if (sandbox->events)
+        sandbox->events->closed(sandbox, why);
     sandbox->closing = false;
-    sandbox_free_if_done(sandbox);
+    end_if_unused(sandbox);
 }
 
 static void on_kill_timer(struct timer *timer)
@@ -178,8 +186,6 @@ int sandbox_start(struct sandboxes *sandboxes, const struct sandbox_order *order
     int result = quotas_find(sandboxes, order->uid, &quota, error);
     if (result < 0)
         return result;
-    if (order->plan.failed)
-        return error_system(error, ENOMEM, "cannot make a sandbox");
     if (order->shared && quota->sandbox_remains >= MAX_REMAINS)
         return error_set(error, ENOBUFS,
                          "uid %u has %d named sandboxes that were closed and have not ended yet, "
@@ -196,11 +202,10 @@ int sandbox_start(struct sandboxes *sandboxes, const struct sandbox_order *order
     if (result < 0)
         return result;
 
-    struct sandbox *sandbox = calloc(1, sizeof(*sandbox));
-    if (!sandbox)
-        return error_system(error, ENOMEM, "cannot make a sandbox");
+    struct sandbox *sandbox = xcalloc(1, sizeof(*sandbox));
     sandbox->sandboxes = sandboxes;
     sandbox->quota = quota;
+    sandbox->stub_left = end_if_unused;
     fd_watch_init(&sandbox->init, sandboxes->loop, -1, on_init_gone);
     sandbox->shared = order->shared;
     sandbox->started_us = clock_now_us();
@@ -209,7 +214,7 @@ int sandbox_start(struct sandboxes *sandboxes, const struct sandbox_order *order
     channel_open(&sandbox->channel, sandboxes->loop, fd_take(&ours));
     timer_init(&sandbox->kill_timer, sandboxes->loop, on_kill_timer);
     timer_init(&sandbox->park_timer, sandboxes->loop, on_park_timer);
-    LIST_INSERT_HEAD(&sandboxes->sandboxes, sandbox, link);
+    LIST_INSERT_HEAD(&sandboxes->all, sandbox, link);
     *started = sandbox;
     return 0;
 }
@@ -227,26 +232,27 @@ bool sandbox_has_jobs(const struct sandbox *sandbox, const struct stub *except)
 void sandbox_refuse(struct sandbox *sandbox, const char *why)
 {
     if (!sandbox->failure)
-        sandbox->failure = strdup(why);
+        sandbox->failure = xstrdup(why);
     channel_finish(&sandbox->channel);
 }
 
 void sandbox_retire(struct sandbox *sandbox)
 {
-    struct stub *parked = sandbox->parked;
-
     sandbox->retired = true;
-    sandbox->parked = NULL;
     timer_stop(&sandbox->park_timer);
-    if (parked) {
-        stub_abandon(parked); /* which comes back here */
-        return;
-    }
-    if (sandbox->released || sandbox_has_jobs(sandbox, NULL))
-        return;
-    sandbox->released = true;
-    sandbox->quota->sandbox_remains += sandbox->shared;
-    channel_finish(&sandbox->channel);
-    timer_set(&sandbox->kill_timer, clock_now_ms() + END_WAIT_MS);
-    sandbox_free_if_done(sandbox);
+    stub_drop_parked(&sandbox->parked);
+    end_if_unused(sandbox);
+}
+
+int sandbox_start_with_stub(struct sandboxes *sandboxes, const struct sandbox_order *order,
+                            const struct limits *limits, struct stub **stub, struct error *error)
+{
+    struct sandbox *sandbox;
+
+    int result = sandbox_start(sandboxes, order, &sandbox, error);
+    if (result < 0)
+        return result;
+    result = stub_open(sandbox, limits, stub, error);
+    sandbox_retire(sandbox);
+    return result;
 }

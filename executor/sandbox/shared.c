@@ -1,8 +1,7 @@
 /*
- * A sandbox is a picture of the host's files as they were when it was built. So a sandbox that
- * lives all day is a series of sandboxes: when a stub finds that the host has changed, the next
- * sandbox is built, with the same scratch space, processes, IPC and network. Jobs that are running
- * stay in the one that they began in.
+ * A sandbox's mounts fit the host's files as they were when it was built. So a named sandbox is a
+ * series of sandboxes: when a stub finds that the host has changed, the next one is built, with the
+ * same tmpfs and the same PID, IPC and network namespaces. Running jobs stay where they began.
  */
 #include <string.h>
 
@@ -30,11 +29,61 @@ static void drop_lasting(struct shared *shared)
         lane_close(loop_stray_lane(shared->sandboxes->loop), lasting->fds[--lasting->count]);
 }
 
+static void retire(struct sandbox *sandbox)
+{
+    if (!sandbox)
+        return;
+    sandbox->events = NULL;
+    sandbox_retire(sandbox);
+}
+
+static void on_lasting(struct sandbox *sandbox, struct message *message)
+{
+    struct shared *shared = sandbox->series;
+
+    if (message->fds.count == 0 || message->fds.count != (size_t)message->value) {
+        sandbox_refuse(sandbox,
+                       "the daemon has run out of descriptors: raise its limit on open files");
+        return;
+    }
+    drop_lasting(shared);
+    shared->order.lasting = message->fds;
+    message->fds.count = 0;
+}
+
+static void on_ready(struct sandbox *sandbox)
+{
+    struct shared *shared = sandbox->series;
+
+    if (sandbox != shared->next) {
+        shared->events->ready(shared->owner);
+        return;
+    }
+    retire(shared->current);
+    shared->current = sandbox;
+    shared->next = NULL;
+}
+
+static void on_closing(struct sandbox *sandbox)
+{
+    if (sandbox != sandbox->series->next)
+        return;
+    sandbox->series->next = NULL;
+    retire(sandbox);
+}
+
+static void on_closed(struct sandbox *sandbox, const char *why)
+{
+    sandbox->series->events->lost(sandbox->series->owner, why);
+}
+
 static int start_sandbox(struct shared *shared, struct sandbox **sandbox, struct error *error)
 {
+    static const struct sandbox_events events = {on_lasting, on_ready, on_closing, on_closed};
     int result = sandbox_start(shared->sandboxes, &shared->order, sandbox, error);
 
     if (result == 0) {
+        (*sandbox)->events = &events;
         (*sandbox)->series = shared;
         (*sandbox)->edition = shared->edition;
     }
@@ -45,10 +94,8 @@ int shared_open(struct sandboxes *sandboxes, const struct job_spec *spec,
                 const struct shared_events *events, void *owner, struct shared **opened,
                 struct error *error)
 {
-    struct shared *shared = malloc(sizeof(*shared));
+    struct shared *shared = xcalloc(1, sizeof(*shared));
 
-    if (!shared)
-        return error_system(error, ENOMEM, "cannot make a sandbox");
     *shared = (struct shared){.sandboxes = sandboxes,
                               .order = sandbox_order_for(spec, SANDBOX_SHARED),
                               .events = events,
@@ -61,18 +108,10 @@ int shared_open(struct sandboxes *sandboxes, const struct job_spec *spec,
     return result;
 }
 
-static void let_go(struct sandbox *sandbox)
-{
-    if (!sandbox)
-        return;
-    sandbox->series = NULL;
-    sandbox_retire(sandbox);
-}
-
 void shared_release(struct shared *shared)
 {
-    let_go(shared->next);
-    let_go(shared->current);
+    retire(shared->next);
+    retire(shared->current);
     drop_lasting(shared);
     buffer_free(&shared->order.plan);
     free(shared);
@@ -88,8 +127,7 @@ int shared_replan(struct shared *shared, const struct job_spec *spec, struct err
     CLEANUP_BUFFER struct buffer plan = sandbox_order_for(spec, SANDBOX_SHARED).plan;
     struct buffer *last = &shared->order.plan;
 
-    if (plan.failed)
-        return error_system(error, ENOMEM, "cannot plan the sandbox");
+    (void)error;
     if (plan.length != last->length || memcmp(plan.data, last->data, plan.length) != 0) {
         buffer_move(last, &plan);
         shared->edition++;
@@ -117,44 +155,4 @@ int shared_renew(struct shared *shared, const struct sandbox *stale, struct erro
 {
     return stale == shared->current && !shared->next ? start_sandbox(shared, &shared->next, error)
                                                      : 0;
-}
-
-void shared_on_lasting(struct sandbox *sandbox, struct message *message)
-{
-    struct shared *shared = sandbox->series;
-
-    if (message->fds.count == 0 || message->fds.count != (size_t)message->value) {
-        sandbox_refuse(sandbox,
-                       "the daemon has run out of descriptors: raise its limit on open files");
-        return;
-    }
-    drop_lasting(shared);
-    shared->order.lasting = message->fds;
-    message->fds.count = 0;
-}
-
-void shared_on_ready(struct sandbox *sandbox)
-{
-    struct shared *shared = sandbox->series;
-
-    if (sandbox != shared->next) {
-        shared->events->ready(shared->owner);
-        return;
-    }
-    let_go(shared->current);
-    shared->current = sandbox;
-    shared->next = NULL;
-}
-
-void shared_on_closing(struct sandbox *sandbox)
-{
-    if (sandbox != sandbox->series->next)
-        return;
-    sandbox->series->next = NULL;
-    let_go(sandbox);
-}
-
-void shared_on_closed(struct sandbox *sandbox, const char *why)
-{
-    sandbox->series->events->lost(sandbox->series->owner, why);
 }

@@ -76,13 +76,13 @@ static void on_expiry_timer(struct timer *timer)
 
 static void refill_kind(struct spares *spares, struct kind *kind)
 {
-    struct error ignored; /* the next job will meet it again, and has someone to tell */
+    struct error ignored; /* the next job fails in the same way, and reports it */
     struct stub *stub;
 
     kind->refill = false;
     for (size_t i = 0; i < kind->wanted; i++)
-        if (!kind->stubs[i] &&
-            stub_open_alone(spares->sandboxes, &kind->order, &kind->limits, &stub, &ignored) == 0)
+        if (!kind->stubs[i] && sandbox_start_with_stub(spares->sandboxes, &kind->order,
+                                                       &kind->limits, &stub, &ignored) == 0)
             stub_park(stub, &kind->stubs[i]);
 }
 
@@ -154,10 +154,6 @@ struct stub *spares_take(struct spares *spares, const struct job_spec *spec,
     struct sandbox_order order = sandbox_order_for(spec, SANDBOX_SPARE);
     struct kind *coldest = spares->kinds;
 
-    if (order.plan.failed) {
-        buffer_free(&order.plan);
-        return NULL;
-    }
     for (struct kind *kind = spares->kinds; kind < spares->kinds + MAX_KINDS; kind++) {
         if (is_kind(kind, &order.plan, limits)) {
             buffer_free(&order.plan);
@@ -183,11 +179,9 @@ int64_t spares_count(const struct spares *spares)
 
 struct spares *spares_new(struct sandboxes *sandboxes)
 {
-    struct spares *spares = calloc(1, sizeof(*spares));
+    struct spares *spares = xcalloc(1, sizeof(*spares));
     cpu_set_t cpus;
 
-    if (!spares)
-        return NULL;
     spares->sandboxes = sandboxes;
     spares->cpus = sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
     timer_init(&spares->refill_timer, sandboxes->loop, on_refill_timer);
@@ -198,7 +192,6 @@ struct spares *spares_new(struct sandboxes *sandboxes)
 
 void spares_free(struct spares *spares)
 {
-    if (spares)
-        spares_drop(spares);
+    spares_drop(spares);
     free(spares);
 }

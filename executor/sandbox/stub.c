@@ -53,7 +53,7 @@ static void on_removed(struct task *task, int result)
         return;
     }
     stub_destroy(stub);
-    sandbox_free_if_done(sandbox);
+    sandbox->stub_left(sandbox);
 }
 
 static void on_killed(struct task *task, int result)
@@ -78,7 +78,7 @@ void stub_signal(struct stub *stub, int signal)
     channel_send(channel, &message);
 }
 
-/* Both ways: the init works when we are out of descriptors, and the cgroup when it is stopped. */
+/* By the init, in case we are out of descriptors, and by cgroup.kill, in case it is stopped. */
 void stub_kill(struct stub *stub)
 {
     char path[LAUNCH_CGROUP_NAME_BYTES + sizeof("/cgroup.kill")];
@@ -122,7 +122,7 @@ void stub_deliver(struct stub *stub, struct message *message)
         stub->retry_ms = 0;
         stub->sandbox->quota->stub_remains -= stub->abandoned;
     }
-    /* With no init to say when it is empty, the cgroup has to be asked. */
+    /* With no init to send MESSAGE_EMPTY, the timer polls cgroup.events. */
     if (message->type == MESSAGE_BROKEN)
         timer_set(&stub->timer, 0);
     if (!stub->abandoned)
@@ -149,13 +149,11 @@ int stub_open(struct sandbox *sandbox, const struct limits *limits, struct stub 
         .length = sizeof(*limits),
         .fds = {{theirs}, 1},
     };
-    struct stub *stub = calloc(1, sizeof(*stub));
-    int result = stub ? channel_send(&sandbox->channel, &request) : -ENOMEM;
+    int result = channel_send(&sandbox->channel, &request);
     /* An init that has already given up has left its reason in the channel, for the stub. */
-    if (result < 0 && !(result == -EPIPE && channel_is_open(&sandbox->channel))) {
-        free(stub);
+    if (result < 0 && !(result == -EPIPE && channel_is_open(&sandbox->channel)))
         return error_system(error, -result, "cannot reach the sandbox");
-    }
+    struct stub *stub = xcalloc(1, sizeof(*stub));
     stub->sandbox = sandbox;
     stub->id = request.stub;
     cgroup_name_for_stub(sandbox->quota->uid, stub->id, stub->cgroup_name);
@@ -169,27 +167,13 @@ int stub_open(struct sandbox *sandbox, const struct limits *limits, struct stub 
     return 0;
 }
 
-int stub_open_alone(struct sandboxes *sandboxes, const struct sandbox_order *order,
-                    const struct limits *limits, struct stub **stub, struct error *error)
-{
-    struct sandbox *sandbox;
-
-    int result = sandbox_start(sandboxes, order, &sandbox, error);
-    if (result < 0)
-        return result;
-    result = stub_open(sandbox, limits, stub, error);
-    sandbox_retire(sandbox);
-    return result;
-}
-
 void stub_abandon(struct stub *stub)
 {
     stub->abandoned = true;
     stub->sandbox->quota->stub_remains += !stub->empty;
     fd_close(&stub->socket);
     stub_kill(stub);
-    if (stub->sandbox->retired)
-        sandbox_retire(stub->sandbox);
+    stub->sandbox->stub_left(stub->sandbox);
     remove_if_done(stub);
 }
 

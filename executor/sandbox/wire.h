@@ -1,8 +1,8 @@
 /*
  * The messages between the daemon, the launcher, a sandbox's init and its stubs.
  *
- * A stub is a process that waits, fully confined and inside its cgroup, for a command to become.
- * The daemon sends launch, plan, stub and command without waiting for an answer to any of them.
+ * A stub is a process that waits, fully confined and inside its cgroup, for a command to execute.
+ * The daemon sends INIT, PLAN, STUB and COMMAND without waiting for an answer to any of them.
  * Both ends come from one build, so numbers travel as they lie in memory.
  */
 #pragma once
@@ -30,7 +30,7 @@ enum message_type {
     MESSAGE_NOTE,    /* body: something that the job's result should say */
     MESSAGE_EXITED,  /* value: the wait status; body: struct exit_report, cut after its leftovers */
     MESSAGE_KEEPING, /* its processes are gone, and its strays are being copied */
-    MESSAGE_EMPTY,   /* the last word on a stub, unless its exit report was */
+    MESSAGE_EMPTY,   /* a stub's cgroup is empty, unless its exit report said so */
 };
 
 /* What a shared sandbox hands on to the one that replaces it, in the order of the descriptors. */
@@ -82,9 +82,7 @@ struct exit_report {
 
 enum sandbox_use {
     SANDBOX_FOR_ONE,
-    SANDBOX_SPARE, /* for one job too, but built ahead: its stub must check that the host is
-                    * unchanged
-                    */
+    SANDBOX_SPARE, /* for one job too, but built ahead, so its stub checks the host */
     SANDBOX_SHARED
 };
 
@@ -92,7 +90,7 @@ enum sandbox_use {
 struct plan {
     struct identity user;
     struct confinement confinement;
-    enum sandbox_use use;
+    int64_t use; /* enum sandbox_use */
 };
 
 /* What a stub makes sure of, if its sandbox was not built for it alone. */
@@ -102,12 +100,12 @@ enum check {
     CHECK_NOTHING, /* the sandbox is newer than the job */
 };
 
-/* What a stub becomes. */
+/* What a stub executes. */
 struct command {
     struct strings argv, env;
     const char *cwd;
-    mode_t umask;
-    enum check check;
+    int64_t umask;
+    int64_t check; /* enum check */
     bool shell_line, pty, stdin_open, merge_output;
 };
 
