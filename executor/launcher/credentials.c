@@ -127,3 +127,10 @@ int credentials_finish(const struct identity *user, struct error *error)
         proven &= uids[i] == user->uid && gids[i] == user->gid;
     return proven ? 0 : error_set(error, EPERM, "privilege was left after dropping it");
 }
+
+int credentials_drop_all(const struct identity *user, struct error *error)
+{
+    if (privilege_set(0, 0) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return error_system(error, errno, "cannot drop capabilities");
+    return credentials_finish(user, error);
+}

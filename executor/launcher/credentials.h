@@ -25,3 +25,5 @@ void credentials_act_as(uid_t uid);
 
 /* Gives up the saved uid, and proves that nothing but the caller's identity is left. */
 int credentials_finish(const struct identity *user, struct error *error);
+/* After credentials_assume(), in place of the other steps: ends as credentials_finish() does. */
+int credentials_drop_all(const struct identity *user, struct error *error);

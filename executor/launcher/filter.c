@@ -128,3 +128,32 @@ int filter_load(const struct plan *plan, struct error *error)
         return result;
     return load(seccomp_filter, ARRAY_LENGTH(seccomp_filter), error);
 }
+
+int filter_load_for_parser(struct error *error)
+{
+    static const uint32_t allowed[] = {
+        SYS_newfstatat,  SYS_fstat,   SYS_statx,    SYS_readlinkat, SYS_faccessat, SYS_faccessat2,
+        SYS_openat,      SYS_openat2, SYS_fcntl,    SYS_getdents64, SYS_read,      SYS_write,
+        SYS_close,       SYS_brk,     SYS_mmap,     SYS_mremap,     SYS_munmap,    SYS_exit_group,
+#ifdef SYS_readlink
+        SYS_readlink,
+#endif
+#ifdef __SANITIZE_ADDRESS__
+        SYS_sigaltstack, SYS_madvise, SYS_mprotect,
+#endif
+    };
+    static const struct sock_filter refusal = ANSWER(SECCOMP_RET_ERRNO | ENOSYS);
+    static const struct sock_filter start[] = {
+        LOAD(offsetof(struct seccomp_data, arch)),
+        SKIP(SECCOMP_NATIVE_ARCH, 1, 0),
+        ANSWER(SECCOMP_RET_KILL_PROCESS),
+        LOAD(offsetof(struct seccomp_data, nr)),
+    };
+    CLEANUP_BUFFER struct buffer code = {0};
+
+    buffer_append(&code, start, sizeof(start));
+    for (size_t i = 0; i < ARRAY_LENGTH(allowed); i++)
+        emit_answer_if(&code, allowed[i], SECCOMP_RET_ALLOW);
+    buffer_append(&code, &refusal, sizeof(refusal));
+    return load((const struct sock_filter *)code.data, code.length / sizeof(refusal), error);
+}

@@ -8,3 +8,5 @@
 #include "executor/sandbox/wire.h"
 
 int filter_load(const struct plan *plan, struct error *error);
+/* For git_parser.c: allows only looking at files, allocating and writing the report. */
+int filter_load_for_parser(struct error *error);

@@ -6,5 +6,6 @@
 
 #include "executor/launcher/layout.h"
 
-/* Shows the workspace's repository, guards it, and brings in the caller's git settings. */
+/* Shows the workspace's repository, guards it, and brings in the caller's git settings. Only
+ * git_parser.c may call it. */
 void git_survey(struct layout *layout);

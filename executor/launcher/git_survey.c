@@ -25,13 +25,6 @@ static void fail(struct git_survey *survey, int code, const char *path)
     host_fail(survey->layout->host, code, path);
 }
 
-/* The sandbox has its own of these, so nothing there is the host's to show. */
-static bool is_kernel_file(const char *path)
-{
-    return path_within(path, "/proc") || path_within(path, "/sys") ||
-           (path_within(path, "/dev") && !path_within(path, "/dev/shm"));
-}
-
 int git_survey_look_up(struct git_survey *survey, const char *path, struct place *place)
 {
     if (++survey->named_paths > MAX_NAMED_PATHS) {
@@ -39,7 +32,7 @@ int git_survey_look_up(struct git_survey *survey, const char *path, struct place
         return -ENOENT;
     }
     int result = host_resolve(survey->layout->host, path, place);
-    return is_kernel_file(place->path) ? -ENOENT : result;
+    return sight_in_kernel_folder(place->path) ? -ENOENT : result;
 }
 
 int git_survey_find(struct git_survey *survey, const char *path, bool trusted,

@@ -31,6 +31,8 @@ void git_variables_visit(struct layout *layout, git_setting_visitor *visit, void
 {
     long count = strtol(home_variable(layout, "GIT_CONFIG_COUNT"), NULL, 10);
 
+    if (count <= 0 || !host_may_parse(layout->host))
+        return;
     if (count > MAX_SETTINGS)
         host_fail(layout->host, EOVERFLOW, "the more than 1024 settings of GIT_CONFIG_COUNT");
     for (long i = 0; i < count && !layout->host->failure; i++) {

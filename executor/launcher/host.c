@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 
+#include "lib/buffer.h"
 #include "lib/path.h"
 
 #define MAX_SYMLINKS 40
@@ -52,9 +53,18 @@ static int noting(struct host_files *host, const char *path, int result)
 
 bool host_overspent(struct host_files *host)
 {
-    if (host->arena->bytes > MAX_ARENA_BYTES)
+    if (host->arena->bytes > MAX_ARENA_BYTES) {
         host->failure = E2BIG;
+        host->failed_path = "every path";
+    }
     return host->failure == E2BIG;
+}
+
+bool host_may_parse(struct host_files *host)
+{
+    if (host->may_not_parse)
+        host_fail(host, HOST_PARSE_REFUSED, "git's files");
+    return !host->may_not_parse;
 }
 
 static int ask(int dir, const char *path, struct stat *status, char target[PATH_MAX])
@@ -166,7 +176,7 @@ static bool children_hold(const struct node *parent, int root, const char *may_a
 
 bool host_unchanged(const struct host_files *host, int root, const char *may_appear)
 {
-    return !host->top || children_hold(host->top, root, may_appear);
+    return !host->changed && (!host->top || children_hold(host->top, root, may_appear));
 }
 
 static struct node *top_of(struct host_files *host)
@@ -198,8 +208,8 @@ static int walk(struct host_files *host, const char *rest, bool follow_last, str
 
         place->rest = name;
         rest += length;
-        if (host_overspent(host))
-            return -E2BIG;
+        if (host_overspent(host) || host->failure == HOST_PARSE_REFUSED)
+            return -host->failure;
         if (!S_ISDIR(place->node->status.st_mode))
             return -ENOTDIR;
         if (length == 2 && strncmp(name, "..", length) == 0) {
@@ -256,6 +266,53 @@ void host_allow_any_file(struct host_files *host, const struct place *folder, co
     node->any_file = is_file_or_nothing(node->result, &node->status);
 }
 
+/* All that still_holds() compares. */
+static const char *describe(const struct node *node, bool was_read, struct buffer *out)
+{
+    const struct stat *status = &node->status;
+
+    buffer_printf(out, "%d %ju %ju %o %u %s", node->result, (uintmax_t)status->st_dev,
+                  (uintmax_t)status->st_ino, status->st_mode, status->st_uid,
+                  node->target ? node->target : "");
+    if (was_read)
+        buffer_printf(out, "%jd %ju %jd.%ld", (intmax_t)status->st_size,
+                      (uintmax_t)status->st_nlink, (intmax_t)status->st_ctim.tv_sec,
+                      status->st_ctim.tv_nsec);
+    return buffer_string(out);
+}
+
+static void visit_children(const struct node *parent, host_lookup_visitor *visit, void *context)
+{
+    for (const struct node *node = parent->children; node; node = node->sibling) {
+        CLEANUP_BUFFER struct buffer answer = {0};
+
+        visit(context, node->path, node->was_read, describe(node, node->was_read, &answer));
+        visit_children(node, visit, context);
+    }
+}
+
+void host_visit_lookups(const struct host_files *host, host_lookup_visitor *visit, void *context)
+{
+    if (host->top)
+        visit_children(host->top, visit, context);
+}
+
+void host_repeat_lookup(struct host_files *host, const char *path, bool was_read,
+                        const char *answer)
+{
+    CLEANUP_BUFFER struct buffer ours = {0};
+    const char *name = path_name(path);
+    struct place folder;
+
+    if (host_resolve(host, path_parent(host->arena, path), &folder) < 0) {
+        host->changed = true;
+        return;
+    }
+    struct node *node = look(host->arena, folder.node, name, strlen(name));
+    node->was_read |= was_read;
+    host->changed |= strcmp(describe(node, was_read, &ours), answer) != 0;
+}
+
 static int open_same(const struct place *place, const char *path, uint64_t flags, uint64_t resolve)
 {
     CLEANUP_CLOSE int fd = host_openat(AT_FDCWD, path, flags, resolve);
@@ -289,6 +346,8 @@ static int open_to_read(struct host_files *host, const char *path, mode_t type, 
         return result;
     if ((place->status.st_mode & S_IFMT) != type)
         return -ENOTDIR;
+    if (type == S_IFREG && !host_may_parse(host))
+        return -HOST_PARSE_REFUSED;
     place->node->was_read |= whole;
     place->node->visible_listed |= !whole;
     return host_open_place(host, place, O_RDONLY | O_NONBLOCK | O_NOCTTY);

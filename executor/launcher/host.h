@@ -15,7 +15,12 @@ struct host_files {
     /* The first errno that was no answer about a file. Whatever was being decided is in doubt. */
     int failure;
     const char *failed_path;
+    bool may_not_parse; /* see host_may_parse() */
+    bool changed;       /* between another process's lookup and ours */
 };
+
+/* A `failure` after which every lookup fails. */
+#define HOST_PARSE_REFUSED ECANCELED
 
 struct symlink {
     const char *path, *target;
@@ -42,6 +47,9 @@ bool host_overspent(struct host_files *host);
 /* Sets `failure`, unless there is one. */
 void host_fail(struct host_files *host, int code, const char *path);
 
+/* Under `may_not_parse` this is false, and fails with HOST_PARSE_REFUSED. host_read() asks it. */
+bool host_may_parse(struct host_files *host);
+
 /* Follows an absolute path to its end, a name at a time. `place` is filled even on failure. */
 int host_resolve(struct host_files *host, const char *path, struct place *place);
 /*
@@ -66,6 +74,14 @@ int host_list_folders(struct host_files *host, const char *path, size_t max_coun
 void host_allow_any_file(struct host_files *host, const struct place *folder, const char *name);
 /* Asks everything again, below `root`. A missing file called `may_appear` is not asked about. */
 bool host_unchanged(const struct host_files *host, int root, const char *may_appear);
+
+typedef void host_lookup_visitor(void *context, const char *path, bool was_read,
+                                 const char *answer);
+/* Visits every lookup so far, parents first. `answer` is opaque. */
+void host_visit_lookups(const struct host_files *host, host_lookup_visitor *visit, void *context);
+/* Makes another process's lookup ours. If our answer differs, host_unchanged() will be false. */
+void host_repeat_lookup(struct host_files *host, const char *path, bool was_read,
+                        const char *answer);
 
 /* openat2(), close-on-exec. */
 int host_openat(int dir, const char *path, uint64_t flags, uint64_t resolve);

@@ -24,12 +24,6 @@
 #include "executor/sandbox/mountinfo.h"
 #include "executor/sandbox/process_names.h"
 
-#ifdef __SANITIZE_ADDRESS__
-#define LAST_DROPPED_FD STDOUT_FILENO /* stderr is the sanitizers' log */
-#else
-#define LAST_DROPPED_FD STDERR_FILENO
-#endif
-
 struct build {
     struct init *init;
     const struct plan *plan;

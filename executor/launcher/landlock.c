@@ -7,6 +7,7 @@
 #include "lib/path.h"
 
 /* Newer than the headers that we build with. */
+#define ACCESS_TRUNCATE (UINT64_C(1) << 14)
 #define ACCESS_RESOLVE_UNIX (UINT64_C(1) << 16)
 #define SCOPE_ABSTRACT_UNIX_SOCKET UINT64_C(1)
 
@@ -83,6 +84,22 @@ int landlock_confine(const struct layout *layout, bool replaces, struct error *e
     if (ruleset < 0 || (handled.handled_access_fs && allow_renaming(ruleset) < 0) ||
         (abi >= LANDLOCK_ABI_SOCKET_FILES && add_socket_rules(ruleset, layout) < 0) ||
         syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
+        return error_system(error, errno, "cannot apply Landlock");
+    return 0;
+}
+
+int landlock_forbid_writing(struct error *error)
+{
+    long abi = landlock_abi();
+    const struct ruleset handled = {
+        .handled_access_fs = LANDLOCK_ACCESS_FS_WRITE_FILE | LANDLOCK_ACCESS_FS_MAKE_REG |
+                             (abi >= LANDLOCK_ABI_TRUNCATE ? ACCESS_TRUNCATE : 0)};
+
+    if (abi < 1)
+        return 0;
+    CLEANUP_CLOSE int ruleset =
+        (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof(handled), 0);
+    if (ruleset < 0 || syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
         return error_system(error, errno, "cannot apply Landlock");
     return 0;
 }

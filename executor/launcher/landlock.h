@@ -12,3 +12,5 @@
 
 /* Call inside the new root, with no_new_privs set and the layout's sources still open. */
 int landlock_confine(const struct layout *layout, bool replaces, struct error *error);
+/* Where there is Landlock, stops open() from writing: seccomp cannot see openat2()'s flags. */
+int landlock_forbid_writing(struct error *error);

@@ -44,6 +44,7 @@ int layout_add_source(struct layout *layout, enum entry_kind kind, const struct 
     layout_add_way(layout, place);
     struct entry *entry = layout_add(layout, kind, place->path);
     entry->source = source;
+    entry->text = place->path;
     entry->status = place->status;
     entry->symlinks = place->symlinks;
     entry->frozen = layout->plan->confinement.mode == MODE_READ_ONLY;

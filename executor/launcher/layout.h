@@ -14,7 +14,7 @@ enum entry_kind {
     ENTRY_FILE,    /* `text` is its content */
     ENTRY_SCRATCH, /* private and writable; `text` names its folder in the sandbox's tmpfs */
     ENTRY_WAY,     /* read-only, and empty but for the way to the mounts below it */
-    ENTRY_SYSTEM,  /* these four are the host's, open at `source`; for this one see public.h */
+    ENTRY_SYSTEM,  /* these four are the host's path `text`, open at `source`; see public.h */
     ENTRY_READ_ONLY,
     ENTRY_WRITABLE,
     ENTRY_DEVICE,

@@ -5,6 +5,12 @@
 
 #include "executor/sandbox/wire.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#define LAST_DROPPED_FD STDOUT_FILENO /* stderr is the sanitizers' log */
+#else
+#define LAST_DROPPED_FD STDERR_FILENO
+#endif
+
 /* As fork(), but a failure is a negative errno. The child must leave with _exit(). */
 pid_t process_clone(struct clone_args *arguments);
 

@@ -112,3 +112,9 @@ bool sight_too_wide(const struct layout *layout, const char *folder)
             return true;
     return path_within(layout->workspace, folder);
 }
+
+bool sight_in_kernel_folder(const char *path)
+{
+    return path_within(path, "/proc") || path_within(path, "/sys") ||
+           (path_within(path, "/dev") && !path_within(path, "/dev/shm"));
+}

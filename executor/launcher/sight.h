@@ -20,3 +20,5 @@ bool sight_job_made(const struct layout *layout, const struct place *place);
 bool sight_doubtful_link(const struct layout *layout, const struct place *place);
 /* True if showing the real `folder` would show the home, temporary space or what is around them. */
 bool sight_too_wide(const struct layout *layout, const char *folder);
+/* True in /proc, /sys and /dev, of which a sandbox has its own. */
+bool sight_in_kernel_folder(const char *path);

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/vfs.h>
 
-#include "executor/launcher/git.h"
+#include "executor/launcher/git_parser.h"
 #include "executor/launcher/home.h"
 #include "executor/launcher/names.h"
 #include "executor/launcher/sight.h"
@@ -55,19 +55,13 @@ static const struct {
     {"devpts", DEVPTS_SUPER_MAGIC},
 };
 
-static bool in_kernel_folder(const char *path)
-{
-    return path_within(path, "/proc") || path_within(path, "/sys") ||
-           (path_within(path, "/dev") && !path_within(path, "/dev/shm"));
-}
-
 /* Showing one of these would undo the sandbox's own, or bring in the host's processes and sockets.
  */
 static bool is_reserved(const char *path, enum entry_kind kind)
 {
     if (strcmp(path, "/") == 0 || strcmp(path, "/dev") == 0 || path_within(path, "/proc"))
         return true;
-    return kind == ENTRY_WRITABLE && (in_kernel_folder(path) || strcmp(path, "/run") == 0);
+    return kind == ENTRY_WRITABLE && (sight_in_kernel_folder(path) || strcmp(path, "/run") == 0);
 }
 
 static bool is_kernel_control(const struct entry *entry)
@@ -254,7 +248,8 @@ static const char *add_scratch(struct layout *layout, const char *path, const ch
     } else if (result < 0 || !S_ISDIR(place.status.st_mode)) {
         return NULL;
     }
-    if (!path_is_normal(place.path) || strcmp(place.path, "/") == 0 || in_kernel_folder(place.path))
+    if (!path_is_normal(place.path) || strcmp(place.path, "/") == 0 ||
+        sight_in_kernel_folder(place.path))
         return NULL;
     layout_add_way(layout, &place);
     struct entry *entry = layout_add(layout, ENTRY_SCRATCH, place.path);
@@ -286,7 +281,7 @@ static int survey_mounts(struct layout *layout, struct error *error)
         if (!of_kernel && layout->plan->user.uid == 0)
             strings_add(layout->arena, &layout->mount_points,
                         arena_string(layout->arena, line.point));
-        if (!of_kernel || in_kernel_folder(line.point))
+        if (!of_kernel || sight_in_kernel_folder(line.point))
             continue;
         for (size_t i = 0; i < layout->count; i++)
             shown |=
@@ -346,7 +341,9 @@ int survey_tree(struct layout *layout, int host_sockets, struct error *error)
     if (result < 0)
         return result;
     names_survey(layout);
-    git_survey(layout);
+    result = git_parser_run(layout, error);
+    if (result < 0)
+        return result;
     if (layout->plan->user.uid == 0)
         open_ways_through_system(layout);
 

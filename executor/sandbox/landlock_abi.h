@@ -8,6 +8,7 @@
 #define LANDLOCK_ABI_SANDBOXES_APART                                                               \
     2 /* of one named sandbox, so that they can share processes                                    \
        */
+#define LANDLOCK_ABI_TRUNCATE 3
 #define LANDLOCK_ABI_ABSTRACT_SOCKETS 6
 #define LANDLOCK_ABI_SOCKET_FILES 9
 

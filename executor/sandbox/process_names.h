@@ -5,3 +5,4 @@
 #define INIT_PROCESS "sandglass-init"
 #define ANCHOR_PROCESS "sandglass-pid1"
 #define STUB_PROCESS "sandglass-seat"
+#define GIT_PARSER_PROCESS "sandglass-git"
