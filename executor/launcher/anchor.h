@@ -1,7 +1,7 @@
 /*
- * PID 1 of a named sandbox. A sandbox ends when the host changes, but a server's pid has to mean
- * the same to later jobs. So the PID namespace belongs to a process that only reaps orphans, and
- * the sandboxes' inits stay outside it, where no job can signal them.
+ * PID 1 of a named sandbox. Its init is replaced when the host changes, but a server's pid has to
+ * mean the same to later jobs. So the PID namespace belongs to a process that only reaps orphans,
+ * and the sandboxes' inits stay outside it, where no job can signal them.
  */
 #pragma once
 

@@ -97,48 +97,44 @@ static bool is_own_git_folder(struct layout *layout, const struct place *place)
             host_lstat(layout->host, head, &status) == 0);
 }
 
-static void take_source(struct layout *layout, const struct record *record, const char *path)
+/* -ESTALE if it is no longer what the parser saw. */
+static int take_source(struct layout *layout, const struct record *record, const char *path,
+                       const char *source)
 {
-    const char *source = arena_string(layout->arena, record->text);
     struct entry *entry;
     struct place place;
 
     if (host_resolve(layout->host, source, &place) < 0 || place.symlinks ||
         ((place.status.st_mode ^ record->mode) & S_IFMT))
-        host_fail(layout->host, ESTALE, source);
-    else if (strcmp(place.path, "/") == 0 || path_within(place.path, "/proc") ||
-             (record->number == ENTRY_WRITABLE && !is_own_git_folder(layout, &place)))
-        host_fail(layout->host, EPERM, source);
-    else if (layout_add_source(layout, (enum entry_kind)record->number, &place, &entry) < 0)
-        host_fail(layout->host, ESTALE, source);
-    else
+        return -ESTALE;
+    if (strcmp(place.path, "/") == 0 || path_within(place.path, "/proc") ||
+        (record->number == ENTRY_WRITABLE && !is_own_git_folder(layout, &place)))
+        return -EPERM;
+    int result = layout_add_source(layout, (enum entry_kind)record->number, &place, &entry);
+    if (result == 0)
         entry->path = path;
+    return result;
 }
 
-static bool take_entry(struct layout *layout, const struct record *record)
+static void take_entry(struct layout *layout, const struct record *record)
 {
     const char *path = arena_string(layout->arena, record->path);
-    struct entry *entry;
+    const char *text = arena_string(layout->arena, record->text);
+    int64_t kind = record->number;
+    int result = 0;
 
-    switch (record->number) {
-    case ENTRY_READ_ONLY:
-    case ENTRY_WRITABLE:
-        take_source(layout, record, path);
-        return true;
-    case ENTRY_FOLDER:
-    case ENTRY_SYMLINK:
-    case ENTRY_FILE:
-    case ENTRY_REPLACED:
-    case ENTRY_PINNED:
-    case ENTRY_PROTECTED:
-    case ENTRY_HIDDEN:
-        entry = layout_add(layout, (enum entry_kind)record->number, path);
-        entry->text = arena_string(layout->arena, record->text);
+    if (kind == ENTRY_READ_ONLY || kind == ENTRY_WRITABLE) {
+        result = take_source(layout, record, path, text);
+    } else if (kind < ENTRY_SCRATCH || (kind >= ENTRY_REPLACED && kind <= ENTRY_HIDDEN)) {
+        struct entry *entry = layout_add(layout, (enum entry_kind)kind, path);
+
+        entry->text = text;
         entry->status.st_mode = (mode_t)record->mode;
-        return true;
-    default:
-        return false;
+    } else {
+        result = -EBADMSG;
     }
+    if (result < 0)
+        host_fail(layout->host, -result, path);
 }
 
 /* False if it is cut short or malformed. */
@@ -162,8 +158,8 @@ static bool take_report(struct layout *layout, struct bytes report)
                         arena_string(layout->arena, record.path));
         else if (record.type == RECORD_LOOKUP)
             host_repeat_lookup(layout->host, record.path, record.number, record.text);
-        else if (record.type != RECORD_ENTRY || !take_entry(layout, &record))
-            return false;
+        else
+            take_entry(layout, &record);
     }
     return true;
 }

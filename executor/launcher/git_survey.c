@@ -9,7 +9,7 @@
 
 #define MAX_FILE_BYTES (4 * MIB)
 #define MAX_NAMED_PATHS 1024
-/* An init is outside every job's limits, and looks at a header again for each setting under it. */
+/* The parser is outside every job's limits, and rereads a header for each setting under it. */
 #define MAX_WORK_BYTES (16 * MIB)
 #define WORK_BYTES_PER_SETTING 64
 /* Not in HOME, which a named sandbox keeps when it is built again. */

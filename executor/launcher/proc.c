@@ -104,8 +104,7 @@ static int scatter_pids(int proc)
     return result == -ENOENT ? 0 : result; /* a kernel without CONFIG_CHECKPOINT_RESTORE */
 }
 
-/* Left open, for observer/stores.c to take with pidfd_getfd(). A kernel may have no System V IPC.
- */
+/* Left open for observer/stores.c's pidfd_getfd(). A kernel may have no System V IPC. */
 static int hold_segment_list(int dir, const char *path)
 {
     return openat(dir, path, O_RDONLY | O_CLOEXEC) < 0 && errno != ENOENT ? -errno : 0;

@@ -51,8 +51,7 @@ bool secrets_in_name(const char *name)
     return ends_in_secret_name(name, strlen(name));
 }
 
-/* `TOKEN=x`, `Authorization: x`, `--password x` or `Bearer x`, unless x is a path, or is looked up.
- */
+/* `TOKEN=x`, `Authorization: x`, `--password x` or `Bearer x`, unless x is a path or a variable. */
 static bool is_given_a_secret(const char *word, size_t length)
 {
     if (!ends_in_secret_name(word, length))

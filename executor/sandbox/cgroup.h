@@ -18,8 +18,7 @@ struct cgroup_tree {
 int cgroup_tree_open(struct cgroup_tree *tree, struct error *error);
 /* Kills what is left in it and removes it, waiting a bounded time. */
 void cgroup_tree_close(struct cgroup_tree *tree);
-/* Opens a cgroup for others to go in, making it if need be. It hands down all of the controllers.
- */
+/* Opens or makes a cgroup for others to go in, and enables every controller below it. */
 int cgroup_open_branch(const struct cgroup_tree *tree, const char *name, struct error *error);
 /* True if the text of /proc/PID/cgroup places the process inside some daemon's tree. */
 bool cgroup_inside_a_tree(const char *text);

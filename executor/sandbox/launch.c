@@ -80,8 +80,7 @@ static int open_fresh_stub(const struct launch *launch, struct stub **stub, stru
     return result;
 }
 
-/* Moves the launch to `stub`, or to a fresh one if that is NULL. On failure it stays where it was.
- */
+/* Moves it to `stub`, or to a fresh one if that is NULL. On failure it stays where it was. */
 static int take_stub(struct launch *launch, struct stub *stub, struct error *error)
 {
     launch->attempts++;

@@ -247,10 +247,10 @@ void sandbox_retire(struct sandbox *sandbox)
 int sandbox_start_with_stub(struct sandboxes *sandboxes, const struct sandbox_order *order,
                             const struct limits *limits, struct stub **stub, struct error *error)
 {
-    struct sandbox *sandbox;
-
+    struct sandbox *sandbox = NULL;
     int result = sandbox_start(sandboxes, order, &sandbox, error);
-    if (result < 0)
+
+    if (!sandbox)
         return result;
     result = stub_open(sandbox, limits, stub, error);
     sandbox_retire(sandbox);
