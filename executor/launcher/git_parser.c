@@ -125,6 +125,8 @@ static void take_entry(struct layout *layout, const struct record *record)
 
     if (kind == ENTRY_READ_ONLY || kind == ENTRY_WRITABLE) {
         result = take_source(layout, record, path, text);
+    } else if (kind == ENTRY_SYMLINK && strcmp(path, "/proc") == 0) {
+        result = -EPERM; /* proc.c mounts there by path */
     } else if (kind < ENTRY_SCRATCH || (kind >= ENTRY_REPLACED && kind <= ENTRY_HIDDEN)) {
         struct entry *entry = layout_add(layout, (enum entry_kind)kind, path);
 

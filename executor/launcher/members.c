@@ -13,38 +13,23 @@
 
 #define MAX_LIST_BYTES (64 * MIB)
 
-struct roll {
-    struct buffer text;
-    const char *cursor;
-    int result;
-};
-
-static void roll_free(struct roll *roll)
+/* Returns a cursor for next_pid(). */
+static const char *read_pids(int cgroup, struct buffer *text)
 {
-    buffer_free(&roll->text);
-}
-
-#define CLEANUP_ROLL __attribute__((cleanup(roll_free)))
-
-static struct roll roll_read(int cgroup)
-{
-    struct roll roll = {0};
-
-    roll.result = io_read_file(cgroup, "cgroup.procs", MAX_LIST_BYTES, &roll.text);
-    roll.cursor = buffer_string(&roll.text);
-    return roll;
+    io_read_file(cgroup, "cgroup.procs", MAX_LIST_BYTES, text);
+    return buffer_string(text);
 }
 
 /* 0 at the end. A process outside our namespace is listed as 0, which kill() must never get. */
-static pid_t roll_next(struct roll *roll)
+static pid_t next_pid(const char **cursor)
 {
     for (;;) {
         char *end;
-        long pid = strtol(roll->cursor, &end, 10);
+        long pid = strtol(*cursor, &end, 10);
 
-        if (end == roll->cursor || *end != '\n')
+        if (end == *cursor || *end != '\n')
             return 0;
-        roll->cursor = end;
+        *cursor = end;
         if (pid > 0)
             return (pid_t)pid;
     }
@@ -52,20 +37,23 @@ static pid_t roll_next(struct roll *roll)
 
 void members_signal(int cgroup, int signal)
 {
-    CLEANUP_ROLL struct roll roll = roll_read(cgroup);
+    CLEANUP_BUFFER struct buffer text = {0};
+    const char *cursor = read_pids(cgroup, &text);
 
-    for (pid_t pid; (pid = roll_next(&roll));)
+    for (pid_t pid; (pid = next_pid(&cursor));)
         kill(pid, signal);
 }
 
 bool members_remain(int cgroup)
 {
-    CLEANUP_ROLL struct roll roll = roll_read(cgroup);
+    CLEANUP_BUFFER struct buffer text = {0};
+    int result = io_read_file(cgroup, "cgroup.procs", MAX_LIST_BYTES, &text);
+    const char *cursor = buffer_string(&text);
 
-    for (pid_t pid; (pid = roll_next(&roll));)
+    for (pid_t pid; (pid = next_pid(&cursor));)
         if (kill(pid, 0) == 0 || errno != ESRCH)
             return true;
-    return roll.result < 0 && roll.result != -ENOENT && roll.result != -ENODEV;
+    return result < 0 && result != -ENOENT && result != -ENODEV;
 }
 
 static ssize_t read_proc(int proc, pid_t pid, const char *file, char *text, size_t capacity)
@@ -122,10 +110,11 @@ static void describe(int proc, pid_t pid, struct leftover *leftover)
 
 uint32_t members_list(int proc, int cgroup, struct leftover *leftovers, uint32_t capacity)
 {
-    CLEANUP_ROLL struct roll roll = roll_read(cgroup);
+    CLEANUP_BUFFER struct buffer text = {0};
+    const char *cursor = read_pids(cgroup, &text);
     uint32_t count = 0;
 
-    for (pid_t pid; count < capacity && (pid = roll_next(&roll));)
+    for (pid_t pid; count < capacity && (pid = next_pid(&cursor));)
         if (!(read_flags(proc, pid) & TASK_EXITING) &&
             (leftovers[count].pid = pid_in_job(proc, pid)) > 0)
             describe(proc, pid, &leftovers[count++]);
