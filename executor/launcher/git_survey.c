@@ -9,7 +9,7 @@
 
 #define MAX_FILE_BYTES (4 * MIB)
 #define MAX_NAMED_PATHS 1024
-/* An init is outside every job's limits, and looks at a header again for each setting under it. */
+/* The parser is outside every job's limits, and rereads a header for each setting under it. */
 #define MAX_WORK_BYTES (16 * MIB)
 #define WORK_BYTES_PER_SETTING 64
 /* Not in HOME, which a named sandbox keeps when it is built again. */
@@ -25,13 +25,6 @@ static void fail(struct git_survey *survey, int code, const char *path)
     host_fail(survey->layout->host, code, path);
 }
 
-/* The sandbox has its own of these, so nothing there is the host's to show. */
-static bool is_kernel_file(const char *path)
-{
-    return path_within(path, "/proc") || path_within(path, "/sys") ||
-           (path_within(path, "/dev") && !path_within(path, "/dev/shm"));
-}
-
 int git_survey_look_up(struct git_survey *survey, const char *path, struct place *place)
 {
     if (++survey->named_paths > MAX_NAMED_PATHS) {
@@ -39,7 +32,7 @@ int git_survey_look_up(struct git_survey *survey, const char *path, struct place
         return -ENOENT;
     }
     int result = host_resolve(survey->layout->host, path, place);
-    return is_kernel_file(place->path) ? -ENOENT : result;
+    return sight_in_kernel_folder(place->path) ? -ENOENT : result;
 }
 
 int git_survey_find(struct git_survey *survey, const char *path, bool trusted,
@@ -76,10 +69,7 @@ static int read_config(struct git_source *config)
     const char *text = host_read(survey->layout->host, place->path, MAX_FILE_BYTES);
     if (!text)
         return config->included; /* git passes over only a global file that it cannot open */
-    int result = git_config_parse(text, place->status.st_size, visit, config);
-    if (result < 0)
-        fail(survey, -result, place->path);
-    return MAX(result, 0);
+    return git_config_parse(text, place->status.st_size, visit, config);
 }
 
 static bool is_first_visit(struct strings *visited, const struct git_source *config)
@@ -123,14 +113,12 @@ const char *git_survey_filter(struct git_source *config)
         buffer_append_string(&copy.text, UNREADABLE_LINE);
     }
     const char *text = arena_string(layout->arena, buffer_string(&copy.text));
-    if (copy.text.failed)
-        fail(survey, ENOMEM, config->place.path);
     buffer_free(&copy.text);
-    if (text && !sight_shown(layout, config->place.path)) {
+    if (!sight_shown(layout, config->place.path)) {
         strings_add(layout->arena, &survey->originals, config->place.path);
         strings_add(layout->arena, &survey->originals, text);
     }
-    return text ? text : "";
+    return text;
 }
 
 const char *git_survey_add_copy(struct git_source *config)

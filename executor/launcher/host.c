@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 
+#include "lib/buffer.h"
 #include "lib/path.h"
 
 #define MAX_SYMLINKS 40
@@ -52,9 +53,18 @@ static int noting(struct host_files *host, const char *path, int result)
 
 bool host_overspent(struct host_files *host)
 {
-    if (host->arena->bytes > MAX_ARENA_BYTES)
+    if (host->arena->bytes > MAX_ARENA_BYTES) {
         host->failure = E2BIG;
+        host->failed_path = "every path";
+    }
     return host->failure == E2BIG;
+}
+
+bool host_may_parse(struct host_files *host)
+{
+    if (host->may_not_parse)
+        host_fail(host, HOST_PARSE_REFUSED, "git's files");
+    return !host->may_not_parse;
 }
 
 static int ask(int dir, const char *path, struct stat *status, char target[PATH_MAX])
@@ -85,8 +95,6 @@ static struct node *look(struct arena *arena, struct node *parent, const char *n
         return node;
     node = arena_alloc(arena, 1, sizeof(*node));
     name = arena_copy(arena, name, length);
-    if (!node || !name)
-        return NULL;
     *node = (struct node){.parent = parent, .sibling = parent->children, .name = name};
     parent->children = node;
     node->path = path_join(arena, parent->path, name);
@@ -168,13 +176,15 @@ static bool children_hold(const struct node *parent, int root, const char *may_a
 
 bool host_unchanged(const struct host_files *host, int root, const char *may_appear)
 {
-    return !host->top || children_hold(host->top, root, may_appear);
+    return !host->changed && (!host->top || children_hold(host->top, root, may_appear));
 }
 
 static struct node *top_of(struct host_files *host)
 {
-    if (!host->top && (host->top = arena_alloc(host->arena, 1, sizeof(*host->top))))
+    if (!host->top) {
+        host->top = arena_alloc(host->arena, 1, sizeof(*host->top));
         *host->top = (struct node){.parent = host->top, .path = "/", .status.st_mode = S_IFDIR};
+    }
     return host->top;
 }
 
@@ -184,8 +194,6 @@ static const char *follow(struct arena *arena, const struct node *node, const ch
 {
     struct symlink *link = arena_alloc(arena, 1, sizeof(*link));
 
-    if (!link)
-        return "";
     *link = (struct symlink){node->path, node->target, place->symlinks};
     place->symlinks = link;
     return *rest ? path_join(arena, node->target, rest) : node->target;
@@ -200,8 +208,8 @@ static int walk(struct host_files *host, const char *rest, bool follow_last, str
 
         place->rest = name;
         rest += length;
-        if (host_overspent(host))
-            return -E2BIG;
+        if (host_overspent(host) || host->failure == HOST_PARSE_REFUSED)
+            return -host->failure;
         if (!S_ISDIR(place->node->status.st_mode))
             return -ENOTDIR;
         if (length == 2 && strncmp(name, "..", length) == 0) {
@@ -211,8 +219,8 @@ static int walk(struct host_files *host, const char *rest, bool follow_last, str
         if (length <= 2 && strspn(name, ".") == length)
             continue;
         struct node *node = look(host->arena, place->node, name, length);
-        if (!node || node->result < 0)
-            return node ? node->result : -ENOMEM;
+        if (node->result < 0)
+            return node->result;
         if (!node->target || (!*rest && !follow_last)) {
             place->node = node;
             continue;
@@ -229,8 +237,8 @@ static int walk(struct host_files *host, const char *rest, bool follow_last, str
 static int find(struct host_files *host, const char *path, bool follow_last, struct place *place)
 {
     *place = (struct place){.spelled = path, .path = "/", .node = top_of(host)};
-    if (!place->node || path[0] != '/')
-        return place->node ? -ENOENT : -ENOMEM;
+    if (path[0] != '/')
+        return -ENOENT;
     int result = walk(host, path, follow_last, place);
     place->path = place->node->path;
     place->status = place->node->status;
@@ -255,8 +263,54 @@ void host_allow_any_file(struct host_files *host, const struct place *folder, co
 {
     struct node *node = look(host->arena, folder->node, name, strlen(name));
 
-    if (node)
-        node->any_file = is_file_or_nothing(node->result, &node->status);
+    node->any_file = is_file_or_nothing(node->result, &node->status);
+}
+
+/* All that still_holds() compares. */
+static const char *describe(const struct node *node, bool was_read, struct buffer *out)
+{
+    const struct stat *status = &node->status;
+
+    buffer_printf(out, "%d %ju %ju %o %u %s", node->result, (uintmax_t)status->st_dev,
+                  (uintmax_t)status->st_ino, status->st_mode, status->st_uid,
+                  node->target ? node->target : "");
+    if (was_read)
+        buffer_printf(out, "%jd %ju %jd.%ld", (intmax_t)status->st_size,
+                      (uintmax_t)status->st_nlink, (intmax_t)status->st_ctim.tv_sec,
+                      status->st_ctim.tv_nsec);
+    return buffer_string(out);
+}
+
+static void visit_children(const struct node *parent, host_lookup_visitor *visit, void *context)
+{
+    for (const struct node *node = parent->children; node; node = node->sibling) {
+        CLEANUP_BUFFER struct buffer answer = {0};
+
+        visit(context, node->path, node->was_read, describe(node, node->was_read, &answer));
+        visit_children(node, visit, context);
+    }
+}
+
+void host_visit_lookups(const struct host_files *host, host_lookup_visitor *visit, void *context)
+{
+    if (host->top)
+        visit_children(host->top, visit, context);
+}
+
+void host_repeat_lookup(struct host_files *host, const char *path, bool was_read,
+                        const char *answer)
+{
+    CLEANUP_BUFFER struct buffer ours = {0};
+    const char *name = path_name(path);
+    struct place folder;
+
+    if (host_resolve(host, path_parent(host->arena, path), &folder) < 0) {
+        host->changed = true;
+        return;
+    }
+    struct node *node = look(host->arena, folder.node, name, strlen(name));
+    node->was_read |= was_read;
+    host->changed |= strcmp(describe(node, was_read, &ours), answer) != 0;
 }
 
 static int open_same(const struct place *place, const char *path, uint64_t flags, uint64_t resolve)
@@ -273,7 +327,7 @@ static int open_same(const struct place *place, const char *path, uint64_t flags
 
 int host_open_place(struct host_files *host, const struct place *place, uint64_t flags)
 {
-    /* The kernel has its say on the links too: it distrusts some, such as a stranger's in /tmp. */
+    /* Let the kernel follow the links too, so that fs.protected_symlinks applies. */
     if (place->symlinks) {
         CLEANUP_CLOSE int allowed = open_same(place, place->spelled, O_PATH, RESOLVE_NO_MAGICLINKS);
 
@@ -292,6 +346,8 @@ static int open_to_read(struct host_files *host, const char *path, mode_t type, 
         return result;
     if ((place->status.st_mode & S_IFMT) != type)
         return -ENOTDIR;
+    if (type == S_IFREG && !host_may_parse(host))
+        return -HOST_PARSE_REFUSED;
     place->node->was_read |= whole;
     place->node->visible_listed |= !whole;
     return host_open_place(host, place, O_RDONLY | O_NONBLOCK | O_NOCTTY);
@@ -305,7 +361,7 @@ char *host_read(struct host_files *host, const char *path, size_t max_bytes)
     if (fd < 0 || (size_t)place.status.st_size > max_bytes)
         return NULL;
     char *text = arena_alloc(host->arena, place.status.st_size + 1, 1);
-    if (text && read(fd, text, place.status.st_size) < 0)
+    if (read(fd, text, place.status.st_size) < 0)
         noting(host, path, -errno);
     return text;
 }

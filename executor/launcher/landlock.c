@@ -7,6 +7,7 @@
 #include "lib/path.h"
 
 /* Newer than the headers that we build with. */
+#define ACCESS_TRUNCATE (UINT64_C(1) << 14)
 #define ACCESS_RESOLVE_UNIX (UINT64_C(1) << 16)
 #define SCOPE_ABSTRACT_UNIX_SOCKET UINT64_C(1)
 
@@ -29,7 +30,7 @@ static bool holds_host_files(const struct layout *layout, const char *folder)
     return false;
 }
 
-/* To this box's rules, a server that began in the box that it replaces is the host's. */
+/* To this sandbox's rules, a server that began in the sandbox that it replaces is the host's. */
 static int allow_own_folder(int ruleset, const char *path)
 {
     CLEANUP_CLOSE int folder = host_openat(AT_FDCWD, path, O_PATH, RESOLVE_NO_SYMLINKS);
@@ -48,8 +49,9 @@ static int add_socket_rules(int ruleset, const struct layout *layout)
         if (entry->sockets && !entry->dropped &&
             allow(ruleset, entry->source, ACCESS_RESOLVE_UNIX) < 0)
             return -1;
-        if (layout->plan->use == BOX_SHARED && entry->kind == ENTRY_SCRATCH && !entry->dropped &&
-            !holds_host_files(layout, entry->path) && allow_own_folder(ruleset, entry->path) < 0)
+        if (layout->plan->use == SANDBOX_SHARED && entry->kind == ENTRY_SCRATCH &&
+            !entry->dropped && !holds_host_files(layout, entry->path) &&
+            allow_own_folder(ruleset, entry->path) < 0)
             return -1;
     }
     return 0;
@@ -68,7 +70,7 @@ int landlock_confine(const struct layout *layout, bool replaces, struct error *e
     struct ruleset handled = {0};
     long abi = landlock_abi();
 
-    if (abi >= LANDLOCK_ABI_BOXES_APART && replaces)
+    if (abi >= LANDLOCK_ABI_SANDBOXES_APART && replaces)
         handled.handled_access_fs = LANDLOCK_ACCESS_FS_REFER;
     if (abi >= LANDLOCK_ABI_SOCKET_FILES)
         handled.handled_access_fs = ACCESS_RESOLVE_UNIX | LANDLOCK_ACCESS_FS_REFER;
@@ -82,6 +84,22 @@ int landlock_confine(const struct layout *layout, bool replaces, struct error *e
     if (ruleset < 0 || (handled.handled_access_fs && allow_renaming(ruleset) < 0) ||
         (abi >= LANDLOCK_ABI_SOCKET_FILES && add_socket_rules(ruleset, layout) < 0) ||
         syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
+        return error_system(error, errno, "cannot apply Landlock");
+    return 0;
+}
+
+int landlock_forbid_writing(struct error *error)
+{
+    long abi = landlock_abi();
+    const struct ruleset handled = {
+        .handled_access_fs = LANDLOCK_ACCESS_FS_WRITE_FILE | LANDLOCK_ACCESS_FS_MAKE_REG |
+                             (abi >= LANDLOCK_ABI_TRUNCATE ? ACCESS_TRUNCATE : 0)};
+
+    if (abi < 1)
+        return 0;
+    CLEANUP_CLOSE int ruleset =
+        (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof(handled), 0);
+    if (ruleset < 0 || syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
         return error_system(error, errno, "cannot apply Landlock");
     return 0;
 }

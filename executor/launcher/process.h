@@ -1,9 +1,15 @@
-/* What the launcher, an init and a seat all do as processes. */
+/* What the launcher, an init and a stub all do as processes. */
 #pragma once
 
 #include <linux/sched.h>
 
 #include "executor/sandbox/wire.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#define LAST_DROPPED_FD STDOUT_FILENO /* stderr is the sanitizers' log */
+#else
+#define LAST_DROPPED_FD STDERR_FILENO
+#endif
 
 /* As fork(), but a failure is a negative errno. The child must leave with _exit(). */
 pid_t process_clone(struct clone_args *arguments);
@@ -15,5 +21,5 @@ void process_keep_fds(const int *kept, size_t count);
 int process_leave_keyring(struct error *error);
 
 /* Sends the daemon a message whose body is the error's text. */
-void process_report(int channel, enum message_type type, uint64_t seat, int value,
+void process_report(int channel, enum message_type type, uint64_t stub, int value,
                     const struct error *error);

@@ -1,6 +1,6 @@
 /*
- * A box is built in a tmpfs over the old /proc, which no source can be in. This stage holds the new
- * root, the scratch space and the stand-ins for hidden files, and goes away with the old root.
+ * A sandbox is built in a tmpfs over the old /proc, which no source can be in. This stage holds the
+ * new root, the scratch space and the stand-ins for hidden files, and goes away with the old root.
  */
 #pragma once
 
@@ -12,7 +12,7 @@
 /* These are relative to it. */
 #define ROOT "root"
 #define SCRATCH "scratch"
-#define PIDS "pids"           /* a shared box's /proc: see anchor.h */
+#define PIDS "pids"           /* a shared sandbox's /proc: see anchor.h */
 #define STAND_INS "stand-ins" /* the stage again, read-only */
 #define BLANK_FILE "blank-file"
 #define BLANK_SOCKET "blank-socket"
@@ -26,7 +26,7 @@
  * is -1 a new tmpfs of `scratch_bytes`. The process must have a private mount namespace.
  */
 int stage_enter(int scratch, int64_t scratch_bytes);
-/* Makes the current folder, a mount, the root, and lets go of all else. */
+/* Makes the current folder, a mount, the root, and unmounts the old root. */
 int stage_leave(void);
 /* What covers a hidden file of that type. A socket stays one, which archivers pass over. */
 const char *stage_stand_in(mode_t type);

@@ -2,11 +2,13 @@
 #include <string.h>
 #include <time.h>
 
-#include "executor/observer/census.h"
 #include "executor/observer/diagnosis/procfs.h"
 #include "executor/observer/sampler.h"
+#include "executor/observer/task_table.h"
+#include "lib/alloc.h"
 
 #define START_TIME_FIELD 22 /* of /proc/PID/stat, where the name is the second */
+#define NET_TABLE_BYTES (16 * KIB)
 
 struct proc_sampler {
     struct sampler sampler;
@@ -135,7 +137,7 @@ static int list_job(struct sampler *sampler, const struct sampled_job *job, enum
     for (size_t i = 0; i < pids.length / sizeof(pid_t); i++)
         read_process(((const pid_t *)pids.data)[i], listing, &proc->records);
     *tasks = task_list_sort(&proc->records);
-    return proc->records.failed ? -ENOMEM : 0;
+    return 0;
 }
 
 static void close_sampler(struct sampler *sampler)
@@ -146,15 +148,44 @@ static void close_sampler(struct sampler *sampler)
     free(proc);
 }
 
-int sampler_open_proc(int cgroup_dir, struct sampler **sampler, struct error *error)
+struct sampler *sampler_open_proc(int cgroup_dir)
 {
-    static const struct sampler_calls calls = {.list = list_job, .close = close_sampler};
-    struct proc_sampler *proc = calloc(1, sizeof *proc);
+    struct proc_sampler *proc = xcalloc(1, sizeof *proc);
 
-    if (!proc)
-        return error_system(error, ENOMEM, "cannot start the /proc sampler");
-    proc->sampler = (struct sampler){.calls = &calls, .unseen_class = FILESYSTEM_PLAIN};
+    proc->sampler = (struct sampler){
+        .list = list_job, .close = close_sampler, .unseen_class = FILESYSTEM_PLAIN};
     proc->cgroup_dir = cgroup_dir;
-    *sampler = &proc->sampler;
-    return 0;
+    return &proc->sampler;
+}
+
+/* These tables have a line of names, and under it a line of values. */
+static int64_t table_value(const char *table, const char *row, const char *column)
+{
+    const char *name = strstr(table, row);
+    const char *value = name ? strstr(name + 1, row) : NULL;
+    const char *wanted = name ? strstr(name, column) : NULL;
+
+    if (!value || !wanted || wanted > value)
+        return 0;
+    while (value && (name = strchr(name + 1, ' ')) && name <= wanted)
+        value = strchr(value + 1, ' ');
+    return value ? strtoll(value, NULL, 10) : 0;
+}
+
+int64_t packets_in_private_network(pid_t pid)
+{
+    char ours[64], theirs[64], table[NET_TABLE_BYTES];
+
+    if (proc_link(pid, "ns/net", theirs, sizeof theirs) < 0 ||
+        proc_link(getpid(), "ns/net", ours, sizeof ours) < 0 || strcmp(ours, theirs) == 0)
+        return -1;
+    proc_read(pid, table, sizeof table, "net/netstat");
+    int64_t packets = table_value(table, "TcpExt:", " TCPOrigDataSent ");
+
+    proc_read(pid, table, sizeof table, "net/snmp");
+    packets += table_value(table, "\nUdp:", " InDatagrams ");
+    proc_read(pid, table, sizeof table, "net/snmp6");
+    int64_t over_ipv6 = io_keyed_number(table, "Udp6InDatagrams");
+
+    return packets + MAX(over_ipv6, 0);
 }

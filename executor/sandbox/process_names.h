@@ -1,7 +1,8 @@
-/* What our helpers call themselves in /proc, where liveness/stores.c looks for them. */
+/* What our helpers call themselves in /proc, where observer/stores.c looks for them. */
 #pragma once
 
 #define LAUNCHER_PROCESS "sandglass-launc"
 #define INIT_PROCESS "sandglass-init"
 #define ANCHOR_PROCESS "sandglass-pid1"
-#define SEAT_PROCESS "sandglass-seat"
+#define STUB_PROCESS "sandglass-seat"
+#define GIT_PARSER_PROCESS "sandglass-git"

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "lib/alloc.h"
 #include "lib/text.h"
 
 #define MAX_LIVE_JOBS 128
@@ -11,9 +12,9 @@
 #define MAX_UNHEARD_JOBS (MAX_LIVE_JOBS + MAX_FINISHED_JOBS)
 #define COMMAND_BYTES 120 /* shown of a command, which may be a whole script */
 #define MAX_LEFTOVERS_SHOWN 5
-#define CHUNK_BYTES (64 * KIB)
+#define OMITTED " omitted ...]\n" /* ends our markers, and the daemon's */
 
-static const char *const streams[] = {"stdout", "stderr"};
+const char *const mcp_streams[] = {"stdout", "stderr"};
 
 const char *mcp_job_diagnosis(const struct mcp_job *job, const char *key)
 {
@@ -69,26 +70,26 @@ static void note_leftovers(struct mcp_job *job, struct sandglass_message *status
                                            buffer_string(&names)));
 }
 
-/* NULL if the daemon cannot answer. */
-static struct sandglass_message *chunk_read(struct mcp_jobs *jobs, const struct mcp_job *job,
-                                            size_t stream, int64_t offset, int64_t bytes)
+struct sandglass_message *mcp_job_chunk(struct mcp_jobs *jobs, const struct mcp_job *job,
+                                        size_t stream, int64_t offset, int64_t bytes,
+                                        struct error *error)
 {
-    json_t *params = json_pack("{s:s, s:s, s:I, s:I}", "id", job->id, "stream", streams[stream],
-                               "offset", (json_int_t)offset, "max_bytes",
-                               (json_int_t)MIN(MAX(bytes, UTF8_MAX_BYTES), CHUNK_BYTES));
+    json_t *params =
+        json_pack("{s:s, s:s, s:I, s:I}", "id", job->id, "stream", mcp_streams[stream], "offset",
+                  (json_int_t)offset, "max_bytes", (json_int_t)MAX(bytes, UTF8_MAX_BYTES));
     struct sandglass_message *chunk = NULL;
-    struct error ignored;
 
-    mcp_session_call(jobs->session, "job.read", params, &chunk, &ignored);
-    return chunk;
+    if (mcp_session_call(jobs->session, "job.read", params, &chunk, error) == 0)
+        return chunk;
+    sandglass_message_free(chunk);
+    return NULL;
 }
 
-/* The first offset from `offset` on that is not inside a character. */
-static int64_t character_start(struct mcp_jobs *jobs, const struct mcp_job *job, size_t stream,
-                               int64_t offset)
+int64_t mcp_job_character_start(struct mcp_jobs *jobs, const struct mcp_job *job, size_t stream,
+                                int64_t offset)
 {
     CLEANUP_MESSAGE struct sandglass_message *chunk =
-        chunk_read(jobs, job, stream, offset, UTF8_MAX_BYTES);
+        mcp_job_chunk(jobs, job, stream, offset, UTF8_MAX_BYTES, &(struct error){0});
     size_t length = 0, skipped = 0;
     const uint8_t *bytes = chunk ? sandglass_get_bytes(chunk, "", &length) : NULL;
 
@@ -97,45 +98,55 @@ static int64_t character_start(struct mcp_jobs *jobs, const struct mcp_job *job,
     return offset + (int64_t)skipped;
 }
 
-static void keep_text(struct mcp_job *job, struct sandglass_message *message, const char *path)
+void mcp_end_line(struct buffer *out)
 {
-    const char *text = sandglass_get_string(message, path);
-
-    buffer_append_string(&job->unread, text ?: "");
-    job->unread.failed |= !text;
+    if (out->length && out->data[out->length - 1] != '\n')
+        buffer_append_byte(out, '\n');
 }
 
-/* Returns the offset after it. */
-static int64_t keep_chunk(struct mcp_job *job, struct sandglass_message *chunk, int64_t from)
+void mcp_mark_omitted(struct buffer *out, const struct mcp_job *job, size_t stream, int64_t from,
+                      int64_t to)
+{
+    mcp_end_line(out);
+    buffer_printf(out,
+                  "[... use read with id %s, stream %s, offset %" PRId64
+                  " to see or search the %" PRId64 " bytes" OMITTED,
+                  job->id, mcp_streams[stream], from, to - from);
+}
+
+int64_t mcp_mark_dropped(struct buffer *out, const struct sandglass_message *chunk)
 {
     int64_t dropped = sandglass_get_int(chunk, "dropped", 0);
 
-    if (dropped)
-        buffer_printf(&job->unread, "[... %" PRId64 " bytes omitted ...]\n", dropped);
-    keep_text(job, chunk, "text");
+    if (dropped) {
+        mcp_end_line(out);
+        buffer_printf(out, "[... %" PRId64 " bytes were not kept, and cannot be read ...]\n",
+                      dropped);
+    }
+    return dropped;
+}
+
+/* Returns the offset after it. */
+static int64_t append_chunk(struct buffer *out, struct sandglass_message *chunk, int64_t from)
+{
+    mcp_mark_dropped(out, chunk);
+    buffer_append_string(out, sandglass_get_string(chunk, "text") ?: "[... out of memory ...]\n");
     return sandglass_get_int(chunk, "next_offset", from);
 }
 
-/* Appends the text of bytes `from` to `to` of a stream, and returns where it got to. */
-static int64_t fetch_range(struct mcp_jobs *jobs, struct mcp_job *job, size_t stream, int64_t from,
-                           int64_t to)
+int64_t mcp_job_append_range(struct mcp_jobs *jobs, const struct mcp_job *job, size_t stream,
+                             int64_t from, int64_t to, struct buffer *out, struct error *error)
 {
     while (from < to) {
         CLEANUP_MESSAGE struct sandglass_message *chunk =
-            chunk_read(jobs, job, stream, from, to - from);
-        int64_t next = chunk ? keep_chunk(job, chunk, from) : from;
+            mcp_job_chunk(jobs, job, stream, from, to - from, error);
+        int64_t next = chunk ? append_chunk(out, chunk, from) : -EIO;
 
-        if (next <= from) /* the rest of a character has yet to be written */
-            break;
+        if (next <= from) /* an error, or the rest of a character has yet to be written */
+            return next;
         from = next;
     }
     return from;
-}
-
-static void end_line(struct buffer *text)
-{
-    if (text->length && !text->failed && text->data[text->length - 1] != '\n')
-        buffer_append_byte(text, '\n');
 }
 
 /* What one report shows of a stream: up to `head_end`, and again from `tail_start`. */
@@ -157,10 +168,9 @@ static void skip_to_tail(struct mcp_jobs *jobs, struct mcp_job *job, size_t stre
 {
     int64_t from = job->fetched[stream];
 
-    job->fetched[stream] = character_start(jobs, job, stream, MAX(from, cut->tail_start));
-    end_line(&job->unread);
-    buffer_printf(&job->unread, "[... %" PRId64 " bytes omitted ...]\n",
-                  job->fetched[stream] - from);
+    job->fetched[stream] = mcp_job_character_start(jobs, job, stream, MAX(from, cut->tail_start));
+    if (job->fetched[stream] > from)
+        mcp_mark_omitted(&job->unread, job, stream, from, job->fetched[stream]);
     cut->head_end = cut->tail_start = job->written[stream];
 }
 
@@ -172,21 +182,24 @@ static bool fetch_next(struct mcp_jobs *jobs, struct mcp_job *job, struct cut cu
         json_pack("{s:s, s:I, s:I}", "id", job->id, "stdout_offset", (json_int_t)job->fetched[0],
                   "stderr_offset", (json_int_t)job->fetched[1]);
     CLEANUP_MESSAGE struct sandglass_message *chunk = NULL;
+    struct error ignored;
 
-    if (mcp_session_call(jobs->session, "job.read", params, &chunk, &(struct error){0}) < 0)
+    if (mcp_session_call(jobs->session, "job.read", params, &chunk, &ignored) < 0)
         return false;
 
-    size_t which = strcmp(sandglass_get_string(chunk, "stream") ?: "", streams[0]) != 0;
+    size_t which = strcmp(sandglass_get_string(chunk, "stream") ?: "", mcp_streams[0]) != 0;
     int64_t from = job->fetched[which], next = sandglass_get_int(chunk, "next_offset", from);
     struct cut *cut = &cuts[which];
     if (next <= from)
         return false;
     if (which != *stream && from < cut->head_end)
-        end_line(&job->unread);
+        mcp_end_line(&job->unread);
     *stream = which;
-    job->fetched[which] = next <= cut->head_end
-                              ? keep_chunk(job, chunk, from)
-                              : fetch_range(jobs, job, which, from, cut->head_end);
+    int64_t reached =
+        next <= cut->head_end
+            ? append_chunk(&job->unread, chunk, from)
+            : mcp_job_append_range(jobs, job, which, from, cut->head_end, &job->unread, &ignored);
+    job->fetched[which] = MAX(reached, from);
     if (next > cut->head_end && cut->head_end < cut->tail_start)
         skip_to_tail(jobs, job, which, cut);
     return job->fetched[which] > from;
@@ -196,7 +209,7 @@ void mcp_job_fetch(struct mcp_jobs *jobs, struct mcp_job *job)
 {
     int64_t budget = jobs->session->max_result_chars;
     struct cut cuts[] = {cut_for(job, 0, budget), cut_for(job, 1, budget)};
-    size_t stream = ARRAY_LENGTH(streams);
+    size_t stream = ARRAY_LENGTH(mcp_streams);
 
     while ((job->fetched[0] < job->written[0] || job->fetched[1] < job->written[1]) &&
            fetch_next(jobs, job, cuts, &stream))
@@ -214,9 +227,10 @@ static void job_update(struct mcp_jobs *jobs, struct mcp_job *job, struct sandgl
         return;
     job->done = true;
     note_leftovers(job, status);
-    /* The daemon's text is the better one, as it folds redrawn lines before it cuts. */
-    if (job->fetched[0] + job->fetched[1] == 0)
-        keep_text(job, status, "result.text");
+    /* The daemon's text folds redrawn lines before it cuts, but its markers have no offsets. */
+    const char *text = sandglass_get_string(status, "result.text");
+    if (job->fetched[0] + job->fetched[1] == 0 && text && !strstr(text, OMITTED))
+        buffer_append_string(&job->unread, text);
     else
         mcp_job_fetch(jobs, job);
     memcpy(job->fetched, job->written, sizeof(job->fetched));
@@ -260,7 +274,7 @@ void mcp_jobs_receive(struct mcp_jobs *jobs, struct sandglass_message *message)
             job_update(jobs, job, message);
             continue;
         }
-        /* A job whose end we would never hear of must not run on. */
+        /* job.wait failed, so we would never learn of the job's end: cancel it. */
         mcp_session_send(jobs->session, "job.cancel", json_pack("{s:s}", "id", job->id),
                          &(struct error){0});
         job_lose(job, sandglass_get_string(message, "message") ?: "the daemon lost the job");
@@ -276,7 +290,7 @@ static void job_free(struct mcp_jobs *jobs, struct mcp_job *job)
     free(job);
 }
 
-/* Forgets the oldest ends, sparing those that the model has not heard of. Counts the live jobs. */
+/* Frees the oldest finished jobs, those already reported first. Returns how many jobs are live. */
 static size_t jobs_prune(struct mcp_jobs *jobs)
 {
     size_t finished = 0, live = 0;
@@ -322,8 +336,8 @@ static int job_begin(struct mcp_jobs *jobs, struct mcp_job *job, json_t *params,
     int result;
 
     /* A server with no clients, or a REPL whose model is thinking, is quiet and yet not hung. */
-    if (may_idle && json_object_set_new(params, "on_stall", json_string("notify")) < 0)
-        return error_set(error, ENOMEM, "out of memory");
+    if (may_idle)
+        json_object_set_new(params, "on_stall", json_string("notify"));
     result = mcp_session_start(jobs->session, params, &status, error);
     if (result < 0)
         return result;
@@ -350,11 +364,7 @@ struct mcp_job *mcp_jobs_start(struct mcp_jobs *jobs, json_t *params, struct err
                   MAX_LIVE_JOBS);
         return NULL;
     }
-    job = calloc(1, sizeof(*job));
-    if (!job) {
-        error_set(error, ENOMEM, "out of memory");
-        return NULL;
-    }
+    job = xcalloc(1, sizeof(*job));
     TAILQ_INSERT_TAIL(&jobs->list, job, link);
     job->interactive = json_is_true(json_object_get(params, "stdin_open")) ||
                        json_is_true(json_object_get(params, "pty"));

@@ -1,5 +1,5 @@
 /*
- * The server's hold on the daemon: one connection, and one named sandbox that ends with it. Every
+ * The server's connection to the daemon, and the named sandbox that ends with it. Every
  * job goes through here, and so gets the profile and workspace of the command line.
  */
 #pragma once
@@ -36,7 +36,7 @@ int mcp_session_open(struct mcp_session *session, const struct mcp_options *opti
                      struct error *error);
 /* Returns once the sandbox and its jobs are gone. */
 void mcp_session_close(struct mcp_session *session);
-/* Drops a broken connection. The next job makes a new one. */
+/* Drops a broken connection. The next call makes a new one. */
 void mcp_session_disconnect(struct mcp_session *session);
 
 /*

@@ -7,7 +7,7 @@
 
 #define ID_HELP "The job's id, from run or list."
 
-/* What is missing here is the point: no profile, workspace, user, sandbox, network or detach. */
+/* A model must not choose the profile, workspace, user, sandbox or network, nor detach a job. */
 static const struct mcp_parameter run_parameters[] = {
     {"command", TYPE_STRING, ROLE_FORWARDED, "A bash command line or script."},
     {"argv", TYPE_STRINGS, ROLE_FORWARDED,
@@ -43,6 +43,18 @@ static const struct mcp_parameter wait_parameters[] = {
     {0},
 };
 
+static const struct mcp_parameter read_parameters[] = {
+    {"id", TYPE_STRING, ROLE_JOB, ID_HELP},
+    {"pattern", TYPE_STRING, ROLE_LOCAL,
+     "Return only the lines that match, as grep -E does, each after its offset."},
+    {"ignore_case", TYPE_BOOLEAN, ROLE_LOCAL, "For pattern."},
+    {"context", TYPE_COUNT, ROLE_LOCAL, "Lines to add before and after each match."},
+    {"stream", TYPE_STRING, ROLE_LOCAL, "stdout or stderr, instead of both."},
+    {"offset", TYPE_INTEGER, ROLE_LOCAL, "The byte to start at; negative counts from the end."},
+    {"length", TYPE_COUNT, ROLE_LOCAL, "Read or search at most this many bytes."},
+    {0},
+};
+
 static const struct mcp_parameter write_parameters[] = {
     {"id", TYPE_STRING, ROLE_JOB, ID_HELP},
     {"data", TYPE_DATA, ROLE_FORWARDED,
@@ -74,6 +86,10 @@ const struct mcp_tool mcp_tools[TOOL_COUNT] = {
                    "seen. Returns earlier if it needs input, and in any case within the time "
                    "limit: then call it again. For a quiet job, says what it is waiting for.",
                    wait_parameters, true},
+    [TOOL_READ] = {"read", "Read or search a job's output",
+                   "Read or search any part of a running or finished job's output, also what was "
+                   "omitted. Use it instead of running the job again.",
+                   read_parameters, true},
     [TOOL_WRITE] = {"write", "Write to a job's input",
                     "Send input to a job that was run with stdin_open or pty, and return what it "
                     "prints in response. If the response is slow, follow with wait.",
@@ -95,6 +111,8 @@ static const struct {
     [TYPE_DATA] = {"{\"type\": \"string\"}", "a string"},
     [TYPE_BOOLEAN] = {"{\"type\": \"boolean\"}", "true or false"},
     [TYPE_SECONDS] = {"{\"type\": \"number\", \"minimum\": 0}", "a number of seconds, 0 or more"},
+    [TYPE_INTEGER] = {"{\"type\": \"integer\"}", "an integer"},
+    [TYPE_COUNT] = {"{\"type\": \"integer\", \"minimum\": 0}", "an integer, 0 or more"},
     [TYPE_STRINGS] = {"{\"type\": \"array\", \"items\": {\"type\": \"string\"}}",
                       "an array of strings"},
     [TYPE_VARIABLES] = {"{\"type\": \"object\", \"additionalProperties\": {\"type\": \"string\"}}",
@@ -107,7 +125,7 @@ static const struct {
     bool nullable;
     const char *description;
 } job_members[] = {
-    {"id", "string", false, "Names the job to wait, write and kill."},
+    {"id", "string", false, "Names the job to wait, read, write and kill."},
     {"command", "string", false, "The start of its command line."},
     {"state", "string", false, "pending_approval, queued, running, stopping or done."},
     {"reason", "string", true,
@@ -126,80 +144,68 @@ static json_t *object_schema(void)
     return json_pack("{s:s, s:{}, s:[]}", "type", "object", "properties", "required");
 }
 
-/* Takes over `member`. As in jansson, NULL arguments give a failure and not a crash. */
-static int schema_add(json_t *schema, const char *name, json_t *member, const char *description,
-                      bool required)
+/* Takes over `member`. */
+static void schema_add(json_t *schema, const char *name, json_t *member, const char *description,
+                       bool required)
 {
-    int failed = json_object_set_new(member, "description", json_string(description));
-
-    failed |= json_object_set_new(json_object_get(schema, "properties"), name, member);
+    json_object_set_new(member, "description", json_string(description));
+    json_object_set_new(json_object_get(schema, "properties"), name, member);
     if (required)
-        failed |= json_array_append_new(json_object_get(schema, "required"), json_string(name));
-    return failed;
-}
-
-static json_t *unless_failed(json_t *value, int failed)
-{
-    if (!failed)
-        return value;
-    json_decref(value);
-    return NULL;
+        json_array_append_new(json_object_get(schema, "required"), json_string(name));
 }
 
 static json_t *input_schema(const struct mcp_tool *tool)
 {
     json_t *schema = object_schema();
-    int failed = json_object_set_new(schema, "additionalProperties", json_false());
 
+    json_object_set_new(schema, "additionalProperties", json_false());
     for (const struct mcp_parameter *p = tool->parameters; p->name; p++)
-        failed |= schema_add(schema, p->name, json_read_string(types[p->type].schema),
-                             p->description, p->role == ROLE_JOB);
-    return unless_failed(schema, failed);
+        schema_add(schema, p->name, json_read_string(types[p->type].schema), p->description,
+                   p->role == ROLE_JOB);
+    return schema;
 }
 
 static json_t *job_schema(void)
 {
     json_t *schema = object_schema();
-    int failed = 0;
 
     for (size_t i = 0; i < ARRAY_LENGTH(job_members); i++) {
         const char *type = job_members[i].type;
         json_t *member = job_members[i].nullable ? json_pack("{s:[s, s]}", "type", type, "null")
                                                  : json_pack("{s:s}", "type", type);
 
-        failed |= schema_add(schema, job_members[i].name, member, job_members[i].description, true);
+        schema_add(schema, job_members[i].name, member, job_members[i].description, true);
     }
-    return unless_failed(schema, failed);
+    return schema;
 }
 
 static json_t *output_schema(const struct mcp_tool *tool)
 {
     bool is_list = tool == &mcp_tools[TOOL_LIST];
     json_t *schema = is_list ? object_schema() : job_schema();
-    int failed;
 
     if (is_list)
-        failed = schema_add(schema, "jobs",
-                            json_pack("{s:s, s:o}", "type", "array", "items", job_schema()),
-                            "Oldest first.", true);
+        schema_add(schema, "jobs", json_pack("{s:s, s:o}", "type", "array", "items", job_schema()),
+                   "Oldest first.", true);
     else
-        failed = schema_add(
-            schema, "output", json_read_string(types[TYPE_STRING].schema),
-            "New stdout and stderr, in the order written. If long, its head and tail.", true);
-    failed |= schema_add(schema, "notes", json_read_string(types[TYPE_STRINGS].schema),
-                         "What to do next, and what happened since the last call.", true);
-    return unless_failed(schema, failed);
+        schema_add(schema, "output", json_read_string(types[TYPE_STRING].schema),
+                   tool == &mcp_tools[TOOL_READ]
+                       ? "What was read or found."
+                       : "New stdout and stderr, in the order written. If long, its head and tail.",
+                   true);
+    schema_add(schema, "notes", json_read_string(types[TYPE_STRINGS].schema),
+               "What to do next, and what happened since the last call.", true);
+    return schema;
 }
 
 json_t *mcp_tools_describe(const char *setting, bool online)
 {
     json_t *list = json_array();
-    int failed = 0;
 
     for (const struct mcp_tool *tool = mcp_tools; tool < mcp_tools + TOOL_COUNT; tool++) {
         bool is_run = tool == &mcp_tools[TOOL_RUN];
 
-        failed |= json_array_append_new(
+        json_array_append_new(
             list,
             json_pack("{s:s, s:s, s:s++, s:o, s:o, s:{s:b, s:b}}", "name", tool->name, "title",
                       tool->title, "description", tool->description, is_run ? " " : "",
@@ -207,7 +213,7 @@ json_t *mcp_tools_describe(const char *setting, bool online)
                       output_schema(tool), "annotations", "readOnlyHint", tool->read_only,
                       "openWorldHint", online && !tool->read_only));
     }
-    return unless_failed(list, failed);
+    return list;
 }
 
 static bool has_type(json_t *value, enum mcp_type type)
@@ -223,6 +229,9 @@ static bool has_type(json_t *value, enum mcp_type type)
         return json_is_string(value);
     case TYPE_BOOLEAN:
         return json_is_boolean(value);
+    case TYPE_INTEGER:
+        return json_is_number(value);
+    case TYPE_COUNT:
     case TYPE_SECONDS:
         return json_is_number(value) && json_number_value(value) >= 0;
     case TYPE_STRINGS:
@@ -285,13 +294,12 @@ int mcp_tool_check(const struct mcp_tool *tool, json_t *arguments, struct error 
 json_t *mcp_tool_forward(const struct mcp_tool *tool, const json_t *arguments)
 {
     json_t *params = json_object();
-    int failed = 0;
 
     for (const struct mcp_parameter *p = tool->parameters; p->name; p++) {
         json_t *value = json_object_get(arguments, p->name);
 
         if (value && p->role == ROLE_FORWARDED)
-            failed |= json_object_set(params, p->name, value);
+            json_object_set(params, p->name, value);
     }
-    return unless_failed(params, failed);
+    return params;
 }
