@@ -18,11 +18,12 @@
 #define MAX_UNFINISHED_JOBS 8192
 #define MAX_NAMED_SANDBOXES 64
 #define MAX_UNSENT_HANDOVERS 256 /* job.pipes notifications that its clients have no room for */
-#define MAX_STREAM_CALLS 16      /* reads, writes and closes of its jobs' pipes under way at once */
-#define MAX_LINGERING_STREAMS 1024 /* left open by its jobs: untaken, unread or slow to close */
-#define MAX_CALLER_MEMORY_BYTES (1 * GIB) /* requests, answers, jobs and their output */
+#define MAX_UNSENT_ANSWER_BYTES (256 * MIB)
+#define MAX_CALLER_MEMORY_BYTES (1 * GIB) /* of its session; and of its jobs in the monitor */
 
-/* Finished jobs of all callers. Those whose result nobody has had yet get more room. */
-#define FINISHED_KEEP_MS (5 * MINUTE_MS)
-#define MAX_COLLECTED_BYTES (32 * MIB)
-#define MAX_UNCOLLECTED_BYTES (256 * MIB)
+/* Its finished jobs, by whether anyone has had the result. */
+#define UNCOLLECTED_KEEP_MS (24 * HOUR_MS)
+#define MAX_UNCOLLECTED_JOBS 16384
+#define COLLECTED_KEEP_MS HOUR_MS
+#define MAX_COLLECTED_JOBS 1024
+#define MAX_FINISHED_MEMORY_BYTES (32 * MIB) /* of collected output that is not on disk */

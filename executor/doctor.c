@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/utsname.h>
 
-#include "executor/job/record.h"
+#include "executor/monitor/job.h"
 #include "executor/observer/bpf_check.h"
 #include "executor/sandbox/cgroup.h"
 #include "executor/sandbox/landlock_abi.h"
@@ -161,6 +161,6 @@ int doctor_main(bool json)
     }
     loop_free(doctor.loop);
     return checkup_finish(&checkup, doctor.has_ebpf ? "ebpf" : "proc",
-                          record_enforcer(doctor.controllers),
+                          job_enforcer(doctor.controllers),
                           "A daemon cannot run here until what failed is put right.");
 }

@@ -3,9 +3,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "executor/daemon.h"
 #include "executor/doctor.h"
+#include "executor/monitor/daemon.h"
 #include "executor/sandbox/privilege.h"
+#include "executor/session/main.h"
 #include "policy/check.h"
 
 static int cannot_serve(const struct error *error)
@@ -21,6 +22,8 @@ int main(int argc, char **argv)
 
     if (argc == 2 && strcmp(argv[1], OBSERVER_ARGUMENT) == 0)
         return privilege_limit(ROLE_OBSERVER, &error) < 0 ? cannot_serve(&error) : observer_main();
+    if (argc == 2 && strcmp(argv[1], SESSION_ARGUMENT) == 0)
+        return session_main();
     if (options_parse(argc, argv, &options, &error) < 0)
         return cannot_serve(&error);
     switch (options.action) {
@@ -33,7 +36,7 @@ int main(int argc, char **argv)
     case ACTION_DOCTOR:
         return doctor_main(options.json);
     case ACTION_CHECK_POLICY:
-        return policy_check_main(options.host.policy_file);
+        return policy_check_main(options.executor.policy_file);
     case ACTION_SERVE:
         break;
     }

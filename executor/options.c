@@ -35,7 +35,7 @@ static const struct {
     [FLAG_PRIVATE] = {"--private", NULL, NULL, "with --stdio: serve root, not whoever ran sudo"},
     [FLAG_POLICY] = {"--policy", "FILE", NULL, "use this in place of /etc/sandglass"},
     [FLAG_STATE_DIR] = {"--state-dir", "DIR", "SANDGLASS_STATE_DIR",
-                        "for settings and the audit log; " DEFAULT_STATE_DIR},
+                        "for results, settings and the audit log; " DEFAULT_STATE_DIR},
     [FLAG_SAMPLER] = {"--sampler", "NAME", "SANDGLASS_SAMPLER", "auto, ebpf or proc; auto"},
     [FLAG_CHECK_POLICY] = {"--check-policy", "FILE", NULL, "report a policy file's mistakes"},
     [FLAG_DOCTOR] = {"--doctor", NULL, NULL, "check what Sandglass needs of this machine"},
@@ -144,14 +144,15 @@ int options_parse(int argc, char **argv, struct options *options, struct error *
         return error_set(error, EINVAL, "--private needs --stdio");
     *options = (struct options){
         .action = choose_action(given),
-        .host.policy_file = given[given[FLAG_CHECK_POLICY] ? FLAG_CHECK_POLICY : FLAG_POLICY],
-        .host.state_dir = given[FLAG_STATE_DIR] ? given[FLAG_STATE_DIR] : DEFAULT_STATE_DIR,
+        .executor.policy_file = given[given[FLAG_CHECK_POLICY] ? FLAG_CHECK_POLICY : FLAG_POLICY],
+        .executor.state_dir = given[FLAG_STATE_DIR] ? given[FLAG_STATE_DIR] : DEFAULT_STATE_DIR,
+        .executor.lasting = !given[FLAG_STDIO],
         .server.stdio = given[FLAG_STDIO] != NULL,
         .server.private = given[FLAG_PRIVATE] != NULL,
         .server.path = given[FLAG_SOCKET] ? given[FLAG_SOCKET] : SANDGLASS_DEFAULT_SOCKET,
         .server.group = given[FLAG_SOCKET_GROUP],
         .json = given[FLAG_JSON] != NULL,
     };
-    result = parse_sampler(given[FLAG_SAMPLER], &options->host.sampler, error);
+    result = parse_sampler(given[FLAG_SAMPLER], &options->executor.sampler, error);
     return result < 0 ? result : parse_mode(given[FLAG_SOCKET_MODE], &options->server.mode, error);
 }

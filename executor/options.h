@@ -1,7 +1,7 @@
 /* The command line of sandglassd. */
 #pragma once
 
-#include "executor/rpc/server.h"
+#include "executor/monitor/server.h"
 
 enum action {
     ACTION_SERVE,
@@ -13,7 +13,7 @@ enum action {
 
 struct options {
     enum action action;
-    struct host_options host;
+    struct executor_options executor;
     struct server_options server;
     bool json;
 };

@@ -16,6 +16,7 @@ struct trial {
 static void on_trial_started(void *owner, const struct launch_ports *ports)
 {
     ((struct trial *)owner)->ports = *ports;
+    io_send(ports->gate, "", 1, NULL, 0);
     close(ports->gate);
 }
 

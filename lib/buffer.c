@@ -87,11 +87,6 @@ const char *buffer_string(const struct buffer *buffer)
     return buffer->data ? buffer->data : "";
 }
 
-const char *buffer_message(const struct buffer *buffer)
-{
-    return buffer->failed ? "out of memory while wording the message" : buffer_string(buffer);
-}
-
 void buffer_truncate(struct buffer *buffer, size_t length)
 {
     if (length >= buffer->length)

@@ -30,8 +30,6 @@ __attribute__((format(printf, 2, 0))) void buffer_vprintf(struct buffer *buffer,
 
 /* The contents as a C string: "" when empty. */
 const char *buffer_string(const struct buffer *buffer);
-/* The same for a message to a person, or words to say that memory ran out. */
-const char *buffer_message(const struct buffer *buffer);
 void buffer_truncate(struct buffer *buffer, size_t length);
 void buffer_drop_front(struct buffer *buffer, size_t length);
 /* Frees what `to` held, and leaves `from` empty. */

@@ -4,6 +4,8 @@
 
 /* In the binary form every number has eight bytes. A string or a list starts with its length. */
 #define ABSENT (-1)
+/* A job's environment joins two lists of a call's, and the policy's. */
+#define MAX_PACKED_ITEMS (3 * (int64_t)MAX_LIST_ITEMS)
 
 #define FOR_EACH_FIELD(field, tables)                                                              \
     for (const struct field *const *table_ = (tables); *table_; table_++)                          \
@@ -102,7 +104,7 @@ static bool unpack_list(struct bytes *in, struct arena *arena, struct strings *l
     int64_t count;
 
     *list = (struct strings){0};
-    if (!unpack_number(in, ABSENT, MAX_LIST_ITEMS, &count))
+    if (!unpack_number(in, ABSENT, MAX_PACKED_ITEMS, &count))
         return false;
     if (count == ABSENT)
         return true;

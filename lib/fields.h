@@ -59,7 +59,7 @@ void fields_reset(const struct field *const *tables, void *params);
 void fields_pack(const struct field *const *tables, const void *object, struct buffer *out);
 /*
  * Takes that form from the front of `in`, whose bytes the strings then point into. It is safe on
- * hostile bytes: false unless every value is one that decoding JSON could have given.
+ * hostile bytes: false unless every value is of its type and in its range.
  */
 bool fields_unpack(const struct field *const *tables, void *object, struct bytes *in,
                    struct arena *arena);

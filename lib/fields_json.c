@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "lib/base64.h"
+#include "lib/jsonwrite.h"
 #include "lib/nearest.h"
 #include "lib/units.h"
 
@@ -108,10 +109,12 @@ static int decode_choice(const struct decoding *at, json_t *value, int64_t *out)
 
     if (result < 0)
         return result;
-    for (*out = 0; choices[*out]; ++*out) {
-        if (strcmp(choices[*out], text) == 0)
+    for (int64_t i = 0; choices[i]; i++) {
+        if (strcmp(choices[i], text) == 0) {
+            *out = i;
             return 0;
-        buffer_printf(&valid, "%s%s", *out ? ", " : "", choices[*out]);
+        }
+        buffer_printf(&valid, "%s%s", i ? ", " : "", choices[i]);
     }
     return error_set(at->error, EINVAL, "%s: \"%.100s\" is not one of %s", at->field->name, text,
                      buffer_string(&valid));
@@ -148,8 +151,10 @@ static int decode_strings(const struct decoding *at, json_t *list, struct string
     int result = json_is_array(list) ? start_list(at, json_array_size(list), out)
                                      : expected(at, "a list of strings");
 
-    for (size_t i = 0; result == 0 && i < json_array_size(list); i++)
-        result = decode_string(at, json_array_get(list, i), &out->items[out->count++]);
+    for (size_t i = 0; result == 0 && i < json_array_size(list); i++) {
+        result = decode_string(at, json_array_get(list, i), &out->items[i]);
+        out->count += result == 0;
+    }
     return result;
 }
 
@@ -261,4 +266,27 @@ int fields_decode(const struct field *const *tables, json_t *object, void *param
                 return error_set(error, EINVAL, "%s: is required", field->name);
         }
     return 0;
+}
+
+static void encode_field(const struct field *field, const void *member, struct buffer *out)
+{
+    const struct strings *list = member;
+
+    if (field->type == FIELD_BOOL && *(const bool *)member)
+        json_put_bool(out, field->name, true);
+    else if (field->type == FIELD_COUNT && *(const int64_t *)member != FIELD_UNSET)
+        json_put_int(out, field->name, *(const int64_t *)member);
+    else if (field->type == FIELD_CHOICE && *(const int64_t *)member != FIELD_UNSET)
+        json_put_string(out, field->name, field->choices[*(const int64_t *)member]);
+    else if (field->type == FIELD_STRING && *(const char *const *)member)
+        json_put_string(out, field->name, *(const char *const *)member);
+    else if (field->type == FIELD_STRINGS && list->count)
+        json_put_strings(out, field->name, list->items, list->count);
+}
+
+void fields_encode(const struct field *const *tables, const void *object, struct buffer *out)
+{
+    for (; *tables; tables++)
+        for (const struct field *field = *tables; field->name; field++)
+            encode_field(field, (const char *)object + field->offset, out);
 }

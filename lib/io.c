@@ -36,7 +36,8 @@ ssize_t io_send(int socket, const void *data, size_t length, const struct passed
     return sent < 0 ? -errno : sent;
 }
 
-ssize_t io_receive(int socket, void *data, size_t capacity, struct passed_fds *fds, int flags)
+static ssize_t receive(int socket, void *data, size_t capacity, struct passed_fds *fds, int flags,
+                       bool *truncated)
 {
     struct iovec part = {data, capacity};
     struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
@@ -58,11 +59,24 @@ ssize_t io_receive(int socket, void *data, size_t capacity, struct passed_fds *f
         fds->count = MIN((control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int), IO_MAX_FDS);
         memcpy(fds->fds, control.room + CMSG_LEN(0), fds->count * sizeof(int));
     }
-    if (message.msg_flags & MSG_CTRUNC) {
+    *truncated = message.msg_flags & MSG_CTRUNC;
+    if (*truncated)
         io_close_fds(fds);
-        return -EMFILE;
-    }
     return received;
+}
+
+ssize_t io_receive(int socket, void *data, size_t capacity, struct passed_fds *fds, int flags)
+{
+    bool truncated = false;
+    ssize_t received = receive(socket, data, capacity, fds, flags, &truncated);
+
+    return truncated ? -EMFILE : received;
+}
+
+ssize_t io_receive_some(int socket, void *data, size_t capacity, struct passed_fds *fds,
+                        bool *truncated)
+{
+    return receive(socket, data, capacity, fds, MSG_DONTWAIT, truncated);
 }
 
 void io_close_fds(struct passed_fds *fds)
@@ -212,4 +226,12 @@ int64_t clock_now_us(void)
 int64_t clock_now_ms(void)
 {
     return clock_now_us() / 1000;
+}
+
+int64_t clock_epoch_ms(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }

@@ -17,6 +17,9 @@ struct passed_fds {
 ssize_t io_send(int socket, const void *data, size_t length, const struct passed_fds *fds,
                 int flags);
 ssize_t io_receive(int socket, void *data, size_t capacity, struct passed_fds *fds, int flags);
+/* For a stream: never waits, and gives the bytes even if there was no room for the descriptors. */
+ssize_t io_receive_some(int socket, void *data, size_t capacity, struct passed_fds *fds,
+                        bool *truncated);
 void io_close_fds(struct passed_fds *fds);
 
 /* Writes every byte, waiting if it must. */
@@ -44,3 +47,4 @@ int64_t io_stat_field(const char *text, int number);
 /* Monotonic time, which stands still while the machine is suspended. */
 int64_t clock_now_ms(void);
 int64_t clock_now_us(void);
+int64_t clock_epoch_ms(void);

@@ -46,7 +46,8 @@ $(COMMON): $(call objects,lib)
 
 # All of the daemon but main(), so that unit tests and fuzzers can link any part of it.
 DAEMON := $(BUILD)/obj/daemon.a
-DAEMON_DIRS := policy executor executor/loop executor/rpc executor/job executor/sandbox \
+DAEMON_DIRS := policy executor executor/loop executor/sandbox executor/protocol executor/monitor \
+	executor/session executor/session/rpc \
 	executor/liveness executor/observer executor/observer/diagnosis
 DAEMON_MAIN := $(BUILD)/obj/executor/main.o
 # Loading the C++ runtime as a shared library would add a millisecond to each private daemon.
@@ -55,7 +56,7 @@ DAEMON_LIBS := -luring -lseccomp -lcap -lbpf -ljansson -lm \
 $(DAEMON): $(filter-out $(DAEMON_MAIN),$(call objects,$(DAEMON_DIRS)))
 
 # The compiler's dependency files do not mention what the assembler includes.
-$(BUILD)/obj/executor/rpc/schemas.o: $(wildcard executor/rpc/*.json)
+$(BUILD)/obj/executor/session/rpc/schemas.o: $(wildcard executor/session/rpc/*.json)
 $(BUILD)/obj/policy/load.o: policy/default.toml
 
 $(BUILD)/sandglassd: $(DAEMON_MAIN) $(DAEMON) $(COMMON)

@@ -55,6 +55,9 @@ static void summarize(struct policy *policy)
         .totals.pids = totals[KEY_PIDS].number,
         .totals.cpu_millis = totals[KEY_CPUS].number,
     };
+    for (const struct section *each = policy->sections[SCOPE_PROFILE]; each; each = each->next)
+        policy->daemon.max_output_bytes =
+            MAX(policy->daemon.max_output_bytes, each->settings[KEY_MAX_OUTPUT_CEILING].number);
 }
 
 static int finish(struct loader *loader, struct policy **policy, struct buffer *report)

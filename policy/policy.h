@@ -19,9 +19,10 @@ struct daemon_policy {
     struct slots slots;
     int64_t caller_slots; /* jobs that one uid may run at once; 0 for no limit */
     int64_t caller_spool_bytes;
-    int64_t sandbox_idle_ms; /* a named sandbox without jobs is closed after this */
-    struct limits totals;    /* for all jobs together */
-    const char *audit_log;   /* NULL for audit.jsonl in the state folder */
+    int64_t max_output_bytes; /* the highest max_output_ceiling of any profile */
+    int64_t sandbox_idle_ms;  /* a named sandbox without jobs is closed after this */
+    struct limits totals;     /* for all jobs together */
+    const char *audit_log;    /* NULL for audit.jsonl in the state folder */
 };
 
 /*

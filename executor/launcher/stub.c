@@ -44,11 +44,6 @@ static bool is_stale(const struct init *init, enum check check)
            poll(&(struct pollfd){.fd = init->host_mounts, .events = POLLPRI}, 1, 0) != 0;
 }
 
-static bool is_closed(int socket, int wait_ms)
-{
-    return poll(&(struct pollfd){.fd = socket}, 1, wait_ms) > 0;
-}
-
 static int start(const struct init *init, const struct stub_setup *stub,
                  const struct command *command, struct error *error)
 {
@@ -71,13 +66,14 @@ static int start(const struct init *init, const struct stub_setup *stub,
     if (result < 0)
         return error_system(error, -result, "cannot make the job's %s",
                             command->pty ? "terminal" : "pipes");
-    if (is_closed(stub->socket, 0))
-        return error_set(error, ECANCELED, "the job was called off");
     result = wire_send(init->channel, &started, 0);
     if (result < 0)
         return error_system(error, -result, "cannot hand the job's output to the daemon");
-    /* The daemon closes the socket once it has sized the terminal or watches the pipes. */
-    is_closed(stub->socket, -1);
+    /* The session sends a byte once it has sized the terminal or watches the pipes. */
+    if (TEMP_FAILURE_RETRY(read(stub->socket, &(char){0}, 1)) != 1)
+        return error_set(
+            error, ECANCELED,
+            "the session that was to read its output has died, or run out of descriptors");
 
     /* Last, because it also bounds how many descriptors this user may have in flight. */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {

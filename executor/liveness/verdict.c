@@ -2,7 +2,6 @@
 
 #define SAMPLES_PER_WINDOW 8
 #define INTERVAL_MIN_MS 125
-#define LATE_SAMPLE_MS 250      /* beyond two intervals: a longer gap was not observed */
 #define STALE_DIAGNOSIS_MS 2000 /* the daemon was not running when this one arrived */
 #define REDIAGNOSE_NOTICES 3    /* how often a quiet job that still runs is diagnosed again */
 #define REDIAGNOSE_FACTOR 4     /* one that does not run, each time its quiet has grown this much */
@@ -254,17 +253,22 @@ bool verdict_is_quiet(const struct verdict *verdict)
     return verdict->at_prompt || verdict->quiet_ms >= verdict->notice_ms;
 }
 
-const char *verdict_suspect(const struct verdict *verdict)
+const char *const suspicions[] = {
+    [SUSPECT_SPIN] = "it uses the CPU with no output or I/O: it may be in an endless loop",
+    [SUSPECT_RETRY] =
+        "it only repeats lines that it has printed before: it may be retrying in vain",
+    NULL,
+};
+
+enum suspicion verdict_suspect(const struct verdict *verdict)
 {
     int64_t since_ms = verdict->counted_to_ms - MIN(verdict->window_ms, SUSPECT_MAX_MS);
 
     if (verdict->mode == LIVENESS_OUTPUT || verdict->blocked || verdict_is_quiet(verdict))
-        return NULL;
+        return SUSPECT_NOTHING;
     if (verdict->last_busy_ms > since_ms)
-        return verdict->last_io_ms <= since_ms
-                   ? "it uses the CPU with no output or I/O: it may be in an endless loop"
-                   : NULL;
+        return verdict->last_io_ms <= since_ms ? SUSPECT_SPIN : SUSPECT_NOTHING;
     if (verdict->last_repeat_ms > since_ms && verdict->last_news_ms <= since_ms)
-        return "it only repeats lines that it has printed before: it may be retrying in vain";
-    return NULL;
+        return SUSPECT_RETRY;
+    return SUSPECT_NOTHING;
 }

@@ -11,6 +11,7 @@
 #include "policy/spec.h"
 
 #define INTERVAL_MAX_MS 1000 /* between samples */
+#define LATE_SAMPLE_MS 250   /* beyond two intervals: a longer gap was not observed */
 #define BUSY_PERCENT 20
 #define DEMAND_SPAN_MAX_MS 5000
 #define NOTICE_MAX_MS 10000
@@ -44,7 +45,7 @@ struct demand {
 
 struct verdict {
     enum liveness mode;
-    bool interactive; /* as in watch_config; the owner sets it */
+    bool interactive; /* a wait for input is quiet at once, as the caller can answer it */
     int64_t window_ms, interval_ms, notice_ms, demand_span_ms;
 
     /* The present quiet spell. Only time that was observed is counted. */
@@ -71,7 +72,7 @@ enum ruling {
     RULING_STALLED, /* once for each quiet spell */
 };
 
-/* `interval_ms` is then how often the verdict needs a sample. See watch_config for `period_ms`. */
+/* `interval_ms` is then how often the verdict needs a sample. See job_record for `period_ms`. */
 void verdict_init(struct verdict *verdict, enum liveness mode, int64_t window_ms, int64_t period_ms,
                   int64_t now_ms);
 
@@ -94,5 +95,13 @@ void verdict_drop_question(struct verdict *verdict);
 int64_t verdict_quiet_ms(const struct verdict *verdict, int64_t now_ms);
 /* True if the job has been quiet for long enough to say so, or waits at a prompt. */
 bool verdict_is_quiet(const struct verdict *verdict);
-/* NULL, or why the job's progress may not be real. */
-const char *verdict_suspect(const struct verdict *verdict);
+
+/* Why a job's progress may not be real. */
+enum suspicion {
+    SUSPECT_NOTHING = FIELD_UNSET,
+    SUSPECT_SPIN,
+    SUSPECT_RETRY,
+};
+extern const char *const suspicions[]; /* a sentence for each, then NULL */
+
+enum suspicion verdict_suspect(const struct verdict *verdict);

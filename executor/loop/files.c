@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "executor/loop/internal.h"
+#include "lib/alloc.h"
 
 /* Apart from the caller's task, so that a call that hangs can outlive it. */
 struct file_call {
@@ -48,7 +49,7 @@ static void report(struct task *task, int result)
 static struct file_call *call_new(int (*work)(struct task *task), struct task *caller, int fd,
                                   const char *name)
 {
-    struct file_call *call = loop_allocate(sizeof(*call) + strlen(name) + 1);
+    struct file_call *call = xcalloc(1, sizeof(*call) + strlen(name) + 1);
 
     *call = (struct file_call){.task = {.work = work, .done = report}, .caller = caller, .fd = fd};
     memcpy(call->name, name, strlen(name) + 1);

@@ -1,9 +1,11 @@
 #include "executor/loop/helper.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/socket.h>
 
 #include "lib/io.h"
@@ -23,7 +25,7 @@ static int plan_descriptors(posix_spawn_file_actions_t *actions, int channel)
     return result;
 }
 
-static int spawn(int program, int channel, const char *const argv[])
+static int spawn(int program, int channel, const char *const argv[], char *const env[], pid_t *pid)
 {
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
@@ -42,26 +44,53 @@ static int spawn(int program, int channel, const char *const argv[])
     posix_spawn_file_actions_init(&actions);
     result = plan_descriptors(&actions, channel);
     if (result == 0)
-        result = posix_spawn(NULL, path, &actions, &attributes, (char *const *)argv, environ);
+        result = posix_spawn(pid, path, &actions, &attributes, (char *const *)argv, env);
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     return -result;
 }
 
-int helper_start(int program, const char *const argv[], struct error *error)
+/* Only what the dynamic loader and the sanitizers read: the rest may hold root's secrets. */
+static void choose_environment(struct buffer *list)
 {
+    for (char **entry = environ; *entry; entry++)
+        if (strncmp(*entry, "LD_", strlen("LD_")) == 0 || fnmatch("*SAN_OPTIONS=*", *entry, 0) == 0)
+            buffer_append(list, entry, sizeof(*entry));
+    buffer_append(list, &(char *){NULL}, sizeof(char *));
+}
+
+static int start(int program, const char *const argv[], int socket_type, pid_t *pid,
+                 struct error *error)
+{
+    CLEANUP_BUFFER struct buffer env = {0};
     CLEANUP_CLOSE int image = fcntl(program, F_DUPFD_CLOEXEC, PROGRAM_MIN_FD);
     int pair[2];
     int result;
 
-    if (image < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+    if (image < 0 || socketpair(AF_UNIX, socket_type | SOCK_CLOEXEC, 0, pair) < 0)
         return error_system(error, errno, "cannot start %s", argv[0]);
+    choose_environment(&env);
     result = io_set_nonblocking(pair[0]);
     if (result == 0)
-        result = spawn(image, pair[1], argv);
+        result = spawn(image, pair[1], argv, (char **)env.data, pid);
     close(pair[1]);
     if (result == 0)
         return pair[0];
     close(pair[0]);
     return error_system(error, result, "cannot start %s", argv[0]);
+}
+
+int helper_start(int program, const char *const argv[], struct error *error)
+{
+    return start(program, argv, SOCK_SEQPACKET, NULL, error);
+}
+
+int helper_start_self(const char *argument, int socket_type, pid_t *pid, struct error *error)
+{
+    CLEANUP_CLOSE int program = open("/proc/self/exe", O_PATH | O_CLOEXEC);
+
+    if (program < 0)
+        return error_system(error, errno, "cannot open /proc/self/exe to start a helper");
+    return start(program, (const char *const[]){"sandglassd", argument, NULL}, socket_type, pid,
+                 error);
 }

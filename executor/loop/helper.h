@@ -1,14 +1,18 @@
 /*
- * Starts a helper process from a fresh image, so that it holds nothing of the daemon's memory.
- * The helper finds its end of a SOCK_SEQPACKET pair at HELPER_CHANNEL_FD, has /dev/null for stdin
+ * Starts a helper process from a fresh image, so that it holds nothing of the monitor's memory.
+ * The helper finds its end of a socket pair at HELPER_CHANNEL_FD, has /dev/null for stdin
  * and stdout, a session of its own and default signals, and must exit when the channel closes.
- * The daemon reaps every child itself, and waits a bounded time for them when it stops.
+ * The monitor reaps every child itself, and waits a bounded time for them when it stops.
  */
 #pragma once
+
+#include <sys/types.h>
 
 #include "lib/error.h"
 
 #define HELPER_CHANNEL_FD 3
 
-/* Runs the program open at `program`. Returns the daemon's end of the channel, non-blocking. */
+/* Runs the program open at `program`. Returns the monitor's end of the channel, non-blocking. */
 int helper_start(int program, const char *const argv[], struct error *error);
+/* The same for `sandglassd ARGUMENT`. `pid` may be NULL. */
+int helper_start_self(const char *argument, int socket_type, pid_t *pid, struct error *error);

@@ -2,10 +2,7 @@
 
 #include "executor/loop/internal.h"
 #include "executor/loop/workers.h"
-#include "lib/io.h"
-#include "lib/units.h"
-
-#define STUCK_MS (5 * SECOND_MS)
+#include "lib/alloc.h"
 
 void lane_init(struct lane *lane, struct loop *loop, int width)
 {
@@ -20,16 +17,13 @@ static void start_next(struct lane *lane)
     if (!task || lane->running == lane->width)
         return;
     TAILQ_REMOVE(&lane->waiting, task, link);
-    task->started = true;
     lane->running++;
-    lane->moved_ms = clock_now_ms();
     workers_submit(loop_workers(lane->loop), task);
 }
 
 void lane_submit(struct lane *lane, struct task *task)
 {
     task->lane = lane;
-    task->started = false;
     TAILQ_INSERT_TAIL(&lane->waiting, task, link);
     start_next(lane);
 }
@@ -41,26 +35,15 @@ void lane_finish(struct task *task)
     task->done(task, task->result);
 }
 
-bool lane_withdraw(struct task *task)
-{
-    if (!task->started)
-        TAILQ_REMOVE(&task->lane->waiting, task, link);
-    return !task->started;
-}
-
-bool lane_is_stuck(const struct lane *lane)
-{
-    return lane->running == lane->width && clock_now_ms() - lane->moved_ms >= STUCK_MS;
-}
-
 struct closing {
     struct task task;
-    int fd;
+    struct passed_fds fds;
 };
 
-static int close_descriptor(struct task *task)
+static int close_descriptors(struct task *task)
 {
-    return close(CONTAINER_OF(task, struct closing, task)->fd);
+    io_close_fds(&CONTAINER_OF(task, struct closing, task)->fds);
+    return 0;
 }
 
 static void free_closing(struct task *task, int result)
@@ -70,15 +53,21 @@ static void free_closing(struct task *task, int result)
     free(CONTAINER_OF(task, struct closing, task));
 }
 
-/* If a stopped poll outlasted the descriptor, the last close would be the loop's after all. */
-void lane_close(struct lane *lane, int fd)
+/* A cancelled poll holds its file open. Were it the last to, the loop's thread would release it. */
+void lane_close_all(struct lane *lane, struct passed_fds *fds)
 {
     struct closing *closing;
 
-    if (fd < 0)
+    if (fds->count == 0)
         return;
-    closing = loop_allocate(sizeof(*closing));
-    *closing = (struct closing){.task = {.work = close_descriptor, .done = free_closing}, .fd = fd};
+    closing = xcalloc(1, sizeof(*closing));
+    *closing = (struct closing){{.work = close_descriptors, .done = free_closing}, *fds};
+    fds->count = 0;
     lane->closing++;
     loop_submit_after_polls(lane, &closing->task);
+}
+
+void lane_close(struct lane *lane, int fd)
+{
+    lane_close_all(lane, &(struct passed_fds){{fd}, fd >= 0});
 }

@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
 #include <sys/queue.h>
+
+#include "lib/io.h"
 
 struct loop;
 
@@ -16,7 +16,6 @@ struct task {
     int (*work)(struct task *task);              /* on a thread: it must touch nothing shared */
     struct lane *lane;
     TAILQ_ENTRY(task) link;
-    bool started;
     int result;
 };
 
@@ -26,17 +25,13 @@ struct lane {
     struct loop *loop;
     struct tasks waiting;
     int width, running;
-    int64_t closing;  /* descriptors that lane_close() has yet to close */
-    int64_t moved_ms; /* when a task last started */
+    int64_t closing; /* calls of lane_close() that have not finished */
 };
 
 /* Up to `width` of its tasks run at once, and they start in order. */
 void lane_init(struct lane *lane, struct loop *loop, int width);
 void lane_submit(struct lane *lane, struct task *task);
-/* True if the task had not started. It then never will, and `done` is not called. */
-bool lane_withdraw(struct task *task);
-/* True if every one of its threads has been held for seconds. */
-bool lane_is_stuck(const struct lane *lane);
 
 /* The last close of a pipe or a socket can wait for whoever shares it. Stop its watches first. */
 void lane_close(struct lane *lane, int fd);
+void lane_close_all(struct lane *lane, struct passed_fds *fds);

@@ -6,7 +6,7 @@
 #include "executor/loop/internal.h"
 #include "executor/loop/timers.h"
 #include "executor/loop/workers.h"
-#include "executor/loop/writes.h"
+#include "lib/alloc.h"
 #include "lib/io.h"
 
 #define SUBMISSION_ENTRIES 256
@@ -17,6 +17,10 @@
 /* Enough that a hung disk and a slow kill leave others to work. */
 #define OWN_LANE_WIDTH 4
 #define STRAY_LANE_WIDTH 16
+/* Of the kernel's threads for regular files. A splice from a locked pipe holds one. */
+#define FILE_WORKERS 256
+/* Set in the user data of a transfer, to tell it from a poll. */
+#define TRANSFER_BIT 1
 
 /*
  * A poll in flight. It outlives a stopped watch until its completion arrives, which is what lets
@@ -35,10 +39,8 @@ TAILQ_HEAD(operations, operation);
 struct loop {
     struct io_uring ring;
     struct workers *workers;
-    struct writes *writes;
     struct lane own_lane, stray_lane;
     struct timers timers;
-    uint64_t turn;
     uint64_t round; /* of running timers */
     int64_t round_ms;
     struct operation *free_operations, *made_operations;
@@ -46,19 +48,37 @@ struct loop {
     struct fd_watch *current;  /* whose callback is running, until that stops it */
 };
 
+/* The ring's operations pass no seccomp filter, so the ring needs an allow-list of its own. */
+static int restrict_ring(struct io_uring *ring)
+{
+    static const uint8_t allowed[] = {IORING_OP_POLL_ADD, IORING_OP_ASYNC_CANCEL, IORING_OP_READ,
+                                      IORING_OP_WRITE,    IORING_OP_SEND,         IORING_OP_SPLICE};
+    struct io_uring_restriction rules[ARRAY_LENGTH(allowed) + 1] = {
+        {.opcode = IORING_RESTRICTION_SQE_FLAGS_ALLOWED, .sqe_flags = IOSQE_ASYNC},
+    };
+    int result;
+
+    for (size_t i = 0; i < ARRAY_LENGTH(allowed); i++)
+        rules[i + 1] = (struct io_uring_restriction){.opcode = IORING_RESTRICTION_SQE_OP,
+                                                     .sqe_op = allowed[i]};
+    io_uring_register_iowq_max_workers(ring, (unsigned[]){FILE_WORKERS, 0});
+    /* Debian 12's liburing declares functions for these two, but does not export them. */
+    result =
+        io_uring_register(ring->ring_fd, IORING_REGISTER_RESTRICTIONS, rules, ARRAY_LENGTH(rules));
+    return result < 0 ? result
+                      : io_uring_register(ring->ring_fd, IORING_REGISTER_ENABLE_RINGS, NULL, 0);
+}
+
 int loop_new(struct loop **out, struct error *error)
 {
     struct io_uring_params params = {
         .flags = IORING_SETUP_CQSIZE | IORING_SETUP_SUBMIT_ALL | IORING_SETUP_SINGLE_ISSUER |
-                 IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_TASKRUN_FLAG,
+                 IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_TASKRUN_FLAG | IORING_SETUP_R_DISABLED,
         .cq_entries = COMPLETION_ENTRIES,
     };
-    struct loop *loop = calloc(1, sizeof(*loop));
-    int result;
+    struct loop *loop = xcalloc(1, sizeof(*loop));
+    int result = io_uring_queue_init_params(SUBMISSION_ENTRIES, &loop->ring, &params);
 
-    if (!loop)
-        return error_system(error, ENOMEM, "cannot make the event loop");
-    result = io_uring_queue_init_params(SUBMISSION_ENTRIES, &loop->ring, &params);
     if (result < 0) {
         free(loop);
         return error_set(error, result,
@@ -71,12 +91,12 @@ int loop_new(struct loop **out, struct error *error)
     TAILQ_INIT(&loop->stopped);
     lane_init(&loop->own_lane, loop, OWN_LANE_WIDTH);
     lane_init(&loop->stray_lane, loop, STRAY_LANE_WIDTH);
-    loop->workers = workers_new(loop);
-    loop->writes = loop->workers ? writes_new(loop) : NULL;
-    if (!loop->writes) {
-        result = error_system(error, errno, "cannot make the event loop");
+    result = restrict_ring(&loop->ring);
+    if (result == 0 && !(loop->workers = workers_new(loop)))
+        result = -errno;
+    if (result < 0) {
         loop_free(loop);
-        return result;
+        return error_system(error, result, "cannot make the event loop");
     }
     *out = loop;
     return 0;
@@ -86,7 +106,6 @@ void loop_free(struct loop *loop)
 {
     if (!loop)
         return;
-    writes_free(loop->writes);
     workers_free(loop->workers);
     io_uring_queue_exit(&loop->ring);
     while (loop->made_operations) {
@@ -109,13 +128,55 @@ static struct io_uring_sqe *next_entry(struct loop *loop)
     return entry;
 }
 
-void *loop_allocate(size_t bytes)
+static struct io_uring_sqe *launch_transfer(struct io_uring_sqe *entry, struct transfer *transfer)
 {
-    void *memory;
+    transfer->busy = true;
+    io_uring_sqe_set_data(entry, (char *)transfer + TRANSFER_BIT);
+    return entry;
+}
 
-    while (!(memory = malloc(bytes)))
-        usleep(RETRY_PAUSE_US);
-    return memory;
+void loop_read(struct loop *loop, struct transfer *transfer, int pipe, void *data, size_t length)
+{
+    struct io_uring_sqe *entry = next_entry(loop);
+
+    io_uring_prep_read(entry, pipe, data, (unsigned)length, (uint64_t)-1);
+    launch_transfer(entry, transfer)->flags |= IOSQE_ASYNC;
+}
+
+void loop_write_at(struct loop *loop, struct transfer *transfer, int file, uint64_t offset,
+                   const void *data, size_t length)
+{
+    struct io_uring_sqe *entry = next_entry(loop);
+
+    io_uring_prep_write(entry, file, data, (unsigned)length, offset);
+    launch_transfer(entry, transfer);
+}
+
+void loop_splice(struct loop *loop, struct transfer *transfer, int pipe, int file, uint64_t offset,
+                 size_t length)
+{
+    struct io_uring_sqe *entry = next_entry(loop);
+
+    io_uring_prep_splice(entry, pipe, -1, file, (int64_t)offset, (unsigned)length,
+                         SPLICE_F_NONBLOCK);
+    launch_transfer(entry, transfer);
+}
+
+void loop_send(struct loop *loop, struct transfer *transfer, int socket, const void *data,
+               size_t length)
+{
+    struct io_uring_sqe *entry = next_entry(loop);
+
+    io_uring_prep_send(entry, socket, data, length, MSG_NOSIGNAL);
+    launch_transfer(entry, transfer);
+}
+
+void loop_cancel(struct loop *loop, struct transfer *transfer)
+{
+    struct io_uring_sqe *entry = next_entry(loop);
+
+    io_uring_prep_cancel(entry, (char *)transfer + TRANSFER_BIT, 0);
+    io_uring_sqe_set_data(entry, NULL);
 }
 
 static struct operation *operation_take(struct loop *loop)
@@ -126,7 +187,7 @@ static struct operation *operation_take(struct loop *loop)
         loop->free_operations = operation->next_free;
         return operation;
     }
-    operation = loop_allocate(sizeof(*operation));
+    operation = xcalloc(1, sizeof(*operation));
     TAILQ_INIT(&operation->followers);
     operation->next_made = loop->made_operations;
     loop->made_operations = operation;
@@ -218,7 +279,7 @@ void timer_init(struct timer *timer, struct loop *loop, void (*expired)(struct t
 
 void timer_set(struct timer *timer, int64_t due_ms)
 {
-    /* One that is due keeps its place, or a timer that sets it in every round would starve it. */
+    /* A due timer stays as it is, or another that sets it in every round would starve it. */
     if (timer->armed && MAX(due_ms, timer->due_ms) <= timer->loop->round_ms)
         return;
     timer_stop(timer);
@@ -240,11 +301,6 @@ struct workers *loop_workers(struct loop *loop)
     return loop->workers;
 }
 
-struct writes *loop_writes(struct loop *loop)
-{
-    return loop->writes;
-}
-
 struct lane *loop_own_lane(struct loop *loop)
 {
     return &loop->own_lane;
@@ -253,11 +309,6 @@ struct lane *loop_own_lane(struct loop *loop)
 struct lane *loop_stray_lane(struct loop *loop)
 {
     return &loop->stray_lane;
-}
-
-uint64_t loop_turn_number(const struct loop *loop)
-{
-    return loop->turn;
 }
 
 bool loop_has_tasks(const struct loop *loop)
@@ -294,7 +345,19 @@ static void poll_complete(struct loop *loop, struct operation *operation, int re
     loop->current = NULL;
 }
 
-/* One that is set while these run waits for the next turn, so that descriptors get theirs. */
+static void complete(struct loop *loop, char *tag, int result)
+{
+    if ((uintptr_t)tag & TRANSFER_BIT) {
+        struct transfer *transfer = (struct transfer *)(tag - TRANSFER_BIT);
+
+        transfer->busy = false;
+        transfer->done(transfer, result);
+    } else if (tag) {
+        poll_complete(loop, (struct operation *)tag, result);
+    }
+}
+
+/* A timer that is set while these run waits for the next turn, so that descriptors get theirs. */
 static void run_timers(struct loop *loop)
 {
     struct timer *timer;
@@ -335,17 +398,15 @@ int loop_turn(struct loop *loop)
     if (result < 0 && result != -ETIME && result != -EINTR && result != -EAGAIN &&
         result != -EBUSY && result != -ENOMEM)
         return result;
-    loop->turn++;
     for (unsigned left = io_uring_cq_ready(&loop->ring); left > 0; left--) {
-        struct operation *operation;
+        char *tag;
 
         if (io_uring_peek_cqe(&loop->ring, &completion) < 0)
             break;
-        operation = io_uring_cqe_get_data(completion);
+        tag = io_uring_cqe_get_data(completion);
         result = completion->res;
         io_uring_cqe_seen(&loop->ring, completion);
-        if (operation)
-            poll_complete(loop, operation, result);
+        complete(loop, tag, result);
         if (left % COMPLETIONS_BETWEEN_TIMERS == 0)
             run_timers(loop);
     }

@@ -1,5 +1,6 @@
 /*
- * The daemon's one io_uring: descriptor readiness, timers, and lanes for what could block.
+ * A process's one io_uring: descriptor readiness, transfers and timers. Lanes take the calls that
+ * could block and that the ring does not make.
  *
  * Watches and timers are embedded in their owners, which callbacks find with CONTAINER_OF. Either
  * can be stopped, and its owner freed, at any time, even from its own callback. Starting one
@@ -51,14 +52,34 @@ void timer_set(struct timer *timer, int64_t due_ms);
 void timer_stop(struct timer *timer);
 
 /*
- * System calls on the daemon's own files, made in a lane of their own. The task needs only `done`,
+ * Bytes that the ring moves. `done` gets their number or a negative errno, from the loop. Until
+ * then the transfer, the memory and the descriptors must stay valid.
+ */
+struct transfer {
+    void (*done)(struct transfer *transfer, int result);
+    bool busy;
+};
+
+/* On a kernel thread: even with O_NONBLOCK, read() waits for a lock that the writer can hold. */
+void loop_read(struct loop *loop, struct transfer *transfer, int pipe, void *data, size_t length);
+void loop_write_at(struct loop *loop, struct transfer *transfer, int file, uint64_t offset,
+                   const void *data, size_t length);
+void loop_splice(struct loop *loop, struct transfer *transfer, int pipe, int file, uint64_t offset,
+                 size_t length);
+void loop_send(struct loop *loop, struct transfer *transfer, int socket, const void *data,
+               size_t length);
+/* Hastens `done`, if the transfer only waits for readiness. */
+void loop_cancel(struct loop *loop, struct transfer *transfer);
+
+/*
+ * System calls on the monitor's own files, made in a lane of their own. The task needs only `done`,
  * which gets the call's result or a negative errno. `data` must stay valid until then.
  */
 void loop_write(struct loop *loop, struct task *task, int fd, const void *data, size_t length);
 void loop_fsync(struct loop *loop, struct task *task, int fd);
 void loop_rmdir(struct loop *loop, struct task *task, int dir, const char *name);
 
-/* For closing descriptors that came from strangers, when there is no lane of theirs at hand. */
+/* For calls on pipes and sockets that another process shares, and can keep locked. */
 struct lane *loop_stray_lane(struct loop *loop);
 
 /* True while any lane has a task. The loop and the lanes may be freed only once none has. */

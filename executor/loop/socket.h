@@ -1,5 +1,5 @@
 /*
- * A unix socket whose peer is a stranger. The peer can attach descriptors to what it sends, and
+ * A unix socket whose peer is not trusted. The peer can attach descriptors to what it sends, and
  * discarding one is a close() that can wait for ever. So none is ever received: from Linux 6.16 the
  * kernel refuses them, and before that they stay in the socket, which is then closed on a lane.
  */

@@ -5,7 +5,7 @@
 #include <time.h>
 
 #include "executor/loop/internal.h"
-#include "lib/io.h"
+#include "lib/alloc.h"
 
 #define IDLE_SECONDS 1
 #define STACK_BYTES (256 * (size_t)KIB)
@@ -150,12 +150,11 @@ void workers_submit(struct workers *workers, struct task *task)
 struct workers *workers_new(struct loop *loop)
 {
     int event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    struct workers *workers = event < 0 ? NULL : malloc(sizeof(*workers));
+    struct workers *workers;
 
-    if (!workers) {
-        fd_close(&event);
+    if (event < 0)
         return NULL;
-    }
+    workers = xcalloc(1, sizeof(*workers));
     *workers = (struct workers){
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .has_work = PTHREAD_COND_INITIALIZER,

@@ -1,7 +1,7 @@
 /*
  * The threads behind the lanes. One starts whenever a task would otherwise wait, and leaves when
- * idle. io_uring's own workers would do, but the last of them never leaves, and wakes every five
- * seconds.
+ * idle. io_uring's own workers cannot make an ioctl(), and the last of them never leaves: it would
+ * wake an idle monitor every five seconds.
  */
 #pragma once
 

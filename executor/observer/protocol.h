@@ -5,12 +5,36 @@
  */
 #pragma once
 
-#include "executor/liveness/liveness.h"
+#include "executor/liveness/diagnosis.h"
 #include "executor/liveness/verdict.h"
 #include "executor/observer/stores.h"
+#include "lib/error.h"
 
 #define CGROUP_NAME_BYTES 64
 #define PACKET_BYTES (32 * KIB)
+
+/* `sandglassd` with this as its only argument runs observer_main(). */
+#define OBSERVER_ARGUMENT "--observer"
+int observer_main(void);
+
+enum sampler_choice {
+    SAMPLER_AUTO,
+    SAMPLER_EBPF,
+    SAMPLER_PROC
+};
+
+enum limit_kind {
+    LIMIT_MEMORY,
+    LIMIT_PIDS,
+    LIMIT_CPU_TIME
+};
+
+struct limit_breach {
+    enum limit_kind kind;
+    bool total; /* the limit on all jobs together */
+    int64_t limit, seen;
+    int64_t own; /* for a total: the job's peak of memory, or its tasks */
+};
 
 struct watch_id {
     uint32_t slot, serial;

@@ -2,17 +2,20 @@
 
 #include <sys/prctl.h>
 
-#define DAEMON_NEEDS                                                                               \
-    (CAPABILITY(CAP_CHOWN) |        /* the socket's group */                                       \
+#define MONITOR_NEEDS                                                                              \
+    (CAPABILITY(CAP_CHOWN) |        /* the socket's group, and spools */                           \
      CAPABILITY(CAP_DAC_OVERRIDE) | /* the top of the cgroup tree is not writable by its mode */   \
-     CAPABILITY(CAP_KILL) |         /* an init that is stuck */                                    \
+     CAPABILITY(CAP_KILL) |         /* a session, or an init that is stuck */                      \
      CAPABILITY(CAP_SYS_PTRACE) |   /* a caller's current folder */                                \
-     CAPABILITY(CAP_SYS_RESOURCE))  /* large pipes, and descriptors in flight */
+     CAPABILITY(CAP_SYS_RESOURCE))  /* descriptors in flight */
 
 #define OBSERVER_NEEDS                                                                             \
     (CAPABILITY(CAP_BPF) | CAPABILITY(CAP_PERFMON) |               /* the sampler */               \
      CAPABILITY(CAP_NET_ADMIN) |                                   /* its network counters */      \
      CAPABILITY(CAP_DAC_READ_SEARCH) | CAPABILITY(CAP_SYS_PTRACE)) /* other users in /proc */
+
+/* Only to shut itself in, before it reads anything. */
+#define SESSION_NEEDS (CAPABILITY(CAP_SYS_CHROOT) | CAPABILITY(CAP_SETUID) | CAPABILITY(CAP_SETGID))
 
 int privilege_set(uint64_t permitted, uint64_t effective)
 {
@@ -64,7 +67,7 @@ int privilege_bound(uint64_t kept)
 
 int privilege_check(struct error *error)
 {
-    const uint64_t essential = LAUNCHER_NEEDS & ~CAPABILITY(CAP_MKNOD);
+    const uint64_t essential = (LAUNCHER_NEEDS | SESSION_NEEDS) & ~CAPABILITY(CAP_MKNOD);
     uint64_t held;
 
     if (geteuid() != 0)
@@ -91,13 +94,14 @@ int privilege_check(struct error *error)
 int privilege_limit(enum privilege_role role, struct error *error)
 {
     static const uint64_t needs[] = {
-        [ROLE_DAEMON] = DAEMON_NEEDS,
+        [ROLE_MONITOR] = MONITOR_NEEDS,
         [ROLE_LAUNCHER] = LAUNCHER_NEEDS,
         [ROLE_OBSERVER] = OBSERVER_NEEDS,
     };
-    /* A helper gets the daemon's bounding set when it is executed, and passes nothing on. */
-    uint64_t bounding =
-        role == ROLE_DAEMON ? needs[role] | needs[ROLE_LAUNCHER] | needs[ROLE_OBSERVER] : 0;
+    /* A helper gets the monitor's bounding set when it is executed, and passes nothing on. */
+    uint64_t bounding = role == ROLE_MONITOR ? needs[role] | needs[ROLE_LAUNCHER] |
+                                                   needs[ROLE_OBSERVER] | SESSION_NEEDS
+                                             : 0;
     uint64_t permitted = needs[role];
     uint64_t held;
 

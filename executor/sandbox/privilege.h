@@ -6,12 +6,12 @@
 #include "lib/error.h"
 
 enum privilege_role {
-    ROLE_DAEMON,
+    ROLE_MONITOR,
     ROLE_LAUNCHER,
     ROLE_OBSERVER
 };
 
-/* Drops every other capability. The daemon's bounding set keeps what its helpers need. */
+/* Drops every other capability. The monitor's bounding set keeps what its helpers need. */
 int privilege_limit(enum privilege_role role, struct error *error);
 
 /* Whether this process has what making sandboxes takes; if not, says how to get it. */

@@ -64,7 +64,7 @@ int shared_open(struct sandboxes *sandboxes, const struct job_spec *spec,
                 struct error *error);
 /* While it has no launch: later ones get a sandbox for this spec, which differs only in
  * `variables`. */
-int shared_replan(struct shared *shared, const struct job_spec *spec, struct error *error);
+void shared_replan(struct shared *shared, const struct job_spec *spec);
 /* Release its launches first. */
 void shared_release(struct shared *shared);
 
@@ -78,7 +78,7 @@ struct launch_ports {
     int input;     /* stdin's write end, if the spec keeps stdin open */
     int output[2]; /* the read ends of stdout and stderr */
     int terminal;  /* the pty's master, in place of the three above */
-    int gate;      /* the program starts when this is closed, so until then it holds no lock */
+    int gate;      /* the program starts when a byte is sent here, and until then holds no lock */
     uint64_t cgroup_id;
     char cgroup_name[LAUNCH_CGROUP_NAME_BYTES]; /* a path from sandboxes_cgroup_dir() */
 };

@@ -122,17 +122,15 @@ struct sandbox *shared_sandbox(const struct shared *shared)
     return shared->next ? shared->next : shared->current;
 }
 
-int shared_replan(struct shared *shared, const struct job_spec *spec, struct error *error)
+void shared_replan(struct shared *shared, const struct job_spec *spec)
 {
     CLEANUP_BUFFER struct buffer plan = sandbox_order_for(spec, SANDBOX_SHARED).plan;
     struct buffer *last = &shared->order.plan;
 
-    (void)error;
     if (plan.length != last->length || memcmp(plan.data, last->data, plan.length) != 0) {
         buffer_move(last, &plan);
         shared->edition++;
     }
-    return 0;
 }
 
 int shared_follow_plan(struct shared *shared, struct error *error)

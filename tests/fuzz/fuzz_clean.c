@@ -1,6 +1,6 @@
 /* Whatever a job writes, and however it is cut, a model gets plain text of bounded length. */
-#include "executor/job/clean.h"
-#include "executor/job/digest.h"
+#include "executor/session/clean.h"
+#include "executor/session/digest.h"
 #include "lib/text.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,6 +1,6 @@
 /* Any line gives parameters that a handler can trust, or an error that can be sent back as JSON. */
 #include "executor/bounds.h"
-#include "executor/rpc/decode.h"
+#include "executor/session/rpc/decode.h"
 #include "lib/jsonscan.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,6 +1,6 @@
 #include "tests/unit/unit.h"
 
-#include "executor/job/digest.h"
+#include "executor/session/digest.h"
 #include "lib/text.h"
 
 #define ROUNDS 2000

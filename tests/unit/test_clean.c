@@ -1,6 +1,6 @@
 #include "tests/unit/unit.h"
 
-#include "executor/job/clean.h"
+#include "executor/session/clean.h"
 #include "lib/text.h"
 
 struct example {

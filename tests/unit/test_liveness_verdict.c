@@ -258,7 +258,7 @@ static const char *suspect_after(const struct habit *habit)
     struct rig rig = rig_new(LIVENESS_ACTIVITY, WINDOW_MS);
 
     play(&rig, habit, MINUTE_MS);
-    return verdict_suspect(&rig.verdict);
+    return verdict_suspect(&rig.verdict) < 0 ? NULL : suspicions[verdict_suspect(&rig.verdict)];
 }
 
 static void spinning_and_repeating_are_suspect(void **state)

@@ -1,6 +1,6 @@
 #include "tests/unit/unit.h"
 
-#include "executor/job/digest.h"
+#include "executor/session/digest.h"
 
 struct scene {
     struct order order;

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "executor/job/settings.h"
+#include "executor/monitor/settings.h"
 #include "lib/io.h"
 #include "tests/unit/policy_support.h"
 

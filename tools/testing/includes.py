@@ -9,7 +9,13 @@ from collections.abc import Iterator
 # A file belongs to the longest entry that holds it.
 CHAINS = (
     ("include", "lib", "policy", "executor/bounds.h", "executor/loop", "executor/sandbox", "bpf",
-     "executor/liveness", "executor/observer", "executor/job", "executor/rpc", "executor"),
+     "executor/liveness", "executor/observer", "executor/protocol", "executor/session",
+     "executor/session/rpc"),
+    ("include", "lib", "policy", "executor/bounds.h", "executor/loop", "executor/sandbox", "bpf",
+     "executor/liveness", "executor/observer", "executor/protocol", "executor/monitor"),
+    ("include", "lib", "policy", "executor/bounds.h", "executor/loop", "executor/sandbox", "bpf",
+     "executor/liveness", "executor/observer", "executor/protocol", "executor/session/main.h",
+     "executor/monitor", "executor"),
     ("include", "lib", "policy", "executor/bounds.h", "executor/loop", "executor/sandbox",
      "executor/launcher"),
     ("include", "lib", "tools/mcp", "tools/cli"),

@@ -1,0 +1,537 @@
+#include "executor/monitor/life.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "executor/monitor/outcome.h"
+#include "executor/monitor/queue.h"
+#include "executor/monitor/registry.h"
+#include "lib/signals.h"
+#include "lib/units.h"
+#include "policy/deadline.h"
+
+/* A sandbox builds in milliseconds, so one that takes this long is on a file system that hangs. */
+#define LAUNCH_MAX_MS (30 * SECOND_MS)
+/* A short stall window shortens that wait, but not below what a loaded machine may need. */
+#define LAUNCH_MIN_MS (10 * SECOND_MS)
+/* How long a cgroup gets to empty by itself when its main process exits and leaves nothing. */
+#define SETTLE_MS 20
+/* How long a result waits for killed processes to go. */
+#define UNKILLABLE_MS (5 * SECOND_MS)
+/* How long it waits for the files that the job left in its home to be copied. */
+#define KEEPING_MS (10 * MINUTE_MS)
+/* How long the audit line waits for the session to count the output: more than its last read. */
+#define COUNTING_MS (7 * SECOND_MS)
+/* Far more than a job can write, and exact as a JSON number. */
+#define MAX_OUTPUT_BYTES (INT64_C(1) << 52)
+
+/* Followers hear of a timeout when a third of it is left, or this much if that is less. */
+#define TIMEOUT_NOTICE_MS MINUTE_MS
+
+static void enter_phase(struct job *job, enum phase phase, int64_t for_ms)
+{
+    job->phase = phase;
+    timer_set(&job->timer, clock_now_ms() + for_ms);
+}
+
+static void publish(struct job *job)
+{
+    job_send(job, EVENT_JOB, 0, NULL);
+}
+
+/* The journal first: once a caller has heard of a state, a crash must not take it back. */
+static void change_state(struct job *job, enum job_state state)
+{
+    if (job->record.state == state && job->journal.listed)
+        return;
+    job_set_state(job, state);
+    if (state != STATE_STOPPING)
+        journal_note(job->account->executor->journal, &job->journal);
+    publish(job);
+}
+
+static void record_job(struct job *job)
+{
+    timer_stop(&job->timer);
+    job->phase = PHASE_OVER;
+    job->account->executor->counters.jobs_unrecorded--;
+    registry_record(job);
+}
+
+static void finish(struct job *job)
+{
+    struct account *account = job->account;
+    struct executor *executor = account->executor;
+
+    outcome_conclude(job);
+    watch_end(job->watch);
+    job->watch = NULL;
+    queue_leave(executor->queue, job);
+    job_leave_caller(job);
+    account->unfinished_jobs--;
+    executor->counters.jobs_finished[job->record.reason]++;
+    executor->counters.jobs_unrecorded++;
+    change_state(job, STATE_DONE);
+    link_flush(&account->link);
+
+    /* The caller has its answer; the rest need not have delayed it. */
+    launch_release(job->launch);
+    job->launch = NULL;
+    if (job->in_named.named)
+        named_leave(&job->in_named);
+    account->held_bytes -= job->spec ? (int64_t)job->spec->arena.bytes : 0;
+    job_spec_free(job->spec);
+    job->spec = NULL;
+    if (job->has_streams)
+        enter_phase(job, PHASE_COUNTING, COUNTING_MS);
+    else
+        record_job(job);
+}
+
+static void kill_all(struct job *job)
+{
+    launch_kill(job->launch);
+    enter_phase(job, PHASE_KILLED, UNKILLABLE_MS);
+    change_state(job, STATE_STOPPING);
+}
+
+/* Ends a job whose reason has been decided. */
+static void stop(struct job *job)
+{
+    if (job->phase == PHASE_WAITING || job->phase == PHASE_LAUNCHING) {
+        finish(job);
+    } else if (job->phase == PHASE_WORKING) {
+        job->record.signal = SIGTERM;
+        launch_signal(job->launch, SIGTERM);
+        launch_signal(job->launch,
+                      SIGCONT); /* second, so that a stopped process wakes to the first */
+        enter_phase(job, PHASE_GRACE, job->spec->deadlines.grace_ms);
+        change_state(job, STATE_STOPPING);
+    }
+}
+
+static int64_t deadline_ms(const struct job *job)
+{
+    int64_t cap_ms = job->spec->deadlines.cap_ms;
+
+    return job->record.timeout_ms ? MIN(job->record.timeout_ms, cap_ms) : cap_ms;
+}
+
+/* The clock counts whole milliseconds, so one more keeps a deadline from coming early. */
+static int64_t deadline_due_ms(const struct job *job)
+{
+    return job->record.started_ms + deadline_ms(job) + 1;
+}
+
+/* None for the cap, which nobody can extend, or for a budget that work will extend by itself. */
+static int64_t notice_ms(const struct job *job)
+{
+    const struct deadlines *deadlines = &job->spec->deadlines;
+    int64_t timeout_ms = job->record.timeout_ms, wait_ms;
+
+    if (timeout_ms != deadline_ms(job) || (deadlines->mode == TIMEOUT_EXTEND &&
+                                           deadline_extend(deadlines, true, job->record.extensions,
+                                                           timeout_ms, &wait_ms) == EXTEND_MORE))
+        return 0;
+    return MIN(timeout_ms / 3, TIMEOUT_NOTICE_MS);
+}
+
+static void arm_deadline(struct job *job)
+{
+    job->record.timeout_near = false;
+    timer_set(&job->timer, deadline_due_ms(job) - notice_ms(job));
+}
+
+static void give_notice(struct job *job)
+{
+    job->record.timeout_near = true;
+    timer_set(&job->timer, deadline_due_ms(job));
+    publish(job);
+}
+
+/*
+ * A period counts from when the last budget was due to run out. Were it to count from when that was
+ * handled, a late timer or job.extend could leave one too short for any job to show progress in.
+ */
+static int64_t period_began_ms(const struct job *job)
+{
+    if (job->record.extensions == 0)
+        return job->watch_began_ms;
+    return job->record.started_ms +
+           deadline_budget_ms(&job->spec->deadlines, job->record.extensions - 1);
+}
+
+static enum extend_decision try_to_extend(struct job *job)
+{
+    int64_t now_ms = clock_now_ms(), elapsed_ms = now_ms - job->record.started_ms, wait_ms = 0;
+    int64_t period_ms = now_ms - period_began_ms(job);
+    /* The first period begins with the watch, whose start is no progress. */
+    bool progressed = job_quiet_ms(job) + 1 < period_ms;
+    /* A slow launch can use up the budget before the job has had a chance. */
+    bool too_early = now_ms - job->watch_began_ms < job->spec->deadlines.timeout_ms / 2;
+    enum extend_decision decision = deadline_extend(&job->spec->deadlines, progressed || too_early,
+                                                    job->record.extensions, elapsed_ms, &wait_ms);
+
+    if (decision == EXTEND_STALLED)
+        outcome_stalled(job, period_ms, "`timeout`");
+    if (decision == EXTEND_MORE) {
+        job->record.extensions++;
+        job->record.timeout_ms = elapsed_ms + wait_ms;
+        arm_deadline(job);
+        job_send(job, EVENT_REFRESHED, 0, NULL);
+    }
+    return decision;
+}
+
+static void deadline_passed(struct job *job)
+{
+    const struct deadlines *deadlines = &job->spec->deadlines;
+
+    if (job->record.timeout_ms != deadline_ms(job))
+        outcome_decide(job, REASON_SANDBOX_CAP,
+                       "reached the cap of %s that holds for every job; split the work into "
+                       "shorter jobs",
+                       units_duration(deadlines->cap_ms).text);
+    else if (deadlines->mode == TIMEOUT_EXTEND && try_to_extend(job) == EXTEND_MORE)
+        return;
+    outcome_timed_out(job);
+    stop(job);
+}
+
+static void timer_expired(struct timer *timer)
+{
+    struct job *job = CONTAINER_OF(timer, struct job, timer);
+
+    switch (job->phase) {
+    case PHASE_WAITING:
+        outcome_decide(job, REASON_DENIED,
+                       "the tool %s needs approval, and the request expired after %s with no "
+                       "answer; run it again and have it approved with `sandglass approve`",
+                       job->record.tool, units_duration(job->spec->approval_ms).text);
+        finish(job);
+        break;
+    case PHASE_LAUNCHING:
+        outcome_decide(job, REASON_FAILED_TO_START,
+                       "the sandbox for %s was still not built after %s; a file system that it "
+                       "needs may be hanging",
+                       job->record.workspace, units_duration(record_wall_ms(&job->record)).text);
+        finish(job);
+        break;
+    case PHASE_WORKING:
+        if (clock_now_ms() < deadline_due_ms(job))
+            give_notice(job);
+        else
+            deadline_passed(job);
+        break;
+    case PHASE_GRACE:
+        kill_all(job);
+        break;
+    case PHASE_KILLED:
+        outcome_decide(job, REASON_SIGNALED, "killed");
+        outcome_add(job, "Some of its processes cannot die yet, as they are in uninterruptible "
+                         "sleep; they will be removed when they wake.");
+        finish(job);
+        break;
+    case PHASE_COUNTING:
+    case PHASE_OVER:
+        record_job(job);
+        break;
+    }
+}
+
+static void take_counts(struct job *job, const struct progress *progress)
+{
+    for (int i = 0; i < STREAM_COUNT; i++) {
+        int64_t *known = &job->record.output_bytes[i];
+        int64_t added = MAX(MIN(progress->output_bytes[i], MAX_OUTPUT_BYTES) - *known, 0);
+
+        *known += added;
+        job->account->executor->counters.output_bytes += (uint64_t)added;
+    }
+}
+
+/* A lie here can keep a job alive only as long as its printing could: never past its deadline. */
+void life_progress(struct job *job, const struct progress *progress)
+{
+    if (!job->has_streams || job->phase == PHASE_OVER)
+        return;
+    take_counts(job, progress);
+    job->progress = *progress;
+    job->progress.progressed_ms =
+        MAX(MIN(progress->progressed_ms, clock_now_ms()), job->watch_began_ms);
+    if (job->phase == PHASE_COUNTING && progress->final)
+        record_job(job);
+    if (job->phase != PHASE_WORKING)
+        return;
+    job->record.stalled = progress->stalled && job->record.on_stall == ON_STALL_NOTIFY;
+    if (progress->stalled && job->record.on_stall == ON_STALL_KILL) {
+        outcome_stalled(job, job->record.stall_ms, "`stall` window");
+        stop(job);
+    }
+}
+
+static void over_limit(struct watch_owner *owner, const struct limit_breach *breach)
+{
+    struct job *job = CONTAINER_OF(owner, struct job, watch_owner);
+
+    if (job->phase >= PHASE_KILLED)
+        return;
+    outcome_over_limit(job, breach);
+    /* Memory and processes would go on growing through a grace period. */
+    if (breach->kind == LIMIT_CPU_TIME)
+        stop(job);
+    else
+        kill_all(job);
+}
+
+static void start_watching(struct job *job, const struct launch_ports *ports)
+{
+    struct executor *executor = job->account->executor;
+    struct controllers controllers = sandboxes_controllers(executor->sandboxes);
+    const struct limits *limits = &job->spec->limits;
+    struct stat input;
+    struct watch_terms terms = {
+        .caller = job->account->uid,
+        .cgroup_id = ports->cgroup_id,
+        .stdin_inode = ports->input >= 0 && fstat(ports->input, &input) == 0 ? input.st_ino : 0,
+        .limits.memory_bytes = controllers.memory ? 0 : limits->memory_bytes,
+        .limits.pids = controllers.pids ? 0 : limits->pids,
+        .limits.cpu_time_ms = limits->cpu_time_ms,
+        .alone = !job->in_named.named,
+        .terminal = job->spec->pty,
+    };
+
+    snprintf(terms.cgroup_name, sizeof(terms.cgroup_name), "%s", ports->cgroup_name);
+    job->watch_owner = (struct watch_owner){&job->record, &job->account->link, over_limit};
+    job->progress.progressed_ms = job->watch_began_ms = clock_now_ms();
+    job->watch = watch_start(executor->watches, terms, &job->watch_owner);
+}
+
+/* The job's pipes pass through unread. Its program starts when the session opens the gate. */
+static void on_started(void *owner, const struct launch_ports *ports)
+{
+    const int all[] = {ports->gate, ports->terminal, ports->output[0], ports->output[1],
+                       ports->input};
+    struct passed_fds fds = {0};
+    struct job *job = owner;
+
+    start_watching(job, ports);
+    job->phase = PHASE_WORKING;
+    job->has_streams = true;
+    arm_deadline(job);
+    if (job->held_signal)
+        launch_signal(job->launch, job->held_signal);
+    for (size_t i = 0; i < ARRAY_LENGTH(all); i++)
+        if (all[i] >= 0)
+            fds.fds[fds.count++] = all[i];
+    job_send(job, EVENT_STARTED, 0, &fds);
+    link_flush(&job->account->link);
+}
+
+static void on_failed(void *owner, int exit_code, const char *message)
+{
+    struct job *job = owner;
+
+    if (!job->decided && exit_code)
+        job->record.exit_code = exit_code;
+    outcome_decide(job, REASON_FAILED_TO_START, "%s", message);
+    finish(job);
+}
+
+static void on_exited(void *owner, const struct launch_exit *exit)
+{
+    struct job *job = owner;
+
+    /* A server that puts itself in the background is the job, though its starter has gone. */
+    if (job->phase == PHASE_WORKING &&
+        (job->spec->background || (job->in_named.named && job->record.detached)))
+        return;
+    outcome_exited(job, exit);
+    if (job->phase != PHASE_WORKING)
+        return; /* the others keep what is left of their grace */
+    if (exit->leftover_count)
+        kill_all(job);
+    else
+        enter_phase(job, PHASE_GRACE, SETTLE_MS);
+}
+
+static void decide_if_lingered(struct job *job)
+{
+    if (!job->decided)
+        outcome_exited(job, &(struct launch_exit){.wait_status = launch_wait_status(job->launch)});
+}
+
+static void on_keeping(void *owner)
+{
+    struct job *job = owner;
+
+    decide_if_lingered(job);
+    enter_phase(job, PHASE_KILLED, KEEPING_MS);
+}
+
+static void on_emptied(void *owner)
+{
+    decide_if_lingered(owner);
+    finish(owner);
+}
+
+void life_launch(struct job *job)
+{
+    static const struct launch_events events = {on_started, on_failed, on_exited, on_keeping,
+                                                on_emptied};
+    struct shared *shared = job->in_named.named ? named_sandbox(job->in_named.named) : NULL;
+    struct error error;
+
+    job->record.started_ms = clock_now_ms();
+    if (launch_start(job->account->executor->sandboxes, shared, job->spec, &events, job,
+                     &job->launch, &error) < 0) {
+        on_failed(job, 0, error.message);
+        return;
+    }
+    enter_phase(job, PHASE_LAUNCHING,
+                MAX(MIN(MIN(job->spec->deadlines.stall_ms, deadline_ms(job)), LAUNCH_MAX_MS),
+                    LAUNCH_MIN_MS));
+    change_state(job, STATE_RUNNING);
+}
+
+static void enqueue(struct job *job)
+{
+    timer_stop(&job->timer);
+    job_set_state(job, STATE_QUEUED);
+    queue_join(job->account->executor->queue, job);
+    if (job->record.state != STATE_QUEUED)
+        return;
+    journal_note(job->account->executor->journal, &job->journal);
+    publish(job);
+}
+
+static void named_changed(struct named_listener *listener, enum named_event event)
+{
+    struct job *job = CONTAINER_OF(listener, struct job, in_named);
+    struct named_facts facts = named_facts(listener->named);
+
+    if (event == NAMED_READY)
+        queue_wake(job->account->executor->queue);
+    else
+        life_end(job, facts.ending_reason, facts.ending);
+}
+
+void life_begin(struct job *job, struct named *named)
+{
+    timer_init(&job->timer, job->account->executor->loop, timer_expired);
+    if (named)
+        named_enter(named, &job->in_named, named_changed);
+    if (job->decided) {
+        finish(job);
+    } else if (job->spec->approval_ms) {
+        enter_phase(job, PHASE_WAITING, job->spec->approval_ms);
+        change_state(job, STATE_PENDING_APPROVAL);
+    } else {
+        enqueue(job);
+    }
+}
+
+void life_end(struct job *job, enum reason reason, const char *why)
+{
+    if (job->phase > PHASE_WORKING)
+        return;
+    outcome_decide(job, reason, "%s", why);
+    stop(job);
+}
+
+void life_detach(struct job *job)
+{
+    job->record.detached = true;
+    if (job->spec)
+        job->record.on_stall = job->spec->deadlines.on_stall_detached;
+    job_leave_caller(job);
+}
+
+void life_lose_session(struct job *job, const char *why)
+{
+    job->has_streams = false;
+    if (job->phase == PHASE_COUNTING)
+        record_job(job);
+    else
+        life_end(job, REASON_CANCELLED, why);
+}
+
+static int wrong_state(const struct job *job, const char *wanted, struct error *error)
+{
+    return error_set(error, EALREADY, "job %s is not %s: its state is %s", job->record.id, wanted,
+                     job_state_names[job->record.state]);
+}
+
+int life_approve(struct job *job, uid_t approver, struct error *error)
+{
+    if (job->record.state != STATE_PENDING_APPROVAL)
+        return wrong_state(job, "waiting for approval", error);
+    job->record.approver = approver;
+    enqueue(job);
+    return 0;
+}
+
+int life_reject(struct job *job, const struct identity *approver, const char *why,
+                struct error *error)
+{
+    if (job->record.state != STATE_PENDING_APPROVAL)
+        return wrong_state(job, "waiting for approval", error);
+    job->record.approver = approver->uid;
+    outcome_decide(job, REASON_DENIED, "the tool %s needs approval, and %s rejected it%s%.1000s",
+                   job->record.tool, approver->name, why ? ": " : "", why ? why : "");
+    finish(job);
+    return 0;
+}
+
+int life_extend(struct job *job, int64_t by_ms, struct error *error)
+{
+    struct job_record *record = &job->record;
+    int64_t room_ms;
+
+    if (job->phase > PHASE_WORKING)
+        return wrong_state(job, "under way", error);
+    if (!record->timeout_ms)
+        return error_set(error, EALREADY, "job %s has no timeout to extend", record->id);
+    room_ms =
+        MIN(job->spec->deadlines.max_timeout_ms, job->spec->deadlines.cap_ms) - record->timeout_ms;
+    if (room_ms <= 0)
+        return error_set(error, EALREADY, "job %s has the longest timeout that is allowed, %s",
+                         record->id, units_duration(record->timeout_ms).text);
+    record->timeout_ms += MIN(by_ms, room_ms);
+    if (by_ms > room_ms)
+        strings_add(&job->arena, &record->clamped,
+                    arena_printf(&job->arena, "the extension was cut to the longest timeout, %s",
+                                 units_duration(record->timeout_ms).text));
+    if (job->spec->deadlines.mode != TIMEOUT_EXTEND)
+        record->extensions++;
+    if (job->phase == PHASE_WORKING)
+        arm_deadline(job);
+    return 0;
+}
+
+/* There is no program yet to have set a handler, so the signal has its default effect. */
+static void signal_before_start(struct job *job, int signal)
+{
+    if (signal == SIGSTOP || signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU) {
+        job->held_signal = job->held_signal == SIGSTOP ? SIGSTOP : signal;
+    } else if (signal == SIGCONT) {
+        job->held_signal = 0;
+    } else if (signal != SIGCHLD && signal != SIGURG && signal != SIGWINCH) {
+        job->record.signal = signal;
+        outcome_decide(job, REASON_SIGNALED, "sent %s before its program had started",
+                       signal_name(signal).text);
+        finish(job);
+    }
+}
+
+int life_signal(struct job *job, int signal, struct error *error)
+{
+    if (job->record.state == STATE_DONE || job->record.state == STATE_PENDING_APPROVAL)
+        return wrong_state(job, "running", error);
+    if (job->phase < PHASE_WORKING)
+        signal_before_start(job, signal);
+    else
+        launch_signal(job->launch, signal);
+    return 0;
+}

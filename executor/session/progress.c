@@ -1,0 +1,196 @@
+#include "executor/session/progress.h"
+
+#include <string.h>
+
+#include "lib/alloc.h"
+
+/* The monitor hears of output at most this often, and so never of a short job's before its end. */
+#define REPORT_MS 250
+
+struct tracker {
+    struct job *job;
+    struct verdict verdict;
+    struct novelty novelty;
+    struct gauges gauges;
+    struct diagnosis *diagnosis; /* of this quiet spell */
+    bool stalled;
+    int64_t started_ms, reported_ms;
+    struct progress reported;
+    struct timer report;
+};
+
+static struct progress progress_of(const struct tracker *tracker)
+{
+    int64_t now_ms = clock_now_ms();
+    int64_t progressed_ms = now_ms - verdict_quiet_ms(&tracker->verdict, now_ms);
+
+    return (struct progress){
+        .output_bytes = {(int64_t)tracker->job->streams[STREAM_STDOUT].capture.total,
+                         (int64_t)tracker->job->streams[STREAM_STDERR].capture.total},
+        /* The start of the job is no progress. */
+        .progressed_ms = progressed_ms > tracker->started_ms ? progressed_ms : 0,
+        .suspect = verdict_suspect(&tracker->verdict),
+        .quiet = tracker->diagnosis != NULL,
+        .stalled = tracker->stalled,
+    };
+}
+
+static void report(struct tracker *tracker, bool final)
+{
+    struct params params = {.progress = progress_of(tracker)};
+    const struct params last = {.id = "", .progress = tracker->reported};
+
+    params.id = "";
+    params.progress.final = final;
+    timer_stop(&tracker->report);
+    if (fields_equal(request_tables[NOTICE_PROGRESS], &params, &last))
+        return;
+    tracker->reported = params.progress;
+    tracker->reported_ms = clock_now_ms();
+    job_tell_monitor(tracker->job, NOTICE_PROGRESS, params);
+}
+
+static void report_due(struct timer *timer)
+{
+    report(CONTAINER_OF(timer, struct tracker, report), false);
+}
+
+void progress_start(struct job *job)
+{
+    const struct job_record *record = &job->record;
+    struct tracker *tracker = job->tracker = xcalloc(1, sizeof(*tracker));
+
+    tracker->job = job;
+    tracker->started_ms = tracker->reported_ms = clock_now_ms();
+    verdict_init(&tracker->verdict, (enum liveness)record->liveness, record->stall_ms,
+                 record->period_ms, tracker->started_ms);
+    tracker->verdict.interactive = record->pty || (record->stdin_open && !job->pipe_stdin);
+    tracker->reported = progress_of(tracker);
+    timer_init(&tracker->report, job->session->loop, report_due);
+}
+
+void progress_end(struct job *job)
+{
+    if (!job->tracker)
+        return;
+    report(job->tracker, true);
+    free(job->tracker->diagnosis);
+    free(job->tracker);
+    job->tracker = NULL;
+    job->quiet_is_news = false;
+}
+
+static void notice_progress(struct tracker *tracker)
+{
+    struct job *job = tracker->job;
+
+    if (!tracker->report.armed)
+        timer_set(&tracker->report, tracker->reported_ms + REPORT_MS);
+    if (!tracker->diagnosis || verdict_is_quiet(&tracker->verdict))
+        return;
+    free(tracker->diagnosis);
+    tracker->diagnosis = NULL;
+    tracker->stalled = job->quiet_is_news = false;
+    report(tracker, false);
+    job_notify(job, JOB_CHANGED);
+}
+
+void progress_output(struct job *job, int stream, const char *data, size_t length)
+{
+    struct tracker *tracker = job->tracker;
+
+    if (!tracker)
+        return;
+    verdict_output(&tracker->verdict, novelty_feed(&tracker->novelty, stream, data, length), length,
+                   clock_now_ms());
+    notice_progress(tracker);
+}
+
+void progress_input(struct job *job)
+{
+    if (!job->tracker)
+        return;
+    verdict_progress(&job->tracker->verdict, clock_now_ms());
+    notice_progress(job->tracker);
+}
+
+void progress_blocking(struct job *job)
+{
+    if (!job->tracker)
+        return;
+    verdict_set_blocked(&job->tracker->verdict,
+                        job->streams[STREAM_STDOUT].blocked || job->streams[STREAM_STDERR].blocked,
+                        clock_now_ms());
+    notice_progress(job->tracker);
+}
+
+void progress_sample(struct job *job, const struct sample_report *sample, bool caught_up)
+{
+    struct tracker *tracker = job->tracker;
+    int64_t now_ms = clock_now_ms();
+    int64_t at_ms = verdict_sample(&tracker->verdict, &sample->activity, caught_up, now_ms);
+
+    tracker->gauges = sample->gauges;
+    job->record.unwatched = false;
+    novelty_renew_budget(&tracker->novelty);
+    notice_progress(tracker);
+    report(tracker, false);
+    if (at_ms != VERDICT_NO_QUESTION)
+        job_tell_monitor(
+            job, NOTICE_DIAGNOSE,
+            (struct params){.question = tracker->verdict.question,
+                            .question_at_ms = MAX(at_ms, 0),
+                            .quiet_since_ms = MAX(now_ms - tracker->verdict.quiet_ms, 0)});
+}
+
+void progress_diagnosis(struct job *job, const struct diagnosis_report *answer)
+{
+    struct tracker *tracker = job->tracker;
+    enum ruling ruling =
+        verdict_diagnosed(&tracker->verdict, answer->question, &answer->prospect, clock_now_ms());
+    bool news;
+
+    if (ruling == RULING_VOID)
+        return;
+    if (!tracker->diagnosis)
+        tracker->diagnosis = xcalloc(1, sizeof(*tracker->diagnosis));
+    news = strcmp(tracker->diagnosis->kind, answer->diagnosis.kind) != 0;
+    *tracker->diagnosis = answer->diagnosis;
+    /* Once it is being stopped, what it prints is no longer the prompt that it waited at. */
+    if (job->record.state == STATE_RUNNING)
+        novelty_last_line(&tracker->novelty, job->prompt);
+    tracker->stalled |= ruling == RULING_STALLED;
+    report(tracker, false);
+    if (!news && !(ruling == RULING_STALLED && job->record.on_stall == ON_STALL_NOTIFY))
+        return;
+    job->quiet_is_news = true;
+    job_notify(job, JOB_CHANGED);
+    job_notify(job, JOB_QUIET);
+}
+
+void progress_drop_question(struct job *job)
+{
+    if (job->tracker)
+        verdict_drop_question(&job->tracker->verdict);
+}
+
+void progress_describe(const struct job *job, struct job_record *record, struct arena *arena)
+{
+    const struct tracker *tracker = job->tracker;
+    enum suspicion suspicion = tracker ? verdict_suspect(&tracker->verdict) : SUSPECT_NOTHING;
+
+    if (!tracker)
+        return;
+    record->quiet_ms = verdict_quiet_ms(&tracker->verdict, clock_now_ms());
+    record->stalled = tracker->stalled && record->on_stall == ON_STALL_NOTIFY;
+    if (!record->unwatched)
+        record->suspect = suspicion == SUSPECT_NOTHING ? NULL : suspicions[suspicion];
+    if (record->state == STATE_RUNNING || !record->diagnosis.kind)
+        record->diagnosis = record_diagnosis(tracker->diagnosis, arena);
+    record->cpu_ms = MAX(record->cpu_ms, tracker->gauges.cpu_ms);
+    record->memory_peak = MAX(record->memory_peak, tracker->gauges.memory_peak);
+    record->io_bytes = tracker->gauges.io_bytes;
+    record->net_bytes = tracker->gauges.net_bytes;
+    record->memory_now = tracker->gauges.memory_bytes;
+    record->tasks = tracker->gauges.tasks;
+}

@@ -1,0 +1,126 @@
+#include "executor/session/spool_index.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "lib/jsonread.h"
+#include "lib/jsonwrite.h"
+
+#define FORMAT_VERSION 1
+#define MAX_INDEX_BYTES (4 * MIB)
+
+struct spool_name spool_name(const struct job *job, const char *ending)
+{
+    struct spool_name name;
+
+    snprintf(name.text, sizeof(name.text), "%s.%s", job->record.id, ending);
+    return name;
+}
+
+static void put_stream(struct buffer *out, const struct job *job, int index)
+{
+    const struct capture *capture = &job->streams[index].capture;
+
+    if (!capture->in_file || !(job_is_done(job) || job->streams[index].wrap_recorded))
+        return;
+    json_put_object(out, stream_names[index]);
+    json_put_int(out, "limit", (int64_t)capture->limit);
+    if (job_is_done(job)) {
+        json_put_int(out, "bytes", (int64_t)capture->total);
+        json_put_int(out, "lost_from", (int64_t)capture->lost.from);
+        json_put_int(out, "lost_to", (int64_t)capture->lost.to);
+    }
+    json_end_object(out);
+}
+
+static void put_order(struct buffer *out, const struct job *job)
+{
+    struct order_cursor cursor = {0};
+    uint64_t end;
+
+    for (int i = 0; i < STREAM_COUNT; i++)
+        cursor.totals[i] = job->streams[i].capture.total;
+    json_put_array(out, "order");
+    for (int i; (i = order_next(&job->order, &cursor, &end)) >= 0; cursor.offsets[i] = end) {
+        json_put_int(out, NULL, i);
+        json_put_int(out, NULL, (int64_t)end);
+    }
+    json_end_array(out);
+}
+
+void spool_index_save(struct job *job)
+{
+    CLEANUP_BUFFER struct buffer text = {0};
+    CLEANUP_CLOSE int fd =
+        open(spool_name(job, "index").text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+
+    json_put_object(&text, NULL);
+    json_put_int(&text, "version", FORMAT_VERSION);
+    for (int i = 0; i < STREAM_COUNT; i++)
+        put_stream(&text, job, i);
+    put_order(&text, job);
+    json_put_string(&text, "prompt", job->prompt);
+    json_end_object(&text);
+    if (fd >= 0 && io_write_all(fd, text.data, text.length) == 0)
+        return;
+    /* With no index a file is taken to lie in order, so one that may not must not be found. */
+    for (int i = 0; i < STREAM_COUNT; i++) {
+        struct capture *capture = &job->streams[i].capture;
+
+        if (!capture->in_file || (capture->total < capture->limit && !capture->lost.to) ||
+            (job_is_done(job) && capture->total == capture->limit && !capture->lost.to))
+            continue;
+        if (capture->fd < 0)
+            capture->fd = open(capture->name, O_RDONLY | O_CLOEXEC);
+        unlink(capture->name);
+        capture->name[0] = '\0';
+    }
+}
+
+static uint64_t number_at(const json_t *object, const char *key)
+{
+    return (uint64_t)MIN(MAX(json_integer_value(json_object_get(object, key)), 0), INT64_MAX / 4);
+}
+
+static void load_stream(struct job *job, int index, const json_t *described)
+{
+    struct capture *capture = &job->streams[index].capture;
+    uint64_t limit = number_at(described, "limit"), bytes = number_at(described, "bytes"), head;
+    struct stat file;
+
+    snprintf(capture->name, sizeof(capture->name), "%s", spool_name(job, stream_names[index]).text);
+    if (stat(capture->name, &file) < 0)
+        return;
+    capture->in_file = true;
+    if (bytes && (uint64_t)file.st_size >= MIN(bytes, limit)) {
+        capture->total = bytes;
+        capture->limit = limit;
+        capture->lost.to = MIN(number_at(described, "lost_to"), bytes);
+        capture->lost.from = MIN(number_at(described, "lost_from"), capture->lost.to);
+        return;
+    }
+    /* The session died first. The monitor may know that more was written. */
+    head = described ? MIN((uint64_t)file.st_size, limit / 2) : (uint64_t)file.st_size;
+    capture->total = MAX(capture->total, (uint64_t)file.st_size);
+    capture->limit = MIN(2 * head, capture->total);
+    capture->lost = (struct range){head, capture->total};
+}
+
+void spool_index_load(struct job *job)
+{
+    CLEANUP_BUFFER struct buffer text = {0};
+    int result = io_read_file(AT_FDCWD, spool_name(job, "index").text, MAX_INDEX_BYTES, &text);
+    json_auto_t *index = json_read_string(buffer_string(&text));
+    const json_t *order = json_object_get(index, "order");
+
+    if (result != -ENOENT && text.length && number_at(index, "version") != FORMAT_VERSION)
+        return;
+    for (int i = 0; i < STREAM_COUNT; i++)
+        load_stream(job, i, json_object_get(index, stream_names[i]));
+    for (size_t i = 0; i + 1 < json_array_size(order); i += 2)
+        order_add_turn(&job->order, json_integer_value(json_array_get(order, i)) != 0,
+                       (uint64_t)json_integer_value(json_array_get(order, i + 1)));
+    snprintf(job->prompt, sizeof(job->prompt), "%s",
+             json_string_value(json_object_get(index, "prompt")) ?: "");
+}

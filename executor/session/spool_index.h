@@ -1,0 +1,17 @@
+/*
+ * The files of one job in the spool, which is the session's current folder: ID.stdout and ID.stderr
+ * in the layout of capture.h, and ID.index, which docs/architecture.md describes.
+ */
+#pragma once
+
+#include "executor/session/job.h"
+
+struct spool_name {
+    char text[16];
+};
+
+struct spool_name spool_name(const struct job *job, const char *ending);
+/* For a job that is not done, it records only the heads of streams whose files have wrapped. */
+void spool_index_save(struct job *job);
+/* Points a job's captures at whatever an earlier session left. The rest counts as dropped. */
+void spool_index_load(struct job *job);
