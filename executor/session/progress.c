@@ -80,6 +80,12 @@ void progress_end(struct job *job)
     job->quiet_is_news = false;
 }
 
+void progress_flush(struct job *job)
+{
+    if (job->tracker && job->tracker->report.armed)
+        report(job->tracker, false);
+}
+
 static void notice_progress(struct tracker *tracker)
 {
     struct job *job = tracker->job;

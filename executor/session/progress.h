@@ -10,6 +10,9 @@ void progress_start(struct job *job);
 /* Tells the monitor the final size of its output. The rest are harmless before and after. */
 void progress_end(struct job *job);
 
+/* Tells the monitor now what it would otherwise hear in a moment. */
+void progress_flush(struct job *job);
+
 /* Every byte of output, in order. Cheap on a flood. */
 void progress_output(struct job *job, int stream, const char *data, size_t length);
 /* The job was sent input, which answers whatever it waited for. */

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "executor/session/progress.h"
 #include "executor/session/rpc/request.h"
 #include "lib/jsonscan.h"
 
@@ -120,6 +121,15 @@ static void discover(struct request *request)
     request_end(request);
 }
 
+static void status(struct request *request)
+{
+    struct job *job;
+
+    TAILQ_FOREACH (job, &request->session->jobs, age)
+        progress_flush(job);
+    request_forward(request);
+}
+
 static const struct field no_fields[] = {{0}};
 
 const struct method daemon_methods[] = {
@@ -139,7 +149,7 @@ const struct method daemon_methods[] = {
      .asks = REQUEST_SETTINGS_GET},
     {"settings.set", "Saves the global timeout, which applies from the next job.", request_forward,
      "Settings", .asks = REQUEST_SETTINGS_SET},
-    {"daemon.status", "The daemon's health and counters.", request_forward, "DaemonStatus",
+    {"daemon.status", "The daemon's health and counters.", status, "DaemonStatus",
      .asks = REQUEST_DAEMON_STATUS},
     {"rpc.discover", "This document.", discover, "OpenRpc", .fields = {no_fields}},
     {0},

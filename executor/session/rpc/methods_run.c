@@ -261,6 +261,7 @@ static void run_each(struct request *request)
     batch = arena_alloc(&request->arena, 1, sizeof(*batch) + count * sizeof(*batch->items));
     batch->unfinished = 1;
     json_incref(request->params.items);
+    request->is_overtaken = true;
     request->state = batch;
     request->release = batch_release;
     submit_next(request, (struct bytes){0}, NULL);

@@ -109,8 +109,9 @@ void request_ask(struct request *request, enum request_type type, const struct p
 
     request->replied = replied;
     request->ask.replied = monitor_replied;
-    request->holds_lines = true;
-    connection_hold_lines(connection, true);
+    request->holds_lines = !request->is_overtaken;
+    if (request->holds_lines)
+        connection_hold_lines(connection, true);
     session_send(request->session, type, connection_number(connection), params, &request->ask);
 }
 

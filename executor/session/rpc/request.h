@@ -26,6 +26,7 @@ struct request {
     struct ask ask;
     request_step *replied;
     bool holds_lines;
+    bool is_overtaken; /* it asks many times, so the next lines need not wait for it */
     struct job_listener listener;
     struct timer timer;
     void (*put)(struct request *request, struct buffer *out);
