@@ -79,8 +79,8 @@
            "liveness", CHOICE, "activity|strict|output", "what counts as progress")                \
     JOB_LIMITS(LIMIT)                                                                              \
     PARAM(COUNT, max_iterations, "max_iterations", "Lowers the profile's.")                        \
-    OPTION(SIZE, max_output_bytes, "max_output", "Bytes kept of each stream.",                     \
-           "max-output", SIZE, "SIZE", "bytes kept of each stream, head and tail")                 \
+    OPTION(SIZE, max_output_bytes, "max_output", "Bytes of each stream in `raw`.",                     \
+           "max-output", SIZE, "SIZE", "bytes of each stream in the result")                 \
     OPTION(COUNT, max_result_chars, "max_result_chars", "The longest `text`.",                     \
            "max-result-chars", COUNT, "N", "characters kept in the result's text")
 

@@ -83,17 +83,24 @@ def test_ps_lists_running_jobs_and_finished_ones_on_request(sandglass, detach, c
     assert sandglass("ps", "-q", uid=NOBODY).stdout == ""
 
 
-def test_logs_are_exact_off_a_terminal_and_say_what_was_not_kept(sandglass, detach, client):
+def test_logs_are_exact_off_a_terminal(sandglass, detach, client):
     job = detach("-c", r"printf '\377\0\033[1m'; seq 100000")
     client.result(job)
     expected = b"\377\0\033[1m" + b"".join(b"%d\n" % n for n in range(1, 100001))
     assert sandglass("logs", job, text=False).stdout == expected
     assert sandglass("logs", "-f", job, text=False).stdout == expected
 
-    job = detach("--max-output", "1K", "head", "-c", "5000", "/dev/zero")
-    client.result(job)
-    cut = sandglass("logs", job)
-    assert len(cut.stdout) == 1024 and f"{5000 - 1024} bytes of stdout were not kept" in cut.stderr
+
+def test_logs_say_what_was_not_kept(cli, start_daemon):
+    daemon = start_daemon("profiles.default = { max_spool = '1K', max_output = 0 }")
+    job = daemon.client.run("head -c 5000 /dev/zero")["id"]
+
+    def sandglass(*args):
+        return cli(*args, daemon=daemon)
+
+    cut, notice = sandglass("logs", job), f"{5000 - 1024} bytes of stdout were not kept"
+    assert len(cut.stdout) == 1024 and notice in cut.stderr
+    assert notice in sandglass("logs", job, "--grep", "error").stderr
     chunks = [json.loads(line) for line in sandglass("logs", "--json", job).stdout.splitlines()]
     assert chunks[-1]["next_offset"] == 5000
 

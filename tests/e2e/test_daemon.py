@@ -1,7 +1,10 @@
 """The daemon as a process: its command line, its ways in, and how it stops."""
 
+import contextlib
 import json
 import os
+import select
+import shutil
 import signal
 import socket
 import subprocess
@@ -108,25 +111,72 @@ def test_jobs_die_with_the_daemon_and_the_next_start_sweeps_up(start_daemon, wor
     wait_until(lambda: not cgroup_trees(first.pid), "the dead daemon's cgroup to go")
 
 
-def test_socket_activation_and_readiness(scratch, workspace):
-    with socket.socket(socket.AF_UNIX) as listener, \
-            socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
-        listener.bind(str(scratch / "socket"))
-        listener.listen()
+@contextlib.contextmanager
+def activated(listener, program, scratch):
+    """Starts a daemon as systemd does, on a socket that outlives it."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        (scratch / "notify").unlink(missing_ok=True)
         manager.bind(str(scratch / "notify"))
         manager.settimeout(PATIENCE)
         process = subprocess.Popen(
-            ["sh", "-c", 'LISTEN_PID=$$ exec "$@" 3<&0 </dev/null', "sh", BUILD / "sandglassd",
+            ["sh", "-c", 'LISTEN_PID=$$ exec "$@" 3<&0 </dev/null', "sh", program,
              "--state-dir", scratch / "state"],
             stdin=listener, env=environment(LISTEN_FDS="1", NOTIFY_SOCKET=str(scratch / "notify")))
         try:
             assert manager.recv(100) == b"READY=1"
-            with socket.socket(socket.AF_UNIX) as sock:
-                sock.connect(str(scratch / "socket"))
-                assert Client(sock, workspace).run(["true"])["exit_code"] == 0
+            yield process
         finally:
             process.terminate()
         assert process.wait(PATIENCE) == 0 and (scratch / "socket").exists()
+
+
+@pytest.fixture
+def listener(scratch):
+    with socket.socket(socket.AF_UNIX) as sock:
+        sock.bind(str(scratch / "socket"))
+        sock.listen()
+        yield sock
+
+
+def connect(listener, workspace):
+    sock = socket.socket(socket.AF_UNIX)
+    sock.connect(listener.getsockname())
+    return contextlib.closing(Client(sock, workspace))
+
+
+def test_socket_activation_and_readiness(listener, scratch, workspace):
+    with activated(listener, BUILD / "sandglassd", scratch):
+        for _ in range(2):
+            with connect(listener, workspace) as client:
+                assert client.run(["true"])["exit_code"] == 0
+
+
+def test_an_upgraded_daemon_finishes_its_jobs_and_then_makes_way(listener, scratch, workspace):
+    program = shutil.copy(BUILD / "sandglassd", scratch)
+    os.mkfifo(workspace / "go")
+    with activated(listener, program, scratch) as old, contextlib.ExitStack() as stack:
+        with connect(listener, workspace) as client:
+            job = client.start("cat go", detach=True)
+        os.rename(shutil.copy(program, scratch / "new"), program)
+        with connect(listener, workspace) as client:
+            assert client.run(["true"])["exit_code"] == 0
+            assert client.call("daemon.status")["pid"] == old.pid
+            (workspace / "go").write_text("finished\n")
+            wait_until(lambda: not client.call("job.list")["jobs"], "the job's end")
+
+        def is_left_waiting():
+            stack.close()
+            client = stack.enter_context(connect(listener, workspace))
+            asked = client.send("daemon.status")
+            with open(os.pidfd_open(old.pid)) as exited:
+                ready, _, _ = select.select([client.sock, exited], [], [], PATIENCE)
+            return client.sock not in ready and (client, asked)
+
+        client, asked = wait_until(is_left_waiting, "the old daemon to be idle")
+        with activated(listener, program, scratch) as new:
+            assert client.answer(asked)["pid"] == new.pid
+            assert (client.result(job)["reason"], client.result(job)["text"]) == ("exited",
+                                                                                  "finished\n")
 
 
 def test_status_counts_jobs_by_reason(client):

@@ -37,9 +37,10 @@ def test_wait_returns_once_for_a_quiet_spell(client):
     assert client.call("job.wait", id=job, timeout="50ms")["woke"] == "timeout"
 
 
-def test_read_pages_through_output_and_steps_over_what_was_dropped(client):
+def test_read_pages_through_output_and_steps_over_what_was_dropped(start_daemon):
+    client = start_daemon("profiles.default.max_spool = 2000").client
     written = "".join(f"{n}\n" for n in range(1, 10_001)).encode()
-    job = client.run(["seq", "10000"], max_output=2000)["id"]
+    job = client.run(["seq", "10000"], max_output=1000)["id"]
     chunks = [{"next_offset": 0, "eof": False}]
     while not chunks[-1]["eof"]:
         chunks.append(client.call("job.read", id=job, offset=chunks[-1]["next_offset"],
@@ -61,8 +62,9 @@ def test_attach_replays_then_follows_for_several_clients(daemon, client):
         assert last["result"]["exit_code"] == 0
 
 
-def test_follower_that_does_not_read_holds_up_nobody(daemon, client):
-    size = 200_000_000 // int(SLOWDOWN)
+def test_follower_that_does_not_read_holds_up_nobody(start_daemon):
+    daemon = start_daemon("profiles.default.max_spool = '1M'")
+    client, size = daemon.client, 200_000_000 // int(SLOWDOWN)
     job = client.start(f"read -r; yes | head -c {size}", stdin_open=True, max_output="1M")
     slow = daemon.connect()
     slow.call("job.attach", id=job)
@@ -153,9 +155,10 @@ def test_run_each_gives_a_result_per_item_in_order_whatever_fails(client):
 
 def test_old_results_make_room_but_not_at_the_cost_of_one_that_nobody_has_had(client):
     unread = client.start("echo precious")
-    first = client.run("yes | head -c 5M")["id"]
-    for _ in range(7):
-        client.run("yes yyyyyyyyyyyyyyyyyyyyyyyyy | head -c 5M")
+    small = "head -c 250K /dev/zero | tr '\\0' y | tee /dev/stderr"
+    first = client.run(small)["id"]
+    for _ in range(70):
+        client.run(small)
     with pytest.raises(RpcError, match="no job"):
         client.call("job.status", id=first)
     assert client.result(unread)["text"] == "precious\n"

@@ -10,11 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import (NOBODY, PATIENCE, SLOWDOWN, RpcError, processes_with, stderr, stdout,
-                     wait_until)
+from harness import NOBODY, PATIENCE, SLOWDOWN, processes_with, stderr, stdout, wait_until
 
 STATUS = b'{"jsonrpc": "2.0", "id": 0, "method": "daemon.status"}\n'
-STREAM_CALLS = 16
+MANY = 16
 PIDFD_GETFD = 438
 
 
@@ -37,12 +36,18 @@ def locked(pipe):
 
 @contextlib.contextmanager
 def paused(daemon):
-    os.kill(daemon.pid, signal.SIGSTOP)
+    """The monitor, and its sessions, which read the pipes."""
+    children = Path(f"/proc/{daemon.pid}/task/{daemon.pid}/children").read_text().split()
+    pids = [daemon.pid, *set(map(int, children)) & set(processes_with("sandglassd --session"))]
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
     try:
-        wait_until(lambda: ") T " in Path(f"/proc/{daemon.pid}/stat").read_text(), "the pause")
+        wait_until(lambda: all(") T " in Path(f"/proc/{pid}/stat").read_text() for pid in pids),
+                   "the pause")
         yield
     finally:
-        os.kill(daemon.pid, signal.SIGCONT)
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
 
 
 def start_sleeper(client, fd, **params):
@@ -104,20 +109,13 @@ def test_locked_input_waits_alone(client):
 
 
 @pytest.mark.hazard
-def test_a_caller_with_many_locked_pipes_is_refused_and_others_are_served(daemon):
+def test_many_locked_pipes_hold_up_neither_their_caller_nor_another(daemon):
     pest = daemon.connect(NOBODY)
-    sleepers = [start_sleeper(pest, 1) for _ in range(STREAM_CALLS)]
-
-    def refusal():
-        try:
-            pest.call("job.cancel", id=pest.start(["true"]))
-        except RpcError as error:
-            return error
-
+    sleepers = [start_sleeper(pest, 1) for _ in range(MANY)]
     with contextlib.ExitStack() as stack:
         for _, pipe in sleepers:
             lock_with_unread_output(stack, daemon, pipe)
-        assert "held locked" in wait_until(refusal, "a refusal").message
+        assert stdout(pest.run("echo own")) == "own\n"
         assert stdout(daemon.client.run("echo other")) == "other\n"
     for job, _ in sleepers:
         pest.read_until(job, "held")
@@ -227,10 +225,10 @@ def test_a_sandboxed_job_that_locks_its_output_harms_nobody_and_is_killed(start_
 
 
 @pytest.mark.host
-def test_sandboxed_jobs_that_hold_all_of_a_callers_reads_stop_no_other_caller(start_daemon):
+def test_sandboxed_jobs_that_hold_many_locks_stop_no_other_caller(start_daemon):
     daemon = start_daemon('grace = "100ms"')
     pest = daemon.connect(NOBODY)
-    jobs = [start_locker(daemon, pest) for _ in range(STREAM_CALLS // 2)]
+    jobs = [start_locker(daemon, pest) for _ in range(MANY // 2)]
     assert stdout(daemon.client.run("cat", stdin="other")) == "other"
     for job in jobs:
         pest.call("job.cancel", id=job)

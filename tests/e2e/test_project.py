@@ -13,12 +13,12 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md
 
 
 @pytest.mark.parametrize("source, spelling, header, allowed", [
-    ("executor/job/a.c", '"policy/b.h"', "policy/b.h", True),
-    ("executor/job/a.c", '"executor/bounds.h"', "executor/bounds.h", True),
-    ("executor/job/a.c", '"executor/options.h"', "executor/options.h", False),
-    ("executor/job/a.c", '"executor/rpc/b.h"', "executor/rpc/b.h", False),
-    ("executor/job/a.c", '"../rpc/b.h"', "executor/rpc/b.h", False),
-    ("executor/launcher/a.h", "<executor/job/b.h>", "executor/job/b.h", False),
+    ("executor/monitor/a.c", '"policy/b.h"', "policy/b.h", True),
+    ("executor/monitor/a.c", '"executor/bounds.h"', "executor/bounds.h", True),
+    ("executor/monitor/a.c", '"executor/options.h"', "executor/options.h", False),
+    ("executor/monitor/a.c", '"executor/session/b.h"', "executor/session/b.h", False),
+    ("executor/monitor/a.c", '"../session/b.h"', "executor/session/b.h", False),
+    ("executor/launcher/a.h", "<executor/monitor/b.h>", "executor/monitor/b.h", False),
     ("lib/a.c", '"tests/unit/b.h"', "tests/unit/b.h", False),
     ("tools/cli/a.c", '"policy/b.h"', "policy/b.h", False),
     ("tools/cli/a.c", '"tools/mcp/b.h"', "tools/mcp/b.h", True),

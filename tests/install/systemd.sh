@@ -70,6 +70,10 @@ job_was_cancelled() {
     grep -q '"reason":"cancelled"' /tmp/result
 }
 
+is_served_by_another_than() {
+    as_member sandglass run true && [ "$(property MainPID)" != "$1" ]
+}
+
 job_count_is() {
     [ "$(pgrep --count --full '^sleep 1000')" = "$1" ]
 }
@@ -137,10 +141,15 @@ await journal_has bad.toml:1
 rm /etc/sandglass/policy.d/bad.toml
 job_count_is 1
 
-step "an upgrade restarts the daemon, and the job gets its result"
+step "an upgrade cancels no job, and the new daemon takes over once the old one is idle"
+old=$(property MainPID)
 dpkg --no-triggers --install "$package" >/dev/null
-job_was_cancelled
 as_member sandglass run true
+job_count_is 1
+[ "$(property MainPID)" = "$old" ]
+as_member sandglass kill "$(as_member sandglass ps --json | grep -o '"id":"[^"]*' | cut -d '"' -f 4)"
+job_was_cancelled
+await is_served_by_another_than "$old"
 
 step "after a crash no job is left, a slow init tidies up, and the daemon is started again"
 as_member git init --quiet --initial-branch main
