@@ -49,7 +49,7 @@ static void keep(const char *data, size_t length, size_t limit, size_t piece, st
     capture_init(&capture, limit);
     for (size_t at = 0; at < length; at += piece)
         capture_append(&capture, data + at, MIN(piece, length - at));
-    capture_copy(&capture, kept);
+    capture_copy(&capture, limit, kept);
     capture_free(&capture);
 
     const char *bytes = buffer_string(&kept->bytes);

@@ -2,6 +2,7 @@
 #include "executor/bounds.h"
 #include "executor/session/rpc/decode.h"
 #include "lib/jsonscan.h"
+#include "lib/jsonwrite.h"
 #include "tests/fuzz/fuzz.h"
 
 static size_t count_names(const char *const *names)
@@ -62,11 +63,11 @@ static void check_accepted(const struct decoded *decoded)
     check_text(decoded->method->name, strlen(decoded->method->name),
                json_object_get(decoded->document, "method"));
     REQUIRE(!decoded->id == !json_object_get(decoded->document, "id"));
-    for (const struct field *const *table = decoded->method->fields; *table; table++) {
+    for (const struct field *const *table = method_tables(decoded->method); *table; table++) {
         for (const struct field *field = *table; field->name; field++) {
             const json_t *given = json_object_get(params, field->name);
 
-            check_field(field, (const char *)decoded->params + field->offset, given);
+            check_field(field, (const char *)&decoded->params + field->offset, given);
             known += given != NULL;
         }
     }

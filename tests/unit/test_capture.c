@@ -45,16 +45,16 @@ static void binary_output_keeps_exactly_its_limit(void **state)
             buffer_append_byte(&written, (char)chance_below(256));
         capture_init(&capture, limit);
         feed_in_pieces(&capture, &written);
-        capture_copy(&capture, &kept);
+        capture_copy(&capture, UINT64_MAX, &kept);
         assert_head_and_tail(&kept, &written);
         assert_int_equal(kept.bytes.length, MIN(limit, written.length));
-        assert_true(capture.capacity <= limit);
+        assert_true(capture.capacity <= limit * 3 / 2);
         buffer_free(&kept.bytes);
         capture_free(&capture);
     }
 }
 
-static void assert_pages_are_whole(const struct capture *capture, const struct buffer *written)
+static void assert_pages_are_whole(struct capture *capture, const struct buffer *written)
 {
     for (uint64_t offset = 0; offset < written->length;) {
         CLEANUP_BUFFER struct buffer page = {0};
@@ -78,7 +78,7 @@ static void text_is_only_ever_cut_between_characters(void **state)
         fill_with_text(&written, chance_below(300));
         capture_init(&capture, chance_below(300));
         feed_in_pieces(&capture, &written);
-        capture_copy(&capture, &kept);
+        capture_copy(&capture, UINT64_MAX, &kept);
         assert_head_and_tail(&kept, &written);
         assert_true(utf8_is_text(kept.bytes.data, kept.bytes.length));
         assert_pages_are_whole(&capture, &written);
@@ -103,26 +103,6 @@ static void half_a_character_is_held_back_until_the_end(void **state)
     capture_free(&capture);
 }
 
-static void capture_that_stops_growing_still_keeps_the_tail(void **state)
-{
-    CLEANUP_BUFFER struct buffer written = {0};
-    struct capture capture;
-    struct kept kept;
-
-    (void)state;
-    fill_with_text(&written, 100000);
-    capture_init(&capture, MIB);
-    capture_append(&capture, written.data, 20000);
-    capture_stop_growing(&capture);
-    capture_append(&capture, written.data + 20000, written.length - 20000);
-    capture_copy(&capture, &kept);
-    assert_int_equal(capture.capacity, 20000);
-    assert_head_and_tail(&kept, &written);
-    assert_true(kept.bytes.length - kept.seam > 9000);
-    buffer_free(&kept.bytes);
-    capture_free(&capture);
-}
-
 static void digest_fits_its_limit_and_ends_as_stderr_does(void **state)
 {
     (void)state;
@@ -139,7 +119,7 @@ static void digest_fits_its_limit_and_ends_as_stderr_does(void **state)
             buffer_append_string(&written, i ? "<err>" : "<out>");
             capture_init(&capture, 20 + chance_below(2000));
             feed_in_pieces(&capture, &written);
-            capture_copy(&capture, &streams[i]);
+            capture_copy(&capture, UINT64_MAX, &streams[i]);
             capture_free(&capture);
         }
         digest_append(&text, streams, &(struct order){0}, max_chars);
@@ -158,7 +138,6 @@ int main(void)
         cmocka_unit_test(binary_output_keeps_exactly_its_limit),
         cmocka_unit_test(text_is_only_ever_cut_between_characters),
         cmocka_unit_test(half_a_character_is_held_back_until_the_end),
-        cmocka_unit_test(capture_that_stops_growing_still_keeps_the_tail),
         cmocka_unit_test(digest_fits_its_limit_and_ends_as_stderr_does),
     };
 

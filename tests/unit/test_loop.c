@@ -1,10 +1,11 @@
 #include "tests/unit/loop_support.h"
 
 #include <fcntl.h>
+#include <liburing.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 
-#include "executor/loop/share.h"
 #include "executor/loop/timers.h"
 #include "lib/io.h"
 
@@ -218,11 +219,9 @@ static void full_lane_holds_up_its_own_tasks_and_no_others(void **state)
     while (!tasks[3].done)
         assert_int_equal(loop_turn(*state), 0);
     assert_false(tasks[0].done || tasks[1].done);
-    assert_false(lane_withdraw(&tasks[0].task));
-    assert_true(lane_withdraw(&tasks[1].task));
     close(ends[1]);
     finish_tasks(*state);
-    assert_true(tasks[0].done && !tasks[1].done && tasks[2].done);
+    assert_true(tasks[0].done && tasks[1].done && tasks[2].done);
     for (int i = 0; i < 4; i++)
         close(tasks[i].gate);
 }
@@ -271,39 +270,108 @@ static void poll_stopped_just_after_an_idle_wake_up_lets_go(void **state)
     close(ends[1]);
 }
 
-struct glutton {
-    struct claim claim;
-    struct share *share;
-    int runs;
+struct moved {
+    struct transfer transfer;
+    int result;
 };
 
-static void use_up_share(struct claim *claim)
+static void keep_count(struct transfer *transfer, int result)
 {
-    struct glutton *glutton = CONTAINER_OF(claim, struct glutton, claim);
-
-    glutton->runs++;
-    while (share_has_time(glutton->share))
-        continue;
-    share_queue(glutton->share, claim);
+    CONTAINER_OF(transfer, struct moved, transfer)->result = result;
 }
 
-static void many_claims_on_one_share_get_no_more_turns_than_one(void **state)
+static int await(struct loop *loop, struct moved *moved)
 {
-    struct glutton gluttons[4];
-    struct share crowded, single;
+    assert_true(moved->transfer.busy);
+    while (moved->transfer.busy)
+        assert_int_equal(loop_turn(loop), 0);
+    return moved->result;
+}
 
-    share_init(&crowded, *state);
-    share_init(&single, *state);
-    for (int i = 0; i < 4; i++) {
-        gluttons[i] = (struct glutton){{.run = use_up_share}, i < 3 ? &crowded : &single, 0};
-        share_queue(gluttons[i].share, &gluttons[i].claim);
-    }
-    for (int turn = 0; turn < 6; turn++)
-        assert_int_equal(loop_turn(*state), 0);
-    for (int i = 0; i < 4; i++) {
-        assert_int_equal(gluttons[i].runs, i < 3 ? 2 : 6);
-        share_withdraw(gluttons[i].share, &gluttons[i].claim);
-    }
+static void ring_reads_writes_and_splices_at_the_given_offsets(void **state)
+{
+    CLEANUP_CLOSE int file = memfd_create("spool", MFD_CLOEXEC);
+    struct moved moved = {.transfer.done = keep_count};
+    char text[16] = "";
+    int ends[2];
+
+    assert_int_equal(pipe(ends), 0);
+    assert_int_equal(io_write_all(ends[1], "abcdef", 6), 0);
+    close(ends[1]);
+    loop_read(*state, &moved.transfer, ends[0], text, 2);
+    assert_int_equal(await(*state, &moved), 2);
+    loop_write_at(*state, &moved.transfer, file, 4, text, 2);
+    assert_int_equal(await(*state, &moved), 2);
+    loop_splice(*state, &moved.transfer, ends[0], file, 0, sizeof(text));
+    assert_int_equal(await(*state, &moved), 4);
+    loop_read(*state, &moved.transfer, ends[0], text, sizeof(text));
+    assert_int_equal(await(*state, &moved), 0);
+    assert_int_equal(pread(file, text, sizeof(text), 0), 6);
+    assert_string_equal(text, "cdefab");
+    close(ends[0]);
+}
+
+static void send_to_a_closed_peer_fails_without_a_signal(void **state)
+{
+    struct moved moved = {.transfer.done = keep_count};
+    int ends[2];
+
+    signal(SIGPIPE, SIG_DFL);
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    loop_send(*state, &moved.transfer, ends[0], "abc", 3);
+    assert_int_equal(await(*state, &moved), 3);
+    assert_int_equal(read(ends[1], (char[8]){0}, 8), 3);
+    close(ends[1]);
+    loop_send(*state, &moved.transfer, ends[0], "abc", 3);
+    assert_int_equal(await(*state, &moved), -EPIPE);
+    close(ends[0]);
+}
+
+static void send_that_waits_for_room_can_be_cancelled(void **state)
+{
+    static const char filling[4 * KIB];
+    struct moved moved = {.transfer.done = keep_count};
+    int ends[2];
+
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    while (send(ends[0], filling, sizeof(filling), MSG_DONTWAIT) > 0)
+        continue;
+    loop_send(*state, &moved.transfer, ends[0], filling, sizeof(filling));
+    loop_cancel(*state, &moved.transfer);
+    assert_int_equal(await(*state, &moved), -ECANCELED);
+    close(ends[0]);
+    close(ends[1]);
+}
+
+/* Makes the operation on a file of the test's own. The ring is the first member of a loop. */
+static int try_operation(struct loop *loop, int operation, unsigned flags)
+{
+    struct io_uring *ring = (struct io_uring *)loop;
+    CLEANUP_CLOSE int file = memfd_create("target", MFD_CLOEXEC);
+    struct io_uring_sqe *entry = io_uring_get_sqe(ring);
+    struct io_uring_cqe *completion;
+    int result;
+
+    io_uring_prep_rw(operation, entry, file, NULL, 0, 0);
+    io_uring_sqe_set_flags(entry, flags);
+    io_uring_sqe_set_data(entry, entry);
+    assert_true(io_uring_submit(ring) > 0);
+    assert_int_equal(io_uring_wait_cqe(ring, &completion), 0);
+    assert_ptr_equal(io_uring_cqe_get_data(completion), entry);
+    result = completion->res;
+    io_uring_cqe_seen(ring, completion);
+    return result;
+}
+
+static void ring_refuses_what_is_not_on_its_allow_list(void **state)
+{
+    static const int refused[] = {IORING_OP_NOP,    IORING_OP_FSYNC,   IORING_OP_OPENAT,
+                                  IORING_OP_SOCKET, IORING_OP_CONNECT, IORING_OP_SENDMSG};
+
+    assert_int_equal(try_operation(*state, IORING_OP_WRITE, 0), 0);
+    assert_int_equal(try_operation(*state, IORING_OP_WRITE, IOSQE_IO_LINK), -EACCES);
+    for (size_t i = 0; i < ARRAY_LENGTH(refused); i++)
+        assert_int_equal(try_operation(*state, refused[i], 0), -EACCES);
 }
 
 int main(void)
@@ -316,7 +384,10 @@ int main(void)
         WITH_LOOP(full_lane_holds_up_its_own_tasks_and_no_others),
         WITH_LOOP(close_on_a_lane_waits_for_the_stopped_poll),
         WITH_LOOP(poll_stopped_just_after_an_idle_wake_up_lets_go),
-        WITH_LOOP(many_claims_on_one_share_get_no_more_turns_than_one),
+        WITH_LOOP(ring_reads_writes_and_splices_at_the_given_offsets),
+        WITH_LOOP(send_to_a_closed_peer_fails_without_a_signal),
+        WITH_LOOP(send_that_waits_for_room_can_be_cancelled),
+        WITH_LOOP(ring_refuses_what_is_not_on_its_allow_list),
         WITH_LOOP(task_that_hangs_holds_up_no_other),
         WITH_LOOP(task_reports_the_error_of_its_system_call),
     };

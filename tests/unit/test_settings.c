@@ -63,19 +63,10 @@ static void assert_file(const char *name, const char *expected)
     assert_string_equal(text, expected);
 }
 
-static struct settings *open_settings(void)
-{
-    struct settings *settings = NULL;
-    struct error error;
-
-    assert_int_equal(settings_open(loop, folder, &settings, &error), 0);
-    return settings;
-}
-
 static int64_t seconds_after_restart(const char *policy_text)
 {
     struct policy *policy = load_policy(policy_text);
-    struct settings *settings = open_settings();
+    struct settings *settings = settings_open(loop, folder);
     int64_t ms = settings_timeout(settings, policy).effective_ms;
 
     settings_free(settings);
@@ -95,7 +86,7 @@ static void on_done(struct settings_change *change, int result, const struct err
 static struct outcome save(int64_t seconds)
 {
     struct outcome outcome = {.change = {.timeout_ms = seconds * SECOND_MS, .done = on_done}};
-    struct settings *settings = open_settings();
+    struct settings *settings = settings_open(loop, folder);
 
     settings_save(settings, &outcome.change);
     while (loop_has_tasks(loop))
