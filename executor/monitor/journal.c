@@ -7,6 +7,7 @@
 #include "lib/alloc.h"
 #include "lib/fields_json.h"
 #include "lib/jsonread.h"
+#include "lib/jsonscan.h"
 #include "lib/jsonwrite.h"
 #include "lib/units.h"
 
@@ -19,6 +20,8 @@
 /* Allocated ahead, so that a full disk still takes the lines of some hundred jobs. */
 #define RESERVE_BYTES MIB
 #define SYNC_MS SECOND_MS
+/* How often a rewrite that has failed is tried again. */
+#define REPAIR_MS (2 * SECOND_MS)
 
 struct journal {
     struct loop *loop;
@@ -33,6 +36,24 @@ struct journal {
     bool syncing;
 };
 
+static bool is_json_line(const char *text)
+{
+    return !text || (json_scan_is_portable((struct json_span){text, strlen(text)}) &&
+                     !strpbrk(text, "\r\n"));
+}
+
+/* An id goes into file names, the JSON into results as it is, and the counts into one sum. */
+static bool is_sound(const struct job_record *record)
+{
+    return strlen(record->id) == JOB_ID_LENGTH &&
+           strspn(record->id, "0123456789abcdefghijklmnopqrstuvwxyz") == JOB_ID_LENGTH &&
+           record->uid < (uid_t)-1 && is_json_line(record->leftovers) &&
+           is_json_line(record->diagnosis.processes) &&
+           (record->diagnosis.kind || !record->diagnosis.summary) &&
+           MAX(record->output_bytes[STREAM_STDOUT], record->output_bytes[STREAM_STDERR]) <=
+               INT64_MAX / STREAM_COUNT;
+}
+
 static void report(json_t *members, void (*found)(void *owner, const struct job_record *record),
                    void *owner)
 {
@@ -45,7 +66,9 @@ static void report(json_t *members, void (*found)(void *owner, const struct job_
 
     if (fields_decode(stored_record_tables, members, &record, &arena, &error) < 0)
         log_line("a job in the journal is damaged, and left out: %s", error.message);
-    else if (strlen(record.id) == JOB_ID_LENGTH && record.uid < (uid_t)-1)
+    else if (!is_sound(&record))
+        log_line("a job in the journal is damaged, and left out");
+    else
         found(owner, &record);
 }
 
@@ -160,6 +183,8 @@ static void tidy(struct timer *timer)
     if (journal->damaged || journal->bytes > journal->rewrite_at_bytes)
         rewrite(journal);
     append(journal);
+    if (journal->damaged && !TAILQ_EMPTY(&journal->entries))
+        timer_set(timer, clock_now_ms() + REPAIR_MS);
     if (journal->fd < 0 || TAILQ_EMPTY(&journal->entries))
         return;
     if (journal->syncing)

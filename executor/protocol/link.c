@@ -48,6 +48,11 @@ void link_close(struct link *link)
     fd_watch_set(&link->watch, 0);
     socket_close(link->outbox.lane, fd_take(&link->watch.fd));
     outbox_free(&link->outbox);
+    while (link->fds.length) {
+        struct passed_fds fds = take_fds(link);
+
+        lane_close_all(link->outbox.lane, &fds);
+    }
     buffer_free(&link->inbox);
     buffer_free(&link->fds);
 }
@@ -170,8 +175,11 @@ void link_open(struct link *link, struct lane *lane, int socket)
 void link_send(struct link *link, struct frame frame, const void *body, size_t length,
                struct passed_fds *fds)
 {
-    if (!link_is_open(link))
+    if (!link_is_open(link)) {
+        if (fds)
+            io_close_fds(fds);
         return;
+    }
     frame.length = (uint32_t)length;
     frame.fd_count = fds ? (uint32_t)fds->count : 0;
     if (frame.fd_count)

@@ -17,7 +17,8 @@ struct frame {
 struct link {
     /*
      * `body` lasts until this returns, and so do the descriptors that it leaves in `fds`. There
-     * are none if the process had no room for them. False has the link closed as lost.
+     * are none if the process had no room for them. False has the link closed as lost; it must not
+     * close the link itself.
      */
     bool (*received)(struct link *link, const struct frame *frame, struct bytes body,
                      struct passed_fds *fds);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "lib/alloc.h"
 #include "lib/io.h"
@@ -47,6 +48,11 @@ static struct range find_gap(const struct capture *capture, uint64_t max_bytes)
     return is_empty(gap) ? (struct range){capture->total, capture->total} : gap;
 }
 
+struct range capture_gap(const struct capture *capture)
+{
+    return find_gap(capture, UINT64_MAX);
+}
+
 static void store(struct capture *capture, uint64_t offset, const char *data, size_t length)
 {
     if (capture->capacity < MIN(offset + length, capture->limit)) {
@@ -70,7 +76,13 @@ void capture_append(struct capture *capture, const char *data, size_t length)
 struct range capture_begin_write(struct capture *capture, size_t length)
 {
     struct range place = locate(capture, capture->total, length);
+    struct stat file;
 
+    /* If the file was truncated, this write may leave a hole, which would read as zeros. */
+    if (fstat(capture->fd, &file) == 0 &&
+        (uint64_t)file.st_size < MIN(capture->total, capture->limit))
+        capture->lost =
+            span_both(capture->lost, (struct range){(uint64_t)file.st_size, capture->total});
     capture->pending = place.to - place.from;
     return place;
 }
@@ -210,7 +222,7 @@ uint64_t capture_read(struct capture *capture, uint64_t offset, size_t max_bytes
 
     offset = MIN(offset, capture->total);
     do {
-        struct range exact = find_gap(capture, UINT64_MAX), gap = widen(capture, exact);
+        struct range exact = capture_gap(capture), gap = widen(capture, exact);
 
         if (offset >= gap.from && offset < exact.to)
             offset = gap.to;

@@ -29,6 +29,9 @@ void capture_append(struct capture *capture, const char *data, size_t length);
 struct range capture_begin_write(struct capture *capture, size_t length);
 void capture_end_write(struct capture *capture, size_t written);
 
+/* The bytes that it no longer has. If there are none, an empty range at the end. */
+struct range capture_gap(const struct capture *capture);
+
 /* Moves it into a new file, `fd`, which it takes over only on success. */
 int capture_move_to_file(struct capture *capture, int fd);
 /* Moves it into memory, keeping no more than `limit` of its head and tail. */

@@ -18,18 +18,29 @@ struct spool_name spool_name(const struct job *job, const char *ending)
     return name;
 }
 
+/* False if its file is simply the stream's first bytes, and will be until this is asked again. */
+static bool needs_index(const struct stream *stream)
+{
+    struct range gap = capture_gap(&stream->capture);
+
+    return stream->capture.in_file &&
+           (gap.from < gap.to || (stream->wrap_recorded && !job_is_done(stream->job)));
+}
+
 static void put_stream(struct buffer *out, const struct job *job, int index)
 {
     const struct capture *capture = &job->streams[index].capture;
+    struct range gap = capture_gap(capture);
 
-    if (!capture->in_file || !(job_is_done(job) || job->streams[index].wrap_recorded))
+    if (!(job_is_done(job) ? capture->in_file : needs_index(&job->streams[index])))
         return;
     json_put_object(out, stream_names[index]);
     json_put_int(out, "limit", (int64_t)capture->limit);
-    if (job_is_done(job)) {
+    if (job_is_done(job))
         json_put_int(out, "bytes", (int64_t)capture->total);
-        json_put_int(out, "lost_from", (int64_t)capture->lost.from);
-        json_put_int(out, "lost_to", (int64_t)capture->lost.to);
+    if (gap.from < gap.to) {
+        json_put_int(out, "lost_from", (int64_t)gap.from);
+        json_put_int(out, "lost_to", (int64_t)gap.to);
     }
     json_end_object(out);
 }
@@ -68,14 +79,14 @@ void spool_index_save(struct job *job)
     for (int i = 0; i < STREAM_COUNT; i++) {
         struct capture *capture = &job->streams[i].capture;
 
-        if (!capture->in_file || (capture->total < capture->limit && !capture->lost.to) ||
-            (job_is_done(job) && capture->total == capture->limit && !capture->lost.to))
+        if (!needs_index(&job->streams[i]))
             continue;
         if (capture->fd < 0)
             capture->fd = open(capture->name, O_RDONLY | O_CLOEXEC);
         unlink(capture->name);
         capture->name[0] = '\0';
     }
+    unlink(spool_name(job, "index").text);
 }
 
 static uint64_t number_at(const json_t *object, const char *key)
@@ -86,23 +97,28 @@ static uint64_t number_at(const json_t *object, const char *key)
 static void load_stream(struct job *job, int index, const json_t *described)
 {
     struct capture *capture = &job->streams[index].capture;
-    uint64_t limit = number_at(described, "limit"), bytes = number_at(described, "bytes"), head;
+    uint64_t limit = number_at(described, "limit"), bytes = number_at(described, "bytes");
+    struct range lost = {number_at(described, "lost_from"), number_at(described, "lost_to")};
+    uint64_t size, head;
     struct stat file;
 
     snprintf(capture->name, sizeof(capture->name), "%s", spool_name(job, stream_names[index]).text);
     if (stat(capture->name, &file) < 0)
         return;
+    size = (uint64_t)file.st_size;
     capture->in_file = true;
-    if (bytes && (uint64_t)file.st_size >= MIN(bytes, limit)) {
+    if (bytes && size >= MIN(bytes, limit)) {
         capture->total = bytes;
-        capture->limit = limit;
-        capture->lost.to = MIN(number_at(described, "lost_to"), bytes);
-        capture->lost.from = MIN(number_at(described, "lost_from"), capture->lost.to);
+        capture->limit = MIN(bytes, limit);
+        capture->lost = (struct range){MIN(lost.from, bytes), MIN(lost.to, bytes)};
         return;
     }
-    /* The session died first. The monitor may know that more was written. */
-    head = described ? MIN((uint64_t)file.st_size, limit / 2) : (uint64_t)file.st_size;
-    capture->total = MAX(capture->total, (uint64_t)file.st_size);
+    /* The session died first, or while it trimmed the file to a smaller head and tail. */
+    head = lost.from < lost.to ? MIN(size, lost.from) : size;
+    if (described && !(bytes && lost.to == bytes))
+        head = MIN(head, (bytes ? size : limit) / 2);
+    /* The monitor may know that more was written. */
+    capture->total = MAX(capture->total, MAX(bytes, size));
     capture->limit = MIN(2 * head, capture->total);
     capture->lost = (struct range){head, capture->total};
 }
@@ -114,7 +130,7 @@ void spool_index_load(struct job *job)
     json_auto_t *index = json_read_string(buffer_string(&text));
     const json_t *order = json_object_get(index, "order");
 
-    if (result != -ENOENT && text.length && number_at(index, "version") != FORMAT_VERSION)
+    if (result != -ENOENT && number_at(index, "version") != FORMAT_VERSION)
         return;
     for (int i = 0; i < STREAM_COUNT; i++)
         load_stream(job, i, json_object_get(index, stream_names[i]));

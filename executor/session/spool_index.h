@@ -13,5 +13,8 @@ struct spool_name {
 struct spool_name spool_name(const struct job *job, const char *ending);
 /* For a job that is not done, it records only the heads of streams whose files have wrapped. */
 void spool_index_save(struct job *job);
-/* Points a job's captures at whatever an earlier session left. The rest counts as dropped. */
+/*
+ * Points a job's captures at whatever an earlier session left. The rest counts as dropped, and so
+ * does everything if there is an index that cannot be read.
+ */
 void spool_index_load(struct job *job);
