@@ -31,6 +31,12 @@ static bool is_lasting(const struct spool *spool)
     return spool->has_folder && spool->session->setup.lasting;
 }
 
+/* The seccomp filter allows unlinkat(), and not unlink(). */
+static void remove_file(const char *name)
+{
+    unlinkat(AT_FDCWD, name, 0);
+}
+
 static void count_memory(struct spool *spool, const struct job *job, int sign)
 {
     if (job->shelf == &spool->collected)
@@ -79,9 +85,9 @@ static bool move_to_file(struct stream *stream)
     if (fd < 0)
         return false;
     if (!lasting)
-        unlink(name.text);
+        remove_file(name.text);
     if (capture_move_to_file(capture, fd) < 0) {
-        unlink(name.text);
+        remove_file(name.text);
         close(fd);
         return false;
     }
@@ -95,7 +101,7 @@ static void move_to_memory(struct stream *stream, uint64_t limit)
 
     capture_move_to_memory(&stream->capture, limit);
     if (was_named)
-        unlink(stream->capture.name);
+        remove_file(stream->capture.name);
     recount(stream->job);
 }
 
@@ -107,8 +113,22 @@ static void close_files(struct job *job)
             fd_close(&job->streams[i].capture.fd);
 }
 
+/* A write that is still under way may yet land, on the oldest bytes of a file that has wrapped. */
+static void give_up_overwritten(struct capture *capture)
+{
+    uint64_t head = capture->limit / 2, end = capture->total + capture->pending;
+    struct range *lost = &capture->lost;
+
+    if (!capture->pending || end <= capture->limit)
+        return;
+    lost->from = lost->to ? MIN(lost->from, head) : head;
+    lost->to = MAX(lost->to, end - (capture->limit - head));
+}
+
 static void write_index(struct job *job)
 {
+    for (int i = 0; i < STREAM_COUNT && job_is_done(job); i++)
+        give_up_overwritten(&job->streams[i].capture);
     if (is_lasting(job->session->spool) && job->disk_bytes)
         spool_index_save(job);
     if (job_is_done(job))
@@ -143,10 +163,12 @@ void spool_forget(struct job *job)
             continue;
         if (job->references > 1 && capture->fd < 0)
             capture->fd = open(capture->name, O_RDONLY | O_CLOEXEC);
-        unlink(capture->name);
+        remove_file(capture->name);
     }
-    if (is_lasting(spool) && job->disk_bytes)
-        unlink(spool_name(job, "index").text);
+    /* Even with no bytes on disk: a stream that a full disk sent back to memory leaves its index.
+     */
+    if (is_lasting(spool))
+        remove_file(spool_name(job, "index").text);
     job_remove(job);
 }
 
@@ -329,7 +351,7 @@ void spool_sweep(struct spool *spool)
 
         snprintf(id, sizeof(id), "%.*s", JOB_ID_LENGTH, entries[i]->d_name);
         if (!session_find_job(spool->session, id))
-            unlink(entries[i]->d_name);
+            remove_file(entries[i]->d_name);
         free(entries[i]);
     }
     free(entries);
