@@ -158,6 +158,12 @@ static void set_limits(const struct session_setup *setup)
 #endif
 }
 
+/* With no spool the filter refuses openat(), but newfstatat() would still see the host's files. */
+static int enter_nowhere(void)
+{
+    return chdir("/proc/self/fdinfo") < 0 || chroot(".") < 0 ? -errno : 0;
+}
+
 static int enter_spool(int spool)
 {
     int64_t until_ms = clock_now_ms() + LOCK_WAIT_MS;
@@ -170,7 +176,7 @@ static int enter_spool(int spool)
 /* All that this process does as root. It has read nothing but the monitor's first message. */
 static int confine(const struct session_setup *setup, int spool, struct error *error)
 {
-    int result = spool < 0 ? checked(chdir("/")) : enter_spool(spool);
+    int result = spool < 0 ? enter_nowhere() : enter_spool(spool);
 
     if (result == 0 && (setup->uid == 0 || setgroups(0, NULL) < 0 ||
                         setresgid(setup->gid, setup->gid, setup->gid) < 0 ||
