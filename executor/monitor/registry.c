@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "executor/bounds.h"
+#include "executor/monitor/store.h"
 
 static const struct {
     int64_t keep_ms, most;
@@ -67,13 +68,19 @@ static void list(struct job *job)
     timer_set(&account->expiry, 0);
 }
 
+/* There is no store yet while store_open() is reporting what dead daemons left. */
+static bool results_last(const struct executor *executor)
+{
+    return executor->store ? executor->store->lasting : executor->options.lasting;
+}
+
 static void audited(struct audit_line *line)
 {
     struct job *job = CONTAINER_OF(line, struct job, audit);
     struct executor *executor = job->account->executor;
 
     job->record.audited = true;
-    if (job->record.collected || !executor->options.lasting)
+    if (job->record.collected || !results_last(executor))
         journal_drop(executor->journal, &job->journal);
     else
         journal_note(executor->journal, &job->journal);

@@ -126,6 +126,9 @@ struct store *store_open(const char *state_dir, bool lasting, store_found *found
     io_make_folders(state_dir, S_IRWXU);
     store->dir = -1;
     store->parent = open(state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (store->parent < 0 && lasting)
+        log_line("warning: results will not outlast this daemon, as %s cannot be used: %s",
+                 state_dir, strerror(errno));
     if (store->parent < 0)
         return store;
     if (lasting)
