@@ -15,6 +15,7 @@ from pathlib import Path
 
 from harness import (NOBODY, PATIENCE, ROOT, Daemon, cgroup_trees, descriptor_count, raw_bytes,
                      wait_until)
+from sandboxing import children_named
 
 FULL = os.environ.get("SANDGLASS_STRESS") == "full"
 SEED = os.environ.get("SANDGLASS_SEED", "1")
@@ -22,6 +23,8 @@ SANITIZED = "ASAN_OPTIONS" in os.environ
 BPFTOOL = shutil.which("bpftool", path=f"{os.environ['PATH']}:/usr/sbin")
 QUICK_GRACE = 'grace = "300ms"\n'
 TOO_MUCH = -32004
+SESSION = b"sandglass-sess"
+ROOTS_SESSION_UID = 65535
 
 Process = collections.namedtuple("Process", "pid parent name")
 
@@ -36,7 +39,7 @@ def seeded(*name):
 
 def limit(name):
     """One of the daemon's stated limits."""
-    source = (ROOT / "executor/bounds.h").read_text()
+    source = (ROOT / "executor/bounds.h").read_text() + (ROOT / "lib/fields.h").read_text()
     number, unit = re.search(rf"#define {name} \(?(\d+)(?: \* (\w+))?", source).groups()
     return int(number) << {None: 0, "KIB": 10, "MIB": 20, "GIB": 30}[unit]
 
@@ -59,8 +62,8 @@ def descendants(ancestor):
     return found
 
 
-def resident_kib(pid):
-    return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+def status_number(pid, name):
+    return int(re.search(rf"\n{name}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
 
 def bpf_objects(pid):
@@ -156,7 +159,7 @@ class Subject(Daemon):
         assert_output(self.run(["/bin/echo", "alive"], client), b"alive\n")
 
     def helpers(self):
-        """The daemon's own children that live outside every sandbox."""
+        """The monitor's own children that live outside every sandbox, sessions among them."""
         ours = os.readlink("/proc/self/ns/pid")
         found = []
         for child in descendants(self.pid):
@@ -164,6 +167,15 @@ class Subject(Daemon):
                 if child.parent == self.pid and os.readlink(f"/proc/{child.pid}/ns/pid") == ours:
                     found.append(child)
         return found
+
+    def sessions(self):
+        """The pid of each caller's session, by the caller's uid."""
+        uids = {pid: status_number(pid, "Uid") for pid in children_named(self.pid, SESSION.decode())}
+        return {0 if uid == ROOTS_SESSION_UID else uid: pid for pid, uid in uids.items()}
+
+    def resident_kib(self):
+        """Of the monitor and its sessions together."""
+        return sum(status_number(pid, "RssAnon") for pid in [self.pid, *self.sessions().values()])
 
     def _holdings(self):
         helpers = self.helpers()
@@ -174,7 +186,11 @@ class Subject(Daemon):
             "cgroups": sum(os.path.basename(path).startswith("job.")
                            for tree in cgroup_trees(self.pid) for path, _, _ in os.walk(tree)),
             "descriptors": descriptor_count(self.pid),
-            "helpers' descriptors": sorted((p.name, descriptor_count(p.pid)) for p in helpers),
+            "helpers' descriptors": sorted((p.name, descriptor_count(p.pid)) for p in helpers
+                                           if p.name != SESSION),
+            # A session outlasts its clients. All hold the same, but for our connection to root's.
+            "each session's descriptors": {descriptor_count(pid) - (uid == 0)
+                                           for uid, pid in self.sessions().items()},
         }
 
     def _settled_holdings(self, readings=3):

@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from harness import NOBODY, RpcError, stdout, wait_until, with_time_to_get_ready
-from rig import (SANITIZED, TOO_MUCH, assert_output, beside_a_victim, limit, resident_kib, scale,
+from rig import (SANITIZED, TOO_MUCH, assert_output, beside_a_victim, limit, scale,
                  seeded)
 
 STATUS = b'{"jsonrpc": "2.0", "id": 1, "method": "daemon.status"}\n'
@@ -21,20 +21,20 @@ def raw_connection(daemon):
 
 
 def test_a_client_that_never_reads_is_no_longer_read_from(daemon):
-    before = resident_kib(daemon.pid)
+    before = daemon.resident_kib()
     deaf = daemon.connect()
     deaf.sock.settimeout(1)
     with pytest.raises(TimeoutError):
         for _ in range(64 * MIB // (100 * len(STATUS))):
             deaf.sock.sendall(100 * STATUS)
     daemon.prove_alive()
-    assert SANITIZED or resident_kib(daemon.pid) - before < 32 << 10
+    assert SANITIZED or daemon.resident_kib() - before < 32 << 10
 
 
 @pytest.mark.parametrize("delivery", [{"stream": True}, {"pipes": ["stdout"]}], ids=str)
 def test_floods_for_clients_that_never_read_still_time_out(daemon, delivery):
     def flood(timeout):
-        before = resident_kib(daemon.pid)
+        before = daemon.resident_kib()
         jobs = [daemon.connect().start(["yes"], timeout=timeout, max_output="1M", **delivery)
                 for _ in range(8)]
         daemon.prove_alive()
@@ -42,7 +42,7 @@ def test_floods_for_clients_that_never_read_still_time_out(daemon, delivery):
         assert {result["reason"] for result in results} == {"timed_out"}
         # Each has 4 MiB unsent in a buffer that doubles, 1 MiB kept, and reads of 1 MiB that the
         # workers' heaps hold on to. Unbounded, a second of flood would take hundreds.
-        assert SANITIZED or resident_kib(daemon.pid) - before < len(jobs) * 13 << 10
+        assert SANITIZED or daemon.resident_kib() - before < len(jobs) * 13 << 10
         return [result["raw"]["stdout"]["bytes"] for result in results]
 
     assert all(with_time_to_get_ready(flood, all))
@@ -50,12 +50,12 @@ def test_floods_for_clients_that_never_read_still_time_out(daemon, delivery):
 
 def test_large_answers_do_not_pile_up_for_a_client_that_never_reads(daemon):
     job = daemon.run("head -c 5M /dev/urandom")["id"]
-    before = resident_kib(daemon.pid)
+    before = daemon.resident_kib()
     deaf = daemon.connect()
     deaf.sock.sendall(200 * (json.dumps(
         {"jsonrpc": "2.0", "id": 1, "method": "job.wait", "params": {"id": job}}).encode() + b"\n"))
     daemon.prove_alive()
-    assert SANITIZED or resident_kib(daemon.pid) - before < 64 << 10
+    assert SANITIZED or daemon.resident_kib() - before < 64 << 10
 
 
 def test_half_lines_hold_up_nobody_and_can_be_finished(daemon):
@@ -132,11 +132,11 @@ def test_a_request_past_a_limit_is_told_the_limit(daemon, name, method, params):
 
 def test_a_line_without_end_is_refused_in_bounded_memory(daemon):
     client, most = daemon.connect(), limit("MAX_REQUEST_BYTES")
-    before = resident_kib(daemon.pid)
+    before = daemon.resident_kib()
     for _ in range(16 * most // MIB):
         client.sock.sendall(b"[" * MIB)
     assert client.receive()["error"]["code"] == TOO_MUCH
-    assert SANITIZED or resident_kib(daemon.pid) - before < 3 * most >> 10
+    assert SANITIZED or daemon.resident_kib() - before < 3 * most >> 10
 
 
 def test_one_user_cannot_take_all_the_connections(daemon):

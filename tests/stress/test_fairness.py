@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from harness import NOBODY, PATIENCE, descriptor_count, wait_until
-from rig import SANITIZED, beside_a_victim, limit, resident_kib, scale
+from rig import SANITIZED, beside_a_victim, limit, scale
 from tools.bench.crowd import Crowd
 from tools.bench.rig import request
 
@@ -44,13 +44,13 @@ def test_costly_requests_on_many_connections_starve_nobody(daemon, ask_for):
 @pytest.mark.parametrize("ask_for", [large_results, long_lists])
 def test_large_answers_that_nobody_reads_take_little_memory(daemon, ask_for):
     line = ask_for(daemon)
-    before = resident_kib(daemon.pid)
+    before = daemon.resident_kib()
     deaf = [daemon.connect().sock for _ in range(CONNECTIONS)]
     for sock in deaf:
         sock.sendall(line)
     for sock in deaf:
         wait_until(lambda: len(sock.recv(MIB, socket.MSG_PEEK)) > 50_000, "a piece of the answer")
-    assert SANITIZED or resident_kib(daemon.pid) - before < (32 << 10) + 300 * CONNECTIONS
+    assert SANITIZED or daemon.resident_kib() - before < (32 << 10) + 300 * CONNECTIONS
 
 
 def test_what_a_batch_keeps_of_its_request_counts_as_its_callers_memory(daemon):
@@ -66,7 +66,7 @@ def test_what_a_batch_keeps_of_its_request_counts_as_its_callers_memory(daemon):
         refusals.append(answer["error"]["message"])
     assert answer["result"] == {"sandboxes": []}
     assert len(refusals) > 20 and "let some jobs finish" in refusals[-1]
-    assert SANITIZED or resident_kib(daemon.pid) << 10 < limit("MAX_CALLER_MEMORY_BYTES")
+    assert SANITIZED or daemon.resident_kib() << 10 < limit("MAX_CALLER_MEMORY_BYTES")
     daemon.prove_alive()
 
 

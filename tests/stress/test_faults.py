@@ -15,7 +15,7 @@ import pytest
 from hanging_fs import HangingFs
 from harness import (BUILD, NOBODY, PATIENCE, SLOWDOWN, RpcError, cgroup_trees, environment,
                      stdout, wait_until)
-from rig import (SANITIZED, TOO_MUCH, assert_output, in_parallel, resident_kib, scale, seeded,
+from rig import (SANITIZED, TOO_MUCH, assert_output, in_parallel, scale, seeded,
                  wait_for_equal)
 from sandboxing import children_named, inits_of
 
@@ -359,7 +359,7 @@ def test_signals_for_an_init_that_reads_nothing_are_not_kept_without_end(daemon)
         for _ in range(10 * thousands):
             for request in [client.send("job.signal", id=job, signal="CONT") for _ in range(100)]:
                 client.answer(request)
-        return resident_kib(daemon.pid)
+        return daemon.resident_kib()
 
     with stopped_sandbox(daemon, client) as job:
         before = send_signals(job, 1)

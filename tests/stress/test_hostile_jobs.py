@@ -7,7 +7,7 @@ import pytest
 
 from harness import (SLOWDOWN, in_own_pid_namespace, raw_bytes, stderr, stdout,
                      with_time_to_get_ready)
-from rig import SANITIZED, in_parallel, resident_kib, scale
+from rig import SANITIZED, in_parallel, scale
 
 
 def fight(daemon, line, count=4, **params):
@@ -70,13 +70,13 @@ def test_a_fork_storm_is_held_to_its_limit(daemon):
 
 def test_a_flood_of_output_is_counted_exactly_in_bounded_memory(daemon):
     size, kept = scale(256, 1024) << 20, 1 << 20
-    before = resident_kib(daemon.pid)
+    before = daemon.resident_kib()
     results = fight(daemon, f"yes 1234567 | head -c {size}; echo the end", max_output=kept)
     for result in results:
         raw = result["raw"]["stdout"]
         assert (raw["bytes"], raw["dropped"]) == (size + 8, size + 8 - kept)
         assert raw_bytes(raw) == b"1234567\n" * (kept // 8 - 1) + b"the end\n"
-    assert SANITIZED or resident_kib(daemon.pid) - before < (32 + 4 * len(results)) << 10
+    assert SANITIZED or daemon.resident_kib() - before < (32 + 4 * len(results)) << 10
 
 
 @pytest.mark.parametrize("options", [{}, {"pty": True}], ids=["pipes", "terminal"])

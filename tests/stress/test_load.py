@@ -8,7 +8,7 @@ import pytest
 
 from harness import NOBODY, SLOWDOWN, RpcError, raw_bytes, stderr, stdout, wait_until
 from rig import (FULL, QUICK_GRACE, SANITIZED, TOO_MUCH, assert_output, in_parallel, limit,
-                 resident_kib, scale, seeded)
+                 scale, seeded)
 
 CLIENTS = 32
 WRONG_STATE = -32003
@@ -105,7 +105,7 @@ def test_mixed_jobs_from_many_clients_are_all_right_and_memory_stays_flat(daemon
     memory = []
     for _ in range(rounds):
         in_parallel(CLIENTS, work)
-        memory.append(resident_kib(daemon.pid))
+        memory.append(daemon.resident_kib())
     print("the daemon's KiB after each round:", memory)
     for client in clients:
         for box in client.call("sandbox.list")["sandboxes"]:
