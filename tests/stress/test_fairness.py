@@ -1,16 +1,23 @@
-"""One user takes all that the limits allow, of slots, the loop and memory. Another is served."""
+"""One user takes all that the limits allow, of slots, the monitor and memory. Another is served."""
 
+import contextlib
+import select
 import socket
+import statistics
+import threading
 
 import pytest
 
-from harness import NOBODY, PATIENCE, descriptor_count, wait_until
-from rig import SANITIZED, beside_a_victim, limit, scale
+from harness import NOBODY, PATIENCE, SLOWDOWN, RpcError, descriptor_count, wait_until
+from rig import SANITIZED, TOO_MUCH, assert_output, beside_a_victim, in_parallel, limit, scale
 from tools.bench.crowd import Crowd
 from tools.bench.rig import request
+from tools.bench.supervision import cpu_seconds
 
 MIB = 1 << 20
 CONNECTIONS = scale(100, 500)
+MAX_HOLD_S = 0.1 * SLOWDOWN
+needs_mallinfo = pytest.mark.skipif(SANITIZED, reason="mallinfo2() reads zero under ASan")
 
 
 def large_results(daemon):
@@ -41,18 +48,83 @@ def test_costly_requests_on_many_connections_starve_nobody(daemon, ask_for):
     assert crowd.received
 
 
-@pytest.mark.parametrize("ask_for", [large_results, long_lists])
-def test_large_answers_that_nobody_reads_take_little_memory(daemon, ask_for):
-    line = ask_for(daemon)
+def huge_calls(daemon):
+    env = {f"V{number}": "x" * 50 for number in range(limit("MAX_LIST_ITEMS") - 1000)}
+    line = request("policy.explain", workspace=str(daemon.workspace), argv=["true"], env=env)
+    daemon.client.sock.sendall(line)
+    assert "result" in daemon.client.receive()
+    return Crowd([daemon.connect().sock for _ in range(8)], line).push
+
+
+def connects(daemon):
+    def connect():
+        for _ in range(100):
+            with socket.socket(socket.AF_UNIX) as sock:
+                sock.connect(str(daemon.socket))
+    return connect
+
+
+def lists(daemon):
+    return Crowd([daemon.connect().sock for _ in range(CONNECTIONS)], long_lists(daemon)).push
+
+
+@pytest.mark.parametrize("flood", [huge_calls, connects, lists])
+def test_a_flood_of_costly_requests_holds_the_monitor_only_briefly(daemon, flood):
+    """Waits are counted in the monitor's CPU time, which a busy machine does not stretch."""
+    victim, push, over = daemon.connect(NOBODY), flood(daemon), threading.Event()
+
+    def wait_s():
+        before = cpu_seconds([daemon.pid])
+        victim.call("sandbox.list")
+        return cpu_seconds([daemon.pid]) - before
+
+    def work(number):
+        while number and not over.is_set():
+            push()
+        try:
+            return [wait_s() for _ in range(scale(30, 300)) if not over.wait(0.03)]
+        finally:
+            over.set()
+
+    waits = in_parallel(2, work)[0]
+    print(sorted(waits))
+    assert statistics.quantiles(waits, n=10)[-1] < MAX_HOLD_S
+
+
+def has_event(sock, event):
+    poll = select.poll()
+    poll.register(sock, event)
+    return poll.poll(0)
+
+
+def wide_lists(daemon):
+    for _ in range(1000):
+        daemon.run(["x" * 4000], network="host")
+    return request("job.list", all=True)
+
+
+@pytest.mark.parametrize("ask_for", [large_results, wide_lists])
+def test_large_answers_that_nobody_reads_are_bounded_and_their_clients_cut_off(daemon, ask_for):
+    line, victim = ask_for(daemon), daemon.connect(NOBODY)
     before = daemon.resident_kib()
-    deaf = [daemon.connect().sock for _ in range(CONNECTIONS)]
+    deaf = [daemon.connect().sock for _ in range(scale(200, 500))]
     for sock in deaf:
         sock.sendall(line)
+    memory = []
+
+    def one_is_cut_off():
+        daemon.prove_alive(victim)
+        memory.append(daemon.resident_kib())
+        return any(has_event(sock, select.POLLRDHUP) for sock in deaf)
+
+    wait_until(one_is_cut_off, "a client that takes nothing to be cut off")
+    assert SANITIZED or (max(memory) - before) << 10 < limit("MAX_UNSENT_ANSWER_BYTES") + 64 * MIB
     for sock in deaf:
-        wait_until(lambda: len(sock.recv(MIB, socket.MSG_PEEK)) > 50_000, "a piece of the answer")
-    assert SANITIZED or daemon.resident_kib() - before < (32 << 10) + 300 * CONNECTIONS
+        sock.close()
+    daemon.prove_alive()
 
 
+@needs_mallinfo
 def test_what_a_batch_keeps_of_its_request_counts_as_its_callers_memory(daemon):
     def batch(values):
         return request("job.run_each", workspace=str(daemon.workspace), command="sleep 1000",
@@ -66,19 +138,34 @@ def test_what_a_batch_keeps_of_its_request_counts_as_its_callers_memory(daemon):
         refusals.append(answer["error"]["message"])
     assert answer["result"] == {"sandboxes": []}
     assert len(refusals) > 20 and "let some jobs finish" in refusals[-1]
-    assert SANITIZED or daemon.resident_kib() << 10 < limit("MAX_CALLER_MEMORY_BYTES")
+    assert daemon.resident_kib() << 10 < limit("MAX_CALLER_MEMORY_BYTES") + 64 * MIB
     daemon.prove_alive()
 
 
-def test_a_decoded_request_that_waits_for_a_deaf_client_counts_as_its_memory(daemon):
-    """The end of the attachment fills the backlog just as the request goes off to be decoded."""
-    job = daemon.run("yes | head -c 3M")["id"]
-    lines = (request("job.attach", id=job, stdout_offset=3 * MIB) +
-             request("job.run_each", items=[{}] * 15_000))
-    for _ in range(30):
-        daemon.connect().sock.sendall(lines)
-    wait_until(lambda: daemon.client.call("daemon.status")["gauges"]["held_bytes"] > 50 * MIB,
-               "the requests, of 3 MiB each, to be counted")
+@needs_mallinfo
+def test_unfinished_lines_count_as_their_callers_memory(daemon):
+    """Each takes a buffer of twice its size."""
+    job = daemon.client.start(["cat"], stdin_open=True)
+    half = b"[" * (limit("MAX_REQUEST_BYTES") // 2 + 1)
+    crowd = [daemon.connect() for _ in range(limit("MAX_CONNECTIONS") - 1)]
+    for client in crowd:
+        client.sock.sendall(half)
+        if has_event(client.sock, select.POLLIN):
+            break
+    refusal = client.receive()["error"]
+    assert refusal["code"] == TOO_MUCH and "let some jobs finish" in refusal["message"]
+    assert daemon.resident_kib() << 10 < limit("MAX_CALLER_MEMORY_BYTES")
+    daemon.prove_alive(daemon.connect(NOBODY))
+    daemon.client.call("job.write", id=job, data="kept", eof=True)
+    assert_output(daemon.record(daemon.client.result(job)), b"kept")
+    for client in crowd:
+        client.close()
+
+    def takes_jobs():
+        with contextlib.suppress(RpcError):
+            return daemon.run(["true"])
+
+    wait_until(takes_jobs, "the session to have room again")
 
 
 def test_thousands_of_followers_of_a_flood_starve_nobody(daemon):
@@ -101,23 +188,23 @@ def test_long_jobs_in_every_slot_and_a_full_queue_starve_nobody(daemon):
     assert hog.call("daemon.status")["gauges"]["jobs_running"] == slots
 
 
-def test_pipes_that_nobody_takes_hold_a_bounded_number_of_descriptors(rig):
+def test_pipes_that_nobody_takes_cost_only_their_callers_session(rig):
     daemon = rig.start("slots = 1")
-    most, deaf = limit("MAX_LINGERING_STREAMS"), daemon.connect()
+    # The socket itself takes about as many notifications as the limit.
+    count, deaf = 3 * limit("MAX_UNSENT_HANDOVERS"), daemon.connect()
+    victim = daemon.connect(NOBODY)
     blocker = daemon.expect(daemon.client.start(["sleep", "1000"]))
-    for _ in range(2 * most):
-        daemon.expect(deaf.start(["true"], pipes=["stdout"]))
+    for _ in range(count):
+        last = daemon.expect(deaf.start(["true"], pipes=["stdout"]))
     before = descriptor_count(daemon.pid)
     daemon.client.call("job.cancel", id=blocker)
-    wait_until(lambda: descriptor_count(daemon.pid) - before > most - 10, "pipes to pile up",
-               patience=10 * PATIENCE)
-    # The two callers would take turns, if the deaf one's jobs still started.
-    victim = daemon.connect(NOBODY)
-    for _ in range(100):
-        daemon.prove_alive(victim)
-    assert descriptor_count(daemon.pid) - before < most + 50
-    queued = daemon.client.call("daemon.status")["gauges"]["jobs_queued"]
-    for _ in range(most):
+    wait_until(lambda: daemon.client.call("job.status", id=last)["state"] == "done",
+               "pipes to pile up", patience=10 * PATIENCE)
+    assert descriptor_count(daemon.pid) - before < 50
+    with pytest.raises(RpcError, match="has not taken") as refusal:
+        daemon.client.start(["true"], pipes=["stdout"])
+    assert refusal.value.code == TOO_MUCH
+    assert daemon.run(["true"], victim, pipes=["stdout"])["reason"] == "exited"
+    for _ in range(count):
         deaf.notification("job.pipes")
-    wait_until(lambda: daemon.client.call("daemon.status")["gauges"]["jobs_queued"] < queued,
-               "its jobs to start again")
+    assert daemon.run(["true"], deaf, pipes=["stdout"])["reason"] == "exited"

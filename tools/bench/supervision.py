@@ -30,7 +30,7 @@ def field(path: Path, name: str) -> list[int]:
 
 
 def our_processes(daemon_pid: int) -> tuple[list[int], list[int]]:
-    """The daemon with its helpers, and our processes inside sandboxes: the inits."""
+    """The monitor with its sessions and helpers, and our processes inside sandboxes: the inits."""
     children = defaultdict(list)
     for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
@@ -42,6 +42,12 @@ def our_processes(daemon_pid: int) -> tuple[list[int], list[int]]:
     depth = {pid: len(field(Path(f"/proc/{pid}/status"), "NSpid")) for pid in family}
     return ([pid for pid in family if depth[pid] == depth[daemon_pid]],
             [pid for pid in family if depth[pid] > depth[daemon_pid]])
+
+
+def sessions(daemon_pid: int) -> list[int]:
+    children = Path(f"/proc/{daemon_pid}/task/{daemon_pid}/children").read_text().split()
+    return [int(pid) for pid in children
+            if Path(f"/proc/{pid}/comm").read_text() == "sandglass-sess\n"]
 
 
 def cpu_seconds(pids: list[int]) -> float:
@@ -64,16 +70,17 @@ def times_slept(pids: list[int]) -> Counter[str]:
 def quiet_jobs(count: int) -> Iterator[Row]:
     with daemon() as served:
         served.call("job.run", argv=["/bin/true"])
-        empty_kib = memory_kib([served.pid])
+        daemon_pids = [served.pid, *sessions(served.pid)]
+        empty_kib = memory_kib(daemon_pids)
         served.start_quiet_jobs(count)
         time.sleep(SETTLE_S)
         outside, inits = our_processes(served.pid)
         before = cpu_seconds(outside + inits)
         time.sleep(WATCH_S)
         percent = 100 * (cpu_seconds(outside + inits) - before) / WATCH_S
-        daemon_kib = (memory_kib([served.pid]) - empty_kib) / count
+        daemon_kib = (memory_kib(daemon_pids) - empty_kib) / count
         init_kib = memory_kib(inits) / len(inits)
-        helpers_kib = memory_kib([pid for pid in outside if pid != served.pid])
+        helpers_kib = memory_kib([pid for pid in outside if pid not in daemon_pids])
     cost = f"{percent:.2f}% of a core; {daemon_kib:.1f} KiB each"
     if count < max(JOB_COUNTS):
         yield Row(f"{count:,} quiet jobs", cost)

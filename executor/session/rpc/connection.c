@@ -111,9 +111,12 @@ static bool is_writable(const struct connection *connection)
 /* Handles one line, and returns false if there is none yet. */
 static bool take_line(struct connection *connection)
 {
+    bool lacks_room = connection->inbox.bytes.length > SHORT_LINE_BYTES &&
+                      session_is_full(connection->session, false);
     struct line line;
 
-    if (connection->lines_held || !inbox_take(&connection->inbox, MAX_REQUEST_BYTES, &line))
+    if (connection->lines_held ||
+        !inbox_take(&connection->inbox, lacks_room ? SHORT_LINE_BYTES : MAX_REQUEST_BYTES, &line))
         return false;
     if (line.length)
         connection->on_line(connection, &line);

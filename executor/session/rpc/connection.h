@@ -7,6 +7,10 @@
 
 #include "executor/session/rpc/inbox.h"
 #include "executor/session/session.h"
+#include "lib/units.h"
+
+/* While the caller is at its limit on memory, a longer line is refused. */
+#define SHORT_LINE_BYTES (32 * KIB)
 
 struct connection;
 

@@ -4,18 +4,16 @@
 #include "executor/session/rpc/decode.h"
 #include "executor/session/rpc/request.h"
 
-/* While the caller is at its limit on memory, a longer line is refused. */
-#define SHORT_LINE_BYTES (32 * KIB)
-
 static int admit(struct session *session, const struct line *line, struct error *error)
 {
     uid_t uid = (uid_t)session->setup.caller_uid;
 
+    if (line->whole ? line->length > SHORT_LINE_BYTES && session_is_full(session, true)
+                    : session->memory_bytes >= MAX_CALLER_MEMORY_BYTES)
+        return refuse_for_memory(uid, error);
     if (!line->whole)
         return error_set(error, ENOBUFS, "the request is larger than the limit of %s",
                          units_size(MAX_REQUEST_BYTES).text);
-    if (line->length > SHORT_LINE_BYTES && session_is_full(session, true))
-        return refuse_for_memory(uid, error);
     return session->open_requests >= MAX_OPEN_REQUESTS ? refuse_for_requests(uid, error) : 0;
 }
 

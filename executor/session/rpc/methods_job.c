@@ -78,42 +78,55 @@ static int compare_ages(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-static void list_replied(struct request *request, struct bytes reply, struct passed_fds *fds)
+/* The request's state is a buffer of the jobs that it holds. */
+static void release_listed(struct request *request)
 {
-    struct session *session = request->session;
-    CLEANUP_BUFFER struct buffer held = {0};
+    struct buffer *held = request->state;
+
+    for (size_t i = 0; i < held->length / sizeof(struct job *); i++)
+        job_release(((struct job **)held->data)[i]);
+    buffer_free(held);
+}
+
+static void put_list(struct request *request, struct buffer *out)
+{
+    struct buffer *held = request->state;
     struct job *job, **jobs;
-    struct buffer *out;
     size_t count;
 
-    (void)fds;
-    while (reply.length) {
-        job = take_record(session, &reply);
-        if (job->record.uid == session->setup.caller_uid)
-            job_release(job);
-        else
-            buffer_append(&held, &job, sizeof(struct job *));
-    }
-    TAILQ_FOREACH (job, &session->jobs, age) {
+    TAILQ_FOREACH (job, &request->session->jobs, age) {
         if (job_is_done(job) && !request->params.common.all)
             continue;
         job_hold(job);
-        buffer_append(&held, &job, sizeof(struct job *));
+        buffer_append(held, &job, sizeof(struct job *));
     }
-    jobs = (struct job **)held.data;
-    count = held.length / sizeof(struct job *);
+    jobs = (struct job **)held->data;
+    count = held->length / sizeof(struct job *);
     if (count)
         qsort(jobs, count, sizeof(struct job *), compare_ages);
-    out = request_begin(request);
     json_put_array(out, "jobs");
     for (size_t i = 0; i < count; i++) {
         json_put_object(out, NULL);
         encode_status(out, jobs[i], false);
         json_end_object(out);
-        job_release(jobs[i]);
     }
     json_end_array(out);
-    request_end(request);
+}
+
+static void list_replied(struct request *request, struct bytes reply, struct passed_fds *fds)
+{
+    (void)fds;
+    request->state = arena_alloc(&request->arena, 1, sizeof(struct buffer));
+    request->release = release_listed;
+    while (reply.length) {
+        struct job *job = take_record(request->session, &reply);
+
+        if (job->record.uid == request->session->setup.caller_uid)
+            job_release(job);
+        else
+            buffer_append(request->state, &job, sizeof(struct job *));
+    }
+    request_answer(request, put_list);
 }
 
 static void list(struct request *request)
