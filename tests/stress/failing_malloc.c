@@ -1,6 +1,6 @@
 /*
  * Preloaded into a daemon, makes one allocation fail. The test shares `struct plan` with it through
- * the file that FAILING_MALLOC names.
+ * the file that LD_FAILING_MALLOC names: the daemon's helpers get only variables that start so.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -22,7 +22,7 @@ static _Thread_local bool spared __attribute__((tls_model("initial-exec")));
 
 __attribute__((constructor)) static void map_plan(void)
 {
-    const char *path = getenv("FAILING_MALLOC");
+    const char *path = getenv("LD_FAILING_MALLOC");
     int fd = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
     void *mapped;
 

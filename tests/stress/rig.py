@@ -126,14 +126,16 @@ class Subject(Daemon):
         super().__init__(*args, **options)
         self.reasons = {}
         self.was_ended = False
-        # A daemon that was killed in the middle of a write has left half a line.
+        # It may still be writing the lines that a dead daemon owed.
+        owed = {job["id"] for job in self.client.call("job.list", all=True)["jobs"]}
+        wait_until(lambda: owed <= {line["id"] for line in self.audit()}, "the lines that are owed")
         self.lines_before = len(self.audit_lines())
         self.bpf = set()
-        self._wake_observer()
+        self.wake_observer()
         self.sampler = self.client.call("daemon.status")["sampler"]
         self.idle = self._settled_holdings(readings=10)
 
-    def _wake_observer(self):
+    def wake_observer(self):
         """It starts with the first job that lasts, and stays."""
         job = self.client.start(["cat"], stdin_open=True)
         wait_until(lambda: (self.client.call("job.status", id=job)["activity"] or {}).get("tasks"),
@@ -178,19 +180,20 @@ class Subject(Daemon):
         return sum(status_number(pid, "RssAnon") for pid in [self.pid, *self.sessions().values()])
 
     def _holdings(self):
-        helpers = self.helpers()
+        helpers, sessions = self.helpers(), self.sessions()
         for helper in helpers:
             self.bpf |= bpf_objects(helper.pid)
         return {
             "processes in sandboxes": [p.name for p in descendants(self.pid) if p not in helpers],
             "cgroups": sum(os.path.basename(path).startswith("job.")
                            for tree in cgroup_trees(self.pid) for path, _, _ in os.walk(tree)),
-            "descriptors": descriptor_count(self.pid),
+            # The monitor has a socket and a pidfd for each session.
+            "descriptors": descriptor_count(self.pid) - 2 * len(sessions),
             "helpers' descriptors": sorted((p.name, descriptor_count(p.pid)) for p in helpers
                                            if p.name != SESSION),
             # A session outlasts its clients. All hold the same, but for our connection to root's.
             "each session's descriptors": {descriptor_count(pid) - (uid == 0)
-                                           for uid, pid in self.sessions().items()},
+                                           for uid, pid in sessions.items()},
         }
 
     def _settled_holdings(self, readings=3):
@@ -225,7 +228,7 @@ class Subject(Daemon):
             assert not stray, "an answer came that no request was waiting for"
             if client is not self.client:
                 client.close()
-        self._wake_observer()
+        self.wake_observer()
         self.check_accounts()
         wait_for_equal(self._settled_holdings, self.idle, "the daemon to let go of everything")
 

@@ -15,7 +15,7 @@ import pytest
 from hanging_fs import HangingFs
 from harness import (BUILD, NOBODY, PATIENCE, SLOWDOWN, RpcError, cgroup_trees, environment,
                      stdout, wait_until)
-from rig import (SANITIZED, TOO_MUCH, assert_output, in_parallel, scale, seeded,
+from rig import (SANITIZED, SESSION, TOO_MUCH, assert_output, in_parallel, scale, seeded,
                  wait_for_equal)
 from sandboxing import children_named, inits_of
 
@@ -69,17 +69,55 @@ def right_or_explained(daemon):
     return check
 
 
-def test_a_killed_daemon_takes_its_jobs_along_and_the_next_one_sweeps_up(rig):
+def assert_right_or_explained(result, expected):
+    """For a job whose session died: its result is whole, or says that it is not."""
+    raw = result["raw"]["stdout"]
+    if result["reason"] == "exited" and not result["error"] and not raw["dropped"]:
+        assert_output(result, expected)
+    else:
+        assert result["error"] or raw["bytes"] == len(expected), result
+        assert result["reason"] in ("exited", "failed_to_start", "signaled", "cancelled"), result
+
+
+def start_until_hung_up(client, accepted, over):
+    """Starts one job after another, and collects no result."""
+    with contextlib.suppress(ConnectionError):
+        while not over.wait(0.005):
+            client.send("job.start", **client.job(["echo", "whole"]))
+            if (answer := client.receive()) is None:
+                return
+            accepted.append(answer["result"]["id"])
+
+
+def test_a_killed_daemon_takes_its_jobs_along_and_the_next_one_accounts_for_them(rig):
     random = seeded("kill the daemon")
     daemon = rig.start()
     for _ in range(scale(5, 60)):
-        client, _ = start_stubborn_jobs(daemon)
-        churn_during(daemon, lambda: (time.sleep(random.uniform(0, 0.2)), daemon.kill()),
-                     lambda answer: assert_output(answer["result"], b"whole\n"))
+        client, stubborn = start_stubborn_jobs(daemon)
+        starter, started = daemon.connect(), []
+
+        def kill():
+            wait_until(lambda: started, "a job to be accepted")
+            time.sleep(random.uniform(0, 0.2))
+            daemon.kill()
+
+        steps = [kill, lambda: start_until_hung_up(starter, started, threading.Event())]
+        churn_during(daemon, lambda: in_parallel(2, lambda number: steps[number]()),
+                     lambda answer: assert_output(daemon.record(answer["result"]), b"whole\n"))
         assert client.receive() is None
         wait_for_equal(rig.orphans, [], "the dead daemon's processes to end")
         dead, daemon = daemon, rig.start(folder=daemon.folder)
         wait_for_equal(lambda: cgroup_trees(dead.pid), [], "the sweep")
+        for job in stubborn:
+            result = dead.record(daemon.client.result(job))
+            assert result["reason"] == "cancelled" and "daemon died" in result["error"]["message"]
+        for job in started:
+            assert_right_or_explained(daemon.client.result(dead.expect(job)), b"whole\n")
+        lines = daemon.audit()
+        audited = {line["id"]: line["reason"] for line in lines}
+        assert len(audited) == len(lines), "a job has two audit lines"
+        for job, reason in dead.reasons.items():
+            assert reason in (None, audited[job])
 
 
 def test_a_daemon_killed_as_it_starts_leaves_nothing_that_stops_the_next(rig):
@@ -124,22 +162,41 @@ def test_a_daemon_stopped_under_load_accounts_for_every_job(rig):
         assert sorted(audited) == sorted(daemon.reasons)
 
 
-def test_killed_helpers_lose_no_result_and_come_back(rig, daemon):
-    random = seeded("kill the helpers")
+def test_killed_helpers_and_sessions_lose_no_result_and_come_back(rig, daemon):
+    """Root's session is spared, and its jobs must not notice the deaths of another's."""
+    random, accepted, over = seeded("kill the helpers"), [], threading.Event()
+    spared = daemon.sessions()[0]
 
     def kill_helpers():
-        for _ in range(scale(10, 200)):
-            time.sleep(random.uniform(0, 0.2))
-            if helpers := daemon.helpers():
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(random.choice(helpers).pid, signal.SIGKILL)
+        for number in range(scale(12, 200)):
+            time.sleep(random.uniform(0, 0.16))
+            helpers = [helper.pid for helper in daemon.helpers()
+                       if helper.pid != spared and (helper.name == SESSION) == bool(number % 2)]
+            with contextlib.suppress(ProcessLookupError, IndexError):
+                os.kill(random.choice(helpers), signal.SIGKILL)
+
+    def be_another_caller():
+        while not over.is_set():
+            with contextlib.suppress(AssertionError, ConnectionError,
+                                     subprocess.CalledProcessError):
+                start_until_hung_up(daemon.connect(NOBODY), accepted, over)
+
+    def work(number):
+        try:
+            (be_another_caller if number else kill_helpers)()
+        finally:
+            over.set()
 
     client, jobs = start_stubborn_jobs(daemon)
-    churn_during(daemon, kill_helpers, right_or_explained(daemon))
+    churn_during(daemon, lambda: in_parallel(2, work), right_or_explained(daemon))
     for job in jobs:
         with contextlib.suppress(RpcError):
             client.call("job.cancel", id=job)
         assert stdout(daemon.record(client.result(job))).strip() == "up"
+    assert accepted and f"lost the session of uid {NOBODY}" in daemon.log.read_text()
+    other = daemon.connect(NOBODY)
+    for job in accepted:
+        assert_right_or_explained(daemon.record(other.result(job)), b"whole\n")
     for box in client.call("sandbox.list")["sandboxes"]:
         client.call("sandbox.close", name=box["name"])
     wait_until(lambda: daemon.run(["true"])["reason"] == "exited", "launches to work again")

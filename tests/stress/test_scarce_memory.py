@@ -1,7 +1,7 @@
 """Each allocation that the daemon makes for a piece of work is made to fail in turn.
 
-The client then gets the right answer, a refusal that names memory, or the end of its connection.
-It never gets another answer, and never waits for ever.
+The monitor survives it, and gives the right answer or a refusal that names memory. Any other
+process may die of it, which costs only the caller whom it served, and gives no wrong result.
 """
 
 import contextlib
@@ -17,8 +17,8 @@ import pytest
 
 from harness import NOBODY, PATIENCE, ROOT, RpcError, raw_bytes, wait_until
 from portrait import SELF_PORTRAIT, portrait
-from rig import FULL, QUICK_GRACE, SANITIZED, scale, seeded
-from sandboxing import after_mounting
+from rig import FULL, QUICK_GRACE, SANITIZED, assert_output, scale, seeded
+from sandboxing import after_mounting, children_named
 
 POLICY = QUICK_GRACE + """
 [profiles.default]
@@ -36,7 +36,7 @@ class Plan(ctypes.Structure):
 
 
 class OwnedUp(Exception):
-    """The result says that it is not whole."""
+    """The daemon says that it lacked the memory."""
 
 
 @pytest.fixture
@@ -51,16 +51,14 @@ def daemon(rig, plan):
     library = rig.folder / "failing_malloc.so"
     subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library,
                     ROOT / "tests/stress/failing_malloc.c"], check=True)
-    env = {"LD_PRELOAD": str(library), "FAILING_MALLOC": str(rig.folder / "plan")}
+    env = {"LD_PRELOAD": str(library), "LD_FAILING_MALLOC": str(rig.folder / "plan")}
     if SANITIZED:
         env["ASAN_OPTIONS"] = os.environ["ASAN_OPTIONS"] + ":verify_asan_link_order=0"
         env["LSAN_OPTIONS"] = "print_suppressions=0"
     (rig.workspace / "numbers").write_text(LONG_TEXT * 16)
     groups = rig.folder / "group"
     groups.write_text("root:x:0:\none:x:4001:daemon\ntwo:x:4002:daemon\n")
-    made = rig.start(POLICY, env=env, prefix=after_mounting(f"mount --bind {groups} /etc/group"))
-    plan.pid = made.pid
-    return made
+    return rig.start(POLICY, env=env, prefix=after_mounting(f"mount --bind {groups} /etc/group"))
 
 
 def started(daemon, result):
@@ -71,8 +69,7 @@ def started(daemon, result):
 
 
 def whole(daemon, result):
-    if any(stream["dropped"] for stream in started(daemon, result)["raw"].values()):
-        raise OwnedUp
+    assert not any(stream["dropped"] for stream in started(daemon, result)["raw"].values())
     assert (result["reason"], result["exit_code"]) == ("exited", 0), result
     return result
 
@@ -126,8 +123,6 @@ def slow_reader(daemon, client):
 def mistake(daemon, client):
     with pytest.raises(RpcError) as refusal:
         client.call("job.status", id="no such job")
-    if "memory" in refusal.value.message:
-        raise OwnedUp
     return refusal.value.message
 
 
@@ -135,7 +130,7 @@ def new_caller(daemon, client):
     """The daemon learns its groups as it connects, and they show in the portrait."""
     try:
         newcomer = daemon.connect(1, groups=[4, 24])
-    except (AssertionError, ConnectionError, subprocess.CalledProcessError) as ended:
+    except (ConnectionError, subprocess.CalledProcessError) as ended:
         raise OwnedUp from ended
     with contextlib.closing(newcomer):
         return attempt(fresh_sandbox, daemon, newcomer)
@@ -168,10 +163,10 @@ def stall(daemon, client):
     return started(daemon, client.run("mkfifo /tmp/fifo; cat /tmp/fifo", stall=1))["reason"]
 
 
-def is_closed(client):
+def is_closed(client, patience):
     ended = select.poll()
     ended.register(client.sock, select.POLLRDHUP)
-    return ended.poll(0)
+    return ended.poll(1000 * patience)
 
 
 def is_idle(daemon):
@@ -187,36 +182,104 @@ def attempt(work, daemon, client):
         return None
     except RpcError as refusal:
         assert "memory" in refusal.message
-    except (AssertionError, ConnectionError):
-        if not is_closed(client):
-            raise
+
+
+def fail_each_allocation(plan, name, outcome_of):
+    """Returns how many gave None. outcome_of(failing) does the work inside `with failing(pid)`."""
+    def outcome_if_failing(nth):
+        """And whether the work came to that many allocations."""
+        left = []
+
+        @contextlib.contextmanager
+        def failing(pid):
+            plan.pid, plan.countdown = pid, nth
+            try:
+                yield
+            finally:
+                left.append(plan.countdown)
+                plan.countdown = 0
+
+        return outcome_of(failing), left[0] <= 0
+
+    expected, _ = outcome_if_failing(0)
+    lost, stride = 0, scale(SHORT_STRIDE, 1)
+    for tries, nth in enumerate(itertools.count(1 + seeded(name).randrange(stride), stride)):
+        outcome, reached = outcome_if_failing(nth)
+        assert outcome in (None, expected), f"allocation {nth}"
+        lost += outcome is None
+        if not reached:
+            break
+    assert tries and expected and outcome == expected
+    return lost
+
+
+ANY_CALLERS_WORK = [
+    fresh_sandbox, named_sandbox, long_request, terminal, steering, slow_reader, batch, denial,
+    mistake,
+    pytest.param(stall, marks=pytest.mark.skipif(not FULL, reason="slow; the full form runs it")),
+]
 
 
 @pytest.mark.timeout(30 * PATIENCE)
-@pytest.mark.parametrize("work", [
-    fresh_sandbox, named_sandbox, long_request, terminal, steering, slow_reader, new_caller, batch,
-    other_user, denial, mistake, reload,
-    pytest.param(stall, marks=pytest.mark.skipif(not FULL, reason="slow; the full form runs it")),
-])
-def test_a_failed_allocation_is_owned_up_to_or_changes_nothing(daemon, plan, work):
-    def outcome_if_failing(nth):
-        """And whether the work came to that many allocations."""
-        wait_until(lambda: is_idle(daemon), "earlier work to end")
-        client = daemon.connect(0 if work in (other_user, reload) else NOBODY)
-        plan.countdown = nth
-        try:
-            return attempt(work, daemon, client), plan.countdown <= 0
-        finally:
-            plan.countdown = 0
-            client.close()
+@pytest.mark.parametrize("work", [*ANY_CALLERS_WORK, new_caller, other_user, reload])
+def test_the_monitor_survives_a_failed_allocation_with_right_answers(daemon, plan, work):
+    client = daemon.connect(0 if work in (other_user, reload) else NOBODY)
 
-    expected, _ = outcome_if_failing(0)
-    refused = 0
-    stride = scale(SHORT_STRIDE, 1)
-    for nth in itertools.count(1 + seeded(work.__name__).randrange(stride), stride):
-        outcome, reached = outcome_if_failing(nth)
-        assert outcome in (None, expected), f"allocation {nth}"
-        refused += outcome is None
-        if not reached:
-            break
-    assert refused and expected and outcome == expected
+    def outcome_of(failing):
+        wait_until(lambda: is_idle(daemon), "earlier work to end")
+        with failing(daemon.pid):
+            return attempt(work, daemon, client)
+
+    fail_each_allocation(plan, work.__name__, outcome_of)
+    assert "lost the session" not in daemon.log.read_text()
+
+
+@pytest.mark.timeout(30 * PATIENCE)
+@pytest.mark.parametrize("work", ANY_CALLERS_WORK)
+def test_a_session_that_dies_of_a_failed_allocation_costs_only_its_caller(daemon, plan, work):
+    bystander = daemon.client.start(["cat"], stdin_open=True)
+    client, seen, right = daemon.connect(NOBODY), {bystander}, set()
+
+    def has_settled():
+        return (len(daemon.client.call("job.list")["jobs"]) == 1 and
+                not daemon.client.call("sandbox.list")["sandboxes"])
+
+    def new_endings():
+        """Of the caller's jobs, but for results that say what is missing from them."""
+        jobs = {job["id"] for job in client.call("job.list", all=True)["jobs"]} - seen
+        seen.update(map(daemon.expect, jobs))
+        return {(result["exit_code"], result["raw"]["stdout"]["bytes"])
+                for result in map(client.result, jobs) if not result["error"]}
+
+    def outcome_of(failing):
+        nonlocal client
+        outcome = None
+        try:
+            with failing(daemon.sessions()[NOBODY]):
+                outcome = work(daemon, client)
+            client.call("sandbox.list")
+        except (AssertionError, ConnectionError):
+            if not is_closed(client, PATIENCE / 10):
+                raise
+            client.close()
+            wait_until(has_settled, "the dead session's jobs to end")
+            client = daemon.connect(NOBODY)
+            assert new_endings() <= right
+        else:
+            right.update(new_endings())
+        return outcome
+
+    assert fail_each_allocation(plan, work.__name__, outcome_of)
+    daemon.client.call("job.write", id=bystander, data="kept", eof=True)
+    assert_output(daemon.record(daemon.client.result(bystander)), b"kept")
+
+
+@pytest.mark.timeout(30 * PATIENCE)
+def test_an_observer_that_dies_of_a_failed_allocation_changes_no_result(daemon, plan):
+    def outcome_of(failing):
+        daemon.wake_observer()
+        with failing(*children_named(daemon.pid, "sandglass-watch")):
+            daemon.wake_observer()
+        return True
+
+    fail_each_allocation(plan, "observer", outcome_of)
