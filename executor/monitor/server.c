@@ -31,9 +31,7 @@ static void turn_away(struct server *server, int socket, enum rpc_code code, con
     refusal_append(&line, "null", code, message);
     buffer_append_byte(&line, '\n');
     io_send(socket, line.data, line.length, NULL, MSG_DONTWAIT);
-    shutdown(socket, SHUT_RDWR);
-    /* With a descriptor attached to what it has sent, close() could wait for ever. */
-    lane_close(loop_stray_lane(server->executor->loop), socket);
+    socket_close(loop_stray_lane(server->executor->loop), socket);
 }
 
 static void welcome(struct server *server, int socket)

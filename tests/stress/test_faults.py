@@ -4,11 +4,12 @@ import contextlib
 import json
 import os
 import pwd
-import resource
+import re
 import signal
 import subprocess
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -16,7 +17,7 @@ from hanging_fs import HangingFs
 from harness import (BUILD, NOBODY, PATIENCE, SLOWDOWN, RpcError, cgroup_trees, environment,
                      stdout, wait_until)
 from rig import (SANITIZED, SESSION, TOO_MUCH, assert_output, in_parallel, scale, seeded,
-                 wait_for_equal)
+                 status_number, wait_for_equal)
 from sandboxing import children_named, inits_of
 
 STUBBORN = "trap '' TERM; echo up; setsid sleep 1000 & sleep 1000"
@@ -240,28 +241,35 @@ def test_many_private_daemons_start_and_end_at_once(rig):
     assert len(lines) == len({line["id"] for line in lines}) == 8 * rounds
 
 
+def limit_descriptors(pid, most):
+    """As the process's own user: root may lack CAP_SYS_RESOURCE, as in a container."""
+    uid, gid = status_number(pid, "Uid"), status_number(pid, "Gid")
+    subprocess.run(["prlimit", "--pid", str(pid), f"--nofile={most}:"], user=uid, group=gid,
+                   check=True)
+
+
 @contextlib.contextmanager
 def few_descriptors(pid, spare):
-    usual = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    usual = re.search(r"open files +(\d+)", Path(f"/proc/{pid}/limits").read_text())[1]
     # The limit is on a descriptor's number, and there may be gaps among those in use.
     used = set(map(int, os.listdir(f"/proc/{pid}/fd")))
-    free = [fd for fd in range(len(used) + spare + 1) if fd not in used]
-    resource.prlimit(pid, resource.RLIMIT_NOFILE, (free[spare], usual[1]))
+    limit_descriptors(pid, [fd for fd in range(len(used) + spare + 1) if fd not in used][spare])
     try:
         yield
     finally:
-        with contextlib.suppress(ProcessLookupError):
-            resource.prlimit(pid, resource.RLIMIT_NOFILE, usual)
+        with contextlib.suppress(FileNotFoundError, subprocess.CalledProcessError):
+            limit_descriptors(pid, usual)
 
 
-@pytest.mark.parametrize("victim", ["daemon", "helpers"])
+@pytest.mark.parametrize("victim", ["monitor", "helpers", "session"])
 def test_running_out_of_descriptors_fails_jobs_one_by_one(daemon, victim):
     reasons = set()
     client = daemon.client
     for spare in range(scale(16, 48)):
         client.call("policy.reload")
         with contextlib.ExitStack() as stack:
-            for pid in [daemon.pid] if victim == "daemon" else [p.pid for p in daemon.helpers()]:
+            for pid in [daemon.pid] if victim == "monitor" else [
+                    p.pid for p in daemon.helpers() if (p.name == SESSION) == (victim == "session")]:
                 stack.enter_context(few_descriptors(pid, spare))
             for _ in range(4):
                 client.send("job.run", **client.job(["echo", "whole"]))
@@ -272,7 +280,7 @@ def test_running_out_of_descriptors_fails_jobs_one_by_one(daemon, victim):
     assert reasons - {"exited"}, "the limit was never felt"
 
 
-@pytest.mark.parametrize("spare", [0, 4])
+@pytest.mark.parametrize("spare", [0, 1])
 def test_connections_past_the_last_descriptor_are_told_so(daemon, spare):
     """With none to spare the daemon cannot accept. With a last one it cannot see who calls."""
     with few_descriptors(daemon.pid, spare):
@@ -420,4 +428,4 @@ def test_signals_for_an_init_that_reads_nothing_are_not_kept_without_end(daemon)
 
     with stopped_sandbox(daemon, client) as job:
         before = send_signals(job, 1)
-        assert send_signals(job, 30) - before < 1024
+        assert send_signals(job, 8) - before < 256
