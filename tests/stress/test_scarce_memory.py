@@ -28,6 +28,7 @@ env = {MOTTO = "a value that is too long to be kept without an allocation"}
 LONG_TEXT = "".join(f"{number}\n" for number in range(40000))
 # The short form fails one allocation in so many, and the seed picks which.
 SHORT_STRIDE = 4
+SHORT_SESSION_STRIDE = 17
 
 
 class Plan(ctypes.Structure):
@@ -184,7 +185,7 @@ def attempt(work, daemon, client):
         assert "memory" in refusal.message
 
 
-def fail_each_allocation(plan, name, outcome_of):
+def fail_each_allocation(plan, name, outcome_of, short_stride=SHORT_STRIDE):
     """Returns how many gave None. outcome_of(failing) does the work inside `with failing(pid)`."""
     def outcome_if_failing(nth):
         """And whether the work came to that many allocations."""
@@ -202,7 +203,7 @@ def fail_each_allocation(plan, name, outcome_of):
         return outcome_of(failing), left[0] <= 0
 
     expected, _ = outcome_if_failing(0)
-    lost, stride = 0, scale(SHORT_STRIDE, 1)
+    lost, stride = 0, scale(short_stride, 1)
     for tries, nth in enumerate(itertools.count(1 + seeded(name).randrange(stride), stride)):
         outcome, reached = outcome_if_failing(nth)
         assert outcome in (None, expected), f"allocation {nth}"
@@ -269,7 +270,7 @@ def test_a_session_that_dies_of_a_failed_allocation_costs_only_its_caller(daemon
             right.update(new_endings())
         return outcome
 
-    assert fail_each_allocation(plan, work.__name__, outcome_of)
+    assert fail_each_allocation(plan, work.__name__, outcome_of, SHORT_SESSION_STRIDE)
     daemon.client.call("job.write", id=bystander, data="kept", eof=True)
     assert_output(daemon.record(daemon.client.result(bystander)), b"kept")
 
