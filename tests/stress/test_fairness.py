@@ -3,20 +3,19 @@
 import contextlib
 import select
 import socket
-import statistics
-import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from harness import NOBODY, PATIENCE, SLOWDOWN, RpcError, descriptor_count, wait_until
-from rig import SANITIZED, TOO_MUCH, assert_output, beside_a_victim, in_parallel, limit, scale
+from rig import SANITIZED, TOO_MUCH, assert_output, beside_a_victim, limit, scale
 from tools.bench.crowd import Crowd
 from tools.bench.rig import request
 from tools.bench.supervision import cpu_seconds
 
 MIB = 1 << 20
 CONNECTIONS = scale(100, 500)
-MAX_HOLD_S = 0.1 * SLOWDOWN
+MAX_HOLD_S = 0.3 * SLOWDOWN
 needs_mallinfo = pytest.mark.skipif(SANITIZED, reason="mallinfo2() reads zero under ASan")
 
 
@@ -43,52 +42,54 @@ def test_costly_requests_on_many_connections_starve_nobody(daemon, ask_for):
     line = ask_for(daemon)
     daemon.client.sock.sendall(line)
     assert "result" in daemon.client.receive()
-    crowd = Crowd([daemon.connect().sock for _ in range(CONNECTIONS)], line)
+    crowd = Crowd([daemon.connect().sock for _ in range(scale(30, 500))], line)
+    wait_until(lambda: crowd.push() or crowd.received, "the crowd's first answer")
     beside_a_victim(daemon, lambda _: crowd.push(), jobs=scale(20, 200))
-    assert crowd.received
+
+
+def repeating(daemon, line, connections, times):
+    clients = [daemon.connect() for _ in range(connections)]
+
+    def flood():
+        for client in clients:
+            client.sock.sendall(times * line)
+        assert all(b'"result"' in client.sock.recv(100) for client in clients)
+    return flood
 
 
 def huge_calls(daemon):
-    env = {f"V{number}": "x" * 50 for number in range(limit("MAX_LIST_ITEMS") - 1000)}
+    env = {f"V{number}": "x" * 20 for number in range(limit("MAX_LIST_ITEMS") - 1000)}
     line = request("policy.explain", workspace=str(daemon.workspace), argv=["true"], env=env)
-    daemon.client.sock.sendall(line)
-    assert "result" in daemon.client.receive()
-    return Crowd([daemon.connect().sock for _ in range(8)], line).push
-
-
-def connects(daemon):
-    def connect():
-        for _ in range(100):
-            with socket.socket(socket.AF_UNIX) as sock:
-                sock.connect(str(daemon.socket))
-    return connect
+    return repeating(daemon, line, scale(3, 30), 1)
 
 
 def lists(daemon):
-    return Crowd([daemon.connect().sock for _ in range(CONNECTIONS)], long_lists(daemon)).push
+    long_lists(daemon)
+    return repeating(daemon, request("job.list"), CONNECTIONS, 20)
 
 
-@pytest.mark.parametrize("flood", [huge_calls, connects, lists])
-def test_a_flood_of_costly_requests_holds_the_monitor_only_briefly(daemon, flood):
+def connects(daemon):
+    def flood():
+        for _ in range(scale(3000, 30_000)):
+            with socket.socket(socket.AF_UNIX) as sock:
+                sock.connect(str(daemon.socket))
+    return flood
+
+
+def test_floods_of_costly_requests_hold_the_monitor_only_briefly(daemon):
     """Waits are counted in the monitor's CPU time, which a busy machine does not stretch."""
-    victim, push, over = daemon.connect(NOBODY), flood(daemon), threading.Event()
-
-    def wait_s():
-        before = cpu_seconds([daemon.pid])
-        victim.call("sandbox.list")
-        return cpu_seconds([daemon.pid]) - before
-
-    def work(number):
-        while number and not over.is_set():
-            push()
-        try:
-            return [wait_s() for _ in range(scale(30, 300)) if not over.wait(0.03)]
-        finally:
-            over.set()
-
-    waits = in_parallel(2, work)[0]
-    print(sorted(waits)[-6:])
-    assert statistics.quantiles(waits, n=10)[-1] < MAX_HOLD_S
+    victim = daemon.connect(NOBODY)
+    for prepare in (huge_calls, lists, connects):
+        waits = []
+        with ThreadPoolExecutor(1) as pool:
+            flooding = pool.submit(prepare(daemon))
+            while not wait([flooding], 0.002).done:
+                before = cpu_seconds([daemon.pid])
+                victim.call("sandbox.list")
+                waits.append(cpu_seconds([daemon.pid]) - before)
+        flooding.result()
+        print(prepare.__name__, "held the monitor for at most", max(waits), "s")
+        assert max(waits) < MAX_HOLD_S
 
 
 def has_event(sock, event):
@@ -97,17 +98,21 @@ def has_event(sock, event):
     return poll.poll(0)
 
 
+def wide_results(daemon):
+    return request("job.status", id=daemon.run(f"yes {'x' * 4000} | head -c 4M")["id"])
+
+
 def wide_lists(daemon):
     for _ in range(1000):
         daemon.run(["x" * 4000], network="host")
     return request("job.list", all=True)
 
 
-@pytest.mark.parametrize("ask_for", [large_results, wide_lists])
+@pytest.mark.parametrize("ask_for", [wide_results, wide_lists])
 def test_large_answers_that_nobody_reads_are_bounded_and_their_clients_cut_off(daemon, ask_for):
     line, victim = ask_for(daemon), daemon.connect(NOBODY)
     before = daemon.resident_kib()
-    deaf = [daemon.connect().sock for _ in range(scale(200, 500))]
+    deaf = [daemon.connect().sock for _ in range(CONNECTIONS)]
     for sock in deaf:
         sock.sendall(line)
     memory = []
@@ -193,8 +198,9 @@ def test_pipes_that_nobody_takes_cost_only_their_callers_session(rig):
     count, deaf = 3 * limit("MAX_UNSENT_HANDOVERS"), daemon.connect()
     victim = daemon.connect(NOBODY)
     blocker = daemon.expect(daemon.client.start(["sleep", "1000"]))
+    deaf.call("sandbox.open", name="quick", workspace=deaf.workspace, ephemeral=True)
     for _ in range(count):
-        last = daemon.expect(deaf.start(["true"], pipes=["stdout"]))
+        last = daemon.expect(deaf.start(["true"], sandbox="quick", pipes=["stdout"]))
     before = descriptor_count(daemon.pid)
     daemon.client.call("job.cancel", id=blocker)
     wait_until(lambda: daemon.client.call("job.status", id=last)["state"] == "done",

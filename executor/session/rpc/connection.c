@@ -10,8 +10,8 @@
 #define READ_BYTES (64 * (size_t)KIB)
 /* With this much unsent, no request is read and no large message is made. */
 #define BACKLOG_BYTES (4 * (size_t)MIB)
-/* Messages handled for one connection before the caller's others get their go. */
-#define STEPS_PER_GO 16
+/* After this long on one connection, the caller's others and its jobs' output get their go. */
+#define GO_US 1000
 /* io_uring reports a half-closed socket as ready whatever was asked, so one is polled by timer. */
 #define HALF_CLOSED_PAUSE_MS 10
 /* While the caller has too much unsent, a client that takes nothing for this long is cut off. */
@@ -196,12 +196,15 @@ static void watch_output_side(struct connection *connection)
 /* Returns false once there is nothing more to do. */
 static bool take_steps(struct connection *connection)
 {
-    for (int steps = 0; steps < STEPS_PER_GO && !connection->broken && is_writable(connection);
-         steps++) {
+    int64_t until_us = clock_now_us() + GO_US;
+
+    while (!connection->broken && is_writable(connection)) {
         bool wrote = take_writer(connection);
 
         if (!take_line(connection) && !wrote)
             return false;
+        if (clock_now_us() >= until_us)
+            break;
     }
     return true;
 }
