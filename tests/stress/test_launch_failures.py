@@ -54,9 +54,14 @@ def steps_in(log):
 
 
 @contextlib.contextmanager
-def at_the_daemon(daemon, client):
+def at_the_monitor(daemon, client):
     """Its loop's thread alone. Each of these gives a pid, strace's options and the job's."""
     yield daemon.pid, [], {}
+
+
+@contextlib.contextmanager
+def at_the_session(daemon, client):
+    yield daemon.sessions()[NOBODY], [], {}
 
 
 @contextlib.contextmanager
@@ -90,14 +95,14 @@ def result_beside_a_failure(daemon, client, **params):
 
 
 @pytest.mark.parametrize("attach, pty, must_reach", [
-    (at_the_daemon, False, {"socketpair", "sendmsg"}),
-    (at_the_daemon, True, {"ioctl"}),
+    (at_the_monitor, False, {"socketpair", "sendmsg"}),
+    (at_the_session, True, {"recvmsg", "ioctl"}),
     (at_the_launcher, False, {"unshare", "pivot_root"}),
     (at_a_built_init, False, {"setresuid", "seccomp", "chdir", "dup2"}),
     (at_a_parked_seat, True, {"recvmsg", "openat", "ioctl"}),
-], ids=["daemon", "daemon, terminal", "launcher", "init", "seat, terminal"])
+], ids=["monitor", "session, terminal", "launcher", "init", "seat, terminal"])
 def test_a_failed_step_fails_the_job_or_changes_nothing(rig, daemon, attach, pty, must_reach):
-    if SANITIZED and attach is not at_the_daemon:
+    if SANITIZED and attach not in (at_the_monitor, at_the_session):
         pytest.skip("LeakSanitizer cannot check a process that ends under strace")
     client = daemon.connect(NOBODY)
     log = rig.folder / "trace"
@@ -120,7 +125,7 @@ def test_a_failed_step_fails_the_job_or_changes_nothing(rig, daemon, attach, pty
         if injected := re.findall(".*INJECTED.*", log.read_text()):
             reached.add(call)
         if not result:
-            assert attach is at_the_daemon
+            assert attach in (at_the_monitor, at_the_session)
             client.close()
             client = daemon.connect(NOBODY)
         elif result["reason"] == "timed_out" or (result["reason"] == "exited" and
