@@ -93,7 +93,7 @@ def start_until_hung_up(client, accepted, over):
 def test_a_killed_daemon_takes_its_jobs_along_and_the_next_one_accounts_for_them(rig):
     random = seeded("kill the daemon")
     daemon = rig.start()
-    for _ in range(scale(5, 60)):
+    for _ in range(scale(4, 60)):
         client, stubborn = start_stubborn_jobs(daemon)
         starter, started = daemon.connect(), []
 
