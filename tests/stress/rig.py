@@ -172,7 +172,8 @@ class Subject(Daemon):
 
     def sessions(self):
         """The pid of each caller's session, by the caller's uid."""
-        uids = {pid: status_number(pid, "Uid") for pid in children_named(self.pid, SESSION.decode())}
+        uids = {pid: status_number(pid, "Uid")
+                for pid in children_named(self.pid, SESSION.decode())}
         return {0 if uid == ROOTS_SESSION_UID else uid: pid for pid, uid in uids.items()}
 
     def resident_kib(self):

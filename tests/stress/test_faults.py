@@ -268,8 +268,8 @@ def test_running_out_of_descriptors_fails_jobs_one_by_one(daemon, victim):
     for spare in range(scale(16, 48)):
         client.call("policy.reload")
         with contextlib.ExitStack() as stack:
-            for pid in [daemon.pid] if victim == "monitor" else [
-                    p.pid for p in daemon.helpers() if (p.name == SESSION) == (victim == "session")]:
+            for pid in {"monitor": [daemon.pid], "session": [daemon.sessions()[0]],
+                        "helpers": [p.pid for p in daemon.helpers() if p.name != SESSION]}[victim]:
                 stack.enter_context(few_descriptors(pid, spare))
             for _ in range(4):
                 client.send("job.run", **client.job(["echo", "whole"]))
