@@ -261,10 +261,10 @@ size_t json_scan_unquote(struct json_span string, char *to)
     }
 }
 
-void json_scan_compact_part(struct json_compactor *state, struct buffer *out, struct json_span text)
+void json_scan_compact(struct buffer *out, struct json_span text)
 {
     char *to = buffer_reserve(out, text.length);
-    bool quoted = state->quoted, escaped = state->escaped;
+    bool quoted = false, escaped = false;
     size_t written = 0;
 
     if (!to)
@@ -279,10 +279,4 @@ void json_scan_compact_part(struct json_compactor *state, struct buffer *out, st
         escaped = byte == '\\' && !escaped;
     }
     buffer_commit(out, written);
-    *state = (struct json_compactor){quoted, escaped};
-}
-
-void json_scan_compact(struct buffer *out, struct json_span text)
-{
-    json_scan_compact_part(&(struct json_compactor){0}, out, text);
 }

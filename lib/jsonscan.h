@@ -26,10 +26,3 @@ size_t json_scan_unquote(struct json_span string, char *to);
 
 /* Appends checked JSON without its white space, so that it fits on one line. */
 void json_scan_compact(struct buffer *out, struct json_span text);
-
-/* The same for a text that comes in parts, cut anywhere. `state` starts zeroed. */
-struct json_compactor {
-    bool quoted, escaped;
-};
-void json_scan_compact_part(struct json_compactor *state, struct buffer *out,
-                            struct json_span text);

@@ -34,7 +34,7 @@ static char *escape_character(char *to, uint32_t code)
     return escape_unit(to, 0xdc00 + (code & 0x3ff));
 }
 
-void json_append_escaped(struct buffer *out, const char *data, size_t length)
+static void append_escaped(struct buffer *out, const char *data, size_t length)
 {
     for (size_t at = 0; at < length;) {
         size_t end = MIN(length, at + SLICE_BYTES);
@@ -65,7 +65,7 @@ void json_append_escaped(struct buffer *out, const char *data, size_t length)
 static void put_quoted(struct buffer *out, const char *data, size_t length)
 {
     buffer_append_byte(out, '"');
-    json_append_escaped(out, data, length);
+    append_escaped(out, data, length);
     buffer_append_byte(out, '"');
 }
 
@@ -157,30 +157,15 @@ void json_put_strings(struct buffer *out, const char *key, const char *const *it
     json_end_array(out);
 }
 
-void json_begin_bytes(struct buffer *out)
-{
-    put_literal(out, "data", "\"");
-}
-
-void json_append_bytes(struct buffer *out, const char *data, size_t length, bool is_text)
-{
-    if (is_text)
-        json_append_escaped(out, data, length);
-    else
-        base64_encode(out, data, length);
-}
-
-void json_end_bytes(struct buffer *out, bool is_text)
-{
-    buffer_append_byte(out, '"');
-    json_put_string(out, "encoding", is_text ? "utf-8" : "base64");
-}
-
 void json_put_bytes(struct buffer *out, const char *data, size_t length)
 {
     bool is_text = utf8_is_text(data, length);
 
-    json_begin_bytes(out);
-    json_append_bytes(out, data, length, is_text);
-    json_end_bytes(out, is_text);
+    put_literal(out, "data", "\"");
+    if (is_text)
+        append_escaped(out, data, length);
+    else
+        base64_encode(out, data, length);
+    buffer_append_byte(out, '"');
+    json_put_string(out, "encoding", is_text ? "utf-8" : "base64");
 }

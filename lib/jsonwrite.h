@@ -21,13 +21,7 @@ void json_put_positive(struct buffer *out, const char *key, int64_t value);
 void json_put_string(struct buffer *out, const char *key, const char *value);
 void json_put_text(struct buffer *out, const char *key, const char *data, size_t length);
 void json_put_strings(struct buffer *out, const char *key, const char *const *items, size_t count);
-/* Part of the inside of a string, for one that is written in pieces. */
-void json_append_escaped(struct buffer *out, const char *data, size_t length);
 /* A value that is JSON already. */
 void json_put_raw(struct buffer *out, const char *key, const char *json, size_t length);
 /* The members "data" and "encoding": UTF-8 text as it is, any other bytes as base64. */
 void json_put_bytes(struct buffer *out, const char *data, size_t length);
-/* The same in pieces. Cut text between characters, and other bytes at multiples of three. */
-void json_begin_bytes(struct buffer *out);
-void json_append_bytes(struct buffer *out, const char *data, size_t length, bool is_text);
-void json_end_bytes(struct buffer *out, bool is_text);
