@@ -6,14 +6,11 @@
 
 #include "executor/sandbox/seccomp/rules.h"
 
-#include <seccomp_filter.h> /* generated: seccomp_filter[] and SECCOMP_NATIVE_ARCH */
+#include <seccomp_filter.h> /* generated: seccomp_filter[], parser_filter[], SECCOMP_NATIVE_ARCH */
 
 #define FCHMODAT2 452 /* on every architecture, and newer than our headers */
 #define UNCHANGED UINT32_MAX
 #define PRETEND_SUCCESS SECCOMP_RET_ERRNO /* with errno 0 */
-#define LOAD(offset) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)(offset))
-#define SKIP(value, if_equal, if_not) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, if_equal, if_not)
-#define ANSWER(action) BPF_STMT(BPF_RET | BPF_K, action)
 
 static int load(const struct sock_filter *code, size_t length, struct error *error)
 {
@@ -131,29 +128,5 @@ int filter_load(const struct plan *plan, struct error *error)
 
 int filter_load_for_parser(struct error *error)
 {
-    static const uint32_t allowed[] = {
-        SYS_newfstatat,  SYS_fstat,   SYS_statx,    SYS_readlinkat, SYS_faccessat, SYS_faccessat2,
-        SYS_openat,      SYS_openat2, SYS_fcntl,    SYS_getdents64, SYS_read,      SYS_write,
-        SYS_close,       SYS_brk,     SYS_mmap,     SYS_mremap,     SYS_munmap,    SYS_exit_group,
-#ifdef SYS_readlink
-        SYS_readlink,
-#endif
-#ifdef __SANITIZE_ADDRESS__
-        SYS_sigaltstack, SYS_madvise, SYS_mprotect,
-#endif
-    };
-    static const struct sock_filter refusal = ANSWER(SECCOMP_RET_ERRNO | ENOSYS);
-    static const struct sock_filter start[] = {
-        LOAD(offsetof(struct seccomp_data, arch)),
-        SKIP(SECCOMP_NATIVE_ARCH, 1, 0),
-        ANSWER(SECCOMP_RET_KILL_PROCESS),
-        LOAD(offsetof(struct seccomp_data, nr)),
-    };
-    CLEANUP_BUFFER struct buffer code = {0};
-
-    buffer_append(&code, start, sizeof(start));
-    for (size_t i = 0; i < ARRAY_LENGTH(allowed); i++)
-        emit_answer_if(&code, allowed[i], SECCOMP_RET_ALLOW);
-    buffer_append(&code, &refusal, sizeof(refusal));
-    return load((const struct sock_filter *)code.data, code.length / sizeof(refusal), error);
+    return load(parser_filter, ARRAY_LENGTH(parser_filter), error);
 }

@@ -1,6 +1,6 @@
 /*
- * Runs at build time, and prints the jobs' seccomp filter as a C array: compiling it takes
- * libseccomp longer than a whole launch may. Given "helpers", it prints the helpers' filters.
+ * Runs at build time, and prints the jobs' and the git parser's seccomp filters as C arrays:
+ * libseccomp takes longer than a whole launch may. Given "helpers", it prints the other helpers'.
  *
  * For jobs, libseccomp gives the calls' numbers, and compiles the first part: the check of the ABI
  * and the rules about arguments. Where that part would allow, it jumps to the allow-list. That is a
@@ -194,17 +194,6 @@ static void print_code(const struct program *program)
         printf("    {%#x, %u, %u, %#x},\n", at->code, at->jt, at->jf, at->k);
 }
 
-static void print_job_filter(struct program *program)
-{
-    emit_exceptions(program);
-    emit_socket_rule(program);
-    emit_allow_list(program);
-    printf("#define SECCOMP_NATIVE_ARCH %#xU\n", seccomp_arch_native());
-    puts("static const struct sock_filter seccomp_filter[] = {");
-    print_code(program);
-    puts("};");
-}
-
 static void compile_helper_filter(enum confined_role role, struct program *program)
 {
     scmp_filter_ctx filter = new_filter(SCMP_ACT_ERRNO(ENOSYS));
@@ -228,6 +217,20 @@ static void compile_helper_filter(enum confined_role role, struct program *progr
     compile(filter, program);
 }
 
+static void print_launcher_filters(struct program *program)
+{
+    emit_exceptions(program);
+    emit_socket_rule(program);
+    emit_allow_list(program);
+    printf("#define SECCOMP_NATIVE_ARCH %#xU\n", seccomp_arch_native());
+    puts("static const struct sock_filter seccomp_filter[] = {");
+    print_code(program);
+    compile_helper_filter(GIT_PARSER_ROLE, program);
+    puts("};\nstatic const struct sock_filter parser_filter[] = {");
+    print_code(program);
+    puts("};");
+}
+
 static void print_helper_filters(struct program *program)
 {
     puts("static const struct sock_fprog helper_filters[] = {");
@@ -247,6 +250,6 @@ int main(int argc, char **argv)
     if (argc > 1 && strcmp(argv[1], "helpers") == 0)
         print_helper_filters(&program);
     else
-        print_job_filter(&program);
+        print_launcher_filters(&program);
     return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -13,7 +13,8 @@
 #define OBSERVER (1U << CONFINED_OBSERVER)
 #define SESSION_WITH_FILES (1U << CONFINED_SESSION)
 #define SESSION (SESSION_WITH_FILES | 1U << CONFINED_SESSION_NO_FILES)
-#define ALL (OBSERVER | SESSION)
+#define ALL (OBSERVER | SESSION) /* the git parser has a shorter list of its own */
+#define GIT_PARSER (1U << GIT_PARSER_ROLE)
 
 #define NEW_NAMESPACES                                                                             \
     (CLONE_NEWNS | CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS |     \
@@ -80,10 +81,16 @@ const struct helper_rule helper_rules[] = {
     /* libbpf attaches count_local with the first of these, and falls back to the second. */
     {OBSERVER, "bpf ", IF(0, BPF_LINK_CREATE)},
     {OBSERVER, "bpf ", IF(0, BPF_RAW_TRACEPOINT_OPEN)},
+
+    {GIT_PARSER,
+     "newfstatat fstat statx readlink readlinkat faccessat faccessat2 openat openat2 fcntl "
+     "getdents64 read write close brk mmap mremap munmap exit_group ",
+     ALWAYS},
 #ifdef __SANITIZE_ADDRESS__ /* for the leak check at exit, and the file of a report */
     {OBSERVER, "ptrace wait4 getppid prctl open getdents ", ALWAYS},
     {OBSERVER, "clone ", IF(0, CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_UNTRACED)},
     {OBSERVER, "openat ", IF(2, O_WRONLY | O_CREAT | O_TRUNC)},
+    {GIT_PARSER, "sigaltstack madvise mprotect ", ALWAYS},
 #endif
     {0},
 };

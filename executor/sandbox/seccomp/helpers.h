@@ -3,6 +3,9 @@
 
 #include "executor/sandbox/confine.h"
 
+/* Not a role for confine_self(): launcher/filter.c loads this filter. */
+#define GIT_PARSER_ROLE CONFINED_ROLE_COUNT
+
 /* Passes if (argument & mask) == value. Only an argument's low 32 bits are tested. */
 struct argument_test {
     uint32_t index, mask, value;
