@@ -6,6 +6,7 @@
 #include <sys/random.h>
 
 #include "lib/codes.h"
+#include "lib/options.h"
 #include "lib/text.h"
 
 #define MIN_RESULT_CHARS 64
@@ -135,11 +136,13 @@ static int session_explain(struct mcp_session *session, const json_t *tools, jso
     return session_ask(session, "policy.explain", params, "job", job, error);
 }
 
+#define KEY(type, member, name, ...) name,
+
 static bool confines_alike(const json_t *a, const json_t *b)
 {
-    static const char *const keys[] = {"sandbox_mode",    "network",        "tmp_size",
-                                       "read_only_paths", "writable_paths", "hidden_paths",
-                                       "devices"};
+    static const char *const keys[] = {"read_only_paths", "writable_paths",
+                                       "devices", /* no call can set these */
+                                       CONFINEMENT_OPTIONS(KEY, KEY, KEY)};
 
     for (size_t i = 0; i < ARRAY_LENGTH(keys); i++) {
         const json_t *first = json_object_get(a, keys[i]), *second = json_object_get(b, keys[i]);
