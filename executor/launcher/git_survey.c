@@ -1,14 +1,17 @@
 #include "executor/launcher/git_survey.h"
 
+#include <ctype.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "executor/launcher/git_paths.h"
-#include "executor/launcher/git_variables.h"
+#include "executor/launcher/home.h"
 #include "executor/launcher/sight.h"
 #include "lib/path.h"
 
 #define MAX_FILE_BYTES (4 * MIB)
 #define MAX_NAMED_PATHS 1024
+#define MAX_VARIABLE_SETTINGS 1024
 /* The parser is outside every job's limits, and rereads a header for each setting under it. */
 #define MAX_WORK_BYTES (16 * MIB)
 #define WORK_BYTES_PER_SETTING 64
@@ -263,12 +266,53 @@ void git_survey_scan_if_shown(struct git_survey *survey, const char *path, bool 
     }
 }
 
+/* Puts it in lower case. False if it is no name of a section or a key. */
+static bool lower_name(char *name)
+{
+    for (char *at = name; *at; at++) {
+        if (!isalnum((unsigned char)*at) && *at != '-')
+            return false;
+        *at = (char)tolower((unsigned char)*at);
+    }
+    return *name;
+}
+
+static const char *numbered(const struct layout *layout, const char *kind, long index)
+{
+    char name[48];
+
+    snprintf(name, sizeof(name), "GIT_CONFIG_%s_%ld", kind, index);
+    return home_variable(layout, name);
+}
+
+/* Visits GIT_CONFIG_COUNT's settings in order. One that git would refuse is passed over. */
 void git_survey_filter_variables(struct git_survey *survey, const char *path,
                                  struct git_config_writer *copy)
 {
-    git_variables_visit(survey->layout, visit,
-                        &(struct git_source){survey, .place.path = path, .location = path,
-                                             .trusted = true, .copy = copy});
+    struct git_source source = {survey, .place.path = path, .location = path, .trusted = true,
+                                .copy = copy};
+    struct layout *layout = survey->layout;
+    long count = strtol(home_variable(layout, "GIT_CONFIG_COUNT"), NULL, 10);
+
+    if (count <= 0 || !host_may_parse(layout->host))
+        return;
+    if (count > MAX_VARIABLE_SETTINGS)
+        host_fail(layout->host, EOVERFLOW, "the more than 1024 settings of GIT_CONFIG_COUNT");
+    for (long i = 0; i < count && !layout->host->failure; i++) {
+        char *section = arena_string(layout->arena, numbered(layout, "KEY", i));
+        char *first_dot = strchr(section, '.');
+
+        if (!first_dot || strchr(section, '\n'))
+            continue;
+        char *last_dot = strrchr(section, '.');
+        *first_dot = *last_dot = '\0';
+        if (lower_name(section) && lower_name(last_dot + 1))
+            visit(&source,
+                  &(struct git_setting){.section = section,
+                                        .subsection = first_dot < last_dot ? first_dot + 1 : NULL,
+                                        .key = last_dot + 1,
+                                        .value = numbered(layout, "VALUE", i)});
+    }
 }
 
 void git_survey_finish(struct git_survey *survey)

@@ -1,9 +1,12 @@
 #include "executor/launcher/stub.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <termios.h>
 
 #include "executor/launcher/credentials.h"
 #include "executor/launcher/filter.h"
@@ -11,7 +14,6 @@
 #include "executor/launcher/process.h"
 #include "executor/launcher/program.h"
 #include "executor/launcher/sockets.h"
-#include "executor/launcher/streams.h"
 #include "executor/sandbox/process_names.h"
 
 /* All that can be done before the command is known. */
@@ -44,6 +46,46 @@ static bool is_stale(const struct init *init, enum check check)
            poll(&(struct pollfd){.fd = init->host_mounts, .events = POLLPRI}, 1, 0) != 0;
 }
 
+/*
+ * Made here, by the caller's uid, or the job could not reopen them as /dev/stdout. `far_ends` gets
+ * the descriptors for the daemon, in the order of MESSAGE_STARTED.
+ */
+static int open_pipes(const struct command *command, struct passed_fds *far_ends)
+{
+    static const int streams[] = {STDOUT_FILENO, STDERR_FILENO, STDIN_FILENO};
+
+    for (size_t i = 0; i < (command->stdin_open ? 3U : 2U); i++) {
+        int near = streams[i] == STDIN_FILENO ? 0 : 1;
+        int ends[2];
+
+        if (pipe2(ends, O_CLOEXEC) < 0 || dup2(ends[near], streams[i]) < 0)
+            return -errno;
+        far_ends->fds[far_ends->count++] = ends[1 - near];
+    }
+    return command->merge_output && dup2(STDOUT_FILENO, STDERR_FILENO) < 0 ? -errno : 0;
+}
+
+static int open_terminal(struct passed_fds *far_ends)
+{
+    const struct winsize size = {.ws_row = DEFAULT_ROWS, .ws_col = DEFAULT_COLUMNS};
+    int master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
+    struct termios modes;
+
+    if (master < 0 || unlockpt(master) < 0 || ioctl(master, TIOCSWINSZ, &size) < 0)
+        return -errno;
+    far_ends->fds[far_ends->count++] = master;
+    int terminal = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (terminal < 0 || ioctl(terminal, TIOCSCTTY, 0) < 0 || tcgetattr(terminal, &modes) < 0)
+        return -errno;
+    modes.c_iflag |= IUTF8;
+    if (tcsetattr(terminal, TCSANOW, &modes) < 0)
+        return -errno;
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (dup2(terminal, fd) < 0)
+            return -errno;
+    return 0;
+}
+
 static int start(const struct init *init, const struct stub_setup *stub,
                  const struct command *command, struct error *error)
 {
@@ -62,7 +104,7 @@ static int start(const struct init *init, const struct stub_setup *stub,
     umask((mode_t)command->umask);
     if (chdir(command->cwd) < 0)
         return error_system(error, errno, "cannot start in %s", command->cwd);
-    int result = streams_open(command, &started.fds);
+    int result = command->pty ? open_terminal(&started.fds) : open_pipes(command, &started.fds);
     if (result < 0)
         return error_system(error, -result, "cannot make the job's %s",
                             command->pty ? "terminal" : "pipes");

@@ -1,7 +1,7 @@
 /* A process's open descriptors. Comparing two snapshots shows whether data moved. */
 #pragma once
 
-#include "executor/observer/mount_classes.h"
+#include "executor/observer/diagnosis/mounts.h"
 #include "executor/observer/task_table.h"
 
 struct descriptor_state {

@@ -1,6 +1,8 @@
 /* A job's mount table, which says what kind of file system a file is on without touching it. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "executor/sandbox/mountinfo.h"
 
 /* In rising order of what the eBPF sampler can miss. */
@@ -17,3 +19,18 @@ enum filesystem_class mount_class(const struct mount_line *mount);
 bool mounts_find_id(char *table, int64_t id, struct mount_line *found);
 /* By the spelling of an absolute path: symbolic links are not followed. */
 bool mounts_find_path(char *table, const char *path, struct mount_line *found);
+
+#define REMOTE_MOUNTS_MAX 8
+
+/* The classes of file system that a job has mounted. */
+struct mount_classes {
+    bool known;
+    enum filesystem_class writable; /* the highest class that the job can write to */
+    size_t remote_count;            /* may exceed what is listed */
+    int64_t remote_ids[REMOTE_MOUNTS_MAX];
+};
+
+/* Reads the table that `pid` sees, unless it is known already. */
+void mount_classes_read(struct mount_classes *mounts, pid_t pid);
+/* False if that mount may be FUSE or a network file system, on which any call can hang. */
+bool mount_classes_is_local(const struct mount_classes *mounts, int64_t mount_id);
