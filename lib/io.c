@@ -163,6 +163,32 @@ int io_write_small(int dir, const char *path, const char *text)
     return (size_t)written == length ? 0 : -EIO;
 }
 
+DIR *io_list_folder(int fd)
+{
+    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+
+    if (fd < 0)
+        errno = -fd;
+    else if (!listing)
+        fd_close(&fd);
+    return listing;
+}
+
+const struct dirent *io_next_entry(DIR *listing)
+{
+    errno = 0;
+    for (const struct dirent *entry; listing && (entry = readdir(listing));)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            return entry;
+    return NULL;
+}
+
+void io_close_listing(DIR **listing)
+{
+    if (*listing)
+        closedir(*listing);
+}
+
 void io_make_folders(const char *path, mode_t mode)
 {
     char copy[PATH_MAX];

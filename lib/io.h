@@ -1,7 +1,7 @@
 /* Descriptors, small files and the clock. Failures are negative errno values. */
 #pragma once
 
-#include <sys/types.h>
+#include <dirent.h>
 
 #include "lib/buffer.h"
 
@@ -32,6 +32,15 @@ ssize_t io_read_small(int dir, const char *path, char *data, size_t capacity);
 int io_read_file(int dir, const char *path, size_t max_bytes, struct buffer *out);
 /* Writes `text` to a file that exists, in one write. */
 int io_write_small(int dir, const char *path, const char *text);
+
+/* fdopendir() that takes over `fd` even if it fails. For a negative errno, sets errno to that. */
+DIR *io_list_folder(int fd);
+/* The next entry other than "." and "..". At the end, NULL with errno 0; a NULL listing is empty.
+ */
+const struct dirent *io_next_entry(DIR *listing);
+void io_close_listing(DIR **listing);
+
+#define CLEANUP_DIR __attribute__((cleanup(io_close_listing)))
 
 /* Makes a folder, and any that are missing above it. What then fails to use it will say why. */
 void io_make_folders(const char *path, mode_t mode);

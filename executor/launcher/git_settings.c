@@ -1,6 +1,5 @@
 #include "executor/launcher/git_settings.h"
 
-#include <dirent.h>
 #include <string.h>
 
 #include "executor/launcher/git_paths.h"
@@ -141,7 +140,7 @@ static void show_usual_lists(struct git_survey *survey, const char *folder, cons
     struct layout *layout = survey->layout;
     struct place place;
     /* A link on the way may be made again for another setting, and must stay one. */
-    DIR *listing =
+    CLEANUP_DIR DIR *listing =
         host_resolve(layout->host, folder, &place) == 0 && !place.symlinks ? opendir(folder) : NULL;
 
     for (const struct dirent *at; listing && (at = readdir(listing));) {
@@ -157,8 +156,6 @@ static void show_usual_lists(struct git_survey *survey, const char *folder, cons
                 layout_add(layout, ENTRY_SYMLINK, spelled)->text = path;
         }
     }
-    if (listing)
-        closedir(listing);
 }
 
 void git_settings_survey(struct layout *layout, const struct git_repository *repository)

@@ -1,6 +1,5 @@
 #include "executor/launcher/home.h"
 
-#include <dirent.h>
 #include <string.h>
 
 #include "lib/path.h"
@@ -114,7 +113,7 @@ static void guard_link_target(struct layout *layout, const char *link)
 static void search_for_links(struct layout *layout, const char *folder, int depth, int deepest,
                              int *budget)
 {
-    DIR *listing = opendir(folder);
+    CLEANUP_DIR DIR *listing = opendir(folder);
 
     if (!listing && errno != ENOENT && errno != ENOTDIR && errno != EACCES && errno != ELOOP)
         host_fail(layout->host, errno, folder);
@@ -134,8 +133,6 @@ static void search_for_links(struct layout *layout, const char *folder, int dept
                 layout, path, depth + 1,
                 depth == 1 && strcmp(name, ".config") == 0 ? CONFIG_LINK_DEPTH : deepest, budget);
     }
-    if (listing)
-        closedir(listing);
 }
 
 /* ZDOTDIR can be the home itself, whose other folders are not searched. */

@@ -1,6 +1,5 @@
 #include "executor/launcher/host.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/openat2.h>
@@ -8,6 +7,7 @@
 #include <sys/syscall.h>
 
 #include "lib/buffer.h"
+#include "lib/io.h"
 #include "lib/path.h"
 
 #define MAX_SYMLINKS 40
@@ -376,32 +376,20 @@ static int list(struct host_files *host, const char *path, size_t max_count, boo
 {
     struct place place;
     int fd = open_to_read(host, path, S_IFDIR, only_folders, &place);
-    int result = 0;
+    size_t count = 0;
 
     if (fd < 0)
         return fd;
-    DIR *listing = fdopendir(fd);
-    if (!listing) {
-        close(fd);
+    CLEANUP_DIR DIR *listing = io_list_folder(fd);
+    if (!listing)
         return noting(host, path, -ENOMEM);
-    }
-    size_t count = 0;
-    while (result == 0) {
-        errno = 0;
-        const struct dirent *entry = readdir(listing);
-        if (!entry) {
-            result = noting(host, path, -errno);
-            break;
-        }
-        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
-            continue;
+    for (const struct dirent *entry; (entry = io_next_entry(listing));) {
         if (++count > max_count)
-            result = -E2BIG;
-        else if (only_folders ? may_be_folder(entry) : is_visible(entry))
+            return -E2BIG;
+        if (only_folders ? may_be_folder(entry) : is_visible(entry))
             strings_add(host->arena, paths, path_join(host->arena, path, entry->d_name));
     }
-    closedir(listing);
-    return result;
+    return noting(host, path, -errno);
 }
 
 int host_list_visible(struct host_files *host, const char *path, size_t max_count,

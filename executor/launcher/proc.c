@@ -1,6 +1,5 @@
 #include "executor/launcher/proc.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
@@ -53,24 +52,17 @@ static int cover_top_entry(int view, const struct dirent *entry)
 static int cover_top(void)
 {
     int result = stage_read_only(PROC, VIEW);
-    DIR *listing = result < 0 ? NULL : opendir(VIEW);
+    CLEANUP_DIR DIR *listing = result < 0 ? NULL : opendir(VIEW);
 
     if (!listing)
         return result < 0 ? result : -errno;
-    while (result == 0) {
-        errno = 0;
-        const struct dirent *entry = readdir(listing);
-        if (!entry) {
-            result = -errno;
-            break;
-        }
+    for (const struct dirent *entry; result == 0 && (entry = io_next_entry(listing));) {
         bool is_job = strtol(entry->d_name, NULL, 10) > 1;
 
         if (entry->d_type != DT_LNK && entry->d_name[0] != '.' && !is_job)
             result = cover_top_entry(dirfd(listing), entry);
     }
-    closedir(listing);
-    return result;
+    return result < 0 ? result : -errno;
 }
 
 static int hide_matches(const char *pattern)

@@ -4,7 +4,6 @@
  */
 #include "executor/launcher/strays.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <stdio.h>
@@ -56,26 +55,6 @@ static int open_handle(int dir, const char *name, struct stat *status)
     CLEANUP_CLOSE int handle = host_openat(dir, name, O_PATH | O_NOFOLLOW, RESOLVE_NO_SYMLINKS);
 
     return handle >= 0 && fstat(handle, status) < 0 ? -errno : fd_take(&handle);
-}
-
-static DIR *open_listing(const struct walk *walk, int handle, const struct stat *status)
-{
-    CLEANUP_CLOSE int fd = reopen(walk, handle, status);
-    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
-
-    if (fd < 0)
-        errno = -fd;
-    if (listing)
-        fd_take(&fd);
-    return listing;
-}
-
-static const char *next_name(DIR *listing)
-{
-    for (const struct dirent *entry; (entry = readdir(listing));)
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            return entry->d_name;
-    return NULL;
 }
 
 static int make_folder(int dir, const char *name, mode_t mode)
@@ -154,12 +133,11 @@ static int visit_folder(struct walk *walk, int handle, const struct stat *status
         to == ONLY_LOOK ? -1 : make_folder(to, name, (status->st_mode & ACCESSPERMS) | S_IRWXU);
     if (to != ONLY_LOOK && copy < 0)
         return copy;
-    DIR *listing = open_listing(walk, handle, status);
+    CLEANUP_DIR DIR *listing = io_list_folder(reopen(walk, handle, status));
     if (!listing)
         return -errno;
-    for (const char *inside; (inside = next_name(listing));)
-        visit(walk, dirfd(listing), inside, copy, depth + 1);
-    closedir(listing);
+    for (const struct dirent *inside; (inside = io_next_entry(listing));)
+        visit(walk, dirfd(listing), inside->d_name, copy, depth + 1);
     return 0;
 }
 
@@ -221,7 +199,9 @@ static bool was_brought_in(int dir, const char *name)
 /* The next name in the place that needs keeping, or of which that cannot be ruled out. */
 static const char *next_stray(struct walk *walk, DIR *top)
 {
-    for (const char *name; (name = next_name(top));) {
+    for (const struct dirent *entry; (entry = io_next_entry(top));) {
+        const char *name = entry->d_name;
+
         if (((walk->is_home && name[0] == '.') || walk->place.is_tools) &&
             !was_brought_in(dirfd(top), name))
             continue;
@@ -258,7 +238,7 @@ static DIR *start_walk(const struct strays *strays, bool is_home, struct walk *w
         walk->failure = top >= 0 || top == -ENOENT || top == -ENOTDIR || top == -ELOOP ? 0 : -top;
         return NULL;
     }
-    DIR *listing = open_listing(walk, top, &status);
+    DIR *listing = io_list_folder(reopen(walk, top, &status));
     walk->failure = listing ? 0 : errno;
     return listing;
 }
@@ -266,15 +246,11 @@ static DIR *start_walk(const struct strays *strays, bool is_home, struct walk *w
 static bool place_has_strays(const struct strays *strays, bool is_home, bool ever)
 {
     struct walk walk;
-    DIR *top = start_walk(strays, is_home, &walk);
+    CLEANUP_DIR DIR *top = start_walk(strays, is_home, &walk);
 
     if (ever)
         walk.since = (struct timespec){0};
-    if (!top)
-        return walk.failure;
-    bool found = next_stray(&walk, top);
-    closedir(top);
-    return found;
+    return top ? next_stray(&walk, top) != NULL : walk.failure != 0;
 }
 
 bool strays_exist(const struct strays *strays)
@@ -370,7 +346,7 @@ static bool keep_place(const struct strays *strays, bool is_home, bool is_last, 
     bool afresh = lacks_destination(strays, is_home);
     if (!place_has_strays(strays, is_home, is_last && afresh))
         return true;
-    DIR *top = start_walk(strays, is_home, &walk);
+    CLEANUP_DIR DIR *top = start_walk(strays, is_home, &walk);
     int failure = walk.failure;
     if (top) {
         CLEANUP_CLOSE int destination = open_destination(strays, &walk, &path);
@@ -380,7 +356,6 @@ static bool keep_place(const struct strays *strays, bool is_home, bool is_last, 
         walk.copies = copies_open(strays->scratch);
         failure = keep_all(&walk, top, destination, &names);
         copies_close(&walk.copies);
-        closedir(top);
     }
     buffer_printf(note, "%sThe job left %s in %s, which ends with the sandbox. ",
                   note->length ? " " : "", names.length ? buffer_string(&names) : "files",

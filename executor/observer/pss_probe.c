@@ -68,13 +68,11 @@ static int64_t walk(const struct buffer *pids, const struct stores *stores,
 /* A process whose main thread has exited shows its memory and files only through another. */
 static pid_t living_thread(pid_t pid)
 {
-    DIR *threads = proc_state(pid) == 'Z' ? proc_list(pid, "task") : NULL;
-    pid_t tid = -1;
+    CLEANUP_DIR DIR *threads = proc_state(pid) == 'Z' ? proc_list(pid, "task") : NULL;
+    pid_t tid;
 
-    while (threads && (tid = proc_next(threads)) == pid)
+    while ((tid = proc_next(threads)) == pid)
         continue;
-    if (threads)
-        closedir(threads);
     return tid > 0 ? tid : pid;
 }
 

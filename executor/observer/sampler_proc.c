@@ -108,14 +108,11 @@ static void read_process(pid_t pid, enum listing listing, struct buffer *records
 {
     struct task_record record = {.pid = pid};
     size_t first = records->length;
-    DIR *threads = proc_list(pid, "task");
+    CLEANUP_DIR DIR *threads = proc_list(pid, "task");
 
-    if (!threads)
-        return;
     while ((record.tid = proc_next(threads)) >= 0)
         if (read_status(&record) && (listing == LIST_SIZES || read_counters(&record)))
             buffer_append(records, &record, sizeof record);
-    closedir(threads);
 
     size_t count = (records->length - first) / sizeof record;
 

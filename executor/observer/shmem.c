@@ -46,10 +46,10 @@ static bool is_open_for_writing(int folder, const char *fd)
 /* Returns whether the process holds a temporary file open for writing. */
 static bool add_files_of(pid_t pid, dev_t tmpfs, struct shmem_files *found)
 {
-    DIR *list = proc_list(pid, "fd");
+    CLEANUP_DIR DIR *list = proc_list(pid, "fd");
     bool writes = false;
 
-    for (const struct dirent *entry; list && (entry = readdir(list));) {
+    for (const struct dirent *entry; (entry = io_next_entry(list));) {
         struct statx status;
 
         /* With this flag no FUSE or NFS server is asked. */
@@ -64,8 +64,6 @@ static bool add_files_of(pid_t pid, dev_t tmpfs, struct shmem_files *found)
         if (written || file.device == found->memfd_device)
             buffer_append(&found->files, &file, sizeof file);
     }
-    if (list)
-        closedir(list);
     return writes;
 }
 

@@ -72,10 +72,10 @@ static void read_tmpfs(pid_t init, struct stores *stores)
 /* /proc/sysvipc/shm shows the IPC namespace of its opener, so the init keeps it open for us. */
 static int copy_segment_list(pid_t init)
 {
-    DIR *list = proc_list(init, "fd");
+    CLEANUP_DIR DIR *list = proc_list(init, "fd");
     int copy = -ENOENT;
 
-    for (int fd; list && copy < 0 && (fd = proc_next(list)) >= 0;) {
+    for (int fd; copy < 0 && (fd = proc_next(list)) >= 0;) {
         char name[32], target[64];
 
         snprintf(name, sizeof name, "fd/%d", fd);
@@ -83,8 +83,6 @@ static int copy_segment_list(pid_t init)
             (strcmp(target, SEGMENT_LIST) == 0 || strcmp(target, "/proc" SEGMENT_LIST) == 0))
             copy = proc_copy_descriptor(init, fd);
     }
-    if (list)
-        closedir(list);
     return copy;
 }
 

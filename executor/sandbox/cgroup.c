@@ -1,6 +1,5 @@
 #include "executor/sandbox/cgroup.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -111,22 +110,13 @@ int64_t cgroup_refused_by_totals(const struct cgroup_tree *tree, uid_t uid)
            read_number(tree->dir, user, "pids.events.local", "max");
 }
 
-static DIR *list_folder(int dir, const char *name)
-{
-    int fd = openat(dir, name, OPEN_FOLDER);
-    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
-
-    if (!listing)
-        fd_close(&fd);
-    return listing;
-}
-
 /* Deepest first: an unconfined job of root's may have made cgroups of its own. */
 static int remove_cgroups(int parent, const char *name)
 {
     if (unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno == ENOENT)
         return 0;
-    DIR *listing = errno == EBUSY ? list_folder(parent, name) : NULL;
+    DIR *listing =
+        errno == EBUSY ? io_list_folder(checked(openat(parent, name, OPEN_FOLDER))) : NULL;
     if (!listing)
         return -errno;
     for (const struct dirent *entry; (entry = readdir(listing));)
@@ -149,11 +139,9 @@ static void destroy_tree(int parent, const char *name, int dir, int64_t until_ms
 static void sweep(int parent)
 {
     int64_t until_ms = clock_now_ms() + REMOVE_WAIT_MS;
-    DIR *listing = list_folder(parent, ".");
+    CLEANUP_DIR DIR *listing = io_list_folder(checked(openat(parent, ".", OPEN_FOLDER)));
 
-    if (!listing)
-        return;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
+    for (const struct dirent *entry; (entry = io_next_entry(listing));) {
         size_t length = tree_name_length(entry->d_name);
 
         if (length == 0 || entry->d_name[length] != '\0')
@@ -162,7 +150,6 @@ static void sweep(int parent)
         if (dir >= 0 && flock(dir, LOCK_EX | LOCK_NB) == 0)
             destroy_tree(parent, entry->d_name, dir, until_ms);
     }
-    closedir(listing);
 }
 
 /*

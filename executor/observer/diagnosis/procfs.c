@@ -75,10 +75,9 @@ DIR *proc_list(pid_t pid, const char *name)
 
 int proc_next(DIR *list)
 {
-    for (const struct dirent *entry; (entry = readdir(list));)
-        if (entry->d_name[0] != '.')
-            return (int)strtol(entry->d_name, NULL, 10);
-    return -1;
+    const struct dirent *entry = io_next_entry(list);
+
+    return entry ? (int)strtol(entry->d_name, NULL, 10) : -1;
 }
 
 int proc_blocked_call(pid_t tid, struct blocked_call *call)
@@ -158,8 +157,7 @@ bool descriptor_walk_next(struct descriptor_walk *walk, struct descriptor *descr
 {
     if (!walk->list)
         walk->list = proc_list(walk->pid, "fd");
-    for (int fd;
-         walk->list && walk->count++ < DESCRIPTORS_MAX && (fd = proc_next(walk->list)) >= 0;)
+    for (int fd; walk->count++ < DESCRIPTORS_MAX && (fd = proc_next(walk->list)) >= 0;)
         if (proc_descriptor(walk->pid, fd, descriptor) == 0)
             return true;
     return false;
@@ -167,8 +165,7 @@ bool descriptor_walk_next(struct descriptor_walk *walk, struct descriptor *descr
 
 void descriptor_walk_end(struct descriptor_walk *walk)
 {
-    if (walk->list)
-        closedir(walk->list);
+    io_close_listing(&walk->list);
 }
 
 int proc_copy_descriptor(pid_t pid, int fd)

@@ -5,8 +5,6 @@
  */
 #pragma once
 
-#include <dirent.h>
-
 #include "lib/io.h"
 
 #define SYSCALL_ARGUMENTS 6
