@@ -98,6 +98,16 @@ size_t utf8_offset(const char *data, size_t length, size_t index)
     return length;
 }
 
+bool text_has_word(const char *list, const char *separators, const char *word)
+{
+    for (size_t length; *(list += strspn(list, separators)); list += length) {
+        length = strcspn(list, separators);
+        if (strncmp(list, word, length) == 0 && !word[length])
+            return true;
+    }
+    return false;
+}
+
 /* C1 controls, line separators, the marks that reorder the text around them, and tag characters. */
 static bool is_hidden_control(uint32_t code)
 {

@@ -23,6 +23,9 @@ size_t utf8_whole_length(const char *data, size_t length);
 size_t utf8_count(const char *data, size_t length);
 size_t utf8_offset(const char *data, size_t length, size_t index);
 
+/* True if `word` is one of the words in `list`, between which stand bytes of `separators`. */
+bool text_has_word(const char *list, const char *separators, const char *word);
+
 /* True for a character beyond ASCII that is a control, or that has no width and no glyph. */
 bool text_is_invisible(uint32_t code);
 

@@ -6,11 +6,13 @@
 #include "executor/launcher/git_settings.h"
 #include "executor/launcher/sight.h"
 #include "lib/path.h"
+#include "lib/text.h"
 
 /* Past this many worktrees, or folders of submodules, their whole folder is made read-only. */
 #define MAX_FOLDERS 256
 #define MAX_CONFIG_BYTES (64 * KIB)
 #define POINTER_PREFIX "gitdir: "
+#define DATA_FOLDERS "objects refs logs hooks info lfs rr-cache branches worktrees"
 
 static const char *const repository_controls[] = {"hooks", "config", "config.worktree", "commondir",
                                                   NULL};
@@ -61,17 +63,6 @@ static void guard_worktrees(struct layout *layout, const char *common)
     }
 }
 
-static bool holds_repository_data(const char *name)
-{
-    static const char *const names[] = {"objects", "refs",     "logs",     "hooks",    "info",
-                                        "lfs",     "rr-cache", "branches", "worktrees"};
-
-    for (size_t i = 0; i < ARRAY_LENGTH(names); i++)
-        if (strcmp(name, names[i]) == 0)
-            return true;
-    return false;
-}
-
 /* A submodule's name can hold slashes, and it can have submodules, so this searches in depth. */
 static void guard_submodules(struct layout *layout, const char *common, struct strings *found)
 {
@@ -100,7 +91,7 @@ static void guard_submodules(struct layout *layout, const char *common, struct s
             guard_pointer(layout, folder, "config", "\tworktree = ", "/.git");
         }
         for (size_t i = 0; i < inside.count; i++)
-            if (!is_repository || !holds_repository_data(path_name(inside.items[i])))
+            if (!is_repository || !text_has_word(DATA_FOLDERS, " ", path_name(inside.items[i])))
                 strings_add(layout->arena, &queue, inside.items[i]);
     }
 }

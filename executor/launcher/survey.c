@@ -12,6 +12,7 @@
 #include "executor/launcher/sockets.h"
 #include "executor/sandbox/mountinfo.h"
 #include "lib/path.h"
+#include "lib/text.h"
 
 /* A caller may be in the group of these, or be root with a policy that lists their folder. */
 static const char *const always_hidden[] = {
@@ -39,8 +40,7 @@ static const struct {
 } temporary_folders[] = {{"/tmp", "tmp"}, {"/var/tmp", "var-tmp"}, {"/dev/shm", "shm"}};
 
 /* Every tool writes in these folders of the home, even if the workspace lies below. */
-static const char *const tool_folders[] = {"/.cache",       "/.config",      "/.local",
-                                           "/.local/share", "/.local/state", "/go"};
+#define TOOL_FOLDERS "/.cache /.config /.local /.local/share /.local/state /go"
 
 /* File systems that are controls of the kernel's, not places for files. */
 static const struct {
@@ -184,14 +184,6 @@ static int add_paths(struct layout *layout, enum entry_kind kind, const char *co
     return 0;
 }
 
-static bool is_tool_folder(const char *below_home)
-{
-    for (size_t i = 0; i < ARRAY_LENGTH(tool_folders); i++)
-        if (strcmp(below_home, tool_folders[i]) == 0)
-            return true;
-    return false;
-}
-
 /* Makes the folders above the workspace read-only, so that `mv file ..` cannot lose a file. */
 static void freeze_way_to_workspace(struct layout *layout, const char *home)
 {
@@ -200,7 +192,7 @@ static void freeze_way_to_workspace(struct layout *layout, const char *home)
     for (const char *folder = path_parent(layout->arena, layout->workspace);
          path_within(folder, home) && strcmp(folder, home) != 0;
          folder = path_parent(layout->arena, folder))
-        if (!is_tool_folder(folder + strlen(home)))
+        if (!text_has_word(TOOL_FOLDERS, " ", folder + strlen(home)))
             top = folder;
     if (top)
         layout_add(layout, ENTRY_WAY, top);
@@ -216,7 +208,7 @@ static void note_folder_beside_workspace(struct layout *layout, const struct ent
     if (!path_within(parent, scratch->path) || strcmp(parent, scratch->path) == 0)
         return;
     const char *below = parent + strlen(scratch->path);
-    if (!in_home || (below[1] == '.' && is_tool_folder(below)))
+    if (!in_home || (below[1] == '.' && text_has_word(TOOL_FOLDERS, " ", below)))
         layout->beside = (struct stray_place){
             parent, arena_printf(layout->arena, "%s%s", scratch->text, below), in_home};
 }

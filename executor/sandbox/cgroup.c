@@ -11,6 +11,7 @@
 #include "executor/sandbox/cgroup_limits.h"
 #include "executor/sandbox/mountinfo.h"
 #include "lib/io.h"
+#include "lib/text.h"
 
 #define TREE_PREFIX "sandglass."
 #define DAEMON_LEAF "daemon"
@@ -213,16 +214,6 @@ static int open_parent(struct error *error)
     return result;
 }
 
-static bool has_word(const char *text, const char *word)
-{
-    size_t length = strlen(word);
-
-    for (const char *at = text; (at = strstr(at, word)); at += length)
-        if ((at == text || at[-1] == ' ') && strchr(" \n", at[length]))
-            return true;
-    return false;
-}
-
 /* Lets the children of `dir` use each controller that it has, and returns those that they can. */
 static struct controllers hand_down_controllers(int dir)
 {
@@ -241,8 +232,8 @@ static struct controllers hand_down_controllers(int dir)
     for (size_t i = 0; i < ARRAY_LENGTH(wanted); i++) {
         const char *name = wanted[i].request + 1;
 
-        *wanted[i].have = has_word(enabled, name) ||
-                          (has_word(offered, name) && !occupied &&
+        *wanted[i].have = text_has_word(enabled, " \n", name) ||
+                          (text_has_word(offered, " \n", name) && !occupied &&
                            io_write_small(dir, "cgroup.subtree_control", wanted[i].request) == 0);
     }
     return have;

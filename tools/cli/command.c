@@ -5,6 +5,7 @@
 
 #include "include/sandglass.h"
 #include "lib/nearest.h"
+#include "lib/text.h"
 #include "lib/units.h"
 #include "tools/cli/help.h"
 
@@ -116,16 +117,6 @@ static int refuse_option(struct invocation *call, const char *argument)
     return command_misuse(call, "unknown option %.*s", length, argument);
 }
 
-static bool is_choice(const char *choices, const char *word)
-{
-    for (size_t length; *choices; choices += length + (choices[length] == '|')) {
-        length = strcspn(choices, "|");
-        if (strlen(word) == length && strncmp(choices, word, length) == 0)
-            return true;
-    }
-    return false;
-}
-
 static int read_value(struct given_option *given, struct error *error)
 {
     const struct command_option *option = given->option;
@@ -141,7 +132,7 @@ static int read_value(struct given_option *given, struct error *error)
     case OPTION_CPUS:
         return units_parse_cpus(value, &given->number, error);
     case OPTION_CHOICE:
-        if (is_choice(option->value, value))
+        if (text_has_word(option->value, "|", value))
             return 0;
         return error_set(error, EINVAL, "\"%s\" is not one of %s", value, option->value);
     case OPTION_VARIABLES:
