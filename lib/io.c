@@ -137,12 +137,8 @@ int io_read_file(int dir, const char *path, size_t max_bytes, struct buffer *out
         return -errno;
     for (;;) {
         size_t step = MAX(total, READ_STEP_BYTES);
-        char *room = buffer_reserve(out, step);
-        ssize_t got;
+        ssize_t got = TEMP_FAILURE_RETRY(read(fd, buffer_reserve(out, step), step));
 
-        if (!room)
-            return -ENOMEM;
-        got = TEMP_FAILURE_RETRY(read(fd, room, step));
         if (got <= 0)
             return got < 0 ? -errno : 0;
         buffer_commit(out, (size_t)got);

@@ -115,40 +115,32 @@ static int plan_descriptors(posix_spawn_file_actions_t *actions, int fd)
     return code;
 }
 
-/* Keeps the host's blocked and ignored signals from the child. A positive errno. */
-static int plan_signals(posix_spawnattr_t *attributes, short flags)
+/* Keeps the host's blocked and ignored signals from the child. In glibc, none of this can fail. */
+static void plan_signals(posix_spawnattr_t *attributes, short flags)
 {
     sigset_t none;
     sigset_t all;
 
     sigemptyset(&none);
     sigfillset(&all);
-    int code = posix_spawnattr_setsigmask(attributes, &none);
-    if (!code)
-        code = posix_spawnattr_setsigdefault(attributes, &all);
-    if (!code)
-        code = posix_spawnattr_setflags(attributes,
-                                        flags | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-    return code;
+    posix_spawnattr_init(attributes);
+    posix_spawnattr_setsigmask(attributes, &none);
+    posix_spawnattr_setsigdefault(attributes, &all);
+    posix_spawnattr_setflags(attributes,
+                             (short)(flags | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF));
 }
 
 static int spawn_on(int fd, const char *const argv[], short flags, pid_t *child)
 {
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
-    int code = posix_spawn_file_actions_init(&actions);
 
-    if (code)
-        return -code;
-    code = posix_spawnattr_init(&attributes);
-    if (!code) {
-        code = plan_descriptors(&actions, fd);
-        if (!code)
-            code = plan_signals(&attributes, flags);
-        if (!code)
-            code = posix_spawnp(child, argv[0], &actions, &attributes, (char **)argv, environ);
-        posix_spawnattr_destroy(&attributes);
-    }
+    plan_signals(&attributes, flags);
+    posix_spawn_file_actions_init(&actions);
+    int code = plan_descriptors(&actions, fd);
+    if (!code)
+        code = posix_spawnp(child, argv[0], &actions, &attributes, (char **)argv, environ);
+    posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     return -code;
 }

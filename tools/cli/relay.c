@@ -157,12 +157,10 @@ int relay_watched_fd(const struct relay *relay)
 static int start_thread(struct relay *relay)
 {
     pthread_attr_t attributes;
-    int code = pthread_attr_init(&attributes);
 
-    if (code)
-        return -code;
+    pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    code = pthread_create(&relay->thread, &attributes, copy, relay);
+    int code = pthread_create(&relay->thread, &attributes, copy, relay);
     pthread_attr_destroy(&attributes);
     return -code;
 }

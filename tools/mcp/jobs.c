@@ -79,10 +79,7 @@ struct sandglass_message *mcp_job_chunk(struct mcp_jobs *jobs, const struct mcp_
                   (json_int_t)offset, "max_bytes", (json_int_t)MAX(bytes, UTF8_MAX_BYTES));
     struct sandglass_message *chunk = NULL;
 
-    if (mcp_session_call(jobs->session, "job.read", params, &chunk, error) == 0)
-        return chunk;
-    sandglass_message_free(chunk);
-    return NULL;
+    return mcp_session_call(jobs->session, "job.read", params, &chunk, error) == 0 ? chunk : NULL;
 }
 
 int64_t mcp_job_character_start(struct mcp_jobs *jobs, const struct mcp_job *job, size_t stream,
