@@ -28,9 +28,8 @@ struct node {
 int host_openat(int dir, const char *path, uint64_t flags, uint64_t resolve)
 {
     struct open_how how = {.flags = flags | O_CLOEXEC, .resolve = resolve};
-    long fd = syscall(SYS_openat2, dir, path, &how, sizeof(how));
 
-    return fd < 0 ? -errno : (int)fd;
+    return checked((int)syscall(SYS_openat2, dir, path, &how, sizeof(how)));
 }
 
 void host_fail(struct host_files *host, int code, const char *path)

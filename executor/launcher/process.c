@@ -9,9 +9,7 @@
 pid_t process_clone(struct clone_args *arguments)
 {
     arguments->exit_signal = arguments->flags & CLONE_PARENT ? 0 : SIGCHLD; /* 0: as ours */
-    long pid = syscall(SYS_clone3, arguments, sizeof(*arguments));
-
-    return pid < 0 ? -errno : (pid_t)pid;
+    return checked((int)syscall(SYS_clone3, arguments, sizeof(*arguments)));
 }
 
 void process_keep_fds(const int *kept, size_t count)

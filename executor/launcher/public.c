@@ -10,8 +10,7 @@
 
 #include "executor/launcher/credentials.h"
 #include "executor/launcher/process.h"
-
-#define READ_ONLY (MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
+#include "executor/launcher/stage.h"
 
 static int map_only_nobody(pid_t pid)
 {
@@ -23,9 +22,7 @@ static int map_only_nobody(pid_t pid)
     int result = process < 0 ? -errno : io_write_small(process, "uid_map", map);
     if (result == 0)
         result = io_write_small(process, "gid_map", map);
-    if (result == 0 && (result = openat(process, "ns/user", O_RDONLY | O_CLOEXEC)) < 0)
-        result = -errno;
-    return result;
+    return result < 0 ? result : checked(openat(process, "ns/user", O_RDONLY | O_CLOEXEC));
 }
 
 /* A user namespace needs a process in it until its maps are written and it is open. */
@@ -72,8 +69,7 @@ static int make_overlay(const char *empty)
     if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "lowerdir", layers, 0) < 0 ||
         fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
         return -errno;
-    int tree = fsmount(context, FSMOUNT_CLOEXEC, READ_ONLY);
-    return tree < 0 ? -errno : tree;
+    return checked(fsmount(context, FSMOUNT_CLOEXEC, READ_ONLY));
 }
 
 int public_by_overlay(int folder, const char *empty)

@@ -46,8 +46,7 @@ static int reopen(const struct walk *walk, int handle, const struct stat *status
     if ((status->st_mode & needed) != needed &&
         fchmodat(walk->proc, path, (status->st_mode & ALLPERMS) | needed, 0) < 0)
         return -errno;
-    int fd = openat(walk->proc, path, O_RDONLY | O_CLOEXEC);
-    return fd < 0 ? -errno : fd;
+    return checked(openat(walk->proc, path, O_RDONLY | O_CLOEXEC));
 }
 
 static int open_handle(int dir, const char *name, struct stat *status)

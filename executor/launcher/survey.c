@@ -172,18 +172,6 @@ static int add_path(struct layout *layout, enum entry_kind kind, const char *pat
     return 0;
 }
 
-static int add_paths(struct layout *layout, enum entry_kind kind, const char *const *paths,
-                     size_t count, struct error *error)
-{
-    for (size_t i = 0; i < count; i++) {
-        int result = add_path(layout, kind, paths[i], error);
-
-        if (result < 0)
-            return result;
-    }
-    return 0;
-}
-
 /* Makes the folders above the workspace read-only, so that `mv file ..` cannot lose a file. */
 static void freeze_way_to_workspace(struct layout *layout, const char *home)
 {
@@ -319,10 +307,12 @@ int survey_tree(struct layout *layout, int host_sockets, struct error *error)
     };
 
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
-        int result = add_paths(layout, lists[i].kind, lists[i].paths, lists[i].count, error);
+        for (size_t j = 0; j < lists[i].count; j++) {
+            int result = add_path(layout, lists[i].kind, lists[i].paths[j], error);
 
-        if (result < 0)
-            return result;
+            if (result < 0)
+                return result;
+        }
     }
     for (size_t i = 0; i < ARRAY_LENGTH(temporary_folders); i++)
         add_scratch(layout, temporary_folders[i].path, temporary_folders[i].name);
