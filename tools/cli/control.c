@@ -32,7 +32,6 @@ static int call_on_job(struct invocation *call, const char *method, const char *
         return EXIT_ERROR;
     if (strcmp(method, "job.wait") == 0)
         json_put_strings(&params, "until", NULL, 0);
-    json_end_object(&params);
     return remote_call(call, method, &params, status);
 }
 
@@ -108,7 +107,6 @@ static int extend_job(struct invocation *call)
         return command_fail("%s", error.message);
     remote_begin_job(&params, call->operands[0]);
     json_put_string(&params, "by", call->operands[1]);
-    json_end_object(&params);
     if (remote_call(call, "job.extend", &params, &status) != 0)
         return EXIT_ERROR;
     if (command_has(call, "json"))

@@ -112,7 +112,7 @@ static int read_chunk(struct invocation *call, const char *members,
     CLEANUP_BUFFER struct buffer params = {0};
 
     remote_begin_job(&params, call->operands[0]);
-    buffer_printf(&params, ",%s,\"max_bytes\":%" PRId64 "}", members, CHUNK_BYTES);
+    buffer_printf(&params, ",%s,\"max_bytes\":%" PRId64, members, CHUNK_BYTES);
     return remote_call(call, "job.read", &params, chunk);
 }
 
@@ -157,7 +157,6 @@ static int follow(struct invocation *call, struct search searches[])
     CLEANUP_BUFFER struct buffer params = {0};
 
     remote_begin_job(&params, call->operands[0]);
-    json_end_object(&params);
     if (remote_call(call, "job.attach", &params, NULL) != 0)
         return EXIT_ERROR;
     for (;;) {

@@ -8,16 +8,6 @@
 #include "tools/cli/table.h"
 #include "tools/cli/tomlview.h"
 
-/* `params` is an open object. */
-static int ask(struct invocation *call, const char *method, struct buffer *params,
-               presenter *present)
-{
-    json_end_object(params);
-    if (remote_connect(call, REMOTE_ANY) != 0)
-        return EXIT_ERROR;
-    return remote_show(call, method, params, present);
-}
-
 static const struct command_option check_options[] = {
     {"policy", OPTION_PATH, "FILE", .help = "the same as giving FILE"},
     {0},
@@ -109,7 +99,7 @@ static int ask_with_focus(struct invocation *call, const char *method, presenter
     json_put_object(&params, NULL);
     if (params_put_options(call, focus_options, &params))
         return EXIT_ERROR;
-    return ask(call, method, &params, present);
+    return remote_show_from_any(call, method, &params, present);
 }
 
 static int run_list(struct invocation *call)
@@ -141,7 +131,7 @@ static int run_explain(struct invocation *call)
     json_put_object(&params, NULL);
     if (params_put_job(call, NULL, &params))
         return EXIT_ERROR;
-    return ask(call, "policy.explain", &params, present_job);
+    return remote_show_from_any(call, "policy.explain", &params, present_job);
 }
 
 static int present_reload(struct invocation *call, const struct sandglass_message *message)

@@ -79,7 +79,6 @@ static int ps(struct invocation *call)
 
     json_put_object(&params, NULL);
     json_put_bool(&params, "all", command_has(call, "all"));
-    json_end_object(&params);
     return remote_show(call, "job.list", &params, present);
 }
 

@@ -53,17 +53,19 @@ void remote_begin_job(struct buffer *params, const char *id)
     json_put_string(params, "id", id);
 }
 
-int remote_call(struct invocation *call, const char *method, const struct buffer *params,
+int remote_call(struct invocation *call, const char *method, struct buffer *params,
                 struct sandglass_message **answer)
 {
     if (!call->client && remote_connect(call, REMOTE_LASTING) != 0)
         return EXIT_ERROR;
 
+    if (params)
+        json_end_object(params);
     int code = sandglass_call(call->client, method, params ? params->data : NULL, answer);
     return code < 0 ? remote_fail(call, code) : 0;
 }
 
-int remote_show(struct invocation *call, const char *method, const struct buffer *params,
+int remote_show(struct invocation *call, const char *method, struct buffer *params,
                 presenter *present)
 {
     CLEANUP_MESSAGE struct sandglass_message *message = NULL;
@@ -79,6 +81,12 @@ int remote_show(struct invocation *call, const char *method, const struct buffer
         return command_fail("cannot read the daemon's answer to %s", method);
     present(call, answer, &out);
     return view_print(&out);
+}
+
+int remote_show_from_any(struct invocation *call, const char *method, struct buffer *params,
+                         presenter *present)
+{
+    return remote_connect(call, REMOTE_ANY) ?: remote_show(call, method, params, present);
 }
 
 int remote_exec_daemon(struct invocation *call, const char *const arguments[])

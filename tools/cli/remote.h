@@ -17,15 +17,18 @@ int remote_connect(struct invocation *call, enum remote_need need);
 
 /*
  * Calls a method, first connecting to a lasting daemon if there is no connection yet. `params`
- * holds a JSON object; it and `answer` may be NULL.
+ * holds an open JSON object, which this closes; it and `answer` may be NULL.
  */
-int remote_call(struct invocation *call, const char *method, const struct buffer *params,
+int remote_call(struct invocation *call, const char *method, struct buffer *params,
                 struct sandglass_message **answer);
 
 /* The same, and prints the answer: as it came with --json, else as `present` words it. */
 typedef void presenter(struct invocation *call, json_t *answer, struct buffer *out);
-int remote_show(struct invocation *call, const char *method, const struct buffer *params,
+int remote_show(struct invocation *call, const char *method, struct buffer *params,
                 presenter *present);
+/* The same with REMOTE_ANY. */
+int remote_show_from_any(struct invocation *call, const char *method, struct buffer *params,
+                         presenter *present);
 
 /* Opens the parameters of a method that takes a job's `id`. */
 void remote_begin_job(struct buffer *params, const char *id);

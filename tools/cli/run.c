@@ -97,7 +97,6 @@ static int run_detached(struct invocation *call, struct buffer *params)
     CLEANUP_MESSAGE struct sandglass_message *status = NULL;
     CLEANUP_BUFFER struct buffer line = {0};
 
-    json_end_object(params);
     if (remote_call(call, "job.start", params, &status) != 0)
         return EXIT_ERROR;
 

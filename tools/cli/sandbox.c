@@ -35,7 +35,6 @@ static int call_by_name(struct invocation *call, const char *method, struct buff
     CLEANUP_MESSAGE struct sandglass_message *answer = NULL;
 
     json_put_string(params, "name", call->operands[0]);
-    json_end_object(params);
     if (remote_call(call, method, params, &answer) != 0)
         return EXIT_ERROR;
     tell_idle_clamp(call, answer);

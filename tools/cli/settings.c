@@ -24,16 +24,9 @@ static void present(struct invocation *call, json_t *answer, struct buffer *out)
     buffer_append_byte(out, '\n');
 }
 
-static int ask(struct invocation *call, const char *method, const struct buffer *params)
-{
-    if (remote_connect(call, REMOTE_ANY) != 0)
-        return EXIT_ERROR;
-    return remote_show(call, method, params, present);
-}
-
 static int run_get(struct invocation *call)
 {
-    return ask(call, "settings.get", NULL);
+    return remote_show_from_any(call, "settings.get", NULL, present);
 }
 
 /* Saves `value`, or forgets the saved one if that is NULL. */
@@ -49,8 +42,7 @@ static int change(struct invocation *call, const char *value)
         json_put_string(&params, SETTING, value);
     else
         json_put_bool(&params, "reset", true);
-    json_end_object(&params);
-    return ask(call, "settings.set", &params);
+    return remote_show_from_any(call, "settings.set", &params, present);
 }
 
 static int run_set(struct invocation *call)

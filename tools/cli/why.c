@@ -164,7 +164,6 @@ static int why(struct invocation *call)
     CLEANUP_MESSAGE struct sandglass_message *answer = NULL;
 
     remote_begin_job(&params, call->operands[0]);
-    json_end_object(&params);
     if (remote_call(call, "job.status", &params, &answer) != 0)
         return EXIT_ERROR;
     if (command_has(call, "json"))
