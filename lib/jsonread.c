@@ -1,7 +1,5 @@
 #include "lib/jsonread.h"
 
-#include <string.h>
-
 #include "lib/alloc.h"
 
 static void *take(size_t bytes)

@@ -1,5 +1,4 @@
 /* Turns a call into a spec, step by step. */
-#include <limits.h>
 #include <string.h>
 
 #include "policy/path.h"

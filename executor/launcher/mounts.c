@@ -1,7 +1,6 @@
 #include "executor/launcher/mounts.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>

@@ -4,8 +4,6 @@
  */
 #pragma once
 
-#include <stdbool.h>
-
 /* A user namespace in which root has no id, for public_by_idmap(); or a negative errno. */
 int public_open_namespace(void);
 

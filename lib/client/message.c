@@ -1,6 +1,5 @@
 /* A message keeps its line as it came, and decodes only the values that are asked for. */
 #include <jansson.h>
-#include <limits.h>
 #include <string.h>
 
 #include "lib/base64.h"

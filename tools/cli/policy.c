@@ -1,5 +1,4 @@
 /* sandglass policy: check, list, show, explain and reload. */
-#include <string.h>
 
 #include "lib/jsonwrite.h"
 #include "tools/cli/commands.h"

@@ -1,7 +1,6 @@
 /* What a job's socket is bound or connected to, in whichever network namespace it lives. */
 #pragma once
 
-#include <stdbool.h>
 #include <sys/types.h>
 
 #define ADDRESS_TEXT_BYTES 128
