@@ -14,8 +14,7 @@ int credentials_assume(const struct identity *user, struct error *error);
 /* Makes effective the capabilities that mounting needs. None of them overrides a file's mode. */
 int credentials_raise_for_mounting(struct error *error);
 
-/* While root mounts: makes one call with the fsuid and fsgid of `nobody`, and returns its result.
- */
+/* While root mounts: returns the result of one call with the fsuid and fsgid of `nobody`. */
 int credentials_call_as_nobody(int (*call)(const char *argument), const char *argument);
 
 /* Drops every capability for good, but saves uid 0: enough to make and enter our own cgroups. */

@@ -128,7 +128,7 @@ static bool has_record(const struct buffer *inventory, const char *wanted)
     return false;
 }
 
-/* A file with a text stands for one of the host's, so the host's change wins over a job's. */
+/* An ENTRY_FILE is made from a host file. If that has changed, it goes even if a job edited it. */
 static void remove_record(int scratch, struct arena *arena, const char *record)
 {
     const char *name = path_name(record);

@@ -190,7 +190,7 @@ static int hand_on(struct build *build, struct error *error)
     return result < 0 ? error_system(error, -result, "cannot hand on the sandbox's /tmp") : 0;
 }
 
-/* Where nothing would keep the sandboxes apart, each gets an anchor of its own. */
+/* Without Landlock, a job could ptrace() one in the old sandbox: so use a new PID namespace. */
 static int join_anchor(struct build *build, struct error *error)
 {
     int result = 0;
@@ -273,8 +273,7 @@ static const struct {
     /* Here and not in each stub, so that the jobs of a shared sandbox can reach each other. */
     {close_host_sockets, CONFINED},
     {open_proc, ALONE | UNCONFINED},
-    /* Last, for the sandbox's own /dev/null. Our stderr was the daemon's log, or a user's terminal.
-     */
+    /* Last, for the sandbox's /dev/null. Our stderr was the daemon's log, or a user's terminal. */
     {drop_host_stdio, BOTH},
 };
 

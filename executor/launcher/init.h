@@ -23,8 +23,7 @@ struct init {
     struct strays strays;
     int proc;     /* of our own PID namespace, which a shared sandbox's /proc is not */
     int lifeline; /* of a shared sandbox's anchor; else -1 */
-    /* What tells a stub whether a sandbox that was not built for its job is still right; else -1.
-     */
+    /* With these, a stub checks that the host has not changed since the build; else -1. */
     int host_root;
     int host_sockets; /* see sockets.h */
     int host_mounts;  /* only in a spare, which costs nothing to throw away */

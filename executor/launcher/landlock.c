@@ -30,7 +30,7 @@ static bool holds_host_files(const struct layout *layout, const char *folder)
     return false;
 }
 
-/* To this sandbox's rules, a server that began in the sandbox that it replaces is the host's. */
+/* Landlock would refuse connect() to a socket bound in the sandbox that this one replaces. */
 static int allow_own_folder(int ruleset, const char *path)
 {
     CLEANUP_CLOSE int folder = host_openat(AT_FDCWD, path, O_PATH, RESOLVE_NO_SYMLINKS);

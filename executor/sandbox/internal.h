@@ -124,8 +124,7 @@ void sandbox_destroy(struct sandbox *sandbox);
 
 /* The sandbox for a new stub. */
 struct sandbox *shared_sandbox(const struct shared *shared);
-/* Starts to build the next sandbox if the plan has changed. 1 if an older one is still being built.
- */
+/* Starts the next sandbox if the plan has changed. 1 if an older one is still being built. */
 int shared_follow_plan(struct shared *shared, struct error *error);
 /* What `stub`, in a shared sandbox, must check for a job that was asked for at that time. */
 enum check shared_check(const struct sandbox *sandbox, int64_t asked_us, const struct stub *stub);

@@ -5,9 +5,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define LANDLOCK_ABI_SANDBOXES_APART                                                               \
-    2 /* of one named sandbox, so that they can share processes                                    \
-       */
+/* From here on, a named sandbox's builds can share a PID namespace and not ptrace() each other. */
+#define LANDLOCK_ABI_SANDBOXES_APART 2
 #define LANDLOCK_ABI_TRUNCATE 3
 #define LANDLOCK_ABI_ABSTRACT_SOCKETS 6
 #define LANDLOCK_ABI_SOCKET_FILES 9

@@ -78,7 +78,7 @@ void stub_signal(struct stub *stub, int signal)
     channel_send(channel, &message);
 }
 
-/* By the init, in case we are out of descriptors, and by cgroup.kill, in case it is stopped. */
+/* Both asks the init and writes cgroup.kill: we may have no descriptor, or it may be stopped. */
 void stub_kill(struct stub *stub)
 {
     char path[LAUNCH_CGROUP_NAME_BYTES + sizeof("/cgroup.kill")];

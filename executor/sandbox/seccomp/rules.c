@@ -29,7 +29,7 @@ const char allowed_calls[] =
     "set_tid_address rseq arch_prctl prctl getpgid getpgrp setpgid getsid setsid getrlimit "
     "setrlimit prlimit64 getrusage times pidfd_open pidfd_send_signal process_mrelease "
     "riscv_flush_icache "
-    /* Debuggers. The PID namespace keeps them to the box. */
+    /* Debuggers. The PID namespace keeps them to the sandbox. */
     "ptrace personality process_vm_readv process_vm_writev kcmp "
     /* Identity: with no capabilities, none of these can gain anything. */
     "getuid geteuid getresuid getgid getegid getresgid getgroups setuid setreuid setresuid "
@@ -51,7 +51,7 @@ const char allowed_calls[] =
     /* Sockets. socket() and socketpair() are allowed family by family. */
     "bind listen accept accept4 connect shutdown getsockname getpeername getsockopt "
     "setsockopt sendto sendmsg sendmmsg recvfrom recvmsg recvmmsg "
-    /* IPC, in the box's own namespace. */
+    /* IPC, in the sandbox's own namespace. */
     "shmget shmat shmdt shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl "
     "mq_open mq_unlink mq_timedsend mq_timedreceive mq_notify mq_getsetattr "
     /* The machine. */
