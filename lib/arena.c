@@ -122,13 +122,3 @@ bool strings_contain(const struct strings *list, const char *item)
             return true;
     return false;
 }
-
-bool strings_equal(const struct strings *a, const struct strings *b)
-{
-    if (a->count != b->count)
-        return false;
-    for (size_t i = 0; i < a->count; i++)
-        if (strcmp(a->items[i], b->items[i]) != 0)
-            return false;
-    return true;
-}

@@ -33,4 +33,3 @@ struct strings {
 void strings_add(struct arena *arena, struct strings *list, const char *item);
 void strings_sort(struct strings *list);
 bool strings_contain(const struct strings *list, const char *item);
-bool strings_equal(const struct strings *a, const struct strings *b);

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#include <string.h>
 
 #include "lib/units.h"
 #include "policy/loader.h"
@@ -30,6 +31,16 @@ void assert_refused_as(const struct identity *caller, const char *policy, struct
 void assert_refused(const char *policy, struct call call, int code, const char *message);
 
 void assert_holds(const char *text, const char *part);
+
+static inline bool strings_equal(const struct strings *a, const struct strings *b)
+{
+    if (a->count != b->count)
+        return false;
+    for (size_t i = 0; i < a->count; i++)
+        if (strcmp(a->items[i], b->items[i]) != 0)
+            return false;
+    return true;
+}
 
 #define STRINGS(...)                                                                               \
     ((struct strings){.items = (const char *[]){__VA_ARGS__, NULL},                                \

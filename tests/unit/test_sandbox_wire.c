@@ -11,6 +11,7 @@
 #include "executor/sandbox/cgroup.h"
 #include "executor/sandbox/mountinfo.h"
 #include "executor/sandbox/wire.h"
+#include "tests/unit/policy_support.h"
 
 static void a_plan_survives_encoding_and_every_truncation_is_refused(void **state)
 {
