@@ -97,7 +97,7 @@ def parked_seats(daemon):
     found = []
     for init in inits_of(daemon):
         with contextlib.suppress(OSError):
-            found += [seat for seat in children_named(init, "sandglass-seat")
+            found += [seat for seat in children_named(init, "sandglass-stub")
                       if status_of(seat)["State"].startswith("S")]
     return found
 
