@@ -137,12 +137,8 @@ int io_read_file(int dir, const char *path, size_t max_bytes, struct buffer *out
         return -errno;
     for (;;) {
         size_t step = MAX(total, READ_STEP_BYTES);
-        char *room = buffer_reserve(out, step);
-        ssize_t got;
+        ssize_t got = TEMP_FAILURE_RETRY(read(fd, buffer_reserve(out, step), step));
 
-        if (!room)
-            return -ENOMEM;
-        got = TEMP_FAILURE_RETRY(read(fd, room, step));
         if (got <= 0)
             return got < 0 ? -errno : 0;
         buffer_commit(out, (size_t)got);
@@ -161,6 +157,32 @@ int io_write_small(int dir, const char *path, const char *text)
     if (written < 0)
         return -errno;
     return (size_t)written == length ? 0 : -EIO;
+}
+
+DIR *io_list_folder(int fd)
+{
+    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+
+    if (fd < 0)
+        errno = -fd;
+    else if (!listing)
+        fd_close(&fd);
+    return listing;
+}
+
+const struct dirent *io_next_entry(DIR *listing)
+{
+    errno = 0;
+    for (const struct dirent *entry; listing && (entry = readdir(listing));)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            return entry;
+    return NULL;
+}
+
+void io_close_listing(DIR **listing)
+{
+    if (*listing)
+        closedir(*listing);
 }
 
 void io_make_folders(const char *path, mode_t mode)

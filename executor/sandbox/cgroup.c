@@ -1,6 +1,5 @@
 #include "executor/sandbox/cgroup.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -12,6 +11,7 @@
 #include "executor/sandbox/cgroup_limits.h"
 #include "executor/sandbox/mountinfo.h"
 #include "lib/io.h"
+#include "lib/text.h"
 
 #define TREE_PREFIX "sandglass."
 #define DAEMON_LEAF "daemon"
@@ -111,22 +111,13 @@ int64_t cgroup_refused_by_totals(const struct cgroup_tree *tree, uid_t uid)
            read_number(tree->dir, user, "pids.events.local", "max");
 }
 
-static DIR *list_folder(int dir, const char *name)
-{
-    int fd = openat(dir, name, OPEN_FOLDER);
-    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
-
-    if (!listing)
-        fd_close(&fd);
-    return listing;
-}
-
 /* Deepest first: an unconfined job of root's may have made cgroups of its own. */
 static int remove_cgroups(int parent, const char *name)
 {
     if (unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno == ENOENT)
         return 0;
-    DIR *listing = errno == EBUSY ? list_folder(parent, name) : NULL;
+    DIR *listing =
+        errno == EBUSY ? io_list_folder(checked(openat(parent, name, OPEN_FOLDER))) : NULL;
     if (!listing)
         return -errno;
     for (const struct dirent *entry; (entry = readdir(listing));)
@@ -149,11 +140,9 @@ static void destroy_tree(int parent, const char *name, int dir, int64_t until_ms
 static void sweep(int parent)
 {
     int64_t until_ms = clock_now_ms() + REMOVE_WAIT_MS;
-    DIR *listing = list_folder(parent, ".");
+    CLEANUP_DIR DIR *listing = io_list_folder(checked(openat(parent, ".", OPEN_FOLDER)));
 
-    if (!listing)
-        return;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
+    for (const struct dirent *entry; (entry = io_next_entry(listing));) {
         size_t length = tree_name_length(entry->d_name);
 
         if (length == 0 || entry->d_name[length] != '\0')
@@ -162,7 +151,6 @@ static void sweep(int parent)
         if (dir >= 0 && flock(dir, LOCK_EX | LOCK_NB) == 0)
             destroy_tree(parent, entry->d_name, dir, until_ms);
     }
-    closedir(listing);
 }
 
 /*
@@ -226,16 +214,6 @@ static int open_parent(struct error *error)
     return result;
 }
 
-static bool has_word(const char *text, const char *word)
-{
-    size_t length = strlen(word);
-
-    for (const char *at = text; (at = strstr(at, word)); at += length)
-        if ((at == text || at[-1] == ' ') && strchr(" \n", at[length]))
-            return true;
-    return false;
-}
-
 /* Lets the children of `dir` use each controller that it has, and returns those that they can. */
 static struct controllers hand_down_controllers(int dir)
 {
@@ -254,8 +232,8 @@ static struct controllers hand_down_controllers(int dir)
     for (size_t i = 0; i < ARRAY_LENGTH(wanted); i++) {
         const char *name = wanted[i].request + 1;
 
-        *wanted[i].have = has_word(enabled, name) ||
-                          (has_word(offered, name) && !occupied &&
+        *wanted[i].have = text_has_word(enabled, " \n", name) ||
+                          (text_has_word(offered, " \n", name) && !occupied &&
                            io_write_small(dir, "cgroup.subtree_control", wanted[i].request) == 0);
     }
     return have;
