@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 
 #include "executor/doctor.h"
-#include "executor/monitor/daemon.h"
+#include "executor/monitor_main.h"
 #include "executor/sandbox/privilege.h"
-#include "executor/session/main.h"
+#include "executor/session_main.h"
 #include "policy/check.h"
 
 static int cannot_serve(const struct error *error)
@@ -41,5 +41,5 @@ int main(int argc, char **argv)
         break;
     }
     options.server.umask = umask(USUAL_UMASK);
-    return daemon_main(&options);
+    return monitor_main(&options);
 }

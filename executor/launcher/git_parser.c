@@ -62,15 +62,17 @@ static _Noreturn void parser_main(struct layout *layout, pid_t init, int out)
     struct host_files host = {.arena = layout->arena};
     size_t entries = layout->count, forbidden = layout->forbidden.count;
     struct buffer report = {0};
-    struct error error;
+    struct error error = {"its sandbox has gone"};
 
     prctl(PR_SET_NAME, GIT_PARSER_PROCESS);
     process_keep_fds(&out, 1);
     close_range(STDIN_FILENO, LAST_DROPPED_FD, 0);
     if (credentials_drop_all(&layout->plan->user, &error) < 0 ||
         prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != init ||
-        landlock_forbid_writing(&error) < 0 || filter_load_for_parser(&error) < 0)
-        _exit(EXIT_FAILURE);
+        landlock_forbid_writing(&error) < 0 || filter_load_for_parser(&error) < 0) {
+        put(&report, (struct record){RECORD_END, .text = error.message});
+        _exit(io_write_all(out, report.data, report.length) < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+    }
     layout->host = &host;
     git_survey(layout);
     for (const struct entry *at = layout->entries + entries; at < layout->entries + layout->count;
@@ -139,14 +141,19 @@ static void take_entry(struct layout *layout, const struct record *record)
         host_fail(layout->host, -result, path);
 }
 
-/* False if it is cut short or malformed. */
-static bool take_report(struct layout *layout, struct bytes report)
+/* False if it is cut short or malformed, or the parser could not confine itself. */
+static bool take_report(struct layout *layout, struct bytes report, struct error *error)
 {
     struct record record;
 
+    error_set(error, 0, "the parser of git's files died, or sent a bad report");
     while (!host_overspent(layout->host)) {
         if (!fields_unpack(record_tables, &record, &report, layout->arena))
             return false;
+        if (record.type == RECORD_END && record.text && *record.text) {
+            error_set(error, 0, "cannot confine the parser of git's files: %s", record.text);
+            return false;
+        }
         if (record.type == RECORD_END) {
             if (record.number)
                 host_fail(layout->host, (int)MIN(record.number, EHWPOISON),
@@ -209,7 +216,7 @@ int git_parser_run(struct layout *layout, struct error *error)
     waitpid(pid, NULL, 0);
     if (report.length > MAX_REPORT_BYTES)
         host_fail(layout->host, E2BIG, "git's files");
-    else if (!take_report(layout, (struct bytes){report.data, report.length}))
-        return error_set(error, EBADMSG, "the parser of git's files died, or sent a bad report");
+    else if (!take_report(layout, (struct bytes){report.data, report.length}, error))
+        return -EBADMSG;
     return 0;
 }

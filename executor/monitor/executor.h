@@ -1,4 +1,4 @@
-/* The parts of the monitor. daemon.c makes and ends them. */
+/* The parts of the monitor. monitor_main.c makes and ends them. */
 #pragma once
 
 #include <sys/queue.h>

@@ -89,7 +89,8 @@ int journal_parse(struct bytes text, void (*found)(void *owner, const struct job
         if (json_integer_value(json_object_get(line, "version")) > FORMAT_VERSION)
             return -ENOTSUP;
         job = json_object_get(line, "job");
-        if ((id = json_string_value(json_object_get(job, "id"))))
+        id = json_string_value(json_object_get(job, "id"));
+        if (id && json_object_update(json_object_get(jobs, id), job) < 0)
             json_object_set(jobs, id, job);
         if ((id = json_string_value(json_object_get(line, "forget"))))
             json_object_del(jobs, id);
@@ -202,10 +203,15 @@ static void tidy_later(struct journal *journal)
 
 void journal_note(struct journal *journal, struct journal_entry *entry)
 {
+    struct job_record news = *entry->record;
+
+    /* These never change, and can be long. */
+    if (entry->listed && !journal->damaged)
+        news.command = news.workspace = NULL;
     if (!entry->listed)
         TAILQ_INSERT_TAIL(&journal->entries, entry, link);
     entry->listed = true;
-    put_record(&journal->unwritten, entry->record);
+    put_record(&journal->unwritten, &news);
     append(journal);
     tidy_later(journal);
 }
@@ -231,7 +237,7 @@ struct journal *journal_new(struct loop *loop)
     return journal;
 }
 
-void journal_start(struct journal *journal, int dir, bool lasting)
+bool journal_start(struct journal *journal, int dir, bool lasting)
 {
     journal->dir = dir;
     journal->lasting = lasting;
@@ -242,6 +248,7 @@ void journal_start(struct journal *journal, int dir, bool lasting)
         journal->fd = openat(dir, FILE_NAME, O_WRONLY | O_APPEND | O_CLOEXEC);
         buffer_append_byte(&journal->unwritten, '\n');
     }
+    return !journal->damaged;
 }
 
 void journal_close(struct journal *journal)

@@ -27,8 +27,8 @@ int journal_parse(struct bytes text, void (*found)(void *owner, const struct job
 
 /* Nothing is written until journal_start(). */
 struct journal *journal_new(struct loop *loop);
-/* Replaces the journal in `dir`, which is borrowed, by one of the entries so far. */
-void journal_start(struct journal *journal, int dir, bool lasting);
+/* Replaces the journal in `dir`, which is borrowed, by one of the entries so far, if it can. */
+bool journal_start(struct journal *journal, int dir, bool lasting);
 /* Writes the entry's record, before it returns. A failure is logged, and repaired later. */
 void journal_note(struct journal *journal, struct journal_entry *entry);
 /* Nothing more is owed for it. Harmless if it is not listed. */

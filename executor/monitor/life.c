@@ -448,8 +448,11 @@ void life_detach(struct job *job)
     job_leave_caller(job);
 }
 
+/* A dying session's pipes close before its link does, so a job can end of that first. */
 void life_lose_session(struct job *job, const char *why)
 {
+    if (job->has_streams && job->decided && job->phase != PHASE_OVER)
+        outcome_uncounted(job);
     job->has_streams = false;
     if (job->phase == PHASE_COUNTING)
         record_job(job);

@@ -233,3 +233,17 @@ void outcome_conclude(struct job *job)
     record_rehome(record, &job->arena);
     buffer_free(&job->message);
 }
+
+void outcome_uncounted(struct job *job)
+{
+    bool concluded = job->record.state == STATE_DONE;
+
+    if (concluded && job->record.message)
+        buffer_append_string(&job->message, job->record.message);
+    outcome_add(job, "The process that held its streams was lost, so some of its input or output "
+                     "may be missing.");
+    if (!concluded)
+        return;
+    job->record.message = arena_string(&job->arena, job->message.data);
+    buffer_free(&job->message);
+}

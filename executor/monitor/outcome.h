@@ -14,3 +14,5 @@ void outcome_over_limit(struct job *job, const struct limit_breach *breach);
 void outcome_exited(struct job *job, const struct launch_exit *exit);
 /* Once its processes are gone: adds what the kernel's counters show, and completes the record. */
 void outcome_conclude(struct job *job);
+/* Says that its session ended before it had counted the output. Also for a concluded job. */
+void outcome_uncounted(struct job *job);

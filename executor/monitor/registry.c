@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "executor/bounds.h"
+#include "executor/monitor/outcome.h"
 #include "executor/monitor/store.h"
 
 static const struct {
@@ -138,6 +139,8 @@ void registry_restore(void *untyped, const struct job_record *stored)
         end_by_crash(&record);
     record.ended_at_ms = MIN(record.ended_at_ms, clock_epoch_ms());
     job = job_restore(executor, &record);
+    if (stored->state == STATE_DONE && !stored->audited && stored->started_ms)
+        outcome_uncounted(job);
     /* A crash can fall between the audit line and the journal's note of it. */
     if (record.audited || audit_has(executor->audit, record.id)) {
         audited(&job->audit);

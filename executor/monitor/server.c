@@ -1,8 +1,8 @@
 #include "executor/monitor/server.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include "executor/loop/socket.h"
 #include "executor/monitor/listener.h"
@@ -96,14 +96,15 @@ static bool welcome_next(struct server *server)
 static bool is_superseded(const struct server *server)
 {
     const struct executor *executor = server->executor;
-    struct stat program;
+    char program[PATH_MAX] = "";
 
     if (server->listener.path || executor->counters.connections || !TAILQ_EMPTY(&executor->named))
         return false;
     for (int state = 0; state < STATE_DONE; state++)
         if (executor->counters.jobs_in_state[state])
             return false;
-    return stat("/proc/self/exe", &program) == 0 && program.st_nlink == 0;
+    return readlink("/proc/self/exe", program, sizeof(program) - 1) > 0 &&
+           fnmatch("* (deleted)", program, 0) == 0;
 }
 
 static void client_waiting(struct fd_watch *watch, unsigned revents)

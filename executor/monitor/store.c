@@ -140,12 +140,13 @@ struct store *store_open(const char *state_dir, bool lasting, store_found *found
     return store;
 }
 
-void store_sweep(struct store *store)
+void store_sweep(struct store *store, bool taken_over)
 {
     const struct dead_folder *dead = (const struct dead_folder *)store->dead.data;
 
     for (size_t i = 0; i < store->dead.length / sizeof(*dead); i++) {
-        remove_tree(store->parent, dead[i].name, 2);
+        if (taken_over)
+            remove_tree(store->parent, dead[i].name, 2);
         close(dead[i].dir);
     }
     buffer_free(&store->dead);

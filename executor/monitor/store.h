@@ -20,8 +20,8 @@ struct store {
 typedef void store_found(void *owner, const struct job_record *record);
 
 struct store *store_open(const char *state_dir, bool lasting, store_found *found, void *owner);
-/* Once what they owed is in our own journal: removes the dead private daemons' folders. */
-void store_sweep(struct store *store);
+/* Unlocks the dead private daemons' folders, and removes them if our journal has what they owed. */
+void store_sweep(struct store *store, bool taken_over);
 /* Makes the caller's spool if need be, for `owner` alone, and opens it. */
 int store_open_spool(const struct store *store, uid_t caller, uid_t owner);
 /* Appends the uid_t of each caller whose spool holds files. */

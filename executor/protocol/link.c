@@ -12,6 +12,8 @@
 #define MAX_UNSENT_BYTES (4 * MIB)
 /* After this long on one peer's messages, the loop's other work has its turn. */
 #define TURN_US 1000
+/* A peer whose message took longer than this then waits as long again. */
+#define COSTLY_US 20000
 
 bool link_is_open(const struct link *link)
 {
@@ -81,7 +83,7 @@ static ssize_t receive(struct link *link)
 
 static void deliver(struct link *link)
 {
-    int64_t until_us = clock_now_us() + TURN_US;
+    int64_t until_us = clock_now_us() + TURN_US, overrun_us;
     size_t at = 0;
 
     for (struct frame frame; link->inbox.length - at >= sizeof(frame) && !is_paused(link);) {
@@ -114,6 +116,9 @@ static void deliver(struct link *link)
     buffer_drop_front(&link->inbox, at);
     if (link->inbox.length == 0 && link->inbox.capacity > READ_BYTES)
         buffer_free(&link->inbox);
+    overrun_us = clock_now_us() - until_us;
+    if (link->distrusts && overrun_us > COSTLY_US)
+        timer_set(&link->resume, clock_now_ms() + overrun_us / 1000);
     watch_socket(link);
 }
 
@@ -134,7 +139,7 @@ void link_flush(struct link *link)
         shutdown(link->watch.fd, SHUT_RDWR);
         outbox_free(&link->outbox);
     }
-    if (was_paused && !is_paused(link))
+    if (was_paused && !is_paused(link) && !link->resume.armed)
         timer_set(&link->resume, 0);
     watch_socket(link);
 }

@@ -31,12 +31,6 @@ static bool is_lasting(const struct spool *spool)
     return spool->has_folder && spool->session->setup.lasting;
 }
 
-/* The seccomp filter allows unlinkat(), and not unlink(). */
-static void remove_file(const char *name)
-{
-    unlinkat(AT_FDCWD, name, 0);
-}
-
 static void count_memory(struct spool *spool, const struct job *job, int sign)
 {
     if (job->shelf == &spool->collected)
@@ -80,14 +74,19 @@ static bool move_to_file(struct stream *stream)
     struct capture *capture = &stream->capture;
     struct spool_name name = spool_name(job, stream_names[stream - job->streams]);
     bool lasting = is_lasting(job->session->spool);
-    int fd = open(name.text, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    struct range gap = capture_gap(capture);
+    int fd;
 
+    /* Until the caller has written the index, a crash must not leave a ring to be read in order. */
+    if (lasting && gap.from < gap.to && spool_index_void(job) < 0)
+        return false;
+    fd = open(name.text, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (fd < 0)
         return false;
     if (!lasting)
-        remove_file(name.text);
+        unlink(name.text);
     if (capture_move_to_file(capture, fd) < 0) {
-        remove_file(name.text);
+        unlink(name.text);
         close(fd);
         return false;
     }
@@ -101,7 +100,9 @@ static void move_to_memory(struct stream *stream, uint64_t limit)
 
     capture_move_to_memory(&stream->capture, limit);
     if (was_named)
-        remove_file(stream->capture.name);
+        unlink(stream->capture.name);
+    stream->wrap_recorded = false;
+    stream->disk_failed |= stream->capture.lost.to > 0;
     recount(stream->job);
 }
 
@@ -113,22 +114,8 @@ static void close_files(struct job *job)
             fd_close(&job->streams[i].capture.fd);
 }
 
-/* A write that is still under way may yet land, on the oldest bytes of a file that has wrapped. */
-static void give_up_overwritten(struct capture *capture)
-{
-    uint64_t head = capture->limit / 2, end = capture->total + capture->pending;
-    struct range *lost = &capture->lost;
-
-    if (!capture->pending || end <= capture->limit)
-        return;
-    lost->from = lost->to ? MIN(lost->from, head) : head;
-    lost->to = MAX(lost->to, end - (capture->limit - head));
-}
-
 static void write_index(struct job *job)
 {
-    for (int i = 0; i < STREAM_COUNT && job_is_done(job); i++)
-        give_up_overwritten(&job->streams[i].capture);
     if (is_lasting(job->session->spool) && job->disk_bytes)
         spool_index_save(job);
     if (job_is_done(job))
@@ -163,12 +150,11 @@ void spool_forget(struct job *job)
             continue;
         if (job->references > 1 && capture->fd < 0)
             capture->fd = open(capture->name, O_RDONLY | O_CLOEXEC);
-        remove_file(capture->name);
+        unlink(capture->name);
     }
-    /* Even with no bytes on disk: a stream that a full disk sent back to memory leaves its index.
-     */
+    /* A stream that a full disk has sent back to memory leaves its index too. */
     if (is_lasting(spool))
-        remove_file(spool_name(job, "index").text);
+        unlink(spool_name(job, "index").text);
     job_remove(job);
 }
 
@@ -351,7 +337,7 @@ void spool_sweep(struct spool *spool)
 
         snprintf(id, sizeof(id), "%.*s", JOB_ID_LENGTH, entries[i]->d_name);
         if (!session_find_job(spool->session, id))
-            remove_file(entries[i]->d_name);
+            unlink(entries[i]->d_name);
         free(entries[i]);
     }
     free(entries);

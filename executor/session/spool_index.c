@@ -60,11 +60,20 @@ static void put_order(struct buffer *out, const struct job *job)
     json_end_array(out);
 }
 
+static int open_emptied(const struct job *job)
+{
+    return open(spool_name(job, "index").text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+}
+
+int spool_index_void(const struct job *job)
+{
+    return close(open_emptied(job));
+}
+
 void spool_index_save(struct job *job)
 {
     CLEANUP_BUFFER struct buffer text = {0};
-    CLEANUP_CLOSE int fd =
-        open(spool_name(job, "index").text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    CLEANUP_CLOSE int fd = open_emptied(job);
 
     json_put_object(&text, NULL);
     json_put_int(&text, "version", FORMAT_VERSION);

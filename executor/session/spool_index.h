@@ -13,6 +13,8 @@ struct spool_name {
 struct spool_name spool_name(const struct job *job, const char *ending);
 /* For a job that is not done, it records only the heads of streams whose files have wrapped. */
 void spool_index_save(struct job *job);
+/* Leaves an empty index, with which none of the job's files is trusted. */
+int spool_index_void(const struct job *job);
 /*
  * Points a job's captures at whatever an earlier session left. The rest counts as dropped, and so
  * does everything if there is an index that cannot be read.

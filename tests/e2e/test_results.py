@@ -226,3 +226,21 @@ def test_a_second_daemon_on_one_state_folder_leaves_the_firsts_jobs_alone(daemon
     daemon = restart(daemon)
     assert read_back(daemon.client, kept, printed) == (len(printed), 0, 0)
     assert [line["reason"] for line in audit_of(daemon, kept, running, seconds)] == ["exited"] * 3
+
+
+def test_a_wrapped_file_whose_index_the_disk_refused_is_not_read_after_a_restart(
+        start_daemon, restart, scratch, workspace):
+    printed = write_sample(workspace / "sample", MIB - 100) * 2
+    with small_disk(scratch / "daemon/state", "4m") as (prefix, disk):
+        daemon = start_daemon(SMALL_SPOOL, folder=scratch / "daemon", prefix=prefix)
+        client = daemon.client
+        job = client.start("cat sample; read; cat sample", stdin_open=True)
+        wait_for_output(client, job, MIB - 100)
+        fill(disk)
+        client.call("job.write", id=job, data="\n")
+        wait_for_output(client, job, len(printed))
+        assert read_back(client, job, printed)[0] == MIB // 2
+        daemon.stop()
+        daemon = restart(daemon, prefix=prefix)
+        assert read_back(daemon.client, job, printed)[1] >= len(printed) - MIB
+        daemon.stop()

@@ -171,6 +171,13 @@ def test_a_killed_session_costs_its_callers_jobs_but_not_their_output_on_disk(da
     assert read_back(daemon.connect(uid), job, printed) == (len(printed), 0, 0)
 
 
+def test_a_job_that_exits_because_its_session_died_says_so(daemon):
+    job = hold(daemon.connect(ALICE), detach=True)
+    os.kill(session_of(daemon.pid, ALICE), signal.SIGKILL)
+    audit_of(daemon, job)
+    assert "was lost" in daemon.connect(ALICE).result(job)["error"]["message"]
+
+
 def test_a_session_that_runs_out_of_memory_costs_only_its_caller(daemon):
     alice, bob = daemon.connect(ALICE), daemon.connect(BOB)
     session = session_of(daemon.pid, ALICE)

@@ -1,6 +1,8 @@
 /* The binary form, over the tables of every request. */
 #include "tests/unit/unit.h"
 
+#include "tests/unit/policy_support.h"
+
 #include "executor/protocol/messages.h"
 #include "lib/alloc.h"
 

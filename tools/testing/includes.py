@@ -6,18 +6,13 @@ import sys
 from collections.abc import Iterator
 
 # The order of docs/architecture.md. In a chain, each may include from itself and those before it.
-# A file belongs to the longest entry that holds it.
+# A file belongs to the longest entry that holds it, and an entry to the last chain that has it.
+BELOW = ("include", "lib", "policy", "executor/bounds.h", "executor/loop", "executor/sandbox")
+SHARED = (*BELOW, "bpf", "executor/liveness", "executor/observer", "executor/protocol")
 CHAINS = (
-    ("include", "lib", "policy", "executor/bounds.h", "executor/loop", "executor/sandbox", "bpf",
-     "executor/liveness", "executor/observer", "executor/protocol", "executor/session",
-     "executor/session/rpc"),
-    ("include", "lib", "policy", "executor/bounds.h", "executor/loop", "executor/sandbox", "bpf",
-     "executor/liveness", "executor/observer", "executor/protocol", "executor/monitor"),
-    ("include", "lib", "policy", "executor/bounds.h", "executor/loop", "executor/sandbox", "bpf",
-     "executor/liveness", "executor/observer", "executor/protocol", "executor/session/main.h",
-     "executor/monitor", "executor"),
-    ("include", "lib", "policy", "executor/bounds.h", "executor/loop", "executor/sandbox",
-     "executor/launcher"),
+    (*SHARED, "executor/session", "executor/session/rpc", "executor/monitor", "executor"),
+    (*SHARED, "executor/monitor"),
+    (*BELOW, "executor/launcher"),
     ("include", "lib", "tools/mcp", "tools/cli"),
     ("include", "lib", "tools/bench"),
     ("include", "examples"),

@@ -46,7 +46,7 @@ const struct helper_rule helper_rules[] = {
      {{0, UINT32_MAX, AF_UNIX}, {1, ~(uint32_t)(SOCK_CLOEXEC | SOCK_NONBLOCK), SOCK_STREAM}}},
 
     {SESSION, "io_uring_enter pwrite64 ftruncate fsync fdatasync setsockopt tgkill ", ALWAYS},
-    {SESSION_WITH_FILES, "openat unlinkat renameat renameat2 getdents64 ", ALWAYS},
+    {SESSION_WITH_FILES, "openat unlink unlinkat renameat renameat2 getdents64 ", ALWAYS},
     /* A filter cannot read the flags of clone3(). On ENOSYS, libc falls back to clone(). */
     {SESSION, "clone ", {{0, CLONE_THREAD | NEW_NAMESPACES, CLONE_THREAD}}},
     {SESSION, "fcntl ", IF(1, F_GETFL)},

@@ -1,4 +1,4 @@
-#include "executor/session/main.h"
+#include "executor/session_main.h"
 
 #include <fcntl.h>
 #include <grp.h>

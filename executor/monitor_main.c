@@ -1,4 +1,4 @@
-#include "executor/monitor/daemon.h"
+#include "executor/monitor_main.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -155,8 +155,7 @@ static void recover(struct executor *executor)
                                      registry_restore, executor);
 
     executor->store = store;
-    journal_start(executor->journal, store->dir, store->lasting);
-    store_sweep(store);
+    store_sweep(store, journal_start(executor->journal, store->dir, store->lasting));
 }
 
 static int open_parts(struct executor *executor, struct error *error)
@@ -342,7 +341,7 @@ static void free_parts(struct executor *executor)
         policy_free(executor->policy);
 }
 
-int daemon_main(const struct options *options)
+int monitor_main(const struct options *options)
 {
     struct daemon daemon = {.signals.fd = -1};
     int status = start(&daemon, options) < 0 ? EXIT_ERROR : 0;

@@ -1,8 +1,0 @@
-/* The daemon's life: starting, serving, and stopping with a result for every job. */
-#pragma once
-
-#include "executor/options.h"
-#include "lib/codes.h"
-
-/* Returns the process's exit status. */
-int daemon_main(const struct options *options);
