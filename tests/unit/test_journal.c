@@ -279,7 +279,7 @@ static bool run_daemon(struct loop *loop, struct buffer *ids)
     struct journal *journal = start(loop, store->dir);
     bool lasting = store->lasting;
 
-    store_sweep(store);
+    store_sweep(store, true);
     journal_close(journal);
     store_close(store);
     return lasting;
