@@ -95,17 +95,24 @@ static enum finding check_limits(struct doctor *doctor, struct error *detail)
 /* One real job in a real sandbox, with no daemon. */
 struct trial {
     struct loop *loop;
-    struct launch_ports ports;
+    struct passed_fds fds;
     struct timer timer;
     struct error *detail;
     bool passed, step_over;
 };
 
-static void on_trial_started(void *owner, const struct launch_ports *ports)
+static void on_trial_prepared(void *owner, struct passed_fds *fds)
 {
-    ((struct trial *)owner)->ports = *ports;
-    io_send(ports->gate, "", 1, NULL, 0);
-    close(ports->gate);
+    io_close_fds(&((struct trial *)owner)->fds);
+    ((struct trial *)owner)->fds = *fds;
+    io_send(fds->fds[0], "", 1, NULL, 0);
+}
+
+static void on_trial_started(void *owner, uint64_t cgroup_id, const char *cgroup_name)
+{
+    (void)owner;
+    (void)cgroup_id;
+    (void)cgroup_name;
 }
 
 static void on_trial_failed(void *owner, int exit_code, const char *message)
@@ -153,8 +160,9 @@ static void await_step(struct trial *trial)
 
 static void run_trial(struct trial *trial, struct sandboxes *sandboxes)
 {
-    static const struct launch_events events = {on_trial_started, on_trial_failed, on_trial_exited,
-                                                on_trial_keeping, on_trial_emptied};
+    static const struct launch_events events = {on_trial_prepared, on_trial_started,
+                                                on_trial_failed,   on_trial_exited,
+                                                on_trial_keeping,  on_trial_emptied};
     const char *system[] = {"/usr", "/bin", "/lib", "/lib64", "/etc", "/nix/store"};
     const char *argv[] = {"/bin/sh", "-c", ":"};
     const struct job_spec spec = {
@@ -175,15 +183,14 @@ static void run_trial(struct trial *trial, struct sandboxes *sandboxes)
     await_step(trial);
     timer_stop(&trial->timer);
     launch_release(launch);
-    fd_close(&trial->ports.output[0]);
-    fd_close(&trial->ports.output[1]);
+    io_close_fds(&trial->fds);
     sandboxes_stop(sandboxes, on_trial_emptied, trial);
     await_step(trial);
 }
 
 static enum finding check_sandbox(struct doctor *doctor, struct error *detail)
 {
-    struct trial trial = {.loop = doctor->loop, .ports.output = {-1, -1}, .detail = detail};
+    struct trial trial = {.loop = doctor->loop, .detail = detail};
     struct sandboxes *sandboxes;
 
     if (!doctor->privileged || !doctor->loop || !doctor->has_cgroups) {

@@ -29,8 +29,7 @@ struct program {
     bool stopping, orphaned;
 };
 
-static void take_record(struct session *session, const struct frame *frame, struct bytes body,
-                        struct passed_fds *fds)
+static void take_record(struct session *session, const struct frame *frame, struct bytes body)
 {
     struct job *news = job_unpack(session, &body),
                *job = session_find_job(session, news->record.id);
@@ -38,8 +37,6 @@ static void take_record(struct session *session, const struct frame *frame, stru
 
     if (job) {
         update_record(job, news, frame->type == EVENT_JOB);
-        if (frame->type == EVENT_STARTED)
-            update_started(job, fds);
     } else if (frame->type == EVENT_JOB) {
         update_new_job(news, frame->tag != 0);
         if (ask)
@@ -62,7 +59,8 @@ static void take_reply(struct session *session, const struct frame *frame, struc
 }
 
 /* Each of these bodies starts with a job's id. */
-static void take_job_event(struct session *session, enum event_type type, struct bytes body)
+static void take_job_event(struct session *session, enum event_type type, struct bytes body,
+                           struct passed_fds *fds)
 {
     struct job *job = session_find_job(session, body.data);
     union {
@@ -71,7 +69,11 @@ static void take_job_event(struct session *session, enum event_type type, struct
     } event;
 
     memcpy(&event, body.data, MIN(body.length, sizeof(event)));
-    if (job && type == EVENT_FORGOTTEN) {
+    if (job && type == EVENT_STREAMS) {
+        update_streams(job, fds);
+    } else if (job && type == EVENT_STARTED) {
+        update_started(job);
+    } else if (job && type == EVENT_FORGOTTEN) {
         update_concluded(job);
         spool_forget(job);
     } else if (job && job->tracker && type == EVENT_SAMPLE) {
@@ -100,17 +102,18 @@ static bool take_event(struct link *link, const struct frame *frame, struct byte
         break;
     case EVENT_JOB:
     case EVENT_REFRESHED:
-    case EVENT_STARTED:
-        take_record(session, frame, body, fds);
+        take_record(session, frame, body);
         break;
     case EVENT_RESTORED:
         spool_sweep(session->spool);
         break;
+    case EVENT_STREAMS:
+    case EVENT_STARTED:
     case EVENT_FORGOTTEN:
     case EVENT_SAMPLE:
     case EVENT_DIAGNOSIS:
     case EVENT_OBSERVER:
-        take_job_event(session, frame->type, body);
+        take_job_event(session, frame->type, body, fds);
         break;
     case EVENT_LIMITS:
         memcpy(&session->setup.spool_bytes, body.data, sizeof(session->setup.spool_bytes));

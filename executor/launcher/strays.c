@@ -42,6 +42,8 @@ static int reopen(const struct walk *walk, int handle, const struct stat *status
     mode_t needed = S_ISDIR(status->st_mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
     char path[32];
 
+    if (S_ISDIR(status->st_mode) && (status->st_mode & needed) == needed)
+        return checked(openat(handle, ".", O_RDONLY | O_CLOEXEC));
     snprintf(path, sizeof(path), "self/fd/%d", handle);
     if ((status->st_mode & needed) != needed &&
         fchmodat(walk->proc, path, (status->st_mode & ALLPERMS) | needed, 0) < 0)

@@ -48,7 +48,7 @@ static bool is_stale(const struct init *init, enum check check)
 
 /*
  * Made here, by the caller's uid, or the job could not reopen them as /dev/stdout. `far_ends` gets
- * the descriptors for the daemon, in the order of MESSAGE_STARTED.
+ * the descriptors for the daemon, in the order of MESSAGE_PREPARED.
  */
 static int open_pipes(const struct command *command, struct passed_fds *far_ends)
 {
@@ -86,6 +86,21 @@ static int open_terminal(struct passed_fds *far_ends)
     return 0;
 }
 
+/* Before the host is checked, so that the session gets ready for the output meanwhile. */
+static int hand_over_streams(const struct init *init, const struct stub_setup *stub,
+                             const struct command *command, struct error *error)
+{
+    struct message prepared = {.type = MESSAGE_PREPARED, .stub = stub->id};
+    int result = command->pty ? open_terminal(&prepared.fds) : open_pipes(command, &prepared.fds);
+
+    if (result < 0)
+        return error_system(error, -result, "cannot make the job's %s",
+                            command->pty ? "terminal" : "pipes");
+    result = wire_send(init->channel, &prepared, 0);
+    return result < 0 ? error_system(error, -result, "cannot hand the job's output to the daemon")
+                      : 0;
+}
+
 static int start(const struct init *init, const struct stub_setup *stub,
                  const struct command *command, struct error *error)
 {
@@ -104,13 +119,9 @@ static int start(const struct init *init, const struct stub_setup *stub,
     umask((mode_t)command->umask);
     if (chdir(command->cwd) < 0)
         return error_system(error, errno, "cannot start in %s", command->cwd);
-    int result = command->pty ? open_terminal(&started.fds) : open_pipes(command, &started.fds);
+    int result = wire_send(init->channel, &started, 0);
     if (result < 0)
-        return error_system(error, -result, "cannot make the job's %s",
-                            command->pty ? "terminal" : "pipes");
-    result = wire_send(init->channel, &started, 0);
-    if (result < 0)
-        return error_system(error, -result, "cannot hand the job's output to the daemon");
+        return error_system(error, -result, "cannot tell the daemon of the job's start");
     /* The session sends a byte once it has sized the terminal or watches the pipes. */
     if (TEMP_FAILURE_RETRY(read(stub->socket, &(char){0}, 1)) != 1)
         return error_set(
@@ -142,6 +153,8 @@ static int serve(struct init *init, const struct stub_setup *stub, struct error 
         error_system(error, -result, "cannot read the job's command");
         return 0;
     }
+    if (hand_over_streams(init, stub, &command, error) < 0)
+        return 0;
     if (is_stale(init, command.check)) {
         error_set(error, ESTALE, "the host changed after the sandbox was built");
         return FAILED_STALE;

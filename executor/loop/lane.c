@@ -1,5 +1,7 @@
 #include "executor/loop/lane.h"
 
+#include <fcntl.h>
+
 #include "executor/loop/internal.h"
 #include "executor/loop/workers.h"
 #include "lib/alloc.h"
@@ -62,7 +64,10 @@ void lane_close_all(struct lane *lane, struct passed_fds *fds)
         return;
     closing = xcalloc(1, sizeof(*closing));
     *closing = (struct closing){{.work = close_descriptors, .done = free_closing}, *fds};
-    fds->count = 0;
+    /* Only the close of a pipe's write end is awaited at once, as the end of someone's input. */
+    for (closing->task.can_wait = true; fds->count > 0; fds->count--)
+        closing->task.can_wait &=
+            (fcntl(fds->fds[fds->count - 1], F_GETFL) & O_ACCMODE) != O_WRONLY;
     lane->closing++;
     loop_submit_after_polls(lane, &closing->task);
 }

@@ -14,6 +14,7 @@ struct loop;
 struct task {
     void (*done)(struct task *task, int result); /* from the loop, with what `work` returned */
     int (*work)(struct task *task);              /* on a thread: it must touch nothing shared */
+    bool can_wait; /* a moment, so that waking a thread for it delays nothing else */
     struct lane *lane;
     TAILQ_ENTRY(task) link;
     int result;

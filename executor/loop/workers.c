@@ -10,6 +10,7 @@
 #define IDLE_SECONDS 1
 #define STACK_BYTES (256 * (size_t)KIB)
 #define RETRY_MS 10
+#define CAN_WAIT_MS 5
 
 struct workers {
     struct fd_watch finished_event;
@@ -144,7 +145,8 @@ void workers_submit(struct workers *workers, struct task *task)
     TAILQ_INSERT_TAIL(&workers->waiting, task, link);
     workers->waiting_count++;
     pthread_mutex_unlock(&workers->lock);
-    timer_set(&workers->wake, 0);
+    if (!task->can_wait || !workers->wake.armed)
+        timer_set(&workers->wake, task->can_wait ? clock_now_ms() + CAN_WAIT_MS : 0);
 }
 
 struct workers *workers_new(struct loop *loop)

@@ -239,13 +239,13 @@ void job_pack(struct job *job, struct buffer *out)
     record_pack(&record, out);
 }
 
-void job_send(struct job *job, enum event_type type, uint32_t tag, struct passed_fds *fds)
+void job_send(struct job *job, enum event_type type, uint32_t tag)
 {
     CLEANUP_BUFFER struct buffer body = {0};
 
     job_pack(job, &body);
     link_send(&job->account->link, (struct frame){.type = type, .tag = tag}, body.data, body.length,
-              fds);
+              NULL);
 }
 
 const char *job_enforcer(struct controllers controllers)

@@ -28,19 +28,21 @@ struct job {
     struct job_record record;
     struct arena arena; /* the record's strings, bar those in the spec */
     struct account *account;
-    struct job_spec *spec; /* NULL if the call was refused, and once it is done */
+    struct job_spec *spec; /* NULL if the call was refused, and soon after it is done */
     struct named_listener in_named;
     LIST_ENTRY(job) of_caller;
     bool has_caller;
 
     enum phase phase;
-    struct timer timer;
+    struct timer timer, tidy;
     struct launch *launch;
+    bool emptied; /* its launch has no process left, and sends no more events */
     struct watch *watch;
     struct watch_owner watch_owner;
     int64_t watch_began_ms, refreshed_ms;
     struct progress progress; /* as its session says, which may be a lie */
     bool has_streams;         /* its session holds its pipes */
+    uint64_t stdin_inode;     /* of the pipe that is its stdin, or 0 */
     int held_signal;          /* one that stops it, sent before its program had started */
 
     bool decided; /* the record has its reason */
@@ -75,8 +77,8 @@ int64_t job_quiet_ms(const struct job *job);
 void job_measure(struct job *job);
 /* Appends its record, brought up to date with the last sample. */
 void job_pack(struct job *job, struct buffer *out);
-/* Sends that to its session. `fds`, which may be NULL, are taken over. */
-void job_send(struct job *job, enum event_type type, uint32_t tag, struct passed_fds *fds);
+/* Sends that to its session. */
+void job_send(struct job *job, enum event_type type, uint32_t tag);
 
 /* The value of `enforced_by`: "cgroup", or "sampler" without the memory or the pids controller. */
 const char *job_enforcer(struct controllers controllers);

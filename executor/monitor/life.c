@@ -23,6 +23,8 @@
 #define KEEPING_MS (10 * MINUTE_MS)
 /* How long the audit line waits for the session to count the output: more than its last read. */
 #define COUNTING_MS (7 * SECOND_MS)
+/* Tidying up after a job waits this long, or it would compete for the CPU with the answer. */
+#define TIDY_MS 2
 /* Far more than a job can write, and exact as a JSON number. */
 #define MAX_OUTPUT_BYTES (INT64_C(1) << 52)
 
@@ -37,7 +39,7 @@ static void enter_phase(struct job *job, enum phase phase, int64_t for_ms)
 
 static void publish(struct job *job)
 {
-    job_send(job, EVENT_JOB, 0, NULL);
+    job_send(job, EVENT_JOB, 0);
 }
 
 /* The journal first: once a caller has heard of a state, a crash must not take it back. */
@@ -51,12 +53,35 @@ static void change_state(struct job *job, enum job_state state)
     publish(job);
 }
 
+static void release(struct job *job)
+{
+    timer_stop(&job->tidy);
+    launch_release(job->launch);
+    job->launch = NULL;
+    if (job->in_named.named)
+        named_leave(&job->in_named);
+    job->account->held_bytes -= job->spec ? (int64_t)job->spec->arena.bytes : 0;
+    job_spec_free(job->spec);
+    job->spec = NULL;
+}
+
 static void record_job(struct job *job)
 {
+    release(job);
     timer_stop(&job->timer);
     job->phase = PHASE_OVER;
     job->account->executor->counters.jobs_unrecorded--;
     registry_record(job);
+}
+
+static void tidy(struct timer *timer)
+{
+    struct job *job = CONTAINER_OF(timer, struct job, tidy);
+
+    if (job->progress.final)
+        record_job(job);
+    else
+        release(job);
 }
 
 static void finish(struct job *job)
@@ -74,19 +99,15 @@ static void finish(struct job *job)
     executor->counters.jobs_unrecorded++;
     change_state(job, STATE_DONE);
     link_flush(&account->link);
-
-    /* The caller has its answer; the rest need not have delayed it. */
-    launch_release(job->launch);
-    job->launch = NULL;
-    if (job->in_named.named)
-        named_leave(&job->in_named);
-    account->held_bytes -= job->spec ? (int64_t)job->spec->arena.bytes : 0;
-    job_spec_free(job->spec);
-    job->spec = NULL;
-    if (job->has_streams)
-        enter_phase(job, PHASE_COUNTING, COUNTING_MS);
-    else
+    if (!job->has_streams) {
         record_job(job);
+        return;
+    }
+    enter_phase(job, PHASE_COUNTING, COUNTING_MS);
+    if (job->emptied && !job->in_named.named)
+        timer_set(&job->tidy, clock_now_ms() + TIDY_MS);
+    else
+        release(job);
 }
 
 static void kill_all(struct job *job)
@@ -179,7 +200,7 @@ static enum extend_decision try_to_extend(struct job *job)
         job->record.extensions++;
         job->record.timeout_ms = elapsed_ms + wait_ms;
         arm_deadline(job);
-        job_send(job, EVENT_REFRESHED, 0, NULL);
+        job_send(job, EVENT_REFRESHED, 0);
     }
     return decision;
 }
@@ -260,7 +281,7 @@ void life_progress(struct job *job, const struct progress *progress)
     job->progress = *progress;
     job->progress.progressed_ms =
         MAX(MIN(progress->progressed_ms, clock_now_ms()), job->watch_began_ms);
-    if (job->phase == PHASE_COUNTING && progress->final)
+    if (job->phase == PHASE_COUNTING && progress->final && !job->tidy.armed)
         record_job(job);
     if (job->phase != PHASE_WORKING)
         return;
@@ -285,16 +306,15 @@ static void over_limit(struct watch_owner *owner, const struct limit_breach *bre
         kill_all(job);
 }
 
-static void start_watching(struct job *job, const struct launch_ports *ports)
+static void start_watching(struct job *job, uint64_t cgroup_id, const char *cgroup_name)
 {
     struct executor *executor = job->account->executor;
     struct controllers controllers = sandboxes_controllers(executor->sandboxes);
     const struct limits *limits = &job->spec->limits;
-    struct stat input;
     struct watch_terms terms = {
         .caller = job->account->uid,
-        .cgroup_id = ports->cgroup_id,
-        .stdin_inode = ports->input >= 0 && fstat(ports->input, &input) == 0 ? input.st_ino : 0,
+        .cgroup_id = cgroup_id,
+        .stdin_inode = job->stdin_inode,
         .limits.memory_bytes = controllers.memory ? 0 : limits->memory_bytes,
         .limits.pids = controllers.pids ? 0 : limits->pids,
         .limits.cpu_time_ms = limits->cpu_time_ms,
@@ -302,31 +322,36 @@ static void start_watching(struct job *job, const struct launch_ports *ports)
         .terminal = job->spec->pty,
     };
 
-    snprintf(terms.cgroup_name, sizeof(terms.cgroup_name), "%s", ports->cgroup_name);
+    snprintf(terms.cgroup_name, sizeof(terms.cgroup_name), "%s", cgroup_name);
     job->watch_owner = (struct watch_owner){&job->record, &job->account->link, over_limit};
     job->progress.progressed_ms = job->watch_began_ms = clock_now_ms();
     job->watch = watch_start(executor->watches, terms, &job->watch_owner);
 }
 
-/* The job's pipes pass through unread. Its program starts when the session opens the gate. */
-static void on_started(void *owner, const struct launch_ports *ports)
+/* The job's pipes pass through unread. */
+static void on_prepared(void *owner, struct passed_fds *fds)
 {
-    const int all[] = {ports->gate, ports->terminal, ports->output[0], ports->output[1],
-                       ports->input};
-    struct passed_fds fds = {0};
+    struct job *job = owner;
+    struct stat input;
+
+    if (job->spec->stdin_open && !job->spec->pty && fstat(fds->fds[fds->count - 1], &input) == 0)
+        job->stdin_inode = input.st_ino;
+    job->has_streams = true;
+    link_send(&job->account->link, (struct frame){.type = EVENT_STREAMS}, job->record.id,
+              JOB_ID_LENGTH + 1, fds);
+}
+
+static void on_started(void *owner, uint64_t cgroup_id, const char *cgroup_name)
+{
     struct job *job = owner;
 
-    start_watching(job, ports);
+    start_watching(job, cgroup_id, cgroup_name);
     job->phase = PHASE_WORKING;
-    job->has_streams = true;
     arm_deadline(job);
     if (job->held_signal)
         launch_signal(job->launch, job->held_signal);
-    for (size_t i = 0; i < ARRAY_LENGTH(all); i++)
-        if (all[i] >= 0)
-            fds.fds[fds.count++] = all[i];
-    job_send(job, EVENT_STARTED, 0, &fds);
-    link_flush(&job->account->link);
+    link_send(&job->account->link, (struct frame){.type = EVENT_STARTED}, job->record.id,
+              JOB_ID_LENGTH + 1, NULL);
 }
 
 static void on_failed(void *owner, int exit_code, const char *message)
@@ -372,14 +397,15 @@ static void on_keeping(void *owner)
 
 static void on_emptied(void *owner)
 {
+    ((struct job *)owner)->emptied = true;
     decide_if_lingered(owner);
     finish(owner);
 }
 
 void life_launch(struct job *job)
 {
-    static const struct launch_events events = {on_started, on_failed, on_exited, on_keeping,
-                                                on_emptied};
+    static const struct launch_events events = {on_prepared, on_started, on_failed,
+                                                on_exited,   on_keeping, on_emptied};
     struct shared *shared = job->in_named.named ? named_sandbox(job->in_named.named) : NULL;
     struct error error;
 
@@ -420,6 +446,7 @@ static void named_changed(struct named_listener *listener, enum named_event even
 void life_begin(struct job *job, struct named *named)
 {
     timer_init(&job->timer, job->account->executor->loop, timer_expired);
+    timer_init(&job->tidy, job->account->executor->loop, tidy);
     if (named)
         named_enter(named, &job->in_named, named_changed);
     if (job->decided) {

@@ -73,7 +73,7 @@ int job_submit(struct request *request)
     job->has_caller = true;
     if (spec && request->params.call.detach)
         life_detach(job);
-    job_send(job, EVENT_JOB, request->tag, NULL);
+    job_send(job, EVENT_JOB, request->tag);
     life_begin(job, spec ? resolution.named : NULL);
     return 0;
 }
@@ -86,7 +86,7 @@ static int reply_with_record(struct request *request, int result)
     job_measure(request->job);
     if (request->job->account != request->account &&
         outbox_waiting(&request->job->account->link.outbox) < MIB)
-        job_send(request->job, EVENT_REFRESHED, 0, NULL);
+        job_send(request->job, EVENT_REFRESHED, 0);
     job_pack(request->job, &request->reply);
     return 0;
 }

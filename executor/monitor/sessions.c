@@ -94,7 +94,7 @@ static int start(struct account *account, struct error *error)
     account->link = (struct link){.received = requests_take, .lost = link_lost, .distrusts = true};
     link_open(&account->link, &account->lane, fd_take(&socket));
     TAILQ_FOREACH (job, &account->jobs, age)
-        job_send(job, EVENT_JOB, 0, NULL);
+        job_send(job, EVENT_JOB, 0);
     account_send(account, EVENT_RESTORED, NULL, 0);
     return 0;
 }

@@ -191,6 +191,5 @@ void link_send(struct link *link, struct frame frame, const void *body, size_t l
         outbox_enclose(&link->outbox, link->outbox.bytes.length, fds);
     buffer_append(&link->outbox.bytes, &frame, sizeof(frame));
     buffer_append(&link->outbox.bytes, body, length);
-    if (!link->flush.armed)
-        timer_set(&link->flush, 0);
+    timer_set(&link->flush, 0);
 }

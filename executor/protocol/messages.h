@@ -83,8 +83,9 @@ enum event_type {
     EVENT_CONNECTION, /* fds: a socket, or stdin and stdout */
     EVENT_JOB,        /* body: a record; tag: the request that has just made the job, or 0 */
     EVENT_REFRESHED,  /* body: a record, in which nothing has changed that followers are told of */
-    EVENT_STARTED,   /* body: a record; fds: the gate, then a terminal or stdout, stderr, [stdin] */
-    EVENT_RESTORED,  /* every job from before this session has been sent */
+    EVENT_STREAMS,  /* body: a job's id; fds: as for a launch's `prepared`, replacing any earlier */
+    EVENT_STARTED,  /* body: a job's id; those streams are the ones that its program has */
+    EVENT_RESTORED, /* every job from before this session has been sent */
     EVENT_FORGOTTEN, /* body: a job's id */
     EVENT_SAMPLE,    /* body: a struct sample_event */
     EVENT_DIAGNOSIS, /* body: a struct diagnosis_event */

@@ -164,30 +164,31 @@ static void on_false_start(struct launch *launch, const struct message *message)
     }
 }
 
-static void on_started(struct launch *launch, struct message *message)
+static void on_prepared(struct launch *launch, struct message *message)
 {
-    struct launch_ports ports = {.input = -1, .output = {-1, -1}, .terminal = -1};
-    size_t expected = launch->spec->pty ? 1 : 2 + launch->spec->stdin_open;
-    int *fds = message->fds.fds;
+    struct passed_fds fds = {.count = 1};
 
-    if (message->fds.count != expected || message->length != sizeof(ports.cgroup_id)) {
+    if (message->fds.count != (launch->spec->pty ? 1U : 2U + launch->spec->stdin_open) ||
+        launch->stub->socket < 0) {
         fail(launch, 0, "the daemon has run out of descriptors: raise its limit on open files");
         return;
     }
-    if (launch->spec->pty) {
-        ports.terminal = fd_take(&fds[0]);
-    } else {
-        ports.output[0] = fd_take(&fds[0]);
-        ports.output[1] = fd_take(&fds[1]);
-        ports.input = launch->spec->stdin_open ? fd_take(&fds[2]) : -1;
-    }
-    memcpy(&ports.cgroup_id, message->body, sizeof(ports.cgroup_id));
-    memcpy(ports.cgroup_name, launch->stub->cgroup_name, sizeof(ports.cgroup_name));
+    fds.fds[0] = fd_take(&launch->stub->socket);
+    for (size_t i = 0; i < message->fds.count; i++)
+        fds.fds[fds.count++] = message->fds.fds[i];
+    message->fds.count = 0;
+    launch->events->prepared(launch->owner, &fds);
+}
+
+static void on_started(struct launch *launch, const struct message *message)
+{
+    uint64_t cgroup_id = 0;
+
+    memcpy(&cgroup_id, message->body, MIN(message->length, sizeof(cgroup_id)));
     if (launch->stub_was_parked && !launch->shared)
         launch->sandboxes->counters.spare_hits++;
     set_state(launch, LAUNCH_RUNNING);
-    ports.gate = fd_take(&launch->stub->socket);
-    launch->events->started(launch->owner, &ports);
+    launch->events->started(launch->owner, cgroup_id, launch->stub->cgroup_name);
 }
 
 static void on_exited(struct launch *launch, const struct message *message)
@@ -218,7 +219,9 @@ static void on_report(void *owner, struct message *message)
     struct launch *launch = owner;
 
     if (launch->state == LAUNCH_STARTING) {
-        if (message->type == MESSAGE_STARTED)
+        if (message->type == MESSAGE_PREPARED)
+            on_prepared(launch, message);
+        else if (message->type == MESSAGE_STARTED)
             on_started(launch, message);
         else
             on_false_start(launch, message);

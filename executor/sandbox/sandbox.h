@@ -73,16 +73,6 @@ void shared_release(struct shared *shared);
 #define DEFAULT_ROWS 24
 #define DEFAULT_COLUMNS 80
 
-/* How to reach a started launch. The descriptors are the owner's to close, and -1 if absent. */
-struct launch_ports {
-    int input;     /* stdin's write end, if the spec keeps stdin open */
-    int output[2]; /* the read ends of stdout and stderr */
-    int terminal;  /* the pty's master, in place of the three above */
-    int gate;      /* the program starts when a byte is sent here, and until then holds no lock */
-    uint64_t cgroup_id;
-    char cgroup_name[LAUNCH_CGROUP_NAME_BYTES]; /* a path from sandboxes_cgroup_dir() */
-};
-
 #define LAUNCH_MAX_LEFTOVERS 32
 #define LEFTOVER_COMMAND_BYTES 128
 
@@ -98,11 +88,17 @@ struct launch_exit {
 };
 
 /*
- * The order is started, exited, perhaps keeping, emptied. `failed` can come first or follow
- * `started`, and is then the last. `started` comes at most once.
+ * The order is prepared, started, exited, perhaps keeping, emptied. `prepared` comes again if the
+ * sandbox proves stale. `failed` can come at any point before `exited`, and is then the last.
  */
 struct launch_events {
-    void (*started)(void *owner, const struct launch_ports *ports);
+    /*
+     * The owner takes over `fds`: the gate, then a pty's master or else stdout, stderr and perhaps
+     * stdin. The program cannot start, or hold a lock, until a byte is sent to the gate.
+     */
+    void (*prepared)(void *owner, struct passed_fds *fds);
+    /* `cgroup_name` is a path from sandboxes_cgroup_dir(). */
+    void (*started)(void *owner, uint64_t cgroup_id, const char *cgroup_name);
     /* `exit_code` is 126 or 127 if the program could not be executed or found, else 0. */
     void (*failed)(void *owner, int exit_code, const char *message);
     /* What the main process left behind lives on until launch_kill(). */

@@ -21,13 +21,14 @@ enum message_type {
     /* To a stub, on its socket. Closing that calls the command off. */
     MESSAGE_COMMAND, /* body: a command */
     /* To the daemon, on the init's channel. */
-    MESSAGE_BORN,    /* fd: the init's pidfd */
-    MESSAGE_LASTING, /* fds: `value` lasting parts, of a sandbox for many stubs */
-    MESSAGE_READY,   /* a sandbox for many stubs is built */
-    MESSAGE_BROKEN,  /* value: 0 or FAILED_STALE; body: why the sandbox could not be built */
-    MESSAGE_STARTED, /* body: the cgroup's id; fds: a pty's master, or stdout, stderr, [stdin] */
-    MESSAGE_FAILED,  /* value: 0, 126, 127 or FAILED_STALE; body: why */
-    MESSAGE_NOTE,    /* body: something that the job's result should say */
+    MESSAGE_BORN,     /* fd: the init's pidfd */
+    MESSAGE_LASTING,  /* fds: `value` lasting parts, of a sandbox for many stubs */
+    MESSAGE_READY,    /* a sandbox for many stubs is built */
+    MESSAGE_BROKEN,   /* value: 0 or FAILED_STALE; body: why the sandbox could not be built */
+    MESSAGE_PREPARED, /* fds: a pty's master, or stdout, stderr, [stdin] */
+    MESSAGE_STARTED,  /* body: the cgroup's id */
+    MESSAGE_FAILED,   /* value: 0, 126, 127 or FAILED_STALE; body: why */
+    MESSAGE_NOTE,     /* body: something that the job's result should say */
     MESSAGE_EXITED,  /* value: the wait status; body: struct exit_report, cut after its leftovers */
     MESSAGE_KEEPING, /* its processes are gone, and its strays are being copied */
     MESSAGE_EMPTY,   /* a stub's cgroup is empty, unless its exit report said so */

@@ -11,6 +11,7 @@ struct job *job_unpack(struct session *session, struct bytes *in)
     record_rehome(&job->record, &job->arena);
     job->session = session;
     job->references = 1;
+    job->input.sink = -1;
     TAILQ_INIT(&job->listeners);
     for (int i = 0; i < STREAM_COUNT; i++) {
         job->streams[i].job = job;

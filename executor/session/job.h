@@ -42,6 +42,7 @@ struct stream {
 /* Its stdin: what it has not taken yet, even from before it starts. */
 struct input {
     struct writer *writer; /* NULL before the start and after the end */
+    int sink;              /* for the writer, until the job has started; else -1 */
     struct buffer pending;
     size_t pending_sent;
     uint64_t accepted, taken;

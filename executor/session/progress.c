@@ -58,8 +58,10 @@ static void report_due(struct timer *timer)
 void progress_start(struct job *job)
 {
     const struct job_record *record = &job->record;
-    struct tracker *tracker = job->tracker = xcalloc(1, sizeof(*tracker));
+    struct tracker *tracker = job->tracker ?: xcalloc(1, sizeof(*tracker));
 
+    timer_stop(&tracker->report);
+    job->tracker = tracker;
     tracker->job = job;
     tracker->started_ms = tracker->reported_ms = clock_now_ms();
     verdict_init(&tracker->verdict, (enum liveness)record->liveness, record->stall_ms,

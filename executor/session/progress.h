@@ -6,6 +6,7 @@
 
 #include "executor/session/job.h"
 
+/* Again, if the job gets other streams before it has started. */
 void progress_start(struct job *job);
 /* Tells the monitor the final size of its output. The rest are harmless before and after. */
 void progress_end(struct job *job);

@@ -21,6 +21,16 @@ static bool has_open_streams(const struct job *job)
            job->input.writer;
 }
 
+static void close_output(struct job *job)
+{
+    struct lane *lane = loop_stray_lane(job->session->loop);
+
+    for (int i = 0; i < STREAM_COUNT; i++)
+        reader_stop(&job->streams[i]);
+    lane_close(lane, fd_take(&job->input.sink));
+    lane_close_all(lane, &job->pipes);
+}
+
 void update_concluded(struct job *job)
 {
     if (job_is_done(job))
@@ -28,8 +38,7 @@ void update_concluded(struct job *job)
     timer_stop(&job->last_read);
     job->cut_short = has_open_streams(job);
     writer_stop(job);
-    for (int i = 0; i < STREAM_COUNT; i++)
-        reader_stop(&job->streams[i]);
+    close_output(job);
     job->record.state = STATE_DONE;
     progress_end(job);
     spool_finish(job);
@@ -101,7 +110,8 @@ static int start_terminal(struct job *job, int *terminal)
     if (keyboard < 0)
         return -errno;
     ioctl(keyboard, TIOCSWINSZ, &job->input.size);
-    writer_start(job, keyboard);
+    job->input.resized = false;
+    job->input.sink = keyboard;
     return reader_start(&job->streams[STREAM_STDOUT], fd_take(terminal));
 }
 
@@ -114,7 +124,7 @@ static int start_pipes(struct job *job, int *fds)
     if (job->record.stdin_open && job->pipe_stdin)
         job->pipes.fds[job->pipes.count++] = fd_take(&fds[STREAM_COUNT]);
     else if (job->record.stdin_open)
-        writer_start(job, fd_take(&fds[STREAM_COUNT]));
+        job->input.sink = fd_take(&fds[STREAM_COUNT]);
     return result;
 }
 
@@ -130,25 +140,33 @@ static int start_streams(struct job *job, struct passed_fds *fds)
     return MIN(result, 0);
 }
 
-void update_started(struct job *job, struct passed_fds *fds)
+void update_streams(struct job *job, struct passed_fds *fds)
 {
-    int result = start_streams(job, fds);
-    CLEANUP_CLOSE int gate = fds->count ? fd_take(&fds->fds[0]) : -1;
     struct error error;
+    int result;
 
-    if (result == 0)
-        result = (int)io_send(gate, "", 1, NULL, MSG_DONTWAIT);
+    close_output(job);
+    order_free(&job->order);
     progress_start(job);
+    result = start_streams(job, fds);
+    if (result == 0)
+        result = (int)io_send(fds->fds[0], "", 1, NULL, MSG_DONTWAIT);
     /* If the job has been killed already, the monitor is about to say so. */
     if (result < 0 && result != -EPIPE) {
+        lane_close_all(loop_stray_lane(job->session->loop), &job->pipes);
         error_system(&error, result, "cannot supervise the job");
         job_tell_monitor(job, NOTICE_ABORT, (struct params){.message = error.message});
-    } else {
-        job_notify(job, JOB_STARTED);
     }
+}
+
+/* No input is written and no pipe handed over before now, as a stale sandbox would lose them. */
+void update_started(struct job *job)
+{
+    if (job->input.sink >= 0)
+        writer_start(job, fd_take(&job->input.sink));
+    if (job->pipes.count)
+        job_notify(job, JOB_STARTED);
     lane_close_all(loop_stray_lane(job->session->loop), &job->pipes);
-    while (fds->count && fds->fds[fds->count - 1] < 0)
-        fds->count--;
 }
 
 static bool is_unsaved(const struct stream *stream)

@@ -169,7 +169,6 @@ void writer_start(struct job *job, int sink)
     fd_watch_init(&writer->sink, job->session->loop, sink, sink_ready);
     timer_init(&writer->retry, job->session->loop, retry);
     io_set_nonblocking(sink);
-    job->input.resized = false;
     advance(job);
 }
 

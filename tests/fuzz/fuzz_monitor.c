@@ -243,9 +243,8 @@ static void advance_launch(struct launch *launch, bool fails)
         launch->events->failed(launch->job, 0, "it failed");
     } else if (launch->stage == BUILDING) {
         launch->stage = STARTED;
-        launch->events->started(
-            launch->job,
-            &(struct launch_ports){.input = -1, .output = {-1, -1}, .terminal = -1, .gate = -1});
+        launch->events->prepared(launch->job, &(struct passed_fds){{-1}, 1});
+        launch->events->started(launch->job, 0, "");
     } else if (launch->stage == STARTED) {
         launch->stage = EXITED;
         launch->events->exited(launch->job, &(struct launch_exit){0});
@@ -398,7 +397,7 @@ static bool hear(struct link *link, const struct frame *frame, struct bytes body
         check_reply(user, frame->tag, body);
     if (frame->type == EVENT_REFUSAL)
         REQUIRE(body.length > sizeof(struct refusal) && body.data[body.length - 1] == '\0');
-    if (frame->type == EVENT_JOB || frame->type == EVENT_REFRESHED || frame->type == EVENT_STARTED)
+    if (frame->type == EVENT_JOB || frame->type == EVENT_REFRESHED)
         check_records(user, body, false);
     return true;
 }
