@@ -5,12 +5,15 @@
 #include <linux/openat2.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 
 #include "lib/buffer.h"
 #include "lib/io.h"
 #include "lib/path.h"
 
 #define MAX_SYMLINKS 40
+/* More than the coarsest tick of a file system's clock, which is FAT's. */
+#define SETTLED_SECONDS 3
 #define MAX_ARENA_BYTES (32 * MIB)
 
 /* One name that was looked up. Its parents are nodes too, and all of them are folders. */
@@ -21,6 +24,7 @@ struct node {
     struct stat status;
     const char *target; /* of a symlink */
     bool was_read;
+    bool was_settled;    /* its ctime was SETTLED_SECONDS old when it was looked up */
     bool visible_listed; /* by host_list_visible() */
     bool any_file;       /* see host_allow_any_file() */
 };
@@ -97,7 +101,9 @@ static struct node *look(struct arena *arena, struct node *parent, const char *n
     *node = (struct node){.parent = parent, .sibling = parent->children, .name = name};
     parent->children = node;
     node->path = path_join(arena, parent->path, name);
+    time_t now = time(NULL);
     node->result = ask(AT_FDCWD, node->path, &node->status, target);
+    node->was_settled = node->status.st_ctim.tv_sec < now - SETTLED_SECONDS;
     if (node->result == 0 && S_ISLNK(node->status.st_mode))
         node->target = arena_string(arena, target);
     return node;
@@ -139,7 +145,17 @@ static bool is_file_or_nothing(int result, const struct stat *status)
     return result == -ENOENT || (result == 0 && S_ISREG(status->st_mode));
 }
 
-static bool still_holds(const struct node *node, int root)
+/*
+ * True if no name can have appeared in the folder: that would have moved its ctime, unless the last
+ * change was within a tick. Only a file system on a block device is trusted to keep the time.
+ */
+static bool is_untouched(const struct node *folder, const struct stat *now)
+{
+    return folder->was_settled && major(now->st_dev) != 0 && same_ctime(now, &folder->status) &&
+           time_compare(now->st_mtim, folder->status.st_mtim) == 0;
+}
+
+static bool still_holds(const struct node *node, int root, bool *untouched)
 {
     const struct stat *then = &node->status;
     char target[PATH_MAX];
@@ -152,6 +168,7 @@ static bool still_holds(const struct node *node, int root)
         return result == node->result;
     if (!same_file(&now, then) || now.st_mode != then->st_mode || now.st_uid != then->st_uid)
         return false;
+    *untouched = is_untouched(node, &now);
     if (node->target)
         return strcmp(node->target, target) == 0;
     if (node->visible_listed && !same_ctime(&now, then) && has_new_name(node, root))
@@ -162,12 +179,16 @@ static bool still_holds(const struct node *node, int root)
 }
 
 /* Parents first, so no path that is asked about has a symlink in it. */
-static bool children_hold(const struct node *parent, int root, const char *may_appear)
+static bool children_hold(const struct node *parent, bool parent_untouched, int root,
+                          const char *may_appear)
 {
     for (const struct node *node = parent->children; node; node = node->sibling) {
-        if (node->result == -ENOENT && strcmp(node->name, may_appear) == 0)
+        bool untouched = false;
+
+        if (node->result == -ENOENT && (parent_untouched || strcmp(node->name, may_appear) == 0))
             continue;
-        if (!still_holds(node, root) || !children_hold(node, root, may_appear))
+        if (!still_holds(node, root, &untouched) ||
+            !children_hold(node, untouched, root, may_appear))
             return false;
     }
     return true;
@@ -175,7 +196,7 @@ static bool children_hold(const struct node *parent, int root, const char *may_a
 
 bool host_unchanged(const struct host_files *host, int root, const char *may_appear)
 {
-    return !host->changed && (!host->top || children_hold(host->top, root, may_appear));
+    return !host->changed && (!host->top || children_hold(host->top, false, root, may_appear));
 }
 
 static struct node *top_of(struct host_files *host)

@@ -246,7 +246,7 @@ static DIR *start_walk(const struct strays *strays, bool is_home, struct walk *w
 
 static bool place_has_strays(const struct strays *strays, bool is_home, bool ever)
 {
-    struct walk walk;
+    static struct walk walk; /* on the stack, each of its pages would cost a fault */
     CLEANUP_DIR DIR *top = start_walk(strays, is_home, &walk);
 
     if (ever)

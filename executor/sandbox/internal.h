@@ -176,4 +176,4 @@ void spares_drop(struct spares *spares);
 int64_t spares_count(const struct spares *spares);
 
 /* Building the next stub waits this long for a short job to get out of the way. */
-#define BUILD_AHEAD_DELAY_MS 3
+#define BUILD_AHEAD_DELAY_MS 5

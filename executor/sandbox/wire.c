@@ -21,7 +21,7 @@ int wire_send(int socket, const struct message *message, int flags)
     struct header header = {message->type, message->value, message->stub, message->length};
     struct passed_fds fds = message->fds;
     CLEANUP_CLOSE int spill = -1;
-    struct inbox packet;
+    static struct inbox packet; /* on the stack, each page would cost a fresh fork a fault */
     size_t length = sizeof(header);
 
     memcpy(packet.bytes, &header, sizeof(header));

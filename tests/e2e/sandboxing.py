@@ -92,7 +92,7 @@ def anchors_of(daemon):
     return children_named(launcher_of(daemon), "sandglass-pid1")
 
 
-def parked_seats(daemon):
+def parked_stubs(daemon):
     """Seats that are fully built, and asleep until a command comes."""
     found = []
     for init in inits_of(daemon):
@@ -103,7 +103,7 @@ def parked_seats(daemon):
 
 
 def build_ahead(daemon, client=None, **params):
-    """Returns the host pid of the seat that the next such job would get."""
+    """Returns the host pid of the stub that the next such job would get."""
     for _ in range(2):
         succeeds(client or daemon.client, "true", **params)
-    return wait_until(lambda: parked_seats(daemon), "a spare")[0]
+    return wait_until(lambda: parked_stubs(daemon), "a spare")[0]

@@ -4,12 +4,13 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 
 import pytest
 
 from harness import NOBODY, cgroup_trees, in_own_pid_namespace, processes_with, wait_until
 from sandboxing import (after_mounting, build_ahead, fails, folder_for, inits_of, launcher_of,
-                        on_host, parked_seats, profile, refused, succeeds)
+                        on_host, parked_stubs, profile, refused, succeeds)
 
 
 @pytest.mark.host
@@ -75,7 +76,7 @@ def test_a_spare_is_built_for_a_repeated_job_and_serves_one(daemon, client):
     hits = counter(daemon, "spare_hits")
     succeeds(client, "touch /tmp/mark")
     assert counter(daemon, "spare_hits") == hits + 1
-    wait_until(lambda: parked_seats(daemon), "another spare")
+    wait_until(lambda: parked_stubs(daemon), "another spare")
     fails(client, "test -e /tmp/mark")
 
 
@@ -115,6 +116,31 @@ def test_a_change_on_the_host_is_never_served_stale(daemon, scratch, before, cha
     on_host(change, scratch)
     succeeds(daemon.client, check, **params)
     assert (counter(daemon, "spare_stale"), counter(daemon, "spare_hits")) == (1, 0)
+
+
+@pytest.mark.host
+def test_a_secret_is_noticed_in_a_folder_that_had_long_been_still(daemon, client, scratch):
+    on_host("mkdir -p spare/deep named/deep", scratch)
+    time.sleep(4.1)  # until a missing name is taken on the word of its folder's ctime
+    spare, named = ({"workspace": scratch / name, "hidden_paths": [scratch / name / "deep/.env"]}
+                    for name in ("spare", "named"))
+    client.call("sandbox.open", name="dev", **named)
+    succeeds(client, "true", sandbox="dev")
+    build_ahead(daemon, **spare)
+    on_host("for d in */deep; do touch -r $d was; echo a >$d/.env; touch -r was $d; done", scratch)
+    succeeds(client, "ls deep && ! cat deep/.env", **spare)
+    succeeds(client, "ls deep && ! cat deep/.env", sandbox="dev")
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("streams", [{}, {"pty": True}])
+def test_a_job_whose_spare_was_stale_keeps_its_input_and_output(daemon, client, workspace, streams):
+    params = {"hidden_paths": [workspace / ".env"], **streams}
+    build_ahead(daemon, **params)
+    (workspace / ".env").touch()
+    result = client.run("read a; echo out $a; echo err $a >&2", stdin="typed\n", **params)
+    assert "out typed" in result["text"] and "err typed" in result["text"]
+    assert (result["exit_code"], counter(daemon, "spare_stale")) == (0, 1)
 
 
 @pytest.mark.host
@@ -164,11 +190,11 @@ def test_a_spare_that_was_killed_costs_no_job(daemon, client):
 
 @pytest.mark.host
 @pytest.mark.parametrize("name", ["KILL", "STOP"])
-def test_a_job_cannot_spoil_the_next_seat_in_a_shared_sandbox(daemon, caller, workspace, name):
+def test_a_job_cannot_spoil_the_next_stub_in_a_shared_sandbox(daemon, caller, workspace, name):
     caller.call("sandbox.open", name="shared", workspace=workspace)
     job = caller.start(in_own_pid_namespace(f"read; kill -{name} -1"), sandbox="shared",
                        stdin_open=True)
-    wait_until(lambda: parked_seats(daemon), "a parked seat")
+    wait_until(lambda: parked_stubs(daemon), "a parked stub")
     caller.call("job.write", id=job, data="\n")
     assert caller.result(job)["exit_code"] == 0
     assert succeeds(caller, "echo ran", sandbox="shared") == "ran\n"
