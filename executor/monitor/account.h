@@ -25,6 +25,7 @@ struct account {
     bool was_idle; /* when that last fired */
     LIST_HEAD(, caller) callers;
     int64_t connections, deferred_replies;
+    struct job *untidy; /* the last to finish, until its sandbox is released */
 
     /* The queue's. */
     struct job_list queued;

@@ -56,6 +56,8 @@ static void change_state(struct job *job, enum job_state state)
 static void release(struct job *job)
 {
     timer_stop(&job->tidy);
+    if (job->account->untidy == job)
+        job->account->untidy = NULL;
     launch_release(job->launch);
     job->launch = NULL;
     if (job->in_named.named)
@@ -99,15 +101,20 @@ static void finish(struct job *job)
     executor->counters.jobs_unrecorded++;
     change_state(job, STATE_DONE);
     link_flush(&account->link);
+    /* So that a caller's audit lines are in the order of its results. */
+    if (account->untidy)
+        tidy(&account->untidy->tidy);
     if (!job->has_streams) {
         record_job(job);
         return;
     }
     enter_phase(job, PHASE_COUNTING, COUNTING_MS);
-    if (job->emptied && !job->in_named.named)
-        timer_set(&job->tidy, clock_now_ms() + TIDY_MS);
-    else
+    if (!job->emptied || job->in_named.named) {
         release(job);
+        return;
+    }
+    account->untidy = job;
+    timer_set(&job->tidy, clock_now_ms() + TIDY_MS);
 }
 
 static void kill_all(struct job *job)
