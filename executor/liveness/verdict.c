@@ -32,6 +32,8 @@ void verdict_init(struct verdict *verdict, enum liveness mode, int64_t window_ms
         .last_news_ms = now_ms,
         .last_io_ms = now_ms,
     };
+    verdict->rest_ms =
+        REST_MS * SAMPLES_PER_WINDOW <= resolution_ms ? REST_MS : verdict->interval_ms;
     verdict_progress(verdict, now_ms);
 }
 
@@ -84,7 +86,8 @@ int64_t verdict_quiet_ms(const struct verdict *verdict, int64_t now_ms)
 
     if (verdict->blocked)
         return 0;
-    return verdict->quiet_ms + MIN(gap_ms, 2 * verdict->interval_ms + LATE_SAMPLE_MS);
+    return verdict->quiet_ms +
+           MIN(gap_ms, verdict->rest_ms + verdict->interval_ms + LATE_SAMPLE_MS);
 }
 
 static void count_quiet(struct verdict *verdict, int64_t now_ms)
@@ -124,7 +127,9 @@ static bool demand_is_sustained(const struct verdict *verdict)
         const struct demand *demand =
             &verdict->demand[(verdict->demand_count - i) % DEMAND_SAMPLES];
 
-        span_us += demand->span_us;
+        /* The long sample of a job at rest must not thin out the work that followed it. */
+        span_us = demand->wanted_us > 0 ? span_us + demand->span_us
+                                        : MIN(span_us + demand->span_us, full_us);
         wanted_us += demand->wanted_us;
         latency_us += demand->latency_us;
     }
@@ -200,9 +205,9 @@ int64_t verdict_sample(struct verdict *verdict, const struct activity *activity,
 
     int64_t due_ms = verdict->next_diagnosis_ms;
 
-    if (!verdict->stalled && verdict->deadline_ms <= due_ms + 2 * verdict->interval_ms)
+    if (!verdict->stalled && verdict->deadline_ms <= due_ms + 2 * verdict->rest_ms)
         due_ms = verdict->deadline_ms;
-    if (due_ms > verdict->quiet_ms + verdict->interval_ms)
+    if (due_ms > verdict->quiet_ms + verdict->rest_ms)
         return VERDICT_NO_QUESTION;
     /* Only the deadline is worth a pass of its own. */
     if (due_ms != verdict->deadline_ms && due_ms > verdict->quiet_ms)

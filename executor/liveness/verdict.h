@@ -11,7 +11,8 @@
 #include "policy/spec.h"
 
 #define INTERVAL_MAX_MS 1000 /* between samples */
-#define LATE_SAMPLE_MS 250   /* beyond two intervals: a longer gap was not observed */
+#define REST_MS 2000         /* between those of a job that is not running, in a long window */
+#define LATE_SAMPLE_MS 250   /* beyond one missed sample: a longer gap was not observed */
 #define BUSY_PERCENT 20
 #define DEMAND_SPAN_MAX_MS 5000
 #define NOTICE_MAX_MS 10000
@@ -46,7 +47,7 @@ struct demand {
 struct verdict {
     enum liveness mode;
     bool interactive; /* a wait for input is quiet at once, as the caller can answer it */
-    int64_t window_ms, interval_ms, notice_ms, demand_span_ms;
+    int64_t window_ms, interval_ms, rest_ms, notice_ms, demand_span_ms;
 
     /* The present quiet spell. Only time that was observed is counted. */
     int64_t counted_to_ms, quiet_ms;
@@ -72,7 +73,10 @@ enum ruling {
     RULING_STALLED, /* once for each quiet spell */
 };
 
-/* `interval_ms` is then how often the verdict needs a sample. See job_record for `period_ms`. */
+/*
+ * `interval_ms` is then how often the verdict needs a sample, and `rest_ms` how soon after one in
+ * which the job did not run. See job_record for `period_ms`.
+ */
 void verdict_init(struct verdict *verdict, enum liveness mode, int64_t window_ms, int64_t period_ms,
                   int64_t now_ms);
 

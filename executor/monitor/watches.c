@@ -227,6 +227,8 @@ struct watch *watch_start(struct watches *watches, struct watch_terms terms,
                  terms.started_ms);
     terms.window_ms = verdict.window_ms;
     terms.interval_ms = verdict.interval_ms;
+    /* A job that can be given input may be at a prompt, which its caller should hear of at once. */
+    terms.rest_ms = terms.terminal || terms.stdin_inode ? verdict.interval_ms : verdict.rest_ms;
     open_ledger(watches, &terms);
     *watch = (struct watch){
         .watches = watches, .owner = owner, .terms = terms, .sampled_ms = terms.started_ms};
@@ -260,8 +262,8 @@ struct watch_status watch_status(const struct watch *watch)
     return (struct watch_status){
         .gauges = watch->gauges,
         .diagnosis = watch->diagnosis,
-        .observed_to_ms =
-            MIN(clock_now_ms(), watch->sampled_ms + 2 * watch->terms.interval_ms + LATE_SAMPLE_MS),
+        .observed_to_ms = MIN(clock_now_ms(), watch->sampled_ms + watch->terms.rest_ms +
+                                                  watch->terms.interval_ms + LATE_SAMPLE_MS),
         .trouble =
             observer_link_is_broken(&watch->watches->link)
                 ? "it is not being watched: the observer keeps failing (see the daemon's log)"

@@ -52,7 +52,7 @@ struct watch_terms {
     uid_t caller;
     uint64_t cgroup_id, stdin_inode;
     char cgroup_name[CGROUP_NAME_BYTES];
-    int64_t started_ms, window_ms, interval_ms;
+    int64_t started_ms, window_ms, interval_ms, rest_ms;
     struct limits limits;
     struct ledger ledger; /* as the job began */
     bool terminal, alone;

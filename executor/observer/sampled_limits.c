@@ -11,7 +11,7 @@
 #include "executor/sandbox/cgroup_limits.h"
 
 #define CHECK_MIN_MS 10
-#define CHECK_MAX_MS 1000
+#define CHECK_MAX_MS INTERVAL_MAX_MS
 /* About the fastest that a job grows, on a few cores. */
 #define GROWTH_BYTES_PER_MS (4 * MIB)
 #define GROWTH_TASKS_PER_MS 20
@@ -367,7 +367,8 @@ void sampled_limits_enforce(struct observer *observer, int64_t now_ms)
     int64_t safe_ms = MIN((headroom.tasks - limits->tasks_gained) / GROWTH_TASKS_PER_MS,
                           (headroom.bytes - limits->bytes_gained) / GROWTH_BYTES_PER_MS);
 
+    /* With room to spare, the check shares the wake-up of a round of samples. */
     if (headroom.tasks != NEVER || headroom.bytes != NEVER)
-        limits->next_ms =
-            MIN(limits->next_ms, now_ms + MIN(MAX(safe_ms, CHECK_MIN_MS), CHECK_MAX_MS));
+        limits->next_ms = MIN(limits->next_ms, now_ms + MIN(MAX(safe_ms, CHECK_MIN_MS),
+                                                            CHECK_MAX_MS - now_ms % CHECK_MAX_MS));
 }

@@ -55,13 +55,17 @@ int64_t watched_job_settle_ms(const struct watched_job *job)
     return MIN(2 * job->sampled.terms.interval_ms, SETTLE_MAX_MS);
 }
 
+/* On a multiple of the interval, so that one round serves many jobs. */
+static void plan_sample(struct watched_job *job, int64_t interval_ms)
+{
+    job->next_sample_ms = (job->sampled_ms / interval_ms + 1) * interval_ms;
+}
+
 static void set_span(struct watched_job *job, int64_t now_ms)
 {
-    int64_t interval_ms = job->sampled.terms.interval_ms;
-
     job->draft.activity.span_us = MAX(now_ms - job->sampled_ms, 1) * 1000;
     job->sampled_ms = now_ms;
-    job->next_sample_ms = (now_ms / interval_ms + 1) * interval_ms;
+    plan_sample(job, job->sampled.terms.interval_ms);
 }
 
 static void report(struct observer *observer, struct watched_job *job)
@@ -115,6 +119,8 @@ static void update_tasks(struct observer *observer, struct watched_job *job, str
     if (draft->change.ran || !ebpf)
         count_cpu(observer, job, &draft->activity);
     count_waiting(job, &draft->change, &draft->activity);
+    if (ebpf && !draft->change.ran && !draft->change.runnable && !draft->change.held)
+        plan_sample(job, job->sampled.terms.rest_ms);
     if (draft->change.ran && ebpf)
         draft->may_have_written = count_events(observer, job, &draft->activity);
     if (snapshot_is_needed(job))

@@ -62,7 +62,11 @@ static int64_t play(struct rig *rig, const struct habit *habit, int64_t until_ms
         bool asked = rig->question_ms != VERDICT_NO_QUESTION;
         uint32_t question = rig->verdict.question;
 
-        rig->now_ms = asked ? rig->question_ms : rig->now_ms + rig->verdict.interval_ms;
+        bool rests = !habit->cpu_percent && !habit->held_percent && !habit->runnable &&
+                     !habit->moved && !habit->output_bytes && !habit->awaits_input;
+        int64_t step_ms = rests ? rig->verdict.rest_ms : rig->verdict.interval_ms;
+
+        rig->now_ms = asked ? rig->question_ms : rig->now_ms + step_ms;
         rig->question_ms = sample(rig, habit);
 
         int64_t left_ms = habit->sleep_ms ? habit->sleep_ms - rig->now_ms % habit->sleep_ms : 0;
@@ -77,6 +81,22 @@ static int64_t play(struct rig *rig, const struct habit *habit, int64_t until_ms
             return rig->now_ms;
     }
     return LIVES;
+}
+
+static void rest_neither_delays_a_stall_nor_hides_a_burst(void **state)
+{
+    struct rig rig = rig_new(LIVENESS_ACTIVITY, 61500);
+
+    (void)state;
+    assert_true(rig.verdict.rest_ms > rig.verdict.interval_ms);
+    assert_int_equal(play(&rig, &(struct habit){0}, 100000), 61500 + rig.verdict.rest_ms);
+
+    /* One second of work in the five that are judged, seen in a sample of two. */
+    rig = rig_new(LIVENESS_ACTIVITY, 61500);
+    play(&rig, &(struct habit){0}, 8000);
+    rig.now_ms += rig.verdict.rest_ms;
+    sample(&rig, &(struct habit){.cpu_percent = 50});
+    assert_int_equal(verdict_quiet_ms(&rig.verdict, rig.now_ms), 0);
 }
 
 static void each_habit_meets_its_fate(void **state)
@@ -324,6 +344,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_habit_meets_its_fate),
+        cmocka_unit_test(rest_neither_delays_a_stall_nor_hides_a_burst),
         cmocka_unit_test(a_day_of_work_does_not_delay_the_verdict),
         cmocka_unit_test(a_lone_burst_is_not_sustained),
         cmocka_unit_test(a_spinner_out_of_step_with_the_samples_still_stalls),
