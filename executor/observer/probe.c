@@ -10,6 +10,9 @@
 #include "executor/observer/observer.h"
 
 #define READ_BYTES (256 * KIB) /* from one child in one turn */
+/* Each turn of the loop visits every job, so the answers of a long batch are left to gather. */
+#define LONG_BATCH 16
+#define GATHER_MS 20
 
 static const struct probe_calls *const calls[PROBE_TYPES] = {
     [PROBE_LIST] = &list_probe,
@@ -254,7 +257,10 @@ int64_t probes_awaited(const struct observer *observer, struct buffer *polled)
     for (const struct probe *probe = observer->probes; probe; probe = probe->next) {
         struct pollfd entry = {.fd = probe->channel, .events = POLLIN};
 
-        buffer_append(polled, &entry, sizeof entry);
+        if (probe->count - probe->done > LONG_BATCH)
+            first_ms = MIN(first_ms, clock_now_ms() + GATHER_MS);
+        else
+            buffer_append(polled, &entry, sizeof entry);
         first_ms = MIN(first_ms, probe->deadline_ms);
     }
     return first_ms;

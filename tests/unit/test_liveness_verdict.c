@@ -63,7 +63,7 @@ static int64_t play(struct rig *rig, const struct habit *habit, int64_t until_ms
         uint32_t question = rig->verdict.question;
 
         bool rests = !habit->cpu_percent && !habit->held_percent && !habit->runnable &&
-                     !habit->moved && !habit->output_bytes && !habit->awaits_input;
+                     !habit->moved && !habit->output_bytes && !rig->verdict.interactive;
         int64_t step_ms = rests ? rig->verdict.rest_ms : rig->verdict.interval_ms;
 
         rig->now_ms = asked ? rig->question_ms : rig->now_ms + step_ms;
@@ -269,7 +269,8 @@ static void only_a_prompt_that_can_be_answered_is_told_at_once(void **state)
         rig.verdict.interactive = trial & 2;
         play(&rig, &habit, 2 * SECOND_MS);
         assert_int_equal(verdict_is_quiet(&rig.verdict), trial == 3);
-        assert_int_equal(play(&rig, &habit, HOUR_MS), MINUTE_MS + SECOND_MS);
+        assert_int_equal(play(&rig, &habit, HOUR_MS),
+                         MINUTE_MS + (rig.verdict.interactive ? SECOND_MS : REST_MS));
     }
 }
 
