@@ -197,20 +197,29 @@ static int compare_ids(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
+static size_t tree_of(const char *id)
+{
+    size_t hash = 0;
+
+    while (*id)
+        hash = hash * 31 + (unsigned char)*id++;
+    return hash % ID_TABLE_TREES;
+}
+
 void id_table_add(struct id_table *table, struct job_record *record)
 {
-    while (!tsearch(record, &table->root, compare_ids))
+    while (!tsearch(record, &table->trees[tree_of(record->id)], compare_ids))
         alloc_failed();
 }
 
 struct job_record *id_table_find(const struct id_table *table, const char *id)
 {
-    struct job_record **node = tfind(&id, &table->root, compare_ids);
+    struct job_record **node = tfind(&id, &table->trees[tree_of(id)], compare_ids);
 
     return node ? *node : NULL;
 }
 
 void id_table_remove(struct id_table *table, const struct job_record *record)
 {
-    tdelete(record, &table->root, compare_ids);
+    tdelete(record, &table->trees[tree_of(record->id)], compare_ids);
 }

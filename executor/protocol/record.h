@@ -40,6 +40,8 @@ extern const char *const job_state_names[], *const reason_names[], *const stream
 
 #define JOB_ID_LENGTH 6
 #define JOB_ID_BYTES 8
+#define ID_TABLE_TREES                                                                             \
+    1021 /* every sample of every job is a lookup, so each tree is kept shallow */
 
 /* What does not apply is NULL or zero, or FIELD_UNSET where that is said. */
 struct job_record {
@@ -104,7 +106,7 @@ void record_put_usage(struct buffer *out, const struct job_record *record);
 
 /* Finds records by id. A zeroed struct is empty. */
 struct id_table {
-    void *root;
+    void *trees[ID_TABLE_TREES];
 };
 
 void id_table_add(struct id_table *table, struct job_record *record);

@@ -55,6 +55,12 @@ def cpu_seconds(pids: list[int]) -> float:
     return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
+def share_of_a_core(pids: list[int]) -> float:
+    before = cpu_seconds(pids)
+    time.sleep(WATCH_S)
+    return 100 * (cpu_seconds(pids) - before) / WATCH_S
+
+
 def memory_kib(pids: list[int]) -> int:
     """Their share of the memory that no file backs, and their page tables."""
     return sum(field(Path(f"/proc/{pid}/{file}"), name)[0] for pid in pids for file, name in
@@ -75,13 +81,11 @@ def quiet_jobs(count: int) -> Iterator[Row]:
         served.start_quiet_jobs(count)
         time.sleep(SETTLE_S)
         outside, inits = our_processes(served.pid)
-        before = cpu_seconds(outside + inits)
-        time.sleep(WATCH_S)
-        percent = 100 * (cpu_seconds(outside + inits) - before) / WATCH_S
+        percent, later_percent = (share_of_a_core(outside + inits) for _ in range(2))
         daemon_kib = (memory_kib(daemon_pids) - empty_kib) / count
         init_kib = memory_kib(inits) / len(inits)
         helpers_kib = memory_kib([pid for pid in outside if pid not in daemon_pids])
-    cost = f"{percent:.2f}% of a core; {daemon_kib:.1f} KiB each"
+    cost = f"{percent:.2f}% of a core, then {later_percent:.2f}%; {daemon_kib:.1f} KiB each"
     if count < max(JOB_COUNTS):
         yield Row(f"{count:,} quiet jobs", cost)
         return
