@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <grp.h>
+#include <malloc.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/file.h>
@@ -22,6 +23,9 @@
 /* How long a dead daemon's session gets to finish storing its output. */
 #define LOCK_WAIT_MS (2 * SECOND_MS)
 #define LOCK_PAUSE_US 2000
+/* A flood's buffers stay in the heap. Handed back each time, their faults cost more than its copy.
+ */
+#define HEAP_BLOCK_BYTES ((int)(4 * MIB))
 
 struct program {
     struct session session;
@@ -148,8 +152,7 @@ static void raise_limit(int resource)
 
 static void set_limits(const struct session_setup *setup)
 {
-    /* Its threads count against the same user as the jobs, which may have forked up to the limit.
-     */
+    /* Its threads count against the same user as the jobs, which may have forked to the limit. */
     raise_limit(RLIMIT_NPROC);
     raise_limit(RLIMIT_NOFILE);
     io_write_small(AT_FDCWD, "/proc/self/oom_score_adj", "500");
@@ -208,6 +211,8 @@ static int start(struct session *session, struct error *error)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     set_limits(&session->setup);
+    mallopt(M_MMAP_THRESHOLD, HEAP_BLOCK_BYTES);
+    mallopt(M_TRIM_THRESHOLD, 2 * HEAP_BLOCK_BYTES);
     /* Before the change of ids, as kernel.io_uring_disabled=1 leaves io_uring to root. */
     result = loop_new(&session->loop, error);
     if (result < 0)
