@@ -80,7 +80,7 @@ def at_a_built_init(daemon, client):
 
 
 @contextlib.contextmanager
-def at_a_parked_seat(daemon, client):
+def at_a_parked_stub(daemon, client):
     """If that fails, the daemon builds the job another sandbox."""
     wait_until(lambda: not inits_of(daemon), "earlier sandboxes to end")
     yield build_ahead(daemon, client), [], {}
@@ -99,8 +99,8 @@ def result_beside_a_failure(daemon, client, **params):
     (at_the_session, True, {"recvmsg", "ioctl"}),
     (at_the_launcher, False, {"unshare", "pivot_root"}),
     (at_a_built_init, False, {"setresuid", "seccomp", "chdir", "dup2"}),
-    (at_a_parked_seat, True, {"recvmsg", "openat", "ioctl"}),
-], ids=["monitor", "session, terminal", "launcher", "init", "seat, terminal"])
+    (at_a_parked_stub, True, {"recvmsg", "openat", "ioctl"}),
+], ids=["monitor", "session, terminal", "launcher", "init", "stub, terminal"])
 def test_a_failed_step_fails_the_job_or_changes_nothing(rig, daemon, attach, pty, must_reach):
     if SANITIZED and attach not in (at_the_monitor, at_the_session):
         pytest.skip("LeakSanitizer cannot check a process that ends under strace")
