@@ -24,6 +24,10 @@
 /* Its finished jobs, by whether anyone has had the result. */
 #define UNCOLLECTED_KEEP_MS (24 * HOUR_MS)
 #define MAX_UNCOLLECTED_JOBS 16384
+/* Its jobs' records in the journal. Past the first the oldest results go, past the second no job
+ * comes. */
+#define FULL_JOURNAL_BYTES (96 * MIB)
+#define MAX_JOURNAL_BYTES (128 * MIB)
 #define COLLECTED_KEEP_MS HOUR_MS
 #define MAX_COLLECTED_JOBS 1024
 #define MAX_FINISHED_MEMORY_BYTES (32 * MIB) /* of collected output that is not on disk */

@@ -22,7 +22,8 @@ struct account {
     int session_pidfd;
     uint64_t sessions_started;
     struct timer session_timer;
-    bool was_idle; /* when that last fired */
+    int64_t next_session_ms; /* no session starts before this */
+    bool was_idle;           /* when that last fired */
     LIST_HEAD(, caller) callers;
     int64_t connections, deferred_replies;
     struct job *untidy; /* the last to finish, until its sandbox is released */
@@ -36,6 +37,7 @@ struct account {
     /* The registry's: finished jobs, by whether their results were collected. */
     struct job_list finished[2];
     int64_t finished_count[2];
+    int64_t unaudited, journal_bytes;
     struct timer expiry;
 };
 

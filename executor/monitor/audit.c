@@ -27,7 +27,6 @@ struct audit {
     struct buffer batch; /* a worker reads this while `writing` */
     size_t batch_written;
     struct lines in_batch, waiting;
-    int64_t waiting_count;
     bool writing, failing;
     int64_t lines_lost;
     struct buffer recent; /* the end of the log as the daemon started */
@@ -118,7 +117,6 @@ static void make_batch(struct audit *audit)
 
     while (audit->batch.length < BATCH_BYTES && (line = STAILQ_FIRST(&audit->waiting))) {
         STAILQ_REMOVE_HEAD(&audit->waiting, link);
-        audit->waiting_count--;
         STAILQ_INSERT_TAIL(&audit->in_batch, line, link);
         put_line(&audit->batch, line->record);
     }
@@ -167,14 +165,13 @@ static void written(struct task *task, int result)
     audit_retry(audit);
 }
 
-void audit_add(struct audit *audit, struct audit_line *line)
+void audit_add(struct audit *audit, struct audit_line *line, int64_t ahead)
 {
-    if (audit->waiting_count >= MAX_WAITING_LINES * (audit->failing ? 1 : 16)) {
+    if (ahead >= MAX_WAITING_LINES * (audit->failing ? 1 : 16)) {
         audit->lines_lost++;
         line->done(line);
     } else {
         STAILQ_INSERT_TAIL(&audit->waiting, line, link);
-        audit->waiting_count++;
     }
     audit_retry(audit);
 }

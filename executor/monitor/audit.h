@@ -19,7 +19,8 @@ struct audit_line {
 struct audit *audit_new(struct loop *loop);
 /* Also tries again to write whatever is waiting. */
 void audit_set_path(struct audit *audit, const char *path);
-void audit_add(struct audit *audit, struct audit_line *line);
+/* `ahead` lines of the same caller are waiting. Only a caller with too many loses one. */
+void audit_add(struct audit *audit, struct audit_line *line, int64_t ahead);
 /* True if the end of the log has a line for that job. It blocks: it is for the daemon's start. */
 bool audit_has(struct audit *audit, const char *id);
 /* Tries again to write what the disk refused. */

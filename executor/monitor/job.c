@@ -118,6 +118,7 @@ static void enrol(struct job *job, struct account *account)
     job->account = account;
     job->record.serial = ++account->executor->last_serial;
     job->journal.record = &job->record;
+    job->journal.account_bytes = &job->account->journal_bytes;
     job->progress.suspect = SUSPECT_NOTHING;
     id_table_add(&account->executor->jobs, &job->record);
     TAILQ_INSERT_TAIL(&account->jobs, job, age);

@@ -44,6 +44,9 @@ struct job {
     bool has_streams;         /* its session holds its pipes */
     uint64_t stdin_inode;     /* of the pipe that is its stdin, or 0 */
     int held_signal;          /* one that stops it, sent before its program had started */
+    int fatal_signal;         /* likewise, one that ends it */
+    bool prepared;            /* its session has been given the means to start it */
+    bool in_doubt;            /* it was told to end before it was known to have started */
 
     bool decided; /* the record has its reason */
     struct buffer message;

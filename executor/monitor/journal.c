@@ -127,7 +127,8 @@ static void note_failure(struct journal *journal, int result)
     journal->damaged = true;
 }
 
-static void rewrite(struct journal *journal)
+/* `durably` blocks on the disk, so it is for the daemon's start. */
+static void rewrite(struct journal *journal, bool durably)
 {
     CLEANUP_BUFFER struct buffer text = {0};
     CLEANUP_CLOSE int fd =
@@ -140,6 +141,8 @@ static void rewrite(struct journal *journal)
         put_record(&text, entry->record);
     if (result >= 0)
         result = io_write_all(fd, text.data, text.length);
+    if (result >= 0 && durably)
+        result = checked(fdatasync(fd));
     if (result >= 0)
         result = checked(renameat(journal->dir, DRAFT_NAME, journal->dir, FILE_NAME));
     if (result < 0) {
@@ -182,7 +185,7 @@ static void tidy(struct timer *timer)
     struct journal *journal = CONTAINER_OF(timer, struct journal, timer);
 
     if (journal->damaged || journal->bytes > journal->rewrite_at_bytes)
-        rewrite(journal);
+        rewrite(journal, false);
     append(journal);
     if (journal->damaged && !TAILQ_EMPTY(&journal->entries))
         timer_set(timer, clock_now_ms() + REPAIR_MS);
@@ -201,17 +204,29 @@ static void tidy_later(struct journal *journal)
         timer_set(&journal->timer, clock_now_ms() + SYNC_MS);
 }
 
+static void set_size(struct journal_entry *entry, int64_t first_bytes, int64_t last_bytes)
+{
+    if (entry->account_bytes)
+        *entry->account_bytes += first_bytes + last_bytes - entry->first_bytes - entry->last_bytes;
+    entry->first_bytes = first_bytes;
+    entry->last_bytes = last_bytes;
+}
+
 void journal_note(struct journal *journal, struct journal_entry *entry)
 {
     struct job_record news = *entry->record;
+    size_t start = journal->unwritten.length;
 
     /* These never change, and can be long. */
     if (entry->listed && !journal->damaged)
         news.command = news.workspace = NULL;
+    put_record(&journal->unwritten, &news);
+    int64_t bytes = (int64_t)(journal->unwritten.length - start);
+
+    set_size(entry, entry->listed ? entry->first_bytes : bytes, entry->listed ? bytes : 0);
     if (!entry->listed)
         TAILQ_INSERT_TAIL(&journal->entries, entry, link);
     entry->listed = true;
-    put_record(&journal->unwritten, &news);
     append(journal);
     tidy_later(journal);
 }
@@ -223,6 +238,7 @@ void journal_drop(struct journal *journal, struct journal_entry *entry)
         return;
     TAILQ_REMOVE(&journal->entries, entry, link);
     entry->listed = false;
+    set_size(entry, 0, 0);
     buffer_printf(&journal->unwritten, "{\"forget\":\"%s\"}\n", entry->record->id);
     tidy_later(journal);
 }
@@ -242,7 +258,7 @@ bool journal_start(struct journal *journal, int dir, bool lasting)
     journal->dir = dir;
     journal->lasting = lasting;
     if (dir >= 0)
-        rewrite(journal);
+        rewrite(journal, lasting && !TAILQ_EMPTY(&journal->entries));
     /* On a full disk the old journal, with what was allocated ahead for it, takes more lines. */
     if (dir >= 0 && journal->fd < 0) {
         journal->fd = openat(dir, FILE_NAME, O_WRONLY | O_APPEND | O_CLOEXEC);
@@ -259,7 +275,7 @@ void journal_close(struct journal *journal)
         unlinkat(journal->dir, FILE_NAME, 0);
     } else if (journal->dir >= 0) {
         if (journal->damaged)
-            rewrite(journal);
+            rewrite(journal, false);
         append(journal);
     }
     timer_stop(&journal->timer);

@@ -12,6 +12,8 @@ struct journal;
 /* Embedded in a job. */
 struct journal_entry {
     const struct job_record *record;
+    int64_t *account_bytes;          /* if not NULL, a sum to which its size in the file is added */
+    int64_t first_bytes, last_bytes; /* of its first line, and of the newest after that */
     bool listed;
     TAILQ_ENTRY(journal_entry) link;
 };

@@ -23,6 +23,8 @@
 #define KEEPING_MS (10 * MINUTE_MS)
 /* How long the audit line waits for the session to count the output: more than its last read. */
 #define COUNTING_MS (7 * SECOND_MS)
+/* How long an ending waits to hear whether a program that has its streams has started. */
+#define START_DOUBT_MS SECOND_MS
 /* Tidying up after a job waits this long, or it would compete for the CPU with the answer. */
 #define TIDY_MS 2
 /* Far more than a job can write, and exact as a JSON number. */
@@ -124,11 +126,33 @@ static void kill_all(struct job *job)
     change_state(job, STATE_STOPPING);
 }
 
+static void finish_unstarted(struct job *job)
+{
+    if (job->fatal_signal && !job->decided) {
+        job->record.signal = job->fatal_signal;
+        outcome_decide(job, REASON_SIGNALED, "sent %s before its program had started",
+                       signal_name(job->fatal_signal).text);
+    }
+    finish(job);
+}
+
+/* Its session can let a prepared job start at any moment, and the monitor hears of that later. */
+static void stop_launch(struct job *job)
+{
+    if (!job->prepared) {
+        finish_unstarted(job);
+    } else if (!job->in_doubt) {
+        job->in_doubt = true;
+        launch_forbid_retry(job->launch);
+        timer_set(&job->timer, clock_now_ms() + START_DOUBT_MS);
+    }
+}
+
 /* Ends a job whose reason has been decided. */
 static void stop(struct job *job)
 {
-    if (job->phase == PHASE_WAITING || job->phase == PHASE_LAUNCHING) {
-        finish(job);
+    if (job->phase < PHASE_WORKING) {
+        stop_launch(job);
     } else if (job->phase == PHASE_WORKING) {
         job->record.signal = SIGTERM;
         launch_signal(job->launch, SIGTERM);
@@ -240,11 +264,13 @@ static void timer_expired(struct timer *timer)
         finish(job);
         break;
     case PHASE_LAUNCHING:
-        outcome_decide(job, REASON_FAILED_TO_START,
-                       "the sandbox for %s was still not built after %s; a file system that it "
-                       "needs may be hanging",
-                       job->record.workspace, units_duration(record_wall_ms(&job->record)).text);
-        finish(job);
+        if (!job->in_doubt)
+            outcome_decide(job, REASON_FAILED_TO_START,
+                           "the sandbox for %s was still not built after %s; a file system that it "
+                           "needs may be hanging",
+                           job->record.workspace,
+                           units_duration(record_wall_ms(&job->record)).text);
+        finish_unstarted(job);
         break;
     case PHASE_WORKING:
         if (clock_now_ms() < deadline_due_ms(job))
@@ -343,7 +369,7 @@ static void on_prepared(void *owner, struct passed_fds *fds)
 
     if (job->spec->stdin_open && !job->spec->pty && fstat(fds->fds[fds->count - 1], &input) == 0)
         job->stdin_inode = input.st_ino;
-    job->has_streams = true;
+    job->prepared = job->has_streams = true;
     link_send(&job->account->link, (struct frame){.type = EVENT_STREAMS}, job->record.id,
               JOB_ID_LENGTH + 1, fds);
 }
@@ -357,8 +383,16 @@ static void on_started(void *owner, uint64_t cgroup_id, const char *cgroup_name)
     arm_deadline(job);
     if (job->held_signal)
         launch_signal(job->launch, job->held_signal);
+    if (job->fatal_signal)
+        launch_signal(job->launch, job->fatal_signal);
     link_send(&job->account->link, (struct frame){.type = EVENT_STARTED}, job->record.id,
               JOB_ID_LENGTH + 1, NULL);
+    if (!job->decided)
+        return;
+    /* Whatever its session said, it did start. */
+    if (job->record.reason == REASON_FAILED_TO_START)
+        job->record.reason = REASON_CANCELLED;
+    stop(job);
 }
 
 static void on_failed(void *owner, int exit_code, const char *message)
@@ -367,8 +401,9 @@ static void on_failed(void *owner, int exit_code, const char *message)
 
     if (!job->decided && exit_code)
         job->record.exit_code = exit_code;
-    outcome_decide(job, REASON_FAILED_TO_START, "%s", message);
-    finish(job);
+    if (job->phase >= PHASE_WORKING || !job->in_doubt)
+        outcome_decide(job, REASON_FAILED_TO_START, "%s", message);
+    finish_unstarted(job);
 }
 
 static void on_exited(void *owner, const struct launch_exit *exit)
@@ -555,10 +590,8 @@ static void signal_before_start(struct job *job, int signal)
     } else if (signal == SIGCONT) {
         job->held_signal = 0;
     } else if (signal != SIGCHLD && signal != SIGURG && signal != SIGWINCH) {
-        job->record.signal = signal;
-        outcome_decide(job, REASON_SIGNALED, "sent %s before its program had started",
-                       signal_name(signal).text);
-        finish(job);
+        job->fatal_signal = job->fatal_signal == SIGKILL ? SIGKILL : signal;
+        stop_launch(job);
     }
 }
 

@@ -6,6 +6,9 @@
 
 /* Launches in one turn of the loop, so that a reload which adds many slots delays no deadline. */
 #define LAUNCHES_PER_TURN 32
+/* A session that takes in no pipes gets no more, or the monitor would hold them all. */
+#define MAX_UNTAKEN_STREAMS 64
+#define UNTAKEN_PAUSE_MS 50
 
 /* Counted by name, so that the count carries across a reload. */
 struct tool_use {
@@ -69,6 +72,11 @@ static struct job *choose(struct queue *queue)
             (caller_slots && account->running >= caller_slots) ||
             (chosen && !goes_before(account, chosen->account)))
             continue;
+        if (account->link.outbox.enclosure_count > MAX_UNTAKEN_STREAMS) {
+            if (!TAILQ_EMPTY(&account->queued))
+                timer_set(&queue->wake, clock_now_ms() + UNTAKEN_PAUSE_MS);
+            continue;
+        }
         TAILQ_FOREACH (job, &account->queued, line)
             if (can_start(job))
                 break;

@@ -37,7 +37,8 @@ static void expire(struct timer *timer)
     for (size_t kind = 0; kind < ARRAY_LENGTH(bounds); kind++) {
         for (struct job *job = TAILQ_FIRST(&account->finished[kind]), *next; job; job = next) {
             next = TAILQ_NEXT(job, line);
-            if (job->kept_until_ms > now_ms && account->finished_count[kind] <= bounds[kind].most) {
+            if (job->kept_until_ms > now_ms && account->finished_count[kind] <= bounds[kind].most &&
+                (!job->journal.listed || account->journal_bytes <= FULL_JOURNAL_BYTES)) {
                 wait_ms = MIN(wait_ms, job->kept_until_ms - now_ms);
                 break;
             }
@@ -75,9 +76,8 @@ static bool results_last(const struct executor *executor)
     return executor->store ? executor->store->lasting : executor->options.lasting;
 }
 
-static void audited(struct audit_line *line)
+static void audited(struct job *job)
 {
-    struct job *job = CONTAINER_OF(line, struct job, audit);
     struct executor *executor = job->account->executor;
 
     job->record.audited = true;
@@ -88,10 +88,18 @@ static void audited(struct audit_line *line)
     list(job);
 }
 
+static void line_done(struct audit_line *line)
+{
+    struct job *job = CONTAINER_OF(line, struct job, audit);
+
+    job->account->unaudited--;
+    audited(job);
+}
+
 void registry_record(struct job *job)
 {
-    job->audit = (struct audit_line){.record = &job->record, .done = audited};
-    audit_add(job->account->executor->audit, &job->audit);
+    job->audit = (struct audit_line){.record = &job->record, .done = line_done};
+    audit_add(job->account->executor->audit, &job->audit, job->account->unaudited++);
 }
 
 void registry_collect(struct job *job)
@@ -143,7 +151,7 @@ void registry_restore(void *untyped, const struct job_record *stored)
         outcome_uncounted(job);
     /* A crash can fall between the audit line and the journal's note of it. */
     if (record.audited || audit_has(executor->audit, record.id)) {
-        audited(&job->audit);
+        audited(job);
         return;
     }
     journal_note(executor->journal, &job->journal);

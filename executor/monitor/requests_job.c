@@ -7,6 +7,7 @@
 #include "executor/monitor/outcome.h"
 #include "executor/monitor/registry.h"
 #include "executor/monitor/request.h"
+#include "lib/units.h"
 
 /* A list reads a job's cgroup at most this often, and for at most this long in all. */
 #define MEASURE_MS 100
@@ -21,6 +22,10 @@ static int check_bounds(struct request *request)
         return error_set(&request->error, ENOBUFS,
                          "the queue is full: uid %u has %d unfinished jobs, which is the limit",
                          request->account->uid, MAX_UNFINISHED_JOBS);
+    if (request->account->journal_bytes >= MAX_JOURNAL_BYTES)
+        return error_set(&request->error, ENOBUFS,
+                         "the queue is full: the records of uid %u take %s, which is the limit",
+                         request->account->uid, units_size(MAX_JOURNAL_BYTES).text);
     return request_check_memory(request);
 }
 
@@ -208,7 +213,9 @@ int job_diagnose(struct request *request)
 int job_abort(struct request *request)
 {
     error_set(&request->error, 0, "%s", request->params.message);
-    life_end(request->job, REASON_FAILED_TO_START, request->error.message);
+    life_end(request->job,
+             request->job->phase < PHASE_WORKING ? REASON_FAILED_TO_START : REASON_CANCELLED,
+             request->error.message);
     return 0;
 }
 

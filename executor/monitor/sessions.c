@@ -1,6 +1,7 @@
 #include "executor/monitor/sessions.h"
 
 #include <signal.h>
+#include <string.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
 
@@ -16,11 +17,12 @@
  * when ids had 16 bits; yet a container's user namespace maps it.
  */
 #define UNUSED_ID 65535
-/* How often a session is checked for being idle, or a lost one that has a spool to tend restarted.
- */
+/* How often a session is checked for being idle, or a lost one with a spool to tend restarted. */
 #define CHECK_MS MINUTE_MS
 /* A result takes up to this many times its output, while it is being written as JSON. */
 #define RESULT_COPIES 32
+/* A new session is sent every record, on the loop. Each MiB of those puts off the next start. */
+#define PAUSE_PER_MIB_MS 50
 
 static void drop_session(struct account *account, const char *message)
 {
@@ -69,12 +71,17 @@ static int send_setup(struct account *account, int socket, struct error *error)
 
     if (spool < 0 && (errno == EMFILE || errno == ENFILE))
         return error_system(error, errno, "the daemon cannot open your spool");
+    if (spool < 0 && executor->store->dir >= 0)
+        log_line("cannot open the spool of uid %u: %s; its output stays in memory", account->uid,
+                 strerror(errno));
     sent = io_send(socket, &setup, sizeof(setup), &(struct passed_fds){{spool}, spool >= 0}, 0);
     return sent < 0 ? error_system(error, (int)sent, "cannot reach your session") : 0;
 }
 
 static int start(struct account *account, struct error *error)
 {
+    if (clock_now_ms() < account->next_session_ms)
+        return error_set(error, ENOBUFS, "your session has just been lost; try again in a moment");
     CLEANUP_CLOSE int socket =
         helper_start_self(SESSION_ARGUMENT, SOCK_STREAM, &account->session_pid, error);
     struct job *job;
@@ -96,6 +103,8 @@ static int start(struct account *account, struct error *error)
     TAILQ_FOREACH (job, &account->jobs, age)
         job_send(job, EVENT_JOB, 0);
     account_send(account, EVENT_RESTORED, NULL, 0);
+    account->next_session_ms =
+        clock_now_ms() + (int64_t)outbox_waiting(&account->link.outbox) / MIB * PAUSE_PER_MIB_MS;
     return 0;
 }
 

@@ -314,6 +314,11 @@ void launch_signal(struct launch *launch, int signal)
     stub_signal(launch->stub, signal);
 }
 
+void launch_forbid_retry(struct launch *launch)
+{
+    launch->attempts = MAX_ATTEMPTS;
+}
+
 void launch_kill(struct launch *launch)
 {
     stub_kill(launch->stub);

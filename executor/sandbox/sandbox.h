@@ -117,6 +117,8 @@ struct launch_events {
 int launch_start(struct sandboxes *sandboxes, struct shared *shared, const struct job_spec *spec,
                  const struct launch_events *events, void *owner, struct launch **started,
                  struct error *error);
+/* If the sandbox that it has now turns out stale or broken, it fails. */
+void launch_forbid_retry(struct launch *launch);
 /* These and launch_usage() are for a launch that has started. They reach all of its processes. */
 void launch_signal(struct launch *launch, int signal);
 void launch_kill(struct launch *launch);

@@ -147,6 +147,18 @@ static void announce(struct reader *reader, const char *data, size_t length)
     job_notify(stream->job, JOB_OUTPUT);
 }
 
+/* io_uring cancels an operation for which it cannot start a thread. */
+static bool should_retry(struct reader *reader, int result)
+{
+    if (result != -EAGAIN && result != -EINTR && result != -ECANCELED && result != -ENOMEM)
+        return false;
+    reader->busy = false;
+    if (!reader->chunk.length)
+        buffer_free(&reader->chunk);
+    timer_set(&reader->retry, clock_now_ms() + (result == -EAGAIN ? 0 : RETRY_MS));
+    return true;
+}
+
 static void store(struct reader *reader);
 
 static void written(struct transfer *transfer, int result)
@@ -155,6 +167,10 @@ static void written(struct transfer *transfer, int result)
 
     if (was_stopped(reader))
         return;
+    if (should_retry(reader, result)) {
+        capture_end_write(&reader->stream->capture, 0);
+        return;
+    }
     if (result > 0) {
         capture_end_write(&reader->stream->capture, (size_t)result);
         reader->stored += (size_t)result;
@@ -185,17 +201,6 @@ static void store(struct reader *reader)
     announce(reader, reader->chunk.data, reader->chunk.length);
     buffer_free(&reader->chunk);
     advance(reader);
-}
-
-/* io_uring cancels an operation for which it cannot start a thread. */
-static bool should_retry(struct reader *reader, int result)
-{
-    if (result != -EAGAIN && result != -EINTR && result != -ECANCELED && result != -ENOMEM)
-        return false;
-    reader->busy = false;
-    buffer_free(&reader->chunk);
-    timer_set(&reader->retry, clock_now_ms() + (result == -EAGAIN ? 0 : RETRY_MS));
-    return true;
 }
 
 static void was_read(struct transfer *transfer, int result)
@@ -231,7 +236,11 @@ static void spliced(struct transfer *transfer, int result)
 
     if (was_stopped(reader))
         return;
-    if (result < 0 && result != -EAGAIN)
+    if (should_retry(reader, result)) {
+        capture_end_write(capture, 0);
+        return;
+    }
+    if (result < 0)
         spool_leave_disk(reader->stream);
     else
         capture_end_write(capture, length);
@@ -308,7 +317,7 @@ static void advance(struct reader *reader)
         stream->blocked = blocked;
         progress_blocking(stream->job);
     }
-    if (reader->busy)
+    if (reader->busy || reader->chunk.length)
         return;
     fd_watch_set(&reader->source, 0);
     if (reader->finishing) {
@@ -328,7 +337,14 @@ static void advance(struct reader *reader)
 
 static void retry(struct timer *timer)
 {
-    advance(CONTAINER_OF(timer, struct reader, retry));
+    struct reader *reader = CONTAINER_OF(timer, struct reader, retry);
+
+    if (reader->busy || !reader->chunk.length) {
+        advance(reader);
+        return;
+    }
+    reader->busy = true;
+    store(reader);
 }
 
 static void relay_changed(void *owner)

@@ -169,10 +169,12 @@ static bool fits(const struct spool *spool, uint64_t bytes)
     return spool->disk_bytes + (int64_t)bytes <= spool->session->setup.spool_bytes;
 }
 
-/* Collected jobs give way first, and then the middles of the oldest results. */
+/* Collected jobs give way first, those being read last, and then the middles of the oldest results.
+ */
 static bool find_room(struct spool *spool, uint64_t bytes)
 {
-    struct job_list *const shelves[] = {&spool->collected, &spool->uncollected, &spool->fresh};
+    struct job_list *const shelves[] = {&spool->collected, &spool->collected, &spool->uncollected,
+                                        &spool->fresh};
 
     if (!spool->has_folder || (int64_t)bytes > spool->session->setup.spool_bytes)
         return false;
@@ -182,7 +184,7 @@ static bool find_room(struct spool *spool, uint64_t bytes)
             next = TAILQ_NEXT(job, on_shelf);
             if (job->shelf == &spool->collected && job->disk_bytes && job->references == 1)
                 evict(job);
-            else if (job->disk_bytes > (int64_t)(STREAM_COUNT * TRIMMED_BYTES))
+            else if (i > 0 && job->disk_bytes > (int64_t)(STREAM_COUNT * TRIMMED_BYTES))
                 trim(job);
         }
     }
@@ -239,6 +241,8 @@ void spool_leave_disk(struct stream *stream)
 
 static void move_to_files(struct job *job)
 {
+    bool changed = !job->shelf; /* a finished job's index was written as it finished */
+
     for (int i = 0; i < STREAM_COUNT; i++) {
         struct stream *stream = &job->streams[i];
         struct capture *capture = &stream->capture;
@@ -247,9 +251,11 @@ static void move_to_files(struct job *job)
             stream->wrap_recorded = capture->total > capture->limit;
             stream->disk_failed = !move_to_file(stream);
             recount(job);
+            changed = true;
         }
     }
-    write_index(job);
+    if (changed)
+        write_index(job);
 }
 
 void spool_save(struct job *job)

@@ -269,6 +269,14 @@ def test_a_liar_cannot_act_as_root_or_approve_its_own_job(start_daemon, take_ove
         assert (status["uid"], status["reason"]) == (ALICE, reason)
 
 
+def test_a_liar_cannot_say_that_a_running_job_never_started(daemon, take_over):
+    alice = daemon.connect(ALICE)
+    job = hold(alice)
+    take_over(daemon, alice).tell("NOTICE_ABORT", pack(job, "nothing ran"))
+    wait_until(lambda: listed(daemon.client)[job]["state"] == "done", "its end")
+    assert listed(daemon.client)[job]["reason"] == "cancelled"
+
+
 def test_false_progress_does_not_put_off_a_timeout(daemon, take_over):
     alice = daemon.connect(ALICE)
     job = hold(alice, timeout=1.5 * SLOWDOWN)
@@ -370,6 +378,36 @@ def test_root_reaches_another_users_job_and_a_third_user_does_not(daemon):
     assert b"".join(raw_bytes(message["params"]) for message in root.notifications
                     if message["method"] == "job.output").decode() == stdout(result)
     assert root.call("job.status", id=job)["result"] == result == alice.result(job)
+
+
+def test_each_of_roots_attachments_hears_of_the_end(daemon):
+    root, alice = daemon.client, daemon.connect(ALICE)
+    job = hold(alice)
+    for _ in range(2):
+        root.call("job.attach", id=job)
+    alice.call("job.write", id=job, data="", eof=True)
+    for _ in range(2):
+        assert root.notification("job.state", lambda state: state["result"])["reason"] == "exited"
+
+
+def test_a_job_that_is_said_not_to_have_started_did_not(client, workspace):
+    client.run(["true"])
+    for number in range(150):
+        job = client.start(["touch", str(number)])
+        time.sleep(number % 30 / 10000)
+        with contextlib.suppress(RpcError):
+            client.call("job.signal", id=job, signal="TERM")
+        if "before its program" in (client.result(job).get("error") or {}).get("message", ""):
+            time.sleep(0.005)
+            assert not (workspace / str(number)).exists()
+
+
+def test_no_notification_comes_before_the_answer_that_names_its_job(client):
+    for params in ({"notify": True}, {"stream": True}, {"stream": True, "network": "host"}):
+        client.notifications.clear()
+        job = client.start(["true"], **params)
+        assert job not in [message["params"]["id"] for message in client.notifications]
+    assert client.notification("job.state", lambda state: state["id"] == job)["reason"] == "denied"
 
 
 def test_root_hears_of_the_end_of_a_job_whose_session_is_killed(daemon):

@@ -173,6 +173,11 @@ int launch_start(struct sandboxes *sandboxes, struct shared *shared, const struc
     return 0;
 }
 
+void launch_forbid_retry(struct launch *launch)
+{
+    REQUIRE(launch->job->prepared);
+}
+
 void launch_signal(struct launch *launch, int signal)
 {
     REQUIRE(launch->stage != BUILDING && signal >= 1 && signal <= SIGRTMAX);

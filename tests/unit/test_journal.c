@@ -170,6 +170,23 @@ static void last_note_of_each_job_is_on_disk_at_once_and_oldest_first(void **sta
     ASSERT_HOLDS(&full);
 }
 
+static void account_is_charged_for_a_record_once_however_often_it_changes(void **state)
+{
+    CLEANUP_CLOSE int dir = open(".", O_RDONLY | O_CLOEXEC);
+    int64_t bytes = 0, first;
+    struct journal_entry entry = {.record = &full, .account_bytes = &bytes};
+    struct journal *journal = start(*state, dir);
+
+    journal_note(journal, &entry);
+    first = bytes;
+    for (int i = 0; i < 10; i++)
+        journal_note(journal, &entry);
+    assert_in_range(bytes, first + 1, 2 * first);
+    journal_drop(journal, &entry);
+    assert_int_equal(bytes, 0);
+    journal_close(journal);
+}
+
 static void journal_that_owes_nothing_is_removed(void **state)
 {
     CLEANUP_CLOSE int dir = open(".", O_RDONLY | O_CLOEXEC);
@@ -308,6 +325,7 @@ int main(void)
         IN_FOLDER(version_1_still_opens),
         IN_FOLDER(last_note_of_each_job_is_on_disk_at_once_and_oldest_first),
         IN_FOLDER(journal_that_owes_nothing_is_removed),
+        IN_FOLDER(account_is_charged_for_a_record_once_however_often_it_changes),
         IN_FOLDER(long_journal_shrinks_to_what_is_owed),
         IN_FOLDER(note_that_a_full_disk_cut_is_repaired_once_there_is_room),
         IN_FOLDER(line_that_is_cut_anywhere_costs_only_itself),

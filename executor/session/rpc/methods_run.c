@@ -115,10 +115,8 @@ static void made_to_start(struct ask *ask, struct job *job)
 {
     struct request *request = CONTAINER_OF(ask, struct request, ask);
 
-    if (!set_up(request, &request->params, job))
-        return;
-    job_listen(job, &request->listener, NULL);
-    follow(request, job, NULL);
+    if (set_up(request, &request->params, job))
+        job_listen(job, &request->listener, NULL);
 }
 
 static void begun(struct request *request, struct bytes reply, struct passed_fds *fds)
@@ -127,6 +125,10 @@ static void begun(struct request *request, struct bytes reply, struct passed_fds
     (void)fds;
     if (!request->listener.job)
         return; /* its follower answers */
+    /* Only now, so that no notification comes before the answer that names the job. */
+    if (request->attachment.connection &&
+        (request->params.follows || !job_is_done(request->listener.job)))
+        follow(request, request->listener.job, NULL);
     encode_status(request_begin(request), request->listener.job, true);
     request_end(request);
 }

@@ -25,7 +25,7 @@ struct visit {
     struct inbox inbox;
     struct outbox outbox;
     TAILQ_HEAD(, passed) requests;
-    bool follows; /* job.attach was passed on, and the job's end has not come back */
+    int follows; /* each job.attach that was passed on, until the job's end comes back for it */
     struct timer timer;
     struct ask ask;
 };
@@ -76,14 +76,15 @@ static bool pass_answer(struct visit *visit, struct json_span line)
         put_members(request_begin(passed->request), result);
         request_end(passed->request);
     } else if (passed) {
+        visit->follows -=
+            visit->follows && strcmp(passed->request->method->name, "job.attach") == 0;
         request_fail(passed->request, (int)json_integer_value(json_object_get(error, "code")), "%s",
                      json_string_value(json_object_get(error, "message")) ?: "");
     }
     return true;
 }
 
-/* An object may repeat a key, and parsers differ on which counts: the first and the last must do.
- */
+/* An object may repeat a key, and parsers differ on which counts, so the first and last must do. */
 static bool pass_notification(struct visit *visit, struct json_span line)
 {
     struct json_span method = json_scan_member(line, "method");
@@ -97,7 +98,7 @@ static bool pass_notification(struct visit *visit, struct json_span line)
         strcmp(last_id, visit->id) != 0 || id.length != JOB_ID_LENGTH + 2 ||
         memcmp(id.data + 1, visit->id, JOB_ID_LENGTH) != 0)
         return false;
-    visit->follows = !(is_state && spells(json_scan_member(params, "state"), "\"done\""));
+    visit->follows -= is_state && spells(json_scan_member(params, "state"), "\"done\"");
     put_members(
         notification_begin(visit->attachment.connection, is_state ? "job.state" : "job.output"),
         params);
@@ -131,8 +132,8 @@ static void status_replied(struct ask *ask, enum event_type type, struct bytes b
     struct job *job = type == EVENT_REPLY ? job_unpack(visit->session, &body) : NULL;
 
     (void)fds;
-    visit->follows = job && !job_is_done(job);
-    if (job && job_is_done(job)) {
+    visit->follows *= job != NULL;
+    for (; visit->follows && job_is_done(job); visit->follows--) {
         encode_status(notification_begin(visit->attachment.connection, "job.state"), job, true);
         notification_end(visit->attachment.connection, NULL);
     }
@@ -208,7 +209,7 @@ static void pass_on(struct visit *visit, struct request *request)
 
     buffer_append(&visit->outbox.bytes, request->line.data, request->line.length);
     buffer_append_byte(&visit->outbox.bytes, '\n');
-    visit->follows |= strcmp(method, "job.attach") == 0;
+    visit->follows += strcmp(method, "job.attach") == 0;
     if (!visit->attachment.waiting)
         fd_watch_set(&visit->socket, POLLIN | POLLOUT);
     if (!request->id) {
