@@ -244,7 +244,7 @@ def test_a_liar_cannot_reach_another_callers_job(start_daemon, take_over):
     assert audit_of(daemon, bobs)[0]["output_bytes"] == len("up\nstill here\n")
 
     liar.tell("NOTICE_ABORT", pack(own, "its own"))
-    wait_until(lambda: listed(root)[own]["reason"] == "failed_to_start", "its own job to end")
+    wait_until(lambda: listed(root)[own]["reason"] == "cancelled", "its own job to end")
 
 
 def test_a_liar_cannot_act_as_root_or_approve_its_own_job(start_daemon, take_over):
