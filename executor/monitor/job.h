@@ -36,16 +36,16 @@ struct job {
     enum phase phase;
     struct timer timer, tidy;
     struct launch *launch;
-    bool emptied; /* its launch has no process left, and sends no more events */
     struct watch *watch;
     struct watch_owner watch_owner;
     int64_t watch_began_ms, refreshed_ms;
     struct progress progress; /* as its session says, which may be a lie */
-    bool has_streams;         /* its session holds its pipes */
     uint64_t stdin_inode;     /* of the pipe that is its stdin, or 0 */
     int held_signal;          /* one that stops it, sent before its program had started */
     int fatal_signal;         /* likewise, one that ends it */
     bool prepared;            /* its session has been given the means to start it */
+    bool has_streams;         /* its session holds its pipes */
+    bool emptied;             /* its launch has no process left, and sends no more events */
     bool in_doubt;            /* it was told to end before it was known to have started */
 
     bool decided; /* the record has its reason */
