@@ -135,9 +135,9 @@ static void end_by_crash(struct job_record *record)
     record->state = STATE_DONE;
 }
 
-void registry_restore(void *untyped, const struct job_record *stored)
+void registry_restore(void *owner, const struct job_record *stored)
 {
-    struct executor *executor = untyped;
+    struct executor *executor = owner;
     struct job_record record = *stored;
     struct job *job;
 

@@ -10,4 +10,4 @@ void registry_collect(struct job *job);
 /* Lets a collected job go, as its session needs the room. */
 void registry_release(struct job *job);
 /* Takes in a job that an earlier daemon left. It is a store_found for a struct executor. */
-void registry_restore(void *executor, const struct job_record *record);
+void registry_restore(void *owner, const struct job_record *stored);

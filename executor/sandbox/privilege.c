@@ -67,7 +67,7 @@ int privilege_bound(uint64_t kept)
 
 int privilege_check(struct error *error)
 {
-    const uint64_t essential = (LAUNCHER_NEEDS | SESSION_NEEDS) & ~CAPABILITY(CAP_MKNOD);
+    const uint64_t essential = (LAUNCHER_NEEDS & ~CAPABILITY(CAP_MKNOD)) | SESSION_NEEDS;
     uint64_t held;
 
     if (geteuid() != 0)

@@ -22,8 +22,8 @@ void progress_input(struct job *job);
 void progress_blocking(struct job *job);
 
 /* `caught_up` says that progress_output() has had all that the job has printed. */
-void progress_sample(struct job *job, const struct sample_report *report, bool caught_up);
-void progress_diagnosis(struct job *job, const struct diagnosis_report *report);
+void progress_sample(struct job *job, const struct sample_report *sample, bool caught_up);
+void progress_diagnosis(struct job *job, const struct diagnosis_report *answer);
 void progress_drop_question(struct job *job);
 
 /* Brings a copy of its record up to date. New strings go into `arena`. */

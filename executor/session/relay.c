@@ -41,13 +41,14 @@ static void advance(struct relay *relay)
 static void sent(struct transfer *transfer, int result)
 {
     struct relay *relay = CONTAINER_OF(transfer, struct relay, transfer);
-    bool has_owner = relay->changed;
+    void (*changed)(void *owner) = relay->changed;
+    void *owner = relay->owner;
 
     relay->sent += (size_t)MAX(result, 0);
     relay->lost = result < 0 && result != -EAGAIN && result != -EINTR && result != -ECANCELED;
     advance(relay);
-    if (has_owner)
-        relay->changed(relay->owner);
+    if (changed)
+        changed(owner);
 }
 
 int relay_open(struct loop *loop, void (*changed)(void *owner), void *owner, struct relay **opened)

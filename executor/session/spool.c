@@ -33,9 +33,11 @@ static bool is_lasting(const struct spool *spool)
 
 static void count_memory(struct spool *spool, const struct job *job, int sign)
 {
+    if (!job->shelf)
+        return;
     if (job->shelf == &spool->collected)
         spool->collected_memory += sign * job->memory_bytes;
-    else if (job->shelf)
+    else
         spool->uncollected_memory += sign * job->memory_bytes;
 }
 

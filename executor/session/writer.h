@@ -9,7 +9,8 @@
 /* Takes over `sink`, a pipe or the master of a terminal. */
 void writer_start(struct job *job, int sink);
 /* *mark is what input.taken will be once these bytes have gone in. */
-int writer_add(struct job *job, struct bytes data, bool end, uint64_t *mark, struct error *error);
+int writer_add(struct job *job, struct bytes data, bool is_last, uint64_t *mark,
+               struct error *error);
 int writer_check_size(int64_t rows, int64_t cols, struct error *error);
 /* Takes effect before any input that is written after it. */
 int writer_resize(struct job *job, struct winsize size, struct error *error);
