@@ -8,7 +8,7 @@
 
 /* Starts the account's session, unless it is running. */
 int sessions_ensure(struct account *account, struct error *error);
-/* Gives a client to its caller's session. On success it takes over `fds` and the caller's arena. */
+/* Gives a client to its caller's session. On success it takes over `fds` and the peer's arena. */
 int sessions_connect(struct executor *executor, const struct caller *peer, struct passed_fds *fds,
                      struct error *error);
 /* Starts one for each caller that has a stored result, or files that no result needs. */
