@@ -282,6 +282,8 @@ static void source_ready(struct fd_watch *watch, unsigned revents)
     struct reader *reader = CONTAINER_OF(watch, struct reader, source);
 
     fd_watch_set(watch, 0);
+    if (reader->stream->job->pipes.count)
+        return; /* its client gets the pipes before it hears of any output: see reader_resume() */
     /* The kernel looks for data first and a hang-up second, so last words can fall between. */
     if ((revents & POLLIN) || (poll_now(reader) & POLLIN))
         start_transfer(reader);
@@ -374,6 +376,12 @@ int reader_open_relay(struct stream *stream)
 {
     return relay_open(stream->job->session->loop, relay_changed, stream->reader,
                       &stream->reader->relay);
+}
+
+void reader_resume(struct stream *stream)
+{
+    if (stream->reader)
+        advance(stream->reader);
 }
 
 void reader_finish(struct stream *stream)

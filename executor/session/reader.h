@@ -21,3 +21,5 @@ void reader_finish(struct stream *stream);
 void reader_stop(struct stream *stream);
 /* True if all that the job has written so far is in the capture. */
 bool reader_is_caught_up(const struct stream *stream);
+/* Nothing is read while the job has pipes to hand over. This is for when they have gone. */
+void reader_resume(struct stream *stream);

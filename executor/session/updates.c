@@ -167,6 +167,8 @@ void update_started(struct job *job)
     if (job->pipes.count)
         job_notify(job, JOB_STARTED);
     lane_close_all(loop_stray_lane(job->session->loop), &job->pipes);
+    for (int i = 0; i < STREAM_COUNT; i++)
+        reader_resume(&job->streams[i]);
 }
 
 static bool is_unsaved(const struct stream *stream)

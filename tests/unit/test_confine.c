@@ -192,6 +192,7 @@ static int use_a_thread(const struct call *unused)
 static int call_abort(const struct call *unused)
 {
     (void)unused;
+    signal(SIGABRT, SIG_DFL); /* the sanitizer's handler would report it */
     abort();
 }
 
