@@ -6,8 +6,11 @@ attached at each generation in turn.
 
 import collections
 import contextlib
+import os
 import re
+import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -26,6 +29,18 @@ INFALLIBLE = {"exit", "exit_group", "close", "brk", "munmap", "umask", "getpid",
 SANITIZERS_OWN = {"mmap", "mremap", "mprotect", "madvise"} if SANITIZED else set()
 
 
+def stop_between_calls(strace, pid):
+    """strace fails a call by making it number -1. Killed just then, it would leave an ENOSYS."""
+    with contextlib.suppress(OSError):
+        for _ in range(50):
+            os.kill(strace.pid, signal.SIGSTOP)
+            os.waitid(os.P_PID, strace.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            if Path(f"/proc/{pid}/syscall").read_text().split()[0] not in ("-1", "running"):
+                return
+            os.kill(strace.pid, signal.SIGCONT)
+            time.sleep(0.001)
+
+
 @contextlib.contextmanager
 def traced(pid, log, *options):
     """Follows a process, and with -f what it starts, until that becomes the job's program."""
@@ -41,6 +56,7 @@ def traced(pid, log, *options):
         try:
             wait_until(attached, "strace to attach")
             yield
+            stop_between_calls(strace, pid)
         finally:
             # On SIGTERM it would wait for an init, which waits for it to reap a child.
             strace.kill()
