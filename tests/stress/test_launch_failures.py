@@ -110,6 +110,13 @@ def result_beside_a_failure(daemon, client, **params):
             return daemon.record(answer["result"])
 
 
+def is_served(client):
+    """A failure can fall on the connection just after the answer. This needs the monitor too."""
+    with contextlib.suppress(ConnectionError):
+        client.send("daemon.status")
+        return client.receive()
+
+
 @pytest.mark.parametrize("attach, pty, must_reach", [
     (at_the_monitor, False, {"socketpair", "sendmsg"}),
     (at_the_session, True, {"recvmsg", "ioctl"}),
@@ -140,12 +147,12 @@ def test_a_failed_step_fails_the_job_or_changes_nothing(rig, daemon, attach, pty
         result = launch("-e", f"trace={call}", "-e", f"inject={call}:error=ENOMEM:when={nth}")
         if injected := re.findall(".*INJECTED.*", log.read_text()):
             reached.add(call)
-        if not result:
+        if not result or not is_served(client):
             assert attach in (at_the_monitor, at_the_session)
             client.close()
             client = daemon.connect(NOBODY)
-        elif result["reason"] == "timed_out" or (result["reason"] == "exited" and
-                                                 portrait(result) != expected):
+        if result and (result["reason"] == "timed_out" or
+                       (result["reason"] == "exited" and portrait(result) != expected)):
             lines = set(portrait(result).splitlines()) ^ set(expected.splitlines())
             wrong.append((injected, result["error"], sorted(lines)[:4]))
         wait_until(lambda: daemon.run(["true"], client)["reason"] == "exited", "a good launch")
