@@ -8,6 +8,7 @@
 #include "executor/monitor/job.h"
 #include "executor/observer/bpf_check.h"
 #include "executor/sandbox/cgroup.h"
+#include "executor/sandbox/cgroup_place.h"
 #include "executor/sandbox/landlock_abi.h"
 #include "executor/sandbox/privilege.h"
 #include "executor/sandbox/sandbox.h"
@@ -20,7 +21,7 @@
 
 /* What earlier checks found, for later ones. */
 struct doctor {
-    bool privileged, has_cgroups, has_ebpf;
+    bool privileged, has_cgroups, shares_cgroup, has_ebpf;
     struct controllers controllers;
     struct loop *loop;
 };
@@ -69,6 +70,7 @@ static enum finding check_cgroups(struct doctor *doctor, struct error *detail)
         return FINDING_FAILED;
     doctor->has_cgroups = true;
     doctor->controllers = tree.controllers;
+    doctor->shares_cgroup = cgroup_withholds(tree.parent);
     cgroup_tree_close(&tree);
     error_set(detail, 0, "cgroup v2 is writable, and has cgroup.kill");
     return FINDING_OK;
@@ -87,10 +89,14 @@ static enum finding check_limits(struct doctor *doctor, struct error *detail)
         return FINDING_OK;
     }
     error_set(detail, 0,
-              "cgroup v2 lacks controllers, so memory is enforced by %s, pids by %s, and cpus is "
-              "%s: boot with systemd.unified_cgroup_hierarchy=1, or delegate them to the daemon",
+              "our cgroup %s, so memory is enforced by %s, pids by %s, and cpus is %s: %s",
+              doctor->shares_cgroup ? "is shared or not delegated" : "lacks controllers",
               have.memory ? "the kernel" : "the sampler", have.pids ? "the kernel" : "the sampler",
-              have.cpu ? "enforced by the kernel" : "refused");
+              have.cpu ? "enforced by the kernel" : "refused",
+              doctor->shares_cgroup
+                  ? "use the service, or start Sandglass under `systemd-run --scope -p "
+                    "Delegate=yes`, with --user if you are not root"
+                  : "boot with systemd.unified_cgroup_hierarchy=1, or delegate them to the daemon");
     return FINDING_WARNING;
 }
 

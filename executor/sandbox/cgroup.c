@@ -6,15 +6,13 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/xattr.h>
 
 #include "executor/sandbox/cgroup_limits.h"
-#include "executor/sandbox/mountinfo.h"
+#include "executor/sandbox/cgroup_place.h"
 #include "lib/io.h"
-#include "lib/text.h"
 
 #define TREE_PREFIX "sandglass."
-#define DAEMON_LEAF "daemon"
+#define LAUNCHER_LEAF "launcher"
 #define REMOVE_WAIT_MS 1000
 #define REMOVE_RETRY_US 1000
 #define CREATE_ATTEMPTS 16
@@ -35,23 +33,20 @@ static size_t tree_name_length(const char *text)
     return digits > 0 ? at + digits : 0;
 }
 
-/* The path on the v2 line of /proc/PID/cgroup, which is the last; or NULL. */
-static const char *unified_path(const char *text)
+bool cgroup_path_inside_a_tree(const char *path)
 {
-    const char *line = strncmp(text, "0::", 3) == 0 ? text : strstr(text, "\n0::");
-
-    return line ? strchr(line, '/') : NULL;
-}
-
-bool cgroup_inside_a_tree(const char *text)
-{
-    for (const char *slash = unified_path(text); slash; slash = strchr(slash + 1, '/')) {
+    for (const char *slash = path; slash; slash = strchr(slash + 1, '/')) {
         size_t length = tree_name_length(slash + 1);
 
         if (length > 0 && slash[1 + length] == '/')
             return true;
     }
     return false;
+}
+
+bool cgroup_inside_a_tree(const char *text)
+{
+    return cgroup_path_inside_a_tree(cgroup_unified_path(text));
 }
 
 /* Gives "" for a file that cannot be read. */
@@ -153,90 +148,21 @@ static void sweep(int parent)
     }
 }
 
-/*
- * Our own cgroup, if systemd has delegated it to us; else -1. A cgroup with processes in it cannot
- * hand controllers down, so we move to a leaf.
- */
-static int open_delegated(int top, const char *mounted_root)
+/* Whoever owns the parent could have put a folder of theirs in the place of ours. */
+static int check_tree(const struct cgroup_tree *tree, struct error *error)
 {
-    char text[PATH_MAX];
-    char flag;
-
-    if (io_read_small(AT_FDCWD, "/proc/self/cgroup", text, sizeof(text)) <= 0)
-        return -1;
-    const char *path = unified_path(text);
-    size_t skipped = strcmp(mounted_root, "/") == 0 ? 0 : strlen(mounted_root);
-    if (!path || strncmp(path, mounted_root, skipped) != 0 || path[skipped] != '/')
-        return -1;
-    text[path - text + strcspn(path, "\n")] = '\0';
-
-    CLEANUP_CLOSE int own = openat(top, path + skipped + 1, OPEN_FOLDER);
-    if (own < 0 || (fgetxattr(own, "trusted.delegate", &flag, 1) != 1 &&
-                    fgetxattr(own, "user.delegate", &flag, 1) != 1))
-        return -1;
-    /* A user's session manager is delegated too, but to that user, who could then alter ours. */
     struct stat status;
-    if (flag != '1' || fstat(own, &status) < 0 || status.st_uid != 0)
-        return -1;
-    if ((mkdirat(own, DAEMON_LEAF, 0755) < 0 && errno != EEXIST) ||
-        io_write_small(own, DAEMON_LEAF "/cgroup.procs", "0") < 0)
-        return -1;
-    return fd_take(&own);
-}
+    char type[32];
 
-static int open_parent(struct error *error)
-{
-    CLEANUP_BUFFER struct buffer table = {0};
-    struct mount_line line;
-
-    int result = io_read_file(AT_FDCWD, MOUNTINFO_PATH, MOUNTINFO_MAX_BYTES, &table);
-    if (result < 0)
-        return error_system(error, -result, "cannot read " MOUNTINFO_PATH " (is /proc mounted?)");
-    result = error_set(error, ENOENT,
-                       "no cgroup v2 tree is mounted: boot with systemd.unified_cgroup_hierarchy=1,"
-                       " or run `mount -t cgroup2 none /sys/fs/cgroup`");
-    for (char *cursor = table.data; mountinfo_next(&cursor, &line);) {
-        if (strcmp(line.type, "cgroup2") != 0)
-            continue;
-        CLEANUP_CLOSE int top = open(line.point, OPEN_FOLDER);
-        if (top < 0 || faccessat(top, "cgroup.controllers", F_OK, 0) < 0)
-            continue; /* covered by a later mount */
-        int own = open_delegated(top, line.root);
-        if (own >= 0)
-            return own;
-        if (faccessat(top, ".", W_OK, AT_EACCESS) == 0)
-            return fd_take(&top);
-        result = error_set(error, errno,
-                           "the cgroup v2 tree at %s is %s: remount it read-write, or start the "
-                           "container with a writable one (docker run --privileged)",
-                           line.point, errno == EROFS ? "read-only" : "not writable");
-    }
-    return result;
-}
-
-/* Lets the children of `dir` use each controller that it has, and returns those that they can. */
-static struct controllers hand_down_controllers(int dir)
-{
-    struct controllers have = {0};
-    const struct {
-        const char *request;
-        bool *have;
-    } wanted[] = {{"+memory", &have.memory}, {"+pids", &have.pids}, {"+cpu", &have.cpu}};
-    char buffers[3][256];
-    const char *offered = read_control(dir, ".", "cgroup.controllers", buffers[0], 256);
-    const char *enabled = read_control(dir, ".", "cgroup.subtree_control", buffers[1], 256);
-    /* Below the true root, asking in a cgroup that has processes would turn it threaded. */
-    bool occupied = faccessat(dir, "cgroup.type", F_OK, 0) == 0 &&
-                    *read_control(dir, ".", "cgroup.procs", buffers[2], 256);
-
-    for (size_t i = 0; i < ARRAY_LENGTH(wanted); i++) {
-        const char *name = wanted[i].request + 1;
-
-        *wanted[i].have = text_has_word(enabled, " \n", name) ||
-                          (text_has_word(offered, " \n", name) && !occupied &&
-                           io_write_small(dir, "cgroup.subtree_control", wanted[i].request) == 0);
-    }
-    return have;
+    if (fstat(tree->dir, &status) < 0 || status.st_uid != geteuid())
+        return error_set(error, EEXIST, "another user has replaced the cgroup %s", tree->name);
+    if (faccessat(tree->dir, "cgroup.kill", F_OK, AT_EACCESS) < 0)
+        return error_set(error, ENOSYS, "this kernel has no cgroup.kill: use Linux 6.1 or later");
+    if (strcmp(read_control(tree->dir, ".", "cgroup.type", type, sizeof(type)), "domain\n") != 0)
+        return error_set(error, EACCES,
+                         "our cgroup is threaded, so no job can have one below it: start "
+                         "Sandglass in another");
+    return 0;
 }
 
 /* -EAGAIN if another daemon's sweep took the folder between our making it and locking it. */
@@ -259,11 +185,10 @@ static int create_tree(struct cgroup_tree *tree)
 
 int cgroup_tree_open(struct cgroup_tree *tree, struct error *error)
 {
-    *tree = (struct cgroup_tree){.parent = open_parent(error), .dir = -1, .lock = -1};
+    *tree = (struct cgroup_tree){.parent = cgroup_place_open(error), .dir = -1, .lock = -1};
     if (tree->parent < 0)
         return tree->parent;
     sweep(tree->parent);
-    hand_down_controllers(tree->parent);
 
     int result = -EAGAIN;
     for (int attempt = 0; attempt < CREATE_ATTEMPTS && result == -EAGAIN; attempt++)
@@ -272,12 +197,32 @@ int cgroup_tree_open(struct cgroup_tree *tree, struct error *error)
         fd_close(&tree->parent);
         return error_system(error, -result, "cannot make the cgroup %s", tree->name);
     }
-    if (faccessat(tree->dir, "cgroup.kill", F_OK, 0) < 0) {
+    result = check_tree(tree, error);
+    if (result < 0) {
         cgroup_tree_close(tree);
-        return error_set(error, ENOSYS, "this kernel has no cgroup.kill: use Linux 6.1 or later");
+        return result;
     }
-    tree->controllers = hand_down_controllers(tree->dir);
+    tree->controllers = cgroup_hand_down(tree->dir);
     return 0;
+}
+
+/*
+ * To start a job takes the right to write the cgroup.procs that is above both it and its init, who
+ * has uid 0 but no capability. After `sudo` in a desktop's terminal, ours is the user's.
+ */
+int cgroup_admit_launcher(const struct cgroup_tree *tree, pid_t launcher, struct error *error)
+{
+    struct stat status;
+    char pid[16];
+
+    if (geteuid() != 0 ||
+        (fstatat(tree->parent, "cgroup.procs", &status, 0) == 0 && status.st_uid == 0))
+        return 0;
+    snprintf(pid, sizeof(pid), "%d", launcher);
+    int result = mkdirat(tree->dir, LAUNCHER_LEAF, 0755) < 0 && errno != EEXIST
+                     ? -errno
+                     : io_write_small(tree->dir, LAUNCHER_LEAF "/cgroup.procs", pid);
+    return result < 0 ? error_system(error, -result, "cannot give the launcher a cgroup") : 0;
 }
 
 int cgroup_open_branch(const struct cgroup_tree *tree, const char *name, struct error *error)
@@ -288,7 +233,7 @@ int cgroup_open_branch(const struct cgroup_tree *tree, const char *name, struct 
 
     if (dir < 0)
         return error_system(error, errno, "cannot make the cgroup %s", name);
-    struct controllers have = hand_down_controllers(dir);
+    struct controllers have = cgroup_hand_down(dir);
     if (have.memory != wanted->memory || have.pids != wanted->pids || have.cpu != wanted->cpu)
         return error_set(error, EIO, "cannot turn on the controllers in the cgroup %s", name);
     return fd_take(&dir);

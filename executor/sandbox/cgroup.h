@@ -14,14 +14,20 @@ struct cgroup_tree {
     struct controllers controllers;
 };
 
-/* Sweeps away dead daemons' trees and makes ours. On failure there is nothing to close. */
+/*
+ * Sweeps away dead daemons' trees and makes ours, where cgroup_place_open() says and with its
+ * errors. On failure there is nothing to close.
+ */
 int cgroup_tree_open(struct cgroup_tree *tree, struct error *error);
 /* Kills what is left in it and removes it, waiting a bounded time. */
 void cgroup_tree_close(struct cgroup_tree *tree);
+/* Moves a new launcher into the tree, if it could not start jobs from where it is. */
+int cgroup_admit_launcher(const struct cgroup_tree *tree, pid_t launcher, struct error *error);
 /* Opens or makes a cgroup for others to go in, and enables every controller below it. */
 int cgroup_open_branch(const struct cgroup_tree *tree, const char *name, struct error *error);
 /* True if the text of /proc/PID/cgroup places the process inside some daemon's tree. */
 bool cgroup_inside_a_tree(const char *text);
+bool cgroup_path_inside_a_tree(const char *path);
 
 /* `name` is a cgroup inside `dir`. One that does not exist is not populated, and used nothing. */
 bool cgroup_populated(int dir, const char *name);

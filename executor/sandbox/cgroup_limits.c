@@ -32,8 +32,8 @@ int cgroup_limits_select(struct controllers controllers, const struct limits *li
     };
     if (limits->cpu_millis > 0 && !controllers.cpu)
         return error_set(error, EOPNOTSUPP,
-                         "the `cpus` limit cannot be enforced: this host's cgroup v2 tree has no "
-                         "cpu controller; leave it out, or use `cpu_time`");
+                         "the `cpus` limit cannot be enforced: the daemon's cgroup has no cpu "
+                         "controller (see `sandglass doctor`); leave it out, or use `cpu_time`");
     return 0;
 }
 

@@ -13,12 +13,15 @@ static int start_launcher(struct sandboxes *sandboxes, struct error *error)
         .value = sandboxes->job_open_files,
         .fds = {{sandboxes->tree.dir}, 1},
     };
-    int fd = helper_start_image(LAUNCHER_NAME, launcher_image, launcher_image_end, NULL, error);
+    pid_t pid;
+    CLEANUP_CLOSE int fd =
+        helper_start_image(LAUNCHER_NAME, launcher_image, launcher_image_end, &pid, error);
+    int result = fd < 0 ? fd : cgroup_admit_launcher(&sandboxes->tree, pid, error);
 
-    if (fd < 0)
-        return fd;
-    channel_open(&sandboxes->launcher, sandboxes->loop, fd);
-    int result = channel_send(&sandboxes->launcher, &setup);
+    if (result < 0)
+        return result;
+    channel_open(&sandboxes->launcher, sandboxes->loop, fd_take(&fd));
+    result = channel_send(&sandboxes->launcher, &setup);
     if (result < 0) {
         channel_close(&sandboxes->launcher);
         return error_system(error, -result, "cannot set the launcher up");

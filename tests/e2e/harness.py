@@ -69,8 +69,14 @@ def cgroup_root():
     raise AssertionError("cgroup v2 is not mounted")
 
 
+def own_cgroup():
+    """Where our daemons make their trees. In a container, the first moves us to a leaf."""
+    path = Path("/proc/self/cgroup").read_text().split("0::/")[1].rstrip("\n")
+    return cgroup_root() / path.removesuffix("sandglass.leaf")
+
+
 def cgroup_trees(daemon_pid):
-    return [Path(p) for p in glob.glob(f"{cgroup_root()}/sandglass.{daemon_pid}.*")]
+    return list(own_cgroup().glob(f"sandglass.{daemon_pid}.*"))
 
 
 def processes_with(marker):

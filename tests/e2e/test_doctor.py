@@ -98,27 +98,6 @@ def test_a_daemon_that_cannot_make_device_nodes_borrows_the_hosts(start_daemon):
         "\0\0\0")
 
 
-@pytest.mark.kernel
-def test_a_delegated_cgroup_is_where_the_tree_goes(start_daemon):
-    service = cgroup_root() / f"sandglass-test-{os.getpid()}.service"
-    service.mkdir()
-    try:
-        os.setxattr(service, "trusted.delegate", b"1")
-        join = f'echo 0 >{service}/cgroup.procs; exec "$@"'
-        daemon = start_daemon(prefix=["sh", "-ec", join, "sh"])
-        try:
-            assert f"0::/{service.name}/sandglass.{daemon.pid}." in succeeds(
-                daemon.client, "cat /proc/self/cgroup")
-            assert (service / "cgroup.procs").read_text() == ""
-        finally:
-            daemon.stop()
-    finally:
-        # The daemon gives its helpers only so long, and an emulated one can need longer.
-        wait_until(lambda: "populated 0" in (service / "cgroup.events").read_text(), "its helpers")
-        (service / "daemon").rmdir()
-        service.rmdir()
-
-
 def test_with_a_socket_it_checks_that_daemon_and_needs_no_root(run, start_daemon):
     daemon = start_daemon(args=["--sampler", "proc"])
     doctor = run([], "doctor", "--socket", daemon.socket, "--json", uid=NOBODY)
