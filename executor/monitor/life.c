@@ -271,7 +271,7 @@ static void start_watching(struct job *job, uint64_t cgroup_id, const char *cgro
         .terminal = job->spec->pty,
     };
 
-    snprintf(terms.cgroup_name, sizeof(terms.cgroup_name), "%s", cgroup_name);
+    snprintf(terms.members.cgroup_name, sizeof(terms.members.cgroup_name), "%s", cgroup_name);
     job->watch_owner = (struct watch_owner){&job->record, &job->account->link, over_limit, reword};
     job->progress.progressed_ms = job->watch_began_ms = clock_now_ms();
     job->watch = watch_start(executor->watches, terms, &job->watch_owner);

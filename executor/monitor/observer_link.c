@@ -39,7 +39,7 @@ static void lose(struct observer_link *link, const char *why)
 static int start(struct observer_link *link, struct error *error)
 {
     struct observer_request begin = {.type = OBSERVER_BEGIN, .sampling = link->sampling};
-    struct passed_fds fds = {.fds = {link->cgroup_dir}, .count = 1};
+    struct passed_fds fds = {.fds = {link->cgroup_dir}, .count = link->cgroup_dir >= 0};
     int channel = helper_start_self(OBSERVER_ARGUMENT, SOCK_SEQPACKET, NULL, error);
 
     if (channel < 0)

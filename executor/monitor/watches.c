@@ -228,6 +228,8 @@ int watches_new(struct loop *loop, int cgroup_dir, struct sampling sampling,
     enum sampler_choice choice = sampling.choice;
     int refusal = choice == SAMPLER_PROC ? 0 : bpf_sampler_probe(error);
 
+    if (refusal == 0 && cgroup_dir < 0)
+        refusal = error_set(error, EOPNOTSUPP, "the eBPF sampler needs a cgroup for each job");
     /* Whoever insists on eBPF would rather wait for a real load than run jobs unwatched. */
     if (refusal == 0 && choice == SAMPLER_EBPF)
         refusal = bpf_sampler_check(error);
@@ -275,8 +277,8 @@ static void open_ledger(const struct watches *watches, struct watch_terms *terms
     if (terms->alone ||
         (!terms->limits.memory_bytes && (!total || cgroup_total_spares_swap(total))))
         return;
-    if (sampled_job_pids(cgroup_dir, &(struct sampled_job){.terms = *terms}, &pids) == 0 &&
-        stores_read(cgroup_dir, terms->cgroup_name, &pids, false, &stores) == 0)
+    if (members_pids(cgroup_dir, &terms->members, &pids) == 0 &&
+        stores_read(cgroup_dir, &terms->members, &pids, false, &stores) == 0)
         ledger_enter(&terms->ledger, &stores);
 }
 
@@ -343,8 +345,9 @@ int64_t watch_tasks_peak(const struct watch *watch)
 {
     char path[CGROUP_NAME_BYTES + sizeof "/pids.peak"], text[32];
 
-    snprintf(path, sizeof path, "%s/pids.peak", watch->terms.cgroup_name);
-    if (io_read_small(watch->watches->link.cgroup_dir, path, text, sizeof text) <= 0)
+    snprintf(path, sizeof path, "%s/pids.peak", watch->terms.members.cgroup_name);
+    if (watch->terms.members.reaper ||
+        io_read_small(watch->watches->link.cgroup_dir, path, text, sizeof text) <= 0)
         return -1;
     return strtoll(text, NULL, 10);
 }

@@ -12,8 +12,8 @@ struct watches;
 struct watch;
 
 /*
- * `cgroup_dir` is the borrowed folder that holds the jobs' cgroups. SAMPLER_EBPF loads the programs
- * once to be sure, which takes some 50 ms and every capability that the observer has.
+ * `cgroup_dir` is the borrowed folder that holds the jobs' cgroups, or -1. SAMPLER_EBPF loads the
+ * programs once to be sure, which takes some 50 ms and every capability that the observer has.
  */
 int watches_new(struct loop *loop, int cgroup_dir, struct sampling sampling,
                 struct watches **result, struct error *error);

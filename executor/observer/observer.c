@@ -237,9 +237,9 @@ static int begin(struct observer *observer, struct error *error)
 
     if (length == 0 || length == -ECONNRESET)
         return -EPIPE;
-    if (length != (ssize_t)sizeof request || request.type != OBSERVER_BEGIN || fds.count != 1)
+    if (length != (ssize_t)sizeof request || request.type != OBSERVER_BEGIN || fds.count > 1)
         return error_set(error, EINVAL, "%s is for the daemon's own use", OBSERVER_ARGUMENT);
-    observer->cgroup_dir = fds.fds[0];
+    observer->cgroup_dir = fds.count ? fds.fds[0] : -1;
 
     int status = -EOPNOTSUPP;
 
@@ -247,7 +247,7 @@ static int begin(struct observer *observer, struct error *error)
     if (request.sampling.choice != SAMPLER_PROC)
         status = sampler_open_bpf(observer->cgroup_dir, &observer->sampler, error);
     /* A private daemon can finish, and remove its cgroup, while the programs load. */
-    if (status < 0 && faccessat(observer->cgroup_dir, "cgroup.procs", F_OK, 0) < 0)
+    if (status < 0 && fds.count && faccessat(observer->cgroup_dir, "cgroup.procs", F_OK, 0) < 0)
         return -EPIPE;
     if (status < 0 && request.sampling.choice == SAMPLER_EBPF)
         return status;

@@ -49,6 +49,8 @@ struct watched_job {
     struct flow_memory flow;
     struct look look;
     int64_t cpu_us, throttled_us;
+    int64_t cpu_reading_us;        /* as members_cpu_us() gave it */
+    int64_t lost_us, shortfall_us; /* what has dropped out of that, for good and perhaps not */
     int64_t listed_ms;
     int64_t exec_ms, earlier_exec_ms; /* the last two samples that saw a program start */
     int64_t io_bytes, net_bytes;
@@ -82,7 +84,7 @@ struct sampled_limits {
 };
 
 struct observer {
-    int cgroup_dir;
+    int cgroup_dir; /* -1 if jobs have no cgroups */
     struct sampler *sampler;
     struct watched_job **jobs; /* by slot */
     size_t slot_count, job_count;
@@ -112,6 +114,8 @@ void observer_report(struct observer *observer, const void *report, size_t bytes
 void watched_job_sample(struct observer *observer, struct watched_job *job, int64_t now_ms);
 /* Completes and reports it. `fresh_snapshots`: they were taken for this sample. */
 void watched_job_judge(struct observer *observer, struct watched_job *job, bool fresh_snapshots);
+/* True if it has used no CPU since its last sample. */
+bool watched_job_is_still(const struct observer *observer, const struct watched_job *job);
 /* The age by which a program has read its libraries and opened what it means to keep. */
 int64_t watched_job_settle_ms(const struct watched_job *job);
 

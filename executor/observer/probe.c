@@ -78,7 +78,7 @@ static _Noreturn void run_child(const struct observer *observer, const struct pr
                                 int channel)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    close_all_but(channel, observer->cgroup_dir);
+    close_all_but(channel, observer->cgroup_dir < 0 ? channel : observer->cgroup_dir);
     for (size_t i = 0; i < probe->count && serve(observer, probe, i, channel) == 0;)
         i++;
     /*

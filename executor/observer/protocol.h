@@ -11,7 +11,6 @@
 #include "executor/observer/stores.h"
 #include "lib/error.h"
 
-#define CGROUP_NAME_BYTES 64
 #define PACKET_BYTES (32 * KIB)
 
 /* `sandglassd` with this as its only argument runs observer_main(). */
@@ -42,7 +41,7 @@ struct watch_id {
 };
 
 enum observer_request_type {
-    OBSERVER_BEGIN, /* the first, which carries the folder of the jobs' cgroups */
+    OBSERVER_BEGIN, /* the first, which carries the folder of the jobs' cgroups if they have any */
     OBSERVER_TOTALS,
     OBSERVER_WATCH,
     OBSERVER_FORGET,
@@ -56,7 +55,7 @@ struct watch_terms {
     uid_t caller;
     char job_id[CHAIN_JOB_ID_BYTES];
     uint64_t cgroup_id, stdin_inode;
-    char cgroup_name[CGROUP_NAME_BYTES];
+    struct members members;
     int64_t started_ms, window_ms, interval_ms, rest_ms;
     struct limits limits;
     struct ledger ledger; /* as the job began */

@@ -85,11 +85,11 @@ static int read_once(const struct observer *observer, const struct watched_job *
     struct shmem_files open;
     struct stores stores;
 
-    if (sampled_job_pids(observer->cgroup_dir, &job->sampled, &pids) < 0)
+    if (members_pids(observer->cgroup_dir, &terms->members, &pids) < 0)
         return -ESRCH;
     for (size_t i = 0; i < pids.length / sizeof(pid_t); i++)
         ((pid_t *)pids.data)[i] = living_thread(((pid_t *)pids.data)[i]);
-    if (stores_read(observer->cgroup_dir, terms->cgroup_name, &pids, terms->alone, &stores) == 0)
+    if (stores_read(observer->cgroup_dir, &terms->members, &pids, terms->alone, &stores) == 0)
         ledger_enter(ledger, &stores);
     shmem_find_open(&pids, &stores, &open);
     /*

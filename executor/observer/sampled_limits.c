@@ -125,8 +125,7 @@ void sampled_limits_measure_all(struct observer *observer)
 
     observer->limits.tasks_gained = observer->limits.bytes_gained = 0;
     FOR_EACH_WATCHED_JOB (job, observer) {
-        if (!observer->sampler->ebpf &&
-            sampled_job_cpu_us(observer->cgroup_dir, &job->sampled, NULL) == job->cpu_us)
+        if (!observer->sampler->ebpf && watched_job_is_still(observer, job))
             continue;
         if (observer->sampler->list(observer->sampler, &job->sampled, LIST_SIZES, &tasks) == 0)
             footprint_measure(observer, job, tasks);
@@ -150,7 +149,8 @@ static void check_cpu_time(struct observer *observer, struct watched_job *job, i
     int64_t limit_ms = job->sampled.terms.limits.cpu_time_ms;
 
     if (job->next_cpu_check_ms <= now_ms) {
-        int64_t used_ms = sampled_job_cpu_us(observer->cgroup_dir, &job->sampled, NULL) / 1000;
+        int64_t cpu_us = members_cpu_us(observer->cgroup_dir, &job->sampled.terms.members, NULL);
+        int64_t used_ms = MAX(cpu_us + job->lost_us, job->cpu_us) / 1000;
         int64_t safe_ms = (MIN(limit_ms, INT32_MAX) - used_ms) / observer->limits.cpus;
 
         job->next_cpu_check_ms = now_ms + MAX(safe_ms, CHECK_MIN_MS);
@@ -184,7 +184,7 @@ static bool may_have_changed(const struct observer *observer, struct watched_job
     sysinfo(&machine);
     if (!in_doubt && (int64_t)machine.sharedram == job->pss_shmem)
         return false;
-    int64_t cpu_us = sampled_job_cpu_us(observer->cgroup_dir, &job->sampled, NULL);
+    int64_t cpu_us = members_cpu_us(observer->cgroup_dir, &job->sampled.terms.members, NULL);
 
     if (cpu_us == job->pss_cpu_us && (!in_doubt || job->footprint.pss_bytes > 0))
         return false;

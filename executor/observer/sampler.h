@@ -60,10 +60,5 @@ int64_t sampler_bystander_calls(struct sampler *sampler);
 /* Without eBPF: data segments and datagrams in its network namespace; -1 if that is the host's. */
 int64_t packets_in_private_network(pid_t pid);
 
-/* Appends the pid_t of each process in the job's cgroup. */
-int sampled_job_pids(int cgroup_dir, const struct sampled_job *job, struct buffer *pids);
-/* From its cpu.stat. `throttled_us` may be NULL. Negative if the cgroup is gone. */
-int64_t sampled_job_cpu_us(int cgroup_dir, const struct sampled_job *job, int64_t *throttled_us);
-
 /* Orders a buffer of task records by job, process and thread. */
 struct task_list task_list_sort(struct buffer *records);

@@ -70,7 +70,7 @@ static bool read_status(struct task_record *record)
     record->swapped_pages = number(status, "VmSwap") / page_kib;
     record->private_pages = number(status, "RssAnon") / page_kib + record->swapped_pages;
     record->shared_pages = number(status, "RssShmem") / page_kib;
-    return state != '\0';
+    return state != '\0' && state != 'Z' && state != 'X';
 }
 
 static bool read_counters(struct task_record *record)
@@ -81,10 +81,10 @@ static bool read_counters(struct task_record *record)
     proc_read(record->pid, text, sizeof text, "task/%d/schedstat", record->tid);
     record->run_ns = strtoll(text, &rest, 10);
     record->wait_ns = strtoll(rest, NULL, 10);
-    if (proc_read(record->pid, text, sizeof text, "task/%d/io", record->tid) < 0)
-        return false;
+    ssize_t length = proc_read(record->pid, text, sizeof text, "task/%d/io", record->tid);
+
     record->io = parse_io(text);
-    return true;
+    return length >= 0 || length == -EACCES;
 }
 
 /* Completes the records of one process's threads. False if it has gone. */
@@ -93,7 +93,10 @@ static bool read_shared(struct task_record *threads, size_t count)
     int64_t start_ns = start_ns_of(threads->pid);
     char text[512];
 
-    if (start_ns < 0 || proc_read(threads->pid, text, sizeof text, "io") < 0)
+    /* Through a living thread: the files of a main thread that has exited are root's. */
+    ssize_t length = proc_read(threads->tid, text, sizeof text, "io");
+
+    if (start_ns < 0 || (length < 0 && length != -EACCES))
         return false;
     struct io_counters whole = parse_io(text), living = {0};
 
@@ -129,7 +132,7 @@ static int list_job(struct sampler *sampler, const struct sampled_job *job, enum
 {
     struct proc_sampler *proc = CONTAINER_OF(sampler, struct proc_sampler, sampler);
     CLEANUP_BUFFER struct buffer pids = {0};
-    int status = sampled_job_pids(proc->cgroup_dir, job, &pids);
+    int status = members_pids(proc->cgroup_dir, &job->terms.members, &pids);
 
     if (status < 0)
         return status;

@@ -146,6 +146,23 @@ static int64_t neighbour_cpu_us(int cgroup_dir, pid_t pid, const char *cgroup_na
     return MAX(io_keyed_number(text, "usage_usec"), 1);
 }
 
+/*
+ * A reaper's count leaves out children that have come and gone, so it bounds nothing. It goes into
+ * the roster, and a neighbour that has run at all may have stored anything.
+ */
+static void add_neighbour(int cgroup_dir, pid_t child, const struct members *own,
+                          struct neighbours *sum)
+{
+    if (!own->reaper) {
+        int64_t cpu_us = neighbour_cpu_us(cgroup_dir, child, own->cgroup_name);
+
+        sum->roster += cpu_us ? child : 0;
+        sum->cpu_us += cpu_us;
+    } else if (child != own->reaper) {
+        sum->roster += MAX(members_cpu_us(-1, &(struct members){.reaper = child}, NULL), 0);
+    }
+}
+
 /* False if there are too many to list. */
 static bool read_children(pid_t pid, char *children, size_t capacity)
 {
@@ -155,19 +172,15 @@ static bool read_children(pid_t pid, char *children, size_t capacity)
 }
 
 /* Each running job has a child of an init or the anchor. An init's cminflt shows that it reaped. */
-static bool add_jobs_of(pid_t init, int cgroup_dir, const char *cgroup_name, struct neighbours *sum)
+static bool add_jobs_of(pid_t init, int cgroup_dir, const struct members *own,
+                        struct neighbours *sum)
 {
     char children[INIT_CHILDREN_BYTES], stat[1024];
 
     if (!read_children(init, children, sizeof children))
         return false;
-    for (char *next = children; *next; next += strspn(next, " ")) {
-        pid_t child = (pid_t)strtol(next, &next, 10);
-        int64_t cpu_us = neighbour_cpu_us(cgroup_dir, child, cgroup_name);
-
-        sum->roster += cpu_us ? child : 0;
-        sum->cpu_us += cpu_us;
-    }
+    for (char *next = children; *next; next += strspn(next, " "))
+        add_neighbour(cgroup_dir, (pid_t)strtol(next, &next, 10), own, sum);
     if (proc_read(init, stat, sizeof stat, "stat") < 0)
         return false;
     sum->roster += init + io_stat_field(stat, CHILD_FAULTS_FIELD);
@@ -185,7 +198,7 @@ static bool shares_namespace(pid_t pid, const char *namespace)
  * A named sandbox's anchor and all its inits are in one IPC namespace. They are all children of the
  * launcher, unless that has died since it made the anchor.
  */
-static struct neighbours read_neighbours(int cgroup_dir, pid_t init, const char *cgroup_name)
+static struct neighbours read_neighbours(int cgroup_dir, pid_t init, const struct members *own)
 {
     CLEANUP_BUFFER struct buffer status = {0};
     pid_t launcher = (pid_t)io_keyed_number(proc_status(init, &status), "PPid");
@@ -201,14 +214,14 @@ static struct neighbours read_neighbours(int cgroup_dir, pid_t init, const char 
 
         if (!shares_namespace(other, namespace))
             continue;
-        if (!add_jobs_of(other, cgroup_dir, cgroup_name, &sum))
+        if (!add_jobs_of(other, cgroup_dir, own, &sum))
             return (struct neighbours){0};
         has_anchor |= is_called(other, ANCHOR_PROCESS);
     }
     return has_anchor ? sum : (struct neighbours){0};
 }
 
-int stores_read(int cgroup_dir, const char *cgroup_name, const struct buffer *pids, bool alone,
+int stores_read(int cgroup_dir, const struct members *own, const struct buffer *pids, bool alone,
                 struct stores *stores)
 {
     pid_t init = -1;
@@ -219,11 +232,11 @@ int stores_read(int cgroup_dir, const char *cgroup_name, const struct buffer *pi
     if (init < 0)
         return -ESRCH;
     if (!alone)
-        stores->before = read_neighbours(cgroup_dir, init, cgroup_name);
+        stores->before = read_neighbours(cgroup_dir, init, own);
     read_tmpfs(init, stores);
     read_segments(init, stores);
     if (!alone)
-        stores->after = read_neighbours(cgroup_dir, init, cgroup_name);
+        stores->after = read_neighbours(cgroup_dir, init, own);
     return 0;
 }
 

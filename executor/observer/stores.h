@@ -11,7 +11,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "lib/buffer.h"
+#include "executor/observer/members.h"
 
 /* The other jobs of a named sandbox. Zeroed if nothing is known of them. */
 struct neighbours {
@@ -28,7 +28,7 @@ struct stores {
 };
 
 /* `pids` holds the job's processes. Fails if they have gone, or the job has no sandbox. */
-int stores_read(int cgroup_dir, const char *cgroup_name, const struct buffer *pids, bool alone,
+int stores_read(int cgroup_dir, const struct members *own, const struct buffer *pids, bool alone,
                 struct stores *stores);
 
 /* A zeroed struct is a ledger that has had no reading. */

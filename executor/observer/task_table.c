@@ -54,6 +54,7 @@ static void count_demand(struct task_changes *change, const struct thread *now,
     int64_t wakes = now->sleeps - before->sleeps + (before->run_ns == 0);
     int64_t latency_us = MIN(wait_us, wakes * WAKE_LATENCY_US);
 
+    change->run_us += (now->run_ns - before->run_ns) / 1000;
     change->latency_us += latency_us;
     change->starved_us += wait_us - latency_us;
     change->runnable |= now->state == TASK_RUNNABLE;

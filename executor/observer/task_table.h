@@ -43,9 +43,10 @@ struct task_table {
 };
 
 struct task_changes {
-    bool ran;      /* some thread ran, started or exited */
-    bool runnable; /* some thread is runnable now */
-    bool held;     /* some thread was in the run queue throughout, or in disk I/O that completes */
+    bool ran;       /* some thread ran, started or exited */
+    bool runnable;  /* some thread is runnable now */
+    bool held;      /* some thread was in the run queue throughout, or in disk I/O that completes */
+    int64_t run_us; /* of the threads that are left */
     int64_t starved_us, latency_us;
     struct io_counters io; /* of the whole job, with processes that have come and gone */
 };

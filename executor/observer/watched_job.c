@@ -6,17 +6,43 @@
 /* A job that wants the CPU at this many samples running is starved, whatever its counters say. */
 #define RUNNABLE_STREAK 3
 
-/* The cgroup's count includes children that came and went between samples. */
+/*
+ * With no cgroup, the time of a child that nobody waits for, as under SA_NOCLDWAIT, leaves the
+ * count when it exits. That of one which is reaped in the course of a sample is back by the next.
+ */
+static void restore_lost_cpu(struct watched_job *job)
+{
+    int64_t shortfall_us = MAX(job->cpu_us - job->lost_us - job->cpu_reading_us, 0);
+    int64_t lost_us = MIN(shortfall_us, job->shortfall_us);
+
+    job->lost_us += lost_us;
+    job->shortfall_us = shortfall_us - lost_us;
+}
+
+/* The count includes children that came and went between samples. */
 static void count_cpu(const struct observer *observer, struct watched_job *job,
                       struct activity *activity)
 {
     int64_t throttled_us;
-    int64_t cpu_us = sampled_job_cpu_us(observer->cgroup_dir, &job->sampled, &throttled_us);
+    int64_t cpu_us =
+        members_cpu_us(observer->cgroup_dir, &job->sampled.terms.members, &throttled_us);
 
-    activity->cpu_us = MAX(cpu_us - job->cpu_us, 0);
+    if (cpu_us < 0)
+        return;
+    job->cpu_reading_us = cpu_us;
+    restore_lost_cpu(job);
+    activity->cpu_us = MAX(cpu_us + job->lost_us - job->cpu_us, 0);
     activity->held_us = MAX(throttled_us - job->throttled_us, 0);
     job->cpu_us += activity->cpu_us;
     job->throttled_us += activity->held_us;
+    if (job->shortfall_us > 0)
+        activity->cpu_us = job->draft.change.run_us;
+}
+
+bool watched_job_is_still(const struct observer *observer, const struct watched_job *job)
+{
+    return members_cpu_us(observer->cgroup_dir, &job->sampled.terms.members, NULL) ==
+           job->cpu_reading_us;
 }
 
 static void count_waiting(struct watched_job *job, const struct task_changes *change,
@@ -135,25 +161,37 @@ static void update_tasks(struct observer *observer, struct watched_job *job, str
         watched_job_judge(observer, job, false);
 }
 
+/* The probe sends this, and then the task records. */
+struct listed_totals {
+    int64_t reaped_us;
+};
+
 static int list(const struct observer *observer, struct watched_job *job, struct buffer *answer)
 {
     struct sampler *sampler = observer->sampler;
     struct task_list tasks;
     int status = sampler->list(sampler, &job->sampled, LIST_EVERYTHING, &tasks);
 
-    if (status == 0)
-        buffer_append(answer, tasks.records, tasks.count * sizeof *tasks.records);
-    return status;
+    if (status < 0)
+        return status;
+    struct listed_totals totals = {.reaped_us = members_reaped_us(&job->sampled.terms.members)};
+
+    buffer_append(answer, &totals, sizeof totals);
+    buffer_append(answer, tasks.records, tasks.count * sizeof *tasks.records);
+    return 0;
 }
 
 static void listed(struct observer *observer, struct watched_job *job, struct probe_answer answer)
 {
     struct activity *activity = &job->draft.activity;
-    struct task_list tasks = {(const struct task_record *)answer.data,
-                              answer.length / sizeof *tasks.records};
 
     set_span(job, clock_now_ms());
     if (answer.status == 0) {
+        const struct listed_totals *totals = (const struct listed_totals *)answer.data;
+        struct task_list tasks = {(const struct task_record *)(totals + 1),
+                                  (answer.length - sizeof *totals) / sizeof *tasks.records};
+
+        job->sampled.terms.members.reaped_us = totals->reaped_us;
         update_tasks(observer, job, tasks);
         return;
     }
@@ -173,7 +211,7 @@ static bool can_skip_listing(const struct observer *observer, const struct watch
 {
     return !job->draft.asked && job->runnable_streak == 0 && !snapshot_is_stale(job) &&
            now_ms - job->listed_ms < job->sampled.terms.window_ms / LISTINGS_PER_WINDOW &&
-           sampled_job_cpu_us(observer->cgroup_dir, &job->sampled, NULL) == job->cpu_us;
+           watched_job_is_still(observer, job);
 }
 
 void watched_job_sample(struct observer *observer, struct watched_job *job, int64_t now_ms)
