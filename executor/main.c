@@ -17,7 +17,7 @@ static int cannot_serve(const struct error *error)
 
 int main(int argc, char **argv)
 {
-    struct options options;
+    static struct options options;
     struct error error;
 
     if (argc == 2 && strcmp(argv[1], OBSERVER_ARGUMENT) == 0)

@@ -10,6 +10,7 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
+#include "executor/background.h"
 #include "executor/monitor/life.h"
 #include "executor/monitor/queue.h"
 #include "executor/monitor/registry.h"
@@ -347,9 +348,13 @@ static void free_parts(struct executor *executor)
 int monitor_main(const struct options *options)
 {
     struct daemon daemon = {.signals.fd = -1};
+    int starter = options->server.background ? background_start(options) : -1;
     int status = start(&daemon, options) < 0 ? EXIT_ERROR : 0;
 
     if (status == 0) {
+        if (starter >= 0)
+            io_write_all(starter, "", 1);
+        fd_close(&starter);
         notify_systemd("READY=1");
         run_until(&daemon, should_stop, NO_BOUND);
         notify_systemd("STOPPING=1");

@@ -3,10 +3,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "executor/monitor/users.h"
 #include "lib/nearest.h"
+#include "lib/units.h"
+#include "lib/user_store.h"
 #include "sandglass.h"
 
-#define DEFAULT_STATE_DIR "/var/lib/sandglass"
+#define DEFAULT_IDLE_EXIT "10m"
 
 enum flag {
     FLAG_SOCKET,
@@ -14,6 +17,8 @@ enum flag {
     FLAG_SOCKET_MODE,
     FLAG_STDIO,
     FLAG_PRIVATE,
+    FLAG_BACKGROUND,
+    FLAG_IDLE_EXIT,
     FLAG_POLICY,
     FLAG_STATE_DIR,
     FLAG_SAMPLER,
@@ -34,9 +39,13 @@ static const struct {
     [FLAG_SOCKET_MODE] = {"--socket-mode", "OCTAL", NULL, "660 with a group, else 600"},
     [FLAG_STDIO] = {"--stdio", NULL, NULL, "serve one client on stdin and stdout, then exit"},
     [FLAG_PRIVATE] = {"--private", NULL, NULL, "with --stdio: serve root, not whoever ran sudo"},
+    [FLAG_BACKGROUND] = {"--background", NULL, NULL,
+                         "serve this user alone; return once it listens"},
+    [FLAG_IDLE_EXIT] = {"--idle-exit", "TIME", "SANDGLASS_IDLE_EXIT",
+                        "with --background: exit when idle for so long; " DEFAULT_IDLE_EXIT},
     [FLAG_POLICY] = {"--policy", "FILE", NULL, "use this in place of /etc/sandglass"},
     [FLAG_STATE_DIR] = {"--state-dir", "DIR", "SANDGLASS_STATE_DIR",
-                        "for results, settings and the audit log; " DEFAULT_STATE_DIR},
+                        "for results, settings and the audit log; " ROOT_STATE_DIR},
     [FLAG_SAMPLER] = {"--sampler", "NAME", "SANDGLASS_SAMPLER", "auto, ebpf or proc; auto"},
     [FLAG_LOOK_COST] = {"--look-cost", "PERCENT", "SANDGLASS_LOOK_COST",
                         "what looking at doubtful jobs may cost others; 1"},
@@ -50,7 +59,8 @@ static const struct {
 void options_print_help(void)
 {
     puts("Usage: sandglassd [OPTIONS]\n\n"
-         "The privileged half of Sandglass: runs jobs in sandboxes for JSON-RPC clients.\n");
+         "Runs jobs in sandboxes for JSON-RPC clients. Root's can serve every user. Any other\n"
+         "serves its own, with its socket and state in ~/.local/state/sandglass.\n");
     for (int i = 0; i < FLAG_COUNT; i++)
         printf("  %s %-*s %s\n", flags[i].name, 20 - (int)strlen(flags[i].name),
                flags[i].value ? flags[i].value : "", flags[i].help);
@@ -134,6 +144,35 @@ static int parse_mode(const char *text, int *mode, struct error *error)
     return 0;
 }
 
+static int parse_idle_exit(const char *text, int64_t *ms, struct error *error)
+{
+    struct error cause;
+
+    if (units_parse_duration(text ?: DEFAULT_IDLE_EXIT, ms, &cause) < 0)
+        return error_set(error, EINVAL, "--idle-exit: %s", cause.message);
+    return 0;
+}
+
+/* Only a plain user's daemon asks the user database, which may be slow. */
+static int choose_paths(const char *const given[FLAG_COUNT], struct options *options,
+                        struct error *error)
+{
+    struct identity self = {.uid = geteuid()};
+    const char *state_dir = given[FLAG_STATE_DIR] ?: self.uid == 0 ? ROOT_STATE_DIR : NULL;
+    int result = state_dir ? 0 : users_describe(&options->arena, &self);
+    char socket[PATH_MAX] = SANDGLASS_DEFAULT_SOCKET;
+
+    if (result == 0 && !given[FLAG_SOCKET] && !given[FLAG_STDIO] &&
+        (self.uid != 0 || given[FLAG_BACKGROUND]))
+        result = user_store_socket(socket);
+    if (result < 0)
+        return error_system(error, result, "cannot find your state folder");
+    options->executor.state_dir =
+        state_dir ?: user_store_path(&options->arena, self.uid, self.home);
+    options->server.path = given[FLAG_SOCKET] ?: arena_string(&options->arena, socket);
+    return 0;
+}
+
 static enum action choose_action(const char *const given[FLAG_COUNT])
 {
     if (given[FLAG_HELP])
@@ -154,16 +193,20 @@ int options_parse(int argc, char **argv, struct options *options, struct error *
         return result;
     if (given[FLAG_STDIO] && given[FLAG_SOCKET])
         return error_set(error, EINVAL, "--stdio and --socket cannot go together");
+    if (given[FLAG_STDIO] && given[FLAG_BACKGROUND])
+        return error_set(error, EINVAL, "--stdio and --background cannot go together");
+    if (given[FLAG_SOCKET_GROUP] && (given[FLAG_BACKGROUND] || geteuid() != 0))
+        return error_set(error, EINVAL,
+                         "--socket-group: this daemon would serve only its own user");
     if (given[FLAG_PRIVATE] && !given[FLAG_STDIO])
         return error_set(error, EINVAL, "--private needs --stdio");
     *options = (struct options){
         .action = choose_action(given),
         .executor.policy_file = given[given[FLAG_CHECK_POLICY] ? FLAG_CHECK_POLICY : FLAG_POLICY],
-        .executor.state_dir = given[FLAG_STATE_DIR] ? given[FLAG_STATE_DIR] : DEFAULT_STATE_DIR,
         .executor.lasting = !given[FLAG_STDIO],
         .server.stdio = given[FLAG_STDIO] != NULL,
         .server.private = given[FLAG_PRIVATE] != NULL,
-        .server.path = given[FLAG_SOCKET] ? given[FLAG_SOCKET] : SANDGLASS_DEFAULT_SOCKET,
+        .server.background = given[FLAG_BACKGROUND] != NULL,
         .server.group = given[FLAG_SOCKET_GROUP],
         .json = given[FLAG_JSON] != NULL,
     };
@@ -171,5 +214,9 @@ int options_parse(int argc, char **argv, struct options *options, struct error *
     if (result == 0)
         result =
             parse_look_cost(given[FLAG_LOOK_COST], &options->executor.sampling.look_percent, error);
+    if (result == 0 && given[FLAG_BACKGROUND])
+        result = parse_idle_exit(given[FLAG_IDLE_EXIT], &options->server.idle_ms, error);
+    if (result == 0)
+        result = choose_paths(given, options, error);
     return result < 0 ? result : parse_mode(given[FLAG_SOCKET_MODE], &options->server.mode, error);
 }

@@ -16,6 +16,7 @@ struct options {
     struct executor_options executor;
     struct server_options server;
     bool json;
+    struct arena arena;
 };
 
 int options_parse(int argc, char **argv, struct options *options, struct error *error);

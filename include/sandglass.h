@@ -38,14 +38,19 @@ SANDGLASS_API const char *sandglass_error(const struct sandglass *client);
 
 /* Connecting. A client connects once, by one of these. */
 
-/* If no socket was named and no daemon is at the default one, root gets a private daemon. */
+/* If no socket was named and no daemon is found: start a private one. */
 #define SANDGLASS_ALLOW_PRIVATE 1U
+/* Or start a lasting one for this user, which exits once it has been idle for ten minutes. */
+#define SANDGLASS_ALLOW_LASTING 2U
 
-/* Connects to the socket at `path`; if that is NULL, to $SANDGLASS_SOCKET or the default one. */
+/*
+ * Connects to the socket at `path`; if that is NULL, to $SANDGLASS_SOCKET or the default one; if
+ * that does not exist, to this user's own lasting daemon.
+ */
 SANDGLASS_API int sandglass_connect(struct sandglass *client, const char *path, unsigned flags);
 
 /*
- * Starts a daemon that serves this client alone and ends with it. Needs root. `policy` is as for
+ * Starts a daemon that serves this client alone and ends with it. `policy` is as for
  * its --policy, or NULL. sandglassd is sought beside the running program, then in ../sbin, then on
  * PATH. It shares stderr. If it cannot start it says why there, and the first call gives
  * -ECONNREFUSED.

@@ -1,22 +1,66 @@
 #include "lib/user_store.h"
 
 #include <fcntl.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "lib/io.h"
-#include "lib/path.h"
 
 #define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 
-const char *user_store_path(struct arena *arena, uid_t uid, const char *home)
+static void locate(char path[PATH_MAX], uid_t uid, const char *home)
 {
+    size_t length = strlen(home);
     struct stat status;
 
+    while (length > 0 && home[length - 1] == '/')
+        length--;
     /* In doubt it is the home, or the wrong folder would be hidden from a job. */
     if (stat(home, &status) == 0 ? S_ISDIR(status.st_mode) && status.st_uid == uid
                                  : errno != ENOENT && errno != ENOTDIR && errno != EACCES)
-        return path_join(arena, home, ".local/state/sandglass");
-    return arena_printf(arena, "/var/tmp/sandglass-%u", uid);
+        snprintf(path, PATH_MAX, "%.*s/.local/state/sandglass", (int)length, home);
+    else
+        snprintf(path, PATH_MAX, "/var/tmp/sandglass-%u", uid);
+}
+
+const char *user_store_path(struct arena *arena, uid_t uid, const char *home)
+{
+    char path[PATH_MAX];
+
+    locate(path, uid, home);
+    return arena_string(arena, path);
+}
+
+const char *user_store_own(char path[PATH_MAX])
+{
+    FILE *users = fopen("/etc/passwd", "re");
+    struct passwd entry, *found = NULL;
+    char text[PATH_MAX];
+
+    while (users && fgetpwent_r(users, &entry, text, sizeof(text), &found) == 0 &&
+           found->pw_uid != geteuid())
+        continue;
+    if (users)
+        fclose(users);
+    locate(path, geteuid(), found ? found->pw_dir : secure_getenv("HOME") ?: "");
+    return path;
+}
+
+int user_store_socket(char path[PATH_MAX])
+{
+    const char *state = secure_getenv("SANDGLASS_STATE_DIR");
+    char store[PATH_MAX], host[HOST_NAME_MAX + 1] = "";
+    uint32_t digest = 0;
+
+    if (!state || !*state)
+        state = geteuid() == 0 ? ROOT_STATE_DIR : user_store_own(store);
+    /* A home may be mounted on several machines, and a socket's path must be short. */
+    gethostname(host, sizeof(host) - 1);
+    for (const char *at = host; *at; at++)
+        digest = digest * 31 + (unsigned char)*at;
+    return snprintf(path, PATH_MAX, "%s/%08x.sock", state, digest) < PATH_MAX ? 0 : -ENAMETOOLONG;
 }
 
 int user_store_open(const char *path, const char *part, bool make)

@@ -4,12 +4,20 @@
  */
 #pragma once
 
+#include <limits.h>
 #include <sys/types.h>
 
 #include "lib/arena.h"
 
+/* The state folder of root's daemon. Any other user's is its store. */
+#define ROOT_STATE_DIR "/var/lib/sandglass"
+
 /* In `home`, from the user database, if that is the user's own folder; else in /var/tmp. */
 const char *user_store_path(struct arena *arena, uid_t uid, const char *home);
+/* The effective user's. A static program cannot ask a directory service, so HOME stands in. */
+const char *user_store_own(char path[PATH_MAX]);
+/* Where the lasting daemon that the effective user starts for itself listens. */
+int user_store_socket(char path[PATH_MAX]);
 
 /*
  * Opens the folder `part` of the store for reading; with `make`, makes both if need be. -EPERM if

@@ -47,15 +47,17 @@ static int find_group(const char *name, gid_t *gid, struct error *error)
 }
 
 /* A killed daemon's ring keeps its socket listening a moment longer, so connecting is no proof. */
-static bool is_served(const struct sockaddr_un *address)
+bool listener_is_served(const char *path)
 {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
     CLEANUP_CLOSE int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     CLEANUP_CLOSE int owner = -1;
     struct ucred peer = {0};
     socklen_t bytes = sizeof(peer);
 
-    if (connect(probe, (const struct sockaddr *)address, sizeof(*address)) < 0)
-        return errno != ECONNREFUSED;
+    memcpy(address.sun_path, path, MIN(strlen(path), sizeof(address.sun_path) - 1));
+    if (connect(probe, (const struct sockaddr *)&address, sizeof(address)) < 0)
+        return errno != ECONNREFUSED && errno != ENOENT;
     getsockopt(probe, SOL_SOCKET, SO_PEERCRED, &peer, &bytes);
     owner = pidfd_open(peer.pid, 0);
     if (owner < 0)
@@ -72,7 +74,7 @@ static int clear_path(const struct sockaddr_un *address, struct error *error)
         return 0;
     if (!S_ISSOCK(found.st_mode))
         return error_set(error, EEXIST, "cannot listen on %s: it exists, and is no socket", path);
-    if (is_served(address))
+    if (listener_is_served(path))
         return error_set(error, EADDRINUSE, "cannot listen on %s: another daemon is there", path);
     return unlink(path) < 0 ? error_system(error, errno, "cannot replace %s", path) : 0;
 }
@@ -101,7 +103,7 @@ static int make(struct listener *listener, const struct server_options *options,
                          path, sizeof(address.sun_path) - 1);
     memcpy(address.sun_path, path, strlen(path));
     memcpy(folder, address.sun_path, sizeof(folder));
-    io_make_folders(dirname(folder), 0755);
+    io_make_folders(dirname(folder), geteuid() == 0 ? 0755 : S_IRWXU);
     result = clear_path(&address, error);
     if (result < 0)
         return result;
@@ -110,6 +112,7 @@ static int make(struct listener *listener, const struct server_options *options,
     if (result < 0)
         return error_system(error, result, "cannot listen on %s", path);
     listener->path = path;
+    listener->leaves_file = options->background;
     if ((gid != NO_GROUP && lchown(path, (uid_t)-1, gid) < 0) ||
         listen(listener->socket, SOMAXCONN) < 0)
         return error_system(error, errno, "cannot listen on %s", path);
@@ -119,18 +122,19 @@ static int make(struct listener *listener, const struct server_options *options,
 int listener_open(struct listener *listener, const struct server_options *options,
                   struct error *error)
 {
-    gid_t gid;
-    int result;
+    gid_t gid = NO_GROUP;
+    int result = 0;
 
     if (is_activated())
         return adopt(listener, error);
-    result = find_group(options->group, &gid, error);
+    if (geteuid() == 0 && !options->background)
+        result = find_group(options->group, &gid, error);
     return result < 0 ? result : make(listener, options, gid, error);
 }
 
 void listener_close(struct listener *listener, struct lane *lane)
 {
-    if (listener->path)
+    if (listener->path && !listener->leaves_file)
         unlink(listener->path);
     listener->path = NULL;
     lane_close(lane, fd_take(&listener->socket));

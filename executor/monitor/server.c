@@ -13,14 +13,16 @@
 #define ACCEPT_PAUSE_MS 100
 /* After this long on accepting, the loop's other work has its turn. */
 #define TURN_US 1000
+#define CHECKS_PER_IDLE_TIME 10
 
 struct server {
     struct executor *executor;
     struct listener listener;
     struct fd_watch accepting;
-    struct timer pause;
+    struct timer pause, idle_check;
+    int64_t idle_ms, busy_at_ms;
     int reserve; /* a descriptor to give up, so that a client can be told there are none */
-    bool stdio, superseded;
+    bool stdio, makes_way;
     int stdio_flags[2];
 };
 
@@ -89,21 +91,34 @@ static bool welcome_next(struct server *server)
     return socket >= 0;
 }
 
+static bool is_idle(const struct executor *executor)
+{
+    for (int state = 0; state < STATE_DONE; state++)
+        if (executor->counters.jobs_in_state[state])
+            return false;
+    return executor->counters.connections == 0 && TAILQ_EMPTY(&executor->named);
+}
+
+static void check_idle(struct timer *timer)
+{
+    struct server *server = CONTAINER_OF(timer, struct server, idle_check);
+
+    if (!is_idle(server->executor))
+        server->busy_at_ms = clock_now_ms();
+    server->makes_way = clock_now_ms() - server->busy_at_ms >= server->idle_ms;
+    timer_set(timer, clock_now_ms() + server->idle_ms / CHECKS_PER_IDLE_TIME + 1);
+}
+
 /*
  * An upgrade unlinks our program. If nothing would be lost we then exit, and systemd, which holds
  * the socket, starts the new program for the client that is waiting.
  */
 static bool is_superseded(const struct server *server)
 {
-    const struct executor *executor = server->executor;
     char program[PATH_MAX] = "";
 
-    if (server->listener.path || executor->counters.connections || !TAILQ_EMPTY(&executor->named))
-        return false;
-    for (int state = 0; state < STATE_DONE; state++)
-        if (executor->counters.jobs_in_state[state])
-            return false;
-    return readlink("/proc/self/exe", program, sizeof(program) - 1) > 0 &&
+    return !server->listener.path && is_idle(server->executor) &&
+           readlink("/proc/self/exe", program, sizeof(program) - 1) > 0 &&
            fnmatch("* (deleted)", program, 0) == 0;
 }
 
@@ -113,10 +128,11 @@ static void client_waiting(struct fd_watch *watch, unsigned revents)
     int64_t until_us = clock_now_us() + TURN_US;
 
     (void)revents;
-    server->superseded = is_superseded(server);
-    if (server->superseded)
+    server->busy_at_ms = clock_now_ms();
+    server->makes_way = is_superseded(server);
+    if (server->makes_way)
         log_line("sandglassd was upgraded, and this one is idle: it makes way for the new one");
-    while (!server->superseded && welcome_next(server) && clock_now_us() < until_us)
+    while (!server->makes_way && welcome_next(server) && clock_now_us() < until_us)
         continue;
 }
 
@@ -136,6 +152,10 @@ static int open_socket(struct server *server, const struct server_options *optio
     server->accepting.fd = server->listener.socket;
     server->reserve = fcntl(server->accepting.fd, F_DUPFD_CLOEXEC, 0);
     fd_watch_set(&server->accepting, POLLIN);
+    server->idle_ms = options->idle_ms;
+    server->busy_at_ms = clock_now_ms();
+    if (server->idle_ms)
+        timer_set(&server->idle_check, 0);
     return 0;
 }
 
@@ -173,6 +193,7 @@ int server_open(struct executor *executor, const struct server_options *options,
     *server = (struct server){.executor = executor, .listener.socket = -1, .reserve = -1};
     fd_watch_init(&server->accepting, executor->loop, -1, client_waiting);
     timer_init(&server->pause, executor->loop, pause_over);
+    timer_init(&server->idle_check, executor->loop, check_idle);
     *out = server;
     return options->stdio ? open_stdio(server, options, error)
                           : open_socket(server, options, error);
@@ -180,12 +201,13 @@ int server_open(struct executor *executor, const struct server_options *options,
 
 bool server_is_finished(const struct server *server)
 {
-    return server->superseded || (server->stdio && server->executor->counters.connections == 0);
+    return server->makes_way || (server->stdio && server->executor->counters.connections == 0);
 }
 
 void server_stop_listening(struct server *server)
 {
     timer_stop(&server->pause);
+    timer_stop(&server->idle_check);
     fd_watch_set(&server->accepting, 0);
     fd_close(&server->reserve);
     listener_close(&server->listener, loop_stray_lane(server->executor->loop));

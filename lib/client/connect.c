@@ -9,12 +9,10 @@
 
 #include "lib/client/client.h"
 #include "lib/client/locate.h"
+#include "lib/user_store.h"
 
 #define COMMAND_EXIT_MS 1000
 #define COMMAND_CHECK_MS 2
-
-/* Without this, a daemon that a plain user starts with sudo would not let that user in. */
-#define FOR_OUR_GROUP "--socket-group \"$(id -gn)\""
 
 static int check_unconnected(struct sandglass *client)
 {
@@ -65,12 +63,17 @@ static bool nobody_listens(int code)
 static int explain_dial(struct sandglass *client, const char *path, int code)
 {
     char daemon[PATH_MAX];
-    bool is_root = geteuid() == 0;
+    bool is_operators = geteuid() != 0 && strcmp(path, SANDGLASS_DEFAULT_SOCKET) == 0;
 
+    if (is_operators && code == ECONNREFUSED)
+        return error_set(&client->error, code,
+                         "this machine's daemon, at %s, is not running; ask root to start it",
+                         path);
     if (nobody_listens(code))
-        return error_set(
-            &client->error, code, "no daemon at %s; start one with: %s%s --socket %s%s", path,
-            is_root ? "" : "sudo ", locate_daemon(daemon), path, is_root ? "" : " " FOR_OUR_GROUP);
+        return error_set(&client->error, code,
+                         "no daemon at %s; start one with: %s%s --socket %s%s", path,
+                         is_operators ? "sudo " : "", locate_daemon(daemon), path,
+                         is_operators ? " --socket-group \"$(id -gn)\"" : "");
     if (code == EPERM)
         return error_set(&client->error, code,
                          "%s is served by another user, and not by root's daemon", path);
@@ -78,29 +81,6 @@ static int explain_dial(struct sandglass *client, const char *path, int code)
         return error_set(&client->error, code,
                          "no permission to connect to %s; join the group that owns it", path);
     return error_system(&client->error, code, "cannot connect to %s", path);
-}
-
-int sandglass_connect(struct sandglass *client, const char *path, unsigned flags)
-{
-    int status = check_unconnected(client);
-
-    if (status < 0)
-        return status;
-    if (flags & ~SANDGLASS_ALLOW_PRIVATE)
-        return error_set(&client->error, EINVAL, "unknown flags %#x", flags);
-
-    const char *variable = secure_getenv("SANDGLASS_SOCKET");
-    if (!path && variable && *variable)
-        path = variable;
-
-    int fd = dial(path ? path : SANDGLASS_DEFAULT_SOCKET);
-    if (fd >= 0) {
-        client->socket = fd;
-        return 0;
-    }
-    if (!path && nobody_listens(-fd) && (flags & SANDGLASS_ALLOW_PRIVATE) && geteuid() == 0)
-        return sandglass_connect_private(client, NULL);
-    return explain_dial(client, path ? path : SANDGLASS_DEFAULT_SOCKET, -fd);
 }
 
 /* Gives the child `fd` as stdin and stdout, our stderr, and nothing else. A positive errno. */
@@ -172,17 +152,72 @@ int sandglass_connect_private(struct sandglass *client, const char *policy)
 
     if (status < 0)
         return status;
-    if (geteuid() != 0)
-        return error_set(&client->error, EPERM,
-                         "a private daemon needs root; start a shared one with: "
-                         "sudo %s --socket %s " FOR_OUR_GROUP "%s%s",
-                         argv[0], SANDGLASS_DEFAULT_SOCKET, policy ? " --policy " : "",
-                         policy ? policy : "");
-
     /* In a session of its own it is spared the terminal's Ctrl-C, and can report the cancel. */
     status = connect_child(client, argv, POSIX_SPAWN_SETSID);
     client->child_is_daemon = status == 0;
     return status;
+}
+
+static int adopt(struct sandglass *client, const char *path, int fd)
+{
+    if (fd < 0)
+        return explain_dial(client, path, -fd);
+    client->socket = fd;
+    return 0;
+}
+
+/* That command returns once a daemon listens. If none can, it says why on stderr. */
+static int start_lasting(struct sandglass *client, const char *path)
+{
+    char daemon[PATH_MAX];
+    const char *argv[] = {locate_daemon(daemon), "--background", "--socket", path, NULL};
+    int status = connect_child(client, argv, POSIX_SPAWN_SETSID);
+
+    if (status < 0)
+        return status;
+    TEMP_FAILURE_RETRY(waitpid(client->child, NULL, 0));
+    client->child = 0;
+    fd_close(&client->socket);
+
+    int fd = dial(path);
+    if (nobody_listens(-fd))
+        return error_set(&client->error, ECONNREFUSED, "a lasting daemon could not be started");
+    return adopt(client, path, fd);
+}
+
+/* Where no operator has installed one. A socket that is left means that results may be waiting. */
+static int connect_own(struct sandglass *client, unsigned flags)
+{
+    char path[PATH_MAX];
+    int fd = user_store_socket(path) ?: dial(path);
+
+    if (fd >= 0)
+        return adopt(client, path, fd);
+    if (flags == SANDGLASS_ALLOW_PRIVATE)
+        return sandglass_connect_private(client, NULL);
+    if (fd == -ECONNREFUSED || (flags & SANDGLASS_ALLOW_LASTING))
+        return start_lasting(client, path);
+    return explain_dial(client, SANDGLASS_DEFAULT_SOCKET, ENOENT);
+}
+
+int sandglass_connect(struct sandglass *client, const char *path, unsigned flags)
+{
+    int status = check_unconnected(client);
+
+    if (status < 0)
+        return status;
+    if (flags & ~(SANDGLASS_ALLOW_PRIVATE | SANDGLASS_ALLOW_LASTING))
+        return error_set(&client->error, EINVAL, "unknown flags %#x", flags);
+
+    const char *variable = secure_getenv("SANDGLASS_SOCKET");
+    if (!path && variable && *variable)
+        path = variable;
+
+    int fd = dial(path ?: SANDGLASS_DEFAULT_SOCKET);
+    /* A plain user's own daemon would go round the operator's audit log and limits. */
+    if (!path && (fd == -ENOENT || (fd == -ECONNREFUSED && geteuid() == 0)))
+        return connect_own(client, flags);
+    return adopt(client, path ?: SANDGLASS_DEFAULT_SOCKET, fd);
 }
 
 int sandglass_connect_command(struct sandglass *client, const char *const argv[])

@@ -107,18 +107,6 @@ def test_many_private_daemons_run_at_once(cli, workspace):
         (f"{i}\n", "") for i in range(count)]
 
 
-@needs_no_daemon
-def test_plain_user_without_a_daemon_is_told_how_to_start_one(cli, programs):
-    done = cli("run", "true", uid=NOBODY)
-    assert (done.returncode, done.stderr.count("\n")) == (125, 1)
-    assert f"sudo {programs}/sandglassd --socket /run/sandglass/sandglass.sock" in done.stderr
-
-
-def test_plain_user_cannot_have_a_private_daemon(cli):
-    done = cli("run", "--policy", "/dev/null", "true", uid=NOBODY)
-    assert done.returncode == 125 and "needs root" in done.stderr and "sudo " in done.stderr
-
-
 def test_named_socket_that_is_missing_starts_no_private_daemon(cli, scratch):
     for done in (cli("run", "--socket", scratch / "gone", "true"),
                  cli("--socket", scratch / "gone", "run", "true"),
@@ -130,14 +118,6 @@ def test_socket_option_wins_over_the_variable(cli, daemon):
     done = cli("run", "--socket", daemon.socket, "true", env={"SANDGLASS_SOCKET": "/nonesuch"})
     assert done.returncode == 0
     assert len(daemon.client.call("job.list", all=True)["jobs"]) == 1
-
-
-@needs_no_daemon
-@pytest.mark.parametrize("option", [["--detach"], ["--in", "dev"]])
-def test_options_that_outlast_the_command_start_no_private_daemon(cli, workspace, option):
-    done = cli("run", *option, "touch", "ran")
-    assert done.returncode == 125 and "lasting daemon" in done.stderr
-    assert not (workspace / "ran").exists()
 
 
 def test_private_daemon_that_cannot_start_gives_one_line(cli, scratch):

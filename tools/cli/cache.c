@@ -2,7 +2,6 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <limits.h>
-#include <pwd.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -46,27 +45,14 @@ static int leave_sudo(void)
     return 0;
 }
 
-/* A static program cannot ask a directory service, so HOME stands in for one. */
-static const char *find_store(struct arena *arena)
-{
-    const char *home = getenv("HOME"), *listed = NULL;
-    FILE *users = fopen("/etc/passwd", "re");
-
-    for (const struct passwd *user; users && !listed && (user = fgetpwent(users));)
-        if (user->pw_uid == geteuid())
-            listed = user_store_path(arena, user->pw_uid, user->pw_dir);
-    if (users)
-        fclose(users);
-    return listed ? listed : user_store_path(arena, geteuid(), home ? home : "");
-}
-
 static int list_own(struct invocation *call, struct listing *listing)
 {
     *listing = (struct listing){.folder = -1};
     if (leave_sudo() != 0)
         return EXIT_ERROR;
-    const char *store = find_store(&call->arena);
-    listing->folder = user_store_open(store, CACHE_STORE_PART, false);
+    char store[PATH_MAX];
+
+    listing->folder = user_store_open(user_store_own(store), CACHE_STORE_PART, false);
     if (listing->folder >= 0)
         listing->count = cache_store_list(listing->folder, &call->arena, &listing->caches);
     else if (listing->folder != -ENOENT)

@@ -23,3 +23,4 @@ extern const struct command settings_command;
 extern const struct command status_command;
 extern const struct command doctor_command;
 extern const struct command mcp_command;
+extern const struct command rpc_command;

@@ -28,20 +28,22 @@ int remote_connect(struct invocation *call, enum remote_need need)
 
     if (remote_check_choice(call) != 0)
         return EXIT_ERROR;
-    if (policy && need == REMOTE_LASTING)
+    if (policy && need != REMOTE_ANY)
         return command_fail("this needs a daemon that outlasts the command, and --policy starts a "
                             "private one: give the file to sandglassd instead");
     call->client = sandglass_new();
     if (!call->client)
         return command_fail("out of memory");
 
-    unsigned flags = need == REMOTE_ANY ? SANDGLASS_ALLOW_PRIVATE : 0;
+    unsigned flags = need == REMOTE_ANY     ? SANDGLASS_ALLOW_PRIVATE
+                     : need == REMOTE_START ? SANDGLASS_ALLOW_LASTING
+                                            : 0;
     int code = policy ? sandglass_connect_private(call->client, policy)
                       : sandglass_connect(call->client, socket, flags);
     if (code == 0)
         return 0;
 
-    /* Root gets a private daemon for `run`, so say why this command cannot. */
+    /* `run` gets a private daemon, so say why this command cannot. */
     bool surprising = need == REMOTE_LASTING && (code == -ENOENT || code == -ECONNREFUSED);
     return command_fail("%s%s", surprising ? "this needs a lasting daemon: " : "",
                         sandglass_error(call->client));

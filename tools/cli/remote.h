@@ -6,7 +6,8 @@
 
 enum remote_need {
     REMOTE_LASTING, /* a daemon that was there before the command and stays after it */
-    REMOTE_ANY,     /* root may get a private one */
+    REMOTE_START,   /* one that stays after it, started if need be */
+    REMOTE_ANY,     /* a private one will do */
 };
 
 /* Refuses options that name two daemons. */

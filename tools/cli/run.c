@@ -133,7 +133,7 @@ static int run(struct invocation *call)
     bool detach = command_has(call, "detach");
 
     if (check_usage(call) != 0 ||
-        remote_connect(call, detach || sandbox ? REMOTE_LASTING : REMOTE_ANY) != 0 ||
+        remote_connect(call, detach || sandbox ? REMOTE_START : REMOTE_ANY) != 0 ||
         (sandbox && open_sandbox(call, sandbox, &sandbox_workspace) != 0))
         return EXIT_ERROR;
     json_put_object(&params, NULL);

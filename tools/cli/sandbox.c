@@ -50,7 +50,8 @@ static int open_sandbox(struct invocation *call)
 
     json_put_object(&params, NULL);
     if (params_put_confinement(call, &params) != 0 ||
-        params_put_options(call, open_options, &params) != 0)
+        params_put_options(call, open_options, &params) != 0 ||
+        remote_connect(call, REMOTE_START) != 0)
         return EXIT_ERROR;
     return call_by_name(call, "sandbox.open", &params);
 }
