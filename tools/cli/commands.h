@@ -22,5 +22,6 @@ extern const struct command policy_command;
 extern const struct command settings_command;
 extern const struct command status_command;
 extern const struct command doctor_command;
+extern const struct command setup_command;
 extern const struct command mcp_command;
 extern const struct command rpc_command;

@@ -1,15 +1,17 @@
 /* sandglass doctor: whether a daemon could run on this machine, or a running one serves us. */
+#include "tools/cli/doctor.h"
+
 #include <inttypes.h>
 #include <string.h>
 
-#include "lib/checkup.h"
+#include "lib/jsonwrite.h"
 #include "lib/units.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/remote.h"
 
 #define ANSWER_WAIT_MS (10 * (int)SECOND_MS)
 /* As with the doctor's trial on a machine, the job can change nothing. */
-#define TRIAL_JOB "{\"command\": \":\", \"workspace\": \"/usr\", \"sandbox_mode\": \"read_only\"}"
+#define TRIAL_JOB "{\"command\": \":\", \"workspace\": \"/usr\", \"sandbox_mode\": \"read_only\""
 
 static const struct command_option doctor_options[] = {
     {"socket", OPTION_PATH, "PATH", .help = "check the daemon that listens here instead"},
@@ -66,10 +68,16 @@ static enum finding check_daemon(struct sandglass *client, const char *socket,
     return FINDING_OK;
 }
 
-static enum finding check_sandbox(struct sandglass *client, struct error *detail)
+enum finding doctor_try_job(struct sandglass *client, const char *profile, struct error *detail)
 {
     CLEANUP_MESSAGE struct sandglass_message *result = NULL;
-    int code = ask(client, "job.run", TRIAL_JOB, &result, detail);
+    CLEANUP_BUFFER struct buffer job = {0};
+
+    buffer_append_string(&job, TRIAL_JOB);
+    if (profile)
+        json_put_string(&job, "profile", profile);
+    json_end_object(&job);
+    int code = ask(client, "job.run", job.data, &result, detail);
 
     if (code == -ETIMEDOUT) {
         error_set(detail, 0, "a trial job is still waiting, for a slot or for approval");
@@ -120,7 +128,8 @@ static int examine_daemon(struct invocation *call, const char *socket)
     if (!checkup.failed) {
         add_fallback(&checkup, "limits", strcmp(enforced_by, "cgroup") == 0,
                      "the kernel enforces memory and pids", "the sampler stands in for the kernel");
-        checkup_add(&checkup, "sandbox", check_sandbox(call->client, &detail), detail.message);
+        checkup_add(&checkup, "sandbox", doctor_try_job(call->client, NULL, &detail),
+                    detail.message);
         add_fallback(&checkup, "ebpf", strcmp(sampler, "ebpf") == 0, "it uses the eBPF sampler",
                      "it uses the /proc sampler, which sees less");
     }

@@ -77,6 +77,7 @@ _sandglass() {
     :run:0:*) value=PROGRAM ;;
     :run:* | *FILE*) value=FILE ;;
     ':sandbox close:0:'*) value=SANDBOX ;;
+    :setup:0:* | :hook:0:*) value='claude|codex|gemini|opencode' ;;
     *' ID...' | *:0:*' ID'*) value=ID ;;
     *) _sandglass_offer "$current" < <(_sandglass_commands "$help") ;;
     esac

@@ -14,7 +14,7 @@ CHAINS = (
     (*SHARED, "executor/monitor"),
     (*BELOW, "executor/proxy"),
     (*BELOW, "executor/launcher", "executor/workspace"),
-    ("include", "lib", "tools/mcp", "tools/cli"),
+    ("include", "lib", "tools/setup", "tools/mcp", "tools/cli"),
     ("include", "lib", "tools/bench"),
     ("include", "examples"),
 )
