@@ -310,6 +310,7 @@ int doctor_main(bool json)
 
         checkup_add(&checkup, checks[i].name, checks[i].run(&doctor, &detail), detail.message);
     }
+    checkup_add_passed(&checkup, "hosts");
     loop_free(doctor.loop);
     return checkup_finish(&checkup, doctor.has_ebpf ? "ebpf" : "proc",
                           job_enforcer(doctor.controllers),

@@ -6,6 +6,8 @@
 #include "lib/jsonwrite.h"
 #include "lib/text.h"
 
+#define PASSED_VARIABLE "SANDGLASS_DOCTOR_FINDING"
+
 static const char *const finding_names[] = {"ok", "warning", "failed", "skipped"};
 
 struct checkup checkup_begin(bool json)
@@ -36,6 +38,22 @@ void checkup_add(struct checkup *checkup, const char *name, enum finding finding
     json_put_string(out, "status", finding_names[finding]);
     json_put_string(out, "detail", detail);
     json_end_object(out);
+}
+
+void checkup_pass_on(enum finding finding, const char *detail)
+{
+    CLEANUP_BUFFER struct buffer text = {0};
+
+    buffer_printf(&text, "%d%s", finding, detail);
+    setenv(PASSED_VARIABLE, text.data, true);
+}
+
+void checkup_add_passed(struct checkup *checkup, const char *name)
+{
+    const char *text = getenv(PASSED_VARIABLE);
+
+    if (text && *text >= '0' && *text <= '0' + FINDING_SKIPPED)
+        checkup_add(checkup, name, (enum finding)(*text - '0'), text + 1);
 }
 
 int checkup_finish(struct checkup *checkup, const char *sampler, const char *enforced_by,

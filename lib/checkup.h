@@ -19,6 +19,9 @@ struct checkup {
 struct checkup checkup_begin(bool json);
 void checkup_add(struct checkup *checkup, const char *name, enum finding finding,
                  const char *detail);
+/* Carries one finding from `sandglass doctor` to the sandglassd that it becomes, which adds it. */
+void checkup_pass_on(enum finding finding, const char *detail);
+void checkup_add_passed(struct checkup *checkup, const char *name);
 /*
  * Prints the report and frees it. It ends with the sampler and the enforcer or, if a check failed,
  * with the sentence `if_failed`. Returns the exit status: 0 if jobs can run, else 1.

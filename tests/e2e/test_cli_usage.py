@@ -149,6 +149,8 @@ def test_completion_offers_values(daemon):
     socket = {"SANDGLASS_SOCKET": str(daemon.socket)}
     assert complete("run", "--liveness", "s") == ["strict"]
     assert complete("run", "--on-stall", "=", "") == ["kill", "notify"]
+    assert complete("setup", "c") == complete("setup", "--remove", "c") == ["claude", "codex"]
+    assert complete("setup", "claude", "") == []
     assert complete("run", "--workspace", "examp") == ["examples"]
     assert "sha256sum" in complete("run", "-e", "A", "=", "b", "--stall", "5", "sha256")
     assert complete("run", "cat", "Makef") == ["Makefile"]

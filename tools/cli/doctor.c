@@ -2,12 +2,15 @@
 #include "tools/cli/doctor.h"
 
 #include <inttypes.h>
+#include <pwd.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "lib/jsonwrite.h"
 #include "lib/units.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/remote.h"
+#include "tools/setup/setup.h"
 
 #define ANSWER_WAIT_MS (10 * (int)SECOND_MS)
 /* As with the doctor's trial on a machine, the job can change nothing. */
@@ -111,6 +114,59 @@ static void add_fallback(struct checkup *checkup, const char *name, bool is_best
                 is_best ? best : detail.message);
 }
 
+static enum finding list_hosts(struct arena *arena, const char *home, struct error *detail)
+{
+    CLEANUP_BUFFER struct buffer working = {0}, amiss = {0};
+
+    for (const struct agent_host *host = agent_hosts; host->name; host++) {
+        const char *folder = setup_folder(arena, host, home);
+        int result = folder ? setup_check(host, folder, detail) : 0;
+
+        if (result > 0)
+            buffer_printf(&working, "%s%s", working.length ? ", " : "set up: ", host->name);
+        else if (result < 0)
+            buffer_printf(&amiss, "; %s needs `sandglass setup %s` again: %s", host->title,
+                          host->name, detail->message);
+    }
+    error_set(detail, 0, "%s%s",
+              working.data
+                  ?: amiss.data ? "none is in order"
+                                : "none is set up: see `sandglass setup --help`",
+              buffer_string(&amiss));
+    return amiss.length ? FINDING_WARNING : working.length ? FINDING_OK : FINDING_SKIPPED;
+}
+
+static const struct passwd *account_find(const char *uid)
+{
+    FILE *users = fopen("/etc/passwd", "re");
+    const struct passwd *user = NULL;
+
+    while (users && (user = fgetpwent(users)) && user->pw_uid != strtoul(uid, NULL, 10))
+        continue;
+    if (users)
+        fclose(users);
+    return user;
+}
+
+/* Under sudo they are those of the user who ran it, and are read with that user's rights. */
+static enum finding check_hosts(struct arena *arena, struct error *detail)
+{
+    const char *uid = geteuid() == 0 ? getenv("SUDO_UID") : NULL;
+
+    if (!uid)
+        return list_hosts(arena, getenv("HOME"), detail);
+    const struct passwd *user = account_find(uid);
+    gid_t group = getegid();
+    enum finding finding = FINDING_SKIPPED;
+
+    error_set(detail, 0, "cannot look as user %s: run this without sudo", uid);
+    if (user && setegid(user->pw_gid) == 0 && seteuid(user->pw_uid) == 0)
+        finding = list_hosts(arena, user->pw_dir, detail);
+    if (seteuid(0) < 0 || setegid(group) < 0)
+        abort();
+    return finding;
+}
+
 static int examine_daemon(struct invocation *call, const char *socket)
 {
     CLEANUP_MESSAGE struct sandglass_message *status = NULL;
@@ -132,6 +188,7 @@ static int examine_daemon(struct invocation *call, const char *socket)
                     detail.message);
         add_fallback(&checkup, "ebpf", strcmp(sampler, "ebpf") == 0, "it uses the eBPF sampler",
                      "it uses the /proc sampler, which sees less");
+        checkup_add(&checkup, "hosts", check_hosts(&call->arena, &detail), detail.message);
     }
     return checkup_finish(&checkup, sampler, enforced_by,
                           "That daemon cannot run your jobs until what failed is put right.");
@@ -141,8 +198,12 @@ static int run_doctor(struct invocation *call)
 {
     const char *arguments[] = {"--doctor", command_has(call, "json") ? "--json" : NULL, NULL};
     const char *socket = command_value(call, "socket");
+    struct error detail;
 
-    return socket ? examine_daemon(call, socket) : remote_exec_daemon(call, arguments);
+    if (socket)
+        return examine_daemon(call, socket);
+    checkup_pass_on(check_hosts(&call->arena, &detail), detail.message);
+    return remote_exec_daemon(call, arguments);
 }
 
 const struct command doctor_command = {
@@ -150,7 +211,8 @@ const struct command doctor_command = {
     .usage = "[OPTIONS]",
     .summary = "check what the daemon needs of this machine",
     .details = "Each need that is not met comes with its remedy. With --socket it needs no root,\n"
-               "and checks that a running daemon answers you and can run a job.\n",
+               "and checks that a running daemon answers you and can run a job.\n"
+               "It also says which agent hosts you have set up.\n",
     .examples = "sudo sandglass doctor\n"
                 "sandglass doctor --socket /run/sandglass/sandglass.sock\n",
     .options = {json_options, doctor_options},

@@ -42,8 +42,7 @@ static int fail(const struct parser *parser, const char *why)
         why = "the file ends too soon";
     else if (parser->document->dialect == DIALECT_JSON && rest[0] == '/')
         why = "the host allows no comment in this file";
-    document_fail(parser->document, parser->at, why, parser->error);
-    return -EINVAL;
+    return document_fail(parser->document, parser->at, why, parser->error);
 }
 
 static bool starts_with(const char *text, const char *prefix)
@@ -86,7 +85,7 @@ static void skip_space(struct parser *parser)
 {
     do
         parser->at = document_skip_blanks(parser->document, parser->at);
-    while (take(parser, "\n") || take(parser, "\r"));
+    while (take(parser, "\n") || take(parser, parser->toml ? "\r\n" : "\r"));
 }
 
 static void skip_spaces_and_tabs(struct parser *parser)
@@ -270,43 +269,47 @@ static int read_dotted_key(struct parser *parser, enum node_form form, struct no
     }
 }
 
-static int read_value(struct parser *parser, struct node *node);
-
-static int read_member(struct parser *parser, struct node *object, struct node **member)
+/* Reads up to the value, and returns the node for that; NULL on failure. */
+static struct node *read_member_key(struct parser *parser, struct node *object)
 {
+    void (*skip)(struct parser *) = parser->toml ? skip_spaces_and_tabs : skip_space;
     size_t start = parser->at;
     struct node *table = object;
-    const char *key = NULL;
+    const char *key = "";
 
     if (read_dotted_key(parser, FORM_DOTTED, &table, &key) < 0)
-        return -EINVAL;
-    if (parser->toml && node_child(table, key))
-        return fail(parser, "this key has its value already");
-    if (!parser->toml)
-        skip_space(parser);
-    if (!take(parser, parser->toml ? "=" : ":"))
-        return fail(parser, parser->toml ? "expected =" : "expected a colon");
-    if (!parser->toml)
-        skip_space(parser);
-    skip_spaces_and_tabs(parser);
-    *member = add_node(parser, table, key);
-    (*member)->start = start;
+        return NULL;
+    if (parser->toml && node_child(table, key)) {
+        fail(parser, "this key has its value already");
+        return NULL;
+    }
+    skip(parser);
+    if (!take(parser, parser->toml ? "=" : ":")) {
+        fail(parser, parser->toml ? "expected =" : "expected a colon");
+        return NULL;
+    }
+    skip(parser);
+    struct node *member = add_node(parser, table, key);
+
+    member->start = start;
     for (; table != object; table = table->parent)
-        table->last_entry = *member;
-    return read_value(parser, *member);
+        table->last_entry = member;
+    return member;
 }
+
+static int read_value(struct parser *parser, struct node *node);
 
 static int read_container(struct parser *parser, struct node *node, const char *closer)
 {
     if (node->depth >= MAX_DEPTH)
         return fail(parser, "it nests too deeply");
     for (skip_space(parser); !take(parser, closer); skip_space(parser)) {
-        struct node *entry = node->last_entry;
-
-        if (entry && !entry->comma)
+        if (node->last_entry && !node->last_entry->comma)
             return fail(parser, *closer == '}' ? "expected a comma or }" : "expected a comma or ]");
-        if (node->kind == NODE_ARRAY ? read_value(parser, entry = add_node(parser, node, NULL)) < 0
-                                     : read_member(parser, node, &entry) < 0)
+        struct node *entry =
+            node->kind == NODE_ARRAY ? add_node(parser, node, NULL) : read_member_key(parser, node);
+
+        if (!entry || read_value(parser, entry) < 0)
             return -EINVAL;
         entry->holder = node;
         entry->previous_entry = node->last_entry;
@@ -375,12 +378,13 @@ static int read_toml(struct parser *parser)
     table->form = FORM_HEADER;
     for (skip_space(parser); parser->text[parser->at]; skip_space(parser)) {
         bool is_header = parser->text[parser->at] == '[';
-        struct node *line = NULL;
 
-        if ((is_header ? read_header(parser, &line) : read_member(parser, table, &line)) < 0)
+        if (is_header && read_header(parser, &table) < 0)
             return -EINVAL;
-        if (is_header)
-            table = line;
+        struct node *line = is_header ? table : read_member_key(parser, table);
+
+        if (!line || (!is_header && read_value(parser, line) < 0))
+            return -EINVAL;
         line->holder = table;
         line->previous_entry = document->last_line;
         document->last_line = table->last_entry = line;

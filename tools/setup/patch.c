@@ -43,7 +43,7 @@ static bool is_valid(const json_t *change)
         return text_of(change, "value");
     if (text_has_word("set claim fill raise append", " ", action))
         return json_array_size(path) > 0 && json_object_get(change, "value");
-    return text_has_word("hold create", " ", action);
+    return text_has_word("hold own create", " ", action);
 }
 
 bool patch_is_valid(const json_t *list)
@@ -200,6 +200,24 @@ static size_t holder_count(const struct step *step)
     return json_array_size(step->path) + is(step->change, "append");
 }
 
+/* How many keys of its path lead to OWN_KEY's object, or 0. */
+static size_t own_depth(const json_t *change)
+{
+    const json_t *key;
+    size_t index;
+
+    json_array_foreach (json_object_get(change, "path"), index, key) {
+        if (strcmp(json_string_value(key), OWN_KEY) == 0)
+            return index + 1;
+    }
+    return 0;
+}
+
+static void record_missing(const struct step *step, size_t depth)
+{
+    record(step, depth > 0 && depth == own_depth(step->change) ? "own" : "hold", depth, NULL);
+}
+
 /* Notes what the new value will stand in, where that is missing or empty now. */
 static void record_holders(const struct step *step)
 {
@@ -208,7 +226,9 @@ static void record_holders(const struct step *step)
     for (size_t depth = 0; depth < holder_count(step); depth++) {
         const struct node *node = document_find(step->document, step->path, depth);
 
-        if (!node || node->form == FORM_IMPLIED)
+        if (!node)
+            record_missing(step, depth);
+        else if (node->form == FORM_IMPLIED)
             record(step, "hold", depth, NULL);
         else if (node->form == FORM_INLINE && edit_is_blank(step->document, node))
             record(step, "hold", depth, source_of(step, node));
@@ -288,19 +308,6 @@ static int take_back(const struct step *step, struct error *error)
     return blame(step, edit_replace(step->document, step->match, was, error), error);
 }
 
-/* How many keys of its path lead to OWN_KEY's object, or 0. */
-static size_t own_depth(const json_t *change)
-{
-    const json_t *key;
-    size_t index;
-
-    json_array_foreach (json_object_get(change, "path"), index, key) {
-        if (strcmp(json_string_value(key), OWN_KEY) == 0)
-            return index + 1;
-    }
-    return 0;
-}
-
 /* A host adds keys of its own there, and refuses to start if they stay without the command. */
 static int remove_own_object(const struct step *step, struct error *error)
 {
@@ -311,13 +318,12 @@ static int remove_own_object(const struct step *step, struct error *error)
     return blame(step, edit_remove(step->document, step->node, error), error);
 }
 
-/* 1 if the "hold" or "create" is still needed. */
+/* 1 if the "hold", "own" or "create" is still needed. */
 static int tidy(const struct step *step, bool is_last, struct error *error)
 {
     const char *was = text_of(step->change, "was");
-    size_t depth = own_depth(step->change);
 
-    if (is_last && !was && step->node && depth > 0 && depth == json_array_size(step->path))
+    if (is_last && is(step->change, "own") && step->node)
         return remove_own_object(step, error);
     if (is(step->change, "create"))
         return step->file->exists = step->document->text.length > 0;
@@ -414,7 +420,7 @@ int patch_adopt(struct patch *patch, const json_t *wanted, struct error *error)
         claimed |= is(change, "claim") ||
                    (!own_depth(change) && strstr(text_of(change, "value") ?: "", OWN_KEY));
         for (size_t depth = 1; depth < holder_count(&step); depth++)
-            record(&step, "hold", depth, NULL);
+            record_missing(&step, depth);
         json_array_append(patch->made, change);
     }
     if (!claimed)

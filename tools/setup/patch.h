@@ -5,7 +5,8 @@
  *   action  "set" a key; "claim" it, replacing another value only by force; "fill" it, if it is
  *           missing; "raise" it, unless it is a larger number; "append" to an array, unless the
  *           item is there; "write" a file of our own. Only in the record: "hold", for an object or
- *           array that was missing or empty, and "create", for a settings file that was missing.
+ *           array that was missing or empty; "own", for OWN_KEY's object if that was missing; and
+ *           "create", for a settings file that was missing.
  *   file    its name in the host's folder
  *   path    the keys that lead to the value
  *   value   what is set, appended or written
