@@ -5,6 +5,7 @@
 #include <sys/fanotify.h>
 #include <sys/utsname.h>
 
+#include "executor/doctor_container.h"
 #include "executor/monitor/job.h"
 #include "executor/observer/bpf_check.h"
 #include "executor/sandbox/cgroup.h"
@@ -47,6 +48,12 @@ static enum finding check_root(struct doctor *doctor, struct error *detail)
     doctor->privileged = true;
     error_set(detail, 0, "root, with the capabilities needed; no user namespaces are used");
     return FINDING_OK;
+}
+
+static enum finding check_seccomp(struct doctor *doctor, struct error *detail)
+{
+    (void)doctor;
+    return doctor_check_filter(detail);
 }
 
 static enum finding check_io_uring(struct doctor *doctor, struct error *detail)
@@ -222,6 +229,8 @@ static enum finding check_sandbox(struct doctor *doctor, struct error *detail)
         return FINDING_FAILED;
     run_trial(&trial, sandboxes);
     sandboxes_free(sandboxes);
+    if (!trial.passed)
+        doctor_add_suspects(detail);
     return trial.passed ? FINDING_OK : FINDING_FAILED;
 }
 
@@ -240,7 +249,7 @@ static enum finding check_landlock(struct doctor *doctor, struct error *detail)
         "%s, so a job can connect to a socket that is bound after it starts, or by a relative "
         "path, in a folder that it is shown%s: keep sockets out of those folders, or use a "
         "kernel with Landlock ABI %d",
-        abi < 1 ? "not enabled" : "too old",
+        abi < 1 ? "not enabled, or refused by a seccomp filter" : "too old",
         abi < LANDLOCK_ABI_ABSTRACT_SOCKETS
             ? ", and with network `host` to the host's abstract sockets"
             : "",
@@ -295,9 +304,10 @@ static const struct {
     const char *name;
     enum finding (*run)(struct doctor *doctor, struct error *detail);
 } checks[] = {
-    {"kernel", check_kernel},     {"root", check_root},     {"io_uring", check_io_uring},
-    {"cgroups", check_cgroups},   {"limits", check_limits}, {"sandbox", check_sandbox},
-    {"landlock", check_landlock}, {"guards", check_guards}, {"ebpf", check_ebpf},
+    {"kernel", check_kernel},     {"root", check_root},         {"seccomp", check_seccomp},
+    {"io_uring", check_io_uring}, {"cgroups", check_cgroups},   {"limits", check_limits},
+    {"sandbox", check_sandbox},   {"landlock", check_landlock}, {"guards", check_guards},
+    {"ebpf", check_ebpf},
 };
 
 int doctor_main(bool json)

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "lib/nearest.h"
+#include "lib/ram.h"
 #include "policy/active.h"
 #include "policy/clean.h"
 #include "policy/loader.h"
@@ -53,9 +54,7 @@ static int read_ram_share(const char *text, int64_t *bytes, struct error *error)
     if (strcmp(end + strspn(end, " "), "%") != 0 || !(percent > 0 && percent <= 100))
         return error_set(error, EINVAL, "\"%.64s\" is not a share of memory, such as \"50%%\"",
                          text);
-    double ram = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-
-    *bytes = MAX((int64_t)(ram * percent / 100) / MIB, 1) * MIB;
+    *bytes = MAX((int64_t)((double)ram_bytes() * percent / 100) / MIB, 1) * MIB;
     return 0;
 }
 

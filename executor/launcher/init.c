@@ -76,9 +76,9 @@ static int raise_loopback(struct error *error)
 
     if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &request) < 0)
         return error_system(error, errno, "cannot bring loopback up (CAP_NET_ADMIN needed)");
-    /* Nobody else is on this network. Where /proc/sys is read-only, low ports just stay closed. */
-    io_write_small(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
-    return 0;
+    /* Nobody else is on this network. */
+    int result = proc_set("sys/net/ipv4/ip_unprivileged_port_start", "0");
+    return result < 0 ? error_system(error, -result, "cannot open the sandbox's low ports") : 0;
 }
 
 static int leave_host_namespaces(struct build *build, struct error *error)

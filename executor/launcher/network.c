@@ -94,14 +94,10 @@ int network_open_gateway(const struct plan *plan, bool replaces, int channel, st
     bool needs_listeners =
         confinement->network == NETWORK_ALLOWLIST || confinement->host_ports.count > 0;
     struct message message = {.type = MESSAGE_GATEWAY};
-    int result = 0;
 
     if (confinement->network == NETWORK_HOST)
         return 0;
-    int stub = replaces ? -EADDRINUSE : open_stub();
-    /* Low ports are closed where /proc/sys is read-only. Lookups then fail without being named. */
-    if (stub != -EACCES || needs_listeners)
-        result = enclose(&message, GATEWAY_STUB, stub, error);
+    int result = enclose(&message, GATEWAY_STUB, replaces ? -EADDRINUSE : open_stub(), error);
     if (result == 0 && (needs_listeners || replaces))
         result = open_listeners(confinement, needs_listeners, &message, error);
     if (result == 0 && plan->use == SANDBOX_SHARED && !replaces)

@@ -102,6 +102,21 @@ static int hold_segment_list(int dir, const char *path)
     return openat(dir, path, O_RDONLY | O_CLOEXEC) < 0 && errno != ENOENT ? -errno : 0;
 }
 
+int proc_set(const char *name, const char *value)
+{
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof(path), "/proc/%s", name);
+    int result = io_write_small(AT_FDCWD, path, value);
+    if (result != -EROFS)
+        return result;
+    CLEANUP_CLOSE int context = fsopen("proc", FSOPEN_CLOEXEC);
+    if (context < 0 || fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -errno;
+    CLEANUP_CLOSE int fresh = fsmount(context, FSMOUNT_CLOEXEC, 0);
+    return fresh < 0 ? -errno : io_write_small(fresh, name, value);
+}
+
 int proc_mount_fresh(const char *path)
 {
     if ((mkdir(path, 0555) < 0 && errno != EEXIST) ||

@@ -3,6 +3,8 @@
 
 #include "executor/sandbox/wire.h"
 
+/* Writes a setting of our own namespaces, also where a container's /proc/sys is read-only. */
+int proc_set(const char *name, const char *value);
 /* For a PID 1: mounts its namespace's /proc, and chooses where the pids start. */
 int proc_mount_fresh(const char *path);
 /* From the stage, for an init outside its sandbox's pids. The host's own /proc may have `hidepid`.

@@ -23,7 +23,10 @@ int bpf_sampler_probe(struct error *error)
     /* The observer is executed afresh, so what counts is the bounding set. */
     for (size_t i = 0; i < ARRAY_LENGTH(needed); i++)
         if (geteuid() != 0 || prctl(PR_CAPBSET_READ, needed[i].number) != 1)
-            return error_set(error, EPERM, "the eBPF sampler needs root with %s", needed[i].name);
+            return error_set(
+                error, EPERM,
+                "the eBPF sampler needs root with %s: give a container CAP_BPF and CAP_PERFMON",
+                needed[i].name);
     /* No such command exists, so these answers come from a filter or a kernel without BPF. */
     if (syscall(SYS_bpf, -1L, NULL, 0L, NULL, 0L) < 0 && (errno == EPERM || errno == ENOSYS))
         return error_system(error, errno, "the eBPF sampler cannot call bpf()");

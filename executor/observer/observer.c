@@ -218,9 +218,9 @@ static void wait_for_work(const struct observer *observer)
 /* Only loading eBPF programs takes the other capabilities. These two are for other users' /proc. */
 static int confine(struct error *error)
 {
-    const uint64_t kept = CAPABILITY(CAP_DAC_READ_SEARCH) | CAPABILITY(CAP_SYS_PTRACE);
     uint64_t held;
     int status = privilege_get(&held);
+    const uint64_t kept = privilege_to_observe(held);
 
     if (status == 0)
         status = privilege_set(held & kept, kept);

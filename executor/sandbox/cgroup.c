@@ -13,6 +13,8 @@
 
 #define TREE_PREFIX "sandglass."
 #define LAUNCHER_LEAF "launcher"
+#define JOBS_BRANCH "jobs"
+#define DAEMON_SHARE_DIVISOR 4
 #define REMOVE_WAIT_MS 1000
 #define REMOVE_RETRY_US 1000
 #define CREATE_ATTEMPTS 16
@@ -93,6 +95,14 @@ struct launch_usage cgroup_usage(const struct cgroup_tree *tree, const char *nam
     if (tree->controllers.pids)
         usage.refused_forks = read_number(tree->dir, name, "pids.events", "max");
     return usage;
+}
+
+int64_t cgroup_room_for_pids(const struct cgroup_tree *tree, int64_t total)
+{
+    int64_t limit = tree->controllers.pids ? read_number(tree->parent, ".", "pids.max", NULL) : 0;
+    int64_t room = limit - limit / DAEMON_SHARE_DIVISOR;
+
+    return room > 0 && (total == 0 || room < total) ? room : total;
 }
 
 int64_t cgroup_refused_by_totals(const struct cgroup_tree *tree, uid_t uid)
@@ -183,6 +193,28 @@ static int create_tree(struct cgroup_tree *tree)
     return result;
 }
 
+/*
+ * To start a job takes the right to write the cgroup.procs that is above both it and its init, who
+ * has uid 0 but no capability. After `sudo` in a desktop's terminal, ours is the user's. The inits
+ * then go in the tree too, but apart from the jobs, so as to outlive them.
+ */
+static int make_room_for_launcher(struct cgroup_tree *tree, struct error *error)
+{
+    struct stat status;
+
+    if (geteuid() != 0 ||
+        (fstatat(tree->parent, "cgroup.procs", &status, 0) == 0 && status.st_uid == 0))
+        return 0;
+    tree->holds_launcher = true;
+    cgroup_hand_down(tree->lock);
+    fd_close(&tree->dir);
+    if (mkdirat(tree->lock, LAUNCHER_LEAF, 0755) < 0 ||
+        mkdirat(tree->lock, JOBS_BRANCH, 0755) < 0 ||
+        (tree->dir = openat(tree->lock, JOBS_BRANCH, OPEN_FOLDER)) < 0)
+        return error_system(error, errno, "cannot make a cgroup in %s", tree->name);
+    return 0;
+}
+
 int cgroup_tree_open(struct cgroup_tree *tree, struct error *error)
 {
     *tree = (struct cgroup_tree){.parent = cgroup_place_open(error), .dir = -1, .lock = -1};
@@ -198,6 +230,8 @@ int cgroup_tree_open(struct cgroup_tree *tree, struct error *error)
         return error_system(error, -result, "cannot make the cgroup %s", tree->name);
     }
     result = check_tree(tree, error);
+    if (result == 0)
+        result = make_room_for_launcher(tree, error);
     if (result < 0) {
         cgroup_tree_close(tree);
         return result;
@@ -206,22 +240,14 @@ int cgroup_tree_open(struct cgroup_tree *tree, struct error *error)
     return 0;
 }
 
-/*
- * To start a job takes the right to write the cgroup.procs that is above both it and its init, who
- * has uid 0 but no capability. After `sudo` in a desktop's terminal, ours is the user's.
- */
 int cgroup_admit_launcher(const struct cgroup_tree *tree, pid_t launcher, struct error *error)
 {
-    struct stat status;
     char pid[16];
 
-    if (geteuid() != 0 ||
-        (fstatat(tree->parent, "cgroup.procs", &status, 0) == 0 && status.st_uid == 0))
+    if (!tree->holds_launcher)
         return 0;
     snprintf(pid, sizeof(pid), "%d", launcher);
-    int result = mkdirat(tree->dir, LAUNCHER_LEAF, 0755) < 0 && errno != EEXIST
-                     ? -errno
-                     : io_write_small(tree->dir, LAUNCHER_LEAF "/cgroup.procs", pid);
+    int result = io_write_small(tree->lock, LAUNCHER_LEAF "/cgroup.procs", pid);
     return result < 0 ? error_system(error, -result, "cannot give the launcher a cgroup") : 0;
 }
 
@@ -241,7 +267,7 @@ int cgroup_open_branch(const struct cgroup_tree *tree, const char *name, struct 
 
 void cgroup_tree_close(struct cgroup_tree *tree)
 {
-    destroy_tree(tree->parent, tree->name, tree->dir, clock_now_ms() + REMOVE_WAIT_MS);
+    destroy_tree(tree->parent, tree->name, tree->lock, clock_now_ms() + REMOVE_WAIT_MS);
     fd_close(&tree->dir);
     fd_close(&tree->lock);
     fd_close(&tree->parent);

@@ -12,6 +12,7 @@ struct cgroup_tree {
     int lock; /* apart from `dir`, which other processes get a copy of */
     char name[48];
     struct controllers controllers;
+    bool holds_launcher; /* then `dir` is one level down */
 };
 
 /*
@@ -32,6 +33,9 @@ bool cgroup_path_inside_a_tree(const char *path);
 /* `name` is a cgroup inside `dir`. One that does not exist is not populated, and used nothing. */
 bool cgroup_populated(int dir, const char *name);
 struct launch_usage cgroup_usage(const struct cgroup_tree *tree, const char *name);
+/* `total`, or less if that would leave the daemon too little of its container's limit. 0 is none.
+ */
+int64_t cgroup_room_for_pids(const struct cgroup_tree *tree, int64_t total);
 /*
  * Forks refused so far by the limits above that user's jobs. Before Linux 6.11 this is 0, as the
  * kernel counts them in the job's own cgroup.

@@ -2,6 +2,8 @@
 
 #include <sys/prctl.h>
 
+#include "lib/buffer.h"
+
 #define MONITOR_NEEDS                                                                              \
     (CAPABILITY(CAP_CHOWN) |        /* the socket's group, and spools */                           \
      CAPABILITY(CAP_DAC_OVERRIDE) | /* the top of the cgroup tree is not writable by its mode */   \
@@ -67,7 +69,10 @@ int privilege_bound(uint64_t kept)
 
 int privilege_check(struct error *error)
 {
-    const uint64_t essential = (LAUNCHER_NEEDS & ~CAPABILITY(CAP_MKNOD)) | SESSION_NEEDS;
+    /* Without the monitor's, output is lost, and an observer that is blind ends healthy jobs. */
+    const uint64_t essential = (LAUNCHER_NEEDS & ~CAPABILITY(CAP_MKNOD)) | SESSION_NEEDS |
+                               (MONITOR_NEEDS & ~CAPABILITY(CAP_SYS_RESOURCE));
+    CLEANUP_BUFFER struct buffer missing = {0};
     uint64_t held;
 
     if (geteuid() != 0)
@@ -81,14 +86,23 @@ int privilege_check(struct error *error)
         if (!(essential & ~held & CAPABILITY(value)))
             continue;
         char *name = cap_to_name(value);
-        error_set(error, EPERM,
-                  "running as root, but without %s: run Sandglass on the host, or in a container "
-                  "started with --privileged",
-                  name ? name : "a capability");
+        buffer_printf(&missing, "%s%s", missing.length ? ", " : "", name ? name : "another");
         cap_free(name);
-        return -EPERM;
     }
-    return 0;
+    if (missing.length == 0)
+        return 0;
+    return error_set(error, EPERM,
+                     "running as root, but without %s: give the container each, with --cap-add or "
+                     "in its securityContext",
+                     buffer_string(&missing));
+}
+
+uint64_t privilege_to_observe(uint64_t held)
+{
+    /* Runtimes grant the second by default. The observer's filter keeps it from writing. */
+    return CAPABILITY(CAP_SYS_PTRACE) |
+           CAPABILITY(held & CAPABILITY(CAP_DAC_READ_SEARCH) ? CAP_DAC_READ_SEARCH
+                                                             : CAP_DAC_OVERRIDE);
 }
 
 int privilege_limit(enum privilege_role role, struct error *error)
@@ -111,7 +125,8 @@ int privilege_limit(enum privilege_role role, struct error *error)
     int result = privilege_get(&held);
     if (result == 0 && (held & CAPABILITY(CAP_SETPCAP)))
         result = privilege_bound(bounding);
+    uint64_t extra = role == ROLE_OBSERVER ? privilege_to_observe(held) : 0;
     if (result == 0)
-        result = privilege_set(permitted & held, needs[role]);
+        result = privilege_set((permitted | extra) & held, needs[role] | extra);
     return result < 0 ? error_system(error, -result, "cannot drop capabilities") : 0;
 }

@@ -17,6 +17,9 @@ int privilege_limit(enum privilege_role role, struct error *error);
 /* Whether this process has what making sandboxes takes; if not, says how to get it. */
 int privilege_check(struct error *error);
 
+/* What the observer keeps, of those `held`, to read other users' files in /proc. */
+uint64_t privilege_to_observe(uint64_t held);
+
 #define CAPABILITY(value) (UINT64_C(1) << (value))
 
 #define LAUNCHER_NEEDS                                                                             \

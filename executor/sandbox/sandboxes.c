@@ -89,6 +89,7 @@ int sandboxes_configure(struct sandboxes *sandboxes, const struct limits *totals
     int result = cgroup_limits_select(tree->controllers, totals, &selected, error);
     if (result < 0)
         return result;
+    selected.pids = cgroup_room_for_pids(tree, selected.pids);
     spares_drop(sandboxes->spares);
     result = cgroup_limits_write(tree->dir, &selected, tree->controllers, error);
     return result < 0 ? result : quotas_configure(sandboxes, selected.pids, error);
