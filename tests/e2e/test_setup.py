@@ -165,6 +165,8 @@ def test_what_is_added_follows_the_files_layout(user, host, before, after):
     ("opencode", '{"a": [', "the file ends too soon"),
     ("codex", "[a]\n[b]\n[a]\n", "line 3, column 3: this table is defined already"),
     ("codex", "a = 1\na = 2\n", "line 2, column 3: this key has its value already"),
+    ("codex", "a\xa0= 1", "line 1, column 2: expected =, but found U+00A0"),
+    ("codex", "a = 1\rb = 2\r", "line 1, column 6: a line must end in LF or CRLF"),
     ("codex", "model = o3\n", "line 1, column 9: expected a value"),
     ("codex", 'a = "b\nc = 1\n', "line 1, column 7: a string is not closed"),
 ], ids=lambda value: value[:24] if isinstance(value, str) else "")
@@ -256,6 +258,18 @@ def test_a_rule_that_would_no_longer_hold_needs_force(user, host, name, text, ha
     user.setup(host, "--remove")
     assert user.text(name) == text
     user.write(name, harmless)
+    user.setup(host)
+
+
+@pytest.mark.parametrize("host, text, control", [
+    ("gemini", '{"mcp": {"allowed": ["a"]}}', '{"mcp": {"allowed": ["a", "sandglass"]}}'),
+    ("gemini", '{"mcp": {"excluded": ["sandglass"]}}', '{"mcp": {"excluded": ["sandglass2"]}}'),
+    ("codex", "mcp_servers.sandglass.enabled = false", "mcp_servers.sandglass.enabled = true"),
+])
+def test_a_host_is_not_left_with_no_shell_at_all(user, host, text, control):
+    user.write(host, text)
+    assert "mcp" in user.is_refused(host, "--force")
+    user.write(host, control)
     user.setup(host)
 
 

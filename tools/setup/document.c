@@ -37,9 +37,14 @@ int document_fail(const struct document *document, size_t at, const char *why, s
 static int fail(const struct parser *parser, const char *why)
 {
     const char *rest = parser->text + parser->at;
+    uint32_t code = 0;
 
     if (!*rest)
         why = "the file ends too soon";
+    else if (rest[0] == '\r' && rest[1] != '\n')
+        why = "a line must end in LF or CRLF, and not in CR";
+    else if (utf8_decode(rest, strnlen(rest, UTF8_MAX_BYTES), &code) > 1)
+        why = arena_printf(&parser->document->arena, "%s, but found U+%04X", why, code);
     else if (parser->document->dialect == DIALECT_JSON && rest[0] == '/')
         why = "the host allows no comment in this file";
     return document_fail(parser->document, parser->at, why, parser->error);

@@ -1,6 +1,6 @@
 #include "tools/setup/hosts.h"
 
-#include <fcntl.h>
+#include <fnmatch.h>
 #include <string.h>
 
 #include "lib/io.h"
@@ -43,13 +43,13 @@ static bool has_value(const struct host_plan *plan, const char *file, const char
     return node && node->text && strcmp(node->text, value) == 0;
 }
 
-static bool has_item_starting(const struct host_plan *plan, const char *file, const char *dotted,
-                              const char *prefix)
+static bool has_item(const struct host_plan *plan, const char *file, const char *dotted,
+                     const char *pattern)
 {
     const struct node *list = patch_peek(plan->patch, file, dotted);
 
     for (const struct node *item = list ? list->last_child : NULL; item; item = item->previous) {
-        if (item->text && strncmp(item->text, prefix, strlen(prefix)) == 0)
+        if (item->text && fnmatch(pattern, item->text, 0) == 0)
             return true;
     }
     return false;
@@ -182,10 +182,15 @@ static void plan_gemini(struct host_plan *plan)
     patch_want(plan->wanted, "append", file, "tools.exclude", json_string("run_shell_command"));
     /* A job can write the project's .env, whose variables would reach the host and the server. */
     patch_want(plan->wanted, "set", file, "advanced.ignoreLocalEnv", json_true());
-    if (has_item_starting(plan, file, "tools.exclude", "run_shell_command(") ||
-        has_item_starting(plan, file, "tools.core", "run_shell_command("))
+    if (has_item(plan, file, "tools.exclude", "run_shell_command(*") ||
+        has_item(plan, file, "tools.core", "run_shell_command(*"))
         plan->loosens =
             "`tools` in settings.json restricts shell commands, and would not hold under MCP";
+    const struct node *allowed = patch_peek(plan->patch, file, "mcp.allowed");
+
+    if ((allowed && allowed->last_child && !has_item(plan, file, "mcp.allowed", OWN_KEY)) ||
+        has_item(plan, file, "mcp.excluded", OWN_KEY))
+        plan->obstacle = "mcp.allowed or mcp.excluded in settings.json shuts out \"" OWN_KEY "\"";
     look_for_rules(plan, "policies", "run_shell_command", "\"deny\"", "\"ask_user\"");
 }
 
