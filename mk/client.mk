@@ -22,7 +22,7 @@ $(BUILD)/sandglass.pc: lib/client/sandglass.pc.in Makefile
 # All of the command but main(), with the two helpers that it shares with the library.
 TOOLS := $(BUILD)/obj/tools.a
 CLI_MAIN := $(BUILD)/obj/tools/cli/main.o
-$(TOOLS): $(filter-out $(CLI_MAIN),$(call objects,tools/cli tools/mcp tools/setup)) \
+$(TOOLS): $(filter-out $(CLI_MAIN),$(call objects,tools/cli tools/cli/hook tools/mcp tools/setup)) \
 	$(BUILD)/obj/lib/client/argument.o $(BUILD)/obj/lib/client/locate.o
 
 # Everything but the programs' main(), for the unit tests and the fuzzers.

@@ -165,6 +165,7 @@ int resolver_run(struct resolver *resolver, bool for_job)
     spec->trace = resolver->call->trace;
     spec->stdin_open = resolver->call->stdin_open;
     spec->background = resolver->call->background;
+    spec->keep_leftovers = resolver->call->keep_leftovers;
     spec->umask = resolver->context->umask;
     spec->merge_output = resolver->call->merge_output;
     spec->deadlines.cap_ms = resolver->policy->daemon.cap_ms;

@@ -174,6 +174,7 @@ struct job_spec {
     bool called_by_root;
     bool pty, stdin_open, trace;
     bool background;        /* it lives while any of its processes does */
+    bool keep_leftovers;    /* likewise, and it is detached once its main process has gone */
     bool merge_output;      /* stderr goes where stdout does */
     struct strings clamped; /* a sentence for each value that was changed to fit its bounds */
 };

@@ -131,6 +131,7 @@ struct job *job_new(const struct caller *caller, struct job_spec *spec, const st
         .caller_pid = MAX(caller->pid, 0),
         .approver = FIELD_UNSET,
         .exit_code = FIELD_UNSET,
+        .main_status = FIELD_UNSET,
         .submitted_ms = clock_now_ms(),
         .sampler = watches_sampler(executor->watches),
         .enforced_by = job_enforcer(sandboxes_controllers(executor->sandboxes)),

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include "executor/monitor/blocked.h"
 #include "executor/monitor/destinations.h"
@@ -10,6 +11,7 @@
 #include "executor/monitor/queue.h"
 #include "executor/monitor/registry.h"
 #include "executor/monitor/timeout.h"
+#include "lib/codes.h"
 #include "lib/signals.h"
 #include "lib/units.h"
 
@@ -326,6 +328,14 @@ static void on_exited(void *owner, const struct launch_exit *exit)
 {
     struct job *job = owner;
 
+    if (job->phase == PHASE_WORKING && job->spec->keep_leftovers && exit->leftover_count) {
+        job->record.main_status = WIFSIGNALED(exit->wait_status)
+                                      ? EXIT_SIGNAL_BASE + WTERMSIG(exit->wait_status)
+                                      : WEXITSTATUS(exit->wait_status);
+        life_detach(job);
+        publish(job);
+        return;
+    }
     /* A server that puts itself in the background is the job, though its starter has gone. */
     if (job->phase == PHASE_WORKING &&
         (job->spec->background || (job->in_named.named && job->record.detached)))
@@ -457,11 +467,16 @@ void life_end(struct job *job, enum reason reason, const char *why)
     stop(job);
 }
 
+void life_allow_idle(struct job *job)
+{
+    if (job->spec)
+        job->record.on_stall = job->spec->deadlines.on_stall_detached;
+}
+
 void life_detach(struct job *job)
 {
     job->record.detached = true;
-    if (job->spec)
-        job->record.on_stall = job->spec->deadlines.on_stall_detached;
+    life_allow_idle(job);
     job_leave_caller(job);
 }
 

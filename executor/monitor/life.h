@@ -11,6 +11,8 @@ void life_launch(struct job *job);
 
 /* `why` becomes the result's message. Harmless on a job that is stopping or done. */
 void life_end(struct job *job, enum reason reason, const char *why);
+/* Its stalls are treated as those of a detached job. */
+void life_allow_idle(struct job *job);
 void life_detach(struct job *job);
 /* What its session reports. */
 void life_progress(struct job *job, const struct progress *progress);

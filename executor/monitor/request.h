@@ -49,8 +49,8 @@ int request_complete_call(struct request *request, struct resolution *resolution
 /* Fails with -ENOBUFS if the monitor holds too much for this caller, or is short of memory. */
 int request_check_memory(struct request *request);
 
-request_handler job_submit, job_status, job_list, job_signal, job_extend, job_detach, job_cancel,
-    job_approve, job_reject, job_visit, job_stacks;
+request_handler job_submit, job_status, job_list, job_signal, job_extend, job_detach,
+    job_allow_idle, job_cancel, job_approve, job_reject, job_visit, job_stacks;
 request_handler job_progressed, job_diagnose, job_abort, job_collected, job_forget;
 request_handler sandbox_open_named, sandbox_close_named, sandbox_list_named;
 request_handler answer_policy_list, answer_policy_get, answer_policy_explain, answer_policy_reload;

@@ -25,6 +25,7 @@ static const struct {
     [REQUEST_SIGNAL] = {job_signal, CONTROLS_JOB},
     [REQUEST_EXTEND] = {job_extend, CONTROLS_JOB},
     [REQUEST_DETACH] = {job_detach, CONTROLS_JOB},
+    [REQUEST_ALLOW_IDLE] = {job_allow_idle, CONTROLS_JOB},
     [REQUEST_CANCEL] = {job_cancel, CONTROLS_JOB},
     [REQUEST_APPROVE] = {job_approve, APPROVES_JOB},
     [REQUEST_REJECT] = {job_reject, APPROVES_JOB},

@@ -154,6 +154,12 @@ int job_detach(struct request *request)
     return reply_with_record(request, 0);
 }
 
+int job_allow_idle(struct request *request)
+{
+    life_allow_idle(request->job);
+    return reply_with_record(request, 0);
+}
+
 int job_cancel(struct request *request)
 {
     life_end(request->job, REASON_CANCELLED,

@@ -78,6 +78,7 @@ const struct field *const request_tables[REQUEST_TYPES][MAX_TABLES] = {
                         TABLE(PARAM("by", FIELD_DURATION, by_ms,
                                     "How much later the timeout should be.", .required = true))},
     [REQUEST_DETACH] = {id_fields},
+    [REQUEST_ALLOW_IDLE] = {id_fields},
     [REQUEST_CANCEL] = {id_fields},
     [REQUEST_APPROVE] = {id_fields},
     [REQUEST_REJECT] = {id_fields, TABLE(PARAM("message", FIELD_STRING, message,

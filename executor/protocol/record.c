@@ -92,14 +92,23 @@ static const struct field stored_fields[] = {
 };
 
 static const struct field live_fields[] = {
-    FACT(FIELD_COUNT, serial),      FACT(FIELD_BOOL, stdin_open),
-    FACT(FIELD_BOOL, merge_output), FACT(FIELD_BOOL, timeout_near),
-    FACT(FIELD_BOOL, stalled),      FACT(FIELD_COUNT, max_spool_bytes),
-    FACT(FIELD_COUNT, liveness),    FACT(FIELD_COUNT, on_stall),
-    FACT(FIELD_COUNT, period_ms),   FACT(FIELD_COUNT, quiet_ms),
-    FACT(FIELD_COUNT, io_bytes),    FACT(FIELD_COUNT, net_bytes),
-    FACT(FIELD_COUNT, memory_now),  FACT(FIELD_COUNT, tasks),
-    FACT(FIELD_BOOL, unwatched),    {0},
+    FACT(FIELD_COUNT, serial),
+    FACT(FIELD_BOOL, stdin_open),
+    FACT(FIELD_BOOL, merge_output),
+    FACT(FIELD_BOOL, timeout_near),
+    FACT(FIELD_BOOL, stalled),
+    FACT(FIELD_COUNT, max_spool_bytes),
+    FACT(FIELD_COUNT, liveness),
+    FACT(FIELD_COUNT, on_stall),
+    FACT(FIELD_COUNT, period_ms),
+    FACT(FIELD_COUNT, quiet_ms),
+    FACT(FIELD_COUNT, io_bytes),
+    FACT(FIELD_COUNT, net_bytes),
+    FACT(FIELD_COUNT, memory_now),
+    FACT(FIELD_COUNT, tasks),
+    FACT(FIELD_BOOL, unwatched),
+    FACT(FIELD_COUNT, main_status),
+    {0},
 };
 
 const struct field *const stored_record_tables[] = {stored_fields, NULL};

@@ -90,7 +90,8 @@ struct job_record {
     int64_t max_spool_bytes, liveness, on_stall;
     int64_t period_ms; /* if above zero, progress must be known to well within this time */
     int64_t quiet_ms, io_bytes, net_bytes, memory_now, tasks;
-    bool unwatched; /* and `suspect` says why */
+    int64_t main_status; /* FIELD_UNSET, until only its kept leftovers are running */
+    bool unwatched;      /* and `suspect` says why */
 };
 
 /* What the journal stores, by the names that it has there. */

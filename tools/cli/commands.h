@@ -24,4 +24,8 @@ extern const struct command status_command;
 extern const struct command doctor_command;
 extern const struct command setup_command;
 extern const struct command mcp_command;
+extern const struct command hook_command;
+
+/* What `hook` takes besides confinement_options and socket_options. */
+extern const struct command_option hook_options[];
 extern const struct command rpc_command;

@@ -69,14 +69,11 @@ const char *news_workspace_elsewhere(struct sandglass_message *message)
                                                                                    : workspace;
 }
 
-/* After a success, what was refused evidently did not matter. */
-static void tell_blocked(struct sandglass_message *message)
+void news_tell_blocked(struct sandglass_message *message)
 {
     json_auto_t *blocked = answer_parse(message, "blocked");
     int64_t omitted = sandglass_get_int(message, "blocked_omitted", 0);
 
-    if (sandglass_exit_status(message) == 0)
-        return;
     for (size_t i = 0; i < json_array_size(blocked); i++) {
         CLEANUP_BUFFER struct buffer line = {0};
 
@@ -120,5 +117,7 @@ void news_tell_ending(struct sandglass_message *message)
         log_line("%s: %s", reason, text);
     tell_leftovers(leftovers);
     tell_changes(message, is_status);
-    tell_blocked(message);
+    /* After a success, what was refused evidently did not matter. */
+    if (sandglass_exit_status(message) != 0)
+        news_tell_blocked(message);
 }

@@ -15,5 +15,8 @@ void news_tell_approval(struct sandglass_message *status);
 /* Why a job ended, unless it simply exited, and what was killed with it. From either form. */
 void news_tell_ending(struct sandglass_message *message);
 
+/* What the sandbox refused. news_tell_ending() includes this after a failure. */
+void news_tell_blocked(struct sandglass_message *message);
+
 /* The workspace of a status or result, unless that is the current folder. */
 const char *news_workspace_elsewhere(struct sandglass_message *message);

@@ -17,15 +17,6 @@ static const struct command_option setup_options[] = {
     {0},
 };
 
-static const struct command_option hook_options[] = {
-    {"no-undo", OPTION_SWITCH, .help = "do not track patch for diff and undo"},
-    {"stall", OPTION_DURATION, "TIME", "stall", .help = "the stall window"},
-    {"memory", OPTION_SIZE, "SIZE", "memory", .help = "limit each job's memory"},
-    {"pids", OPTION_COUNT, "N", "pids", .help = "limit each job's processes and threads"},
-    {"cpus", OPTION_CPUS, "N", "cpus", .help = "limit each job's share of the CPUs"},
-    {0},
-};
-
 /* The hook runs in each project's folder. Only --hide is meant to be relative to that. */
 static const char *lasting_value(struct invocation *call, const struct given_option *given)
 {

@@ -242,6 +242,10 @@ void encode_status(struct buffer *out, struct job *job, bool with_result)
     json_put_bool(out, "detached", record->detached);
     json_put_bool(out, "pty", record->pty);
     json_put_string(out, "reason", done ? reason_names[record->reason] : NULL);
+    if (done || record->main_status == FIELD_UNSET)
+        json_put_null(out, "main_status");
+    else
+        json_put_int(out, "main_status", record->main_status);
     put_progress(out, job);
     put_limits(out, job);
     if (!done || !with_result) {

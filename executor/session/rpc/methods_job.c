@@ -151,6 +151,8 @@ const struct method job_methods[] = {
     {"job.extend", "Gives a job more time, within its tool's bound.", steer, "Status",
      .asks = REQUEST_EXTEND},
     {"job.detach", "Lets a job outlive its connection.", steer, "Status", .asks = REQUEST_DETACH},
+    {"job.allow_idle", "From now on only reports a job's stalls.", steer, "Status",
+     .asks = REQUEST_ALLOW_IDLE},
     {"job.cancel", "Starts to stop a job.", steer, "Status", .asks = REQUEST_CANCEL},
     {"job.approve", "Lets a job that awaits approval run.", steer, "Status",
      .asks = REQUEST_APPROVE},
