@@ -1,11 +1,14 @@
 #include "executor/doctor.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/fanotify.h>
 #include <sys/utsname.h>
+#include <sys/wait.h>
 
 #include "executor/doctor_container.h"
+#include "executor/loop/user_namespace.h"
 #include "executor/monitor/job.h"
 #include "executor/observer/bpf_check.h"
 #include "executor/sandbox/cgroup.h"
@@ -17,12 +20,11 @@
 #include "lib/io.h"
 
 #define KERNEL_FLOOR "6.1"
-#define NEEDS_ROOT "run `sudo sandglass doctor` to try it"
 #define TRIAL_WAIT_MS 20000
 
 /* What earlier checks found, for later ones. */
 struct doctor {
-    bool privileged, has_cgroups, shares_cgroup, has_ebpf;
+    bool rootless, privileged, has_cgroups, shares_cgroup, has_ebpf;
     struct controllers controllers;
     struct loop *loop;
 };
@@ -41,8 +43,25 @@ static enum finding check_kernel(struct doctor *doctor, struct error *detail)
     return FINDING_OK;
 }
 
+static int try_user_namespace(struct error *detail)
+{
+    pid_t pid = fork();
+    int status = 0;
+
+    if (pid == 0)
+        _exit(-user_namespace_enter());
+    if (pid < 0 || waitpid(pid, &status, 0) < 0)
+        return error_system(detail, errno, "cannot try a user namespace");
+    return status == 0 ? 0 : user_namespace_explain(WEXITSTATUS(status) ?: EPERM, detail);
+}
+
 static enum finding check_root(struct doctor *doctor, struct error *detail)
 {
+    if (doctor->rootless) {
+        error_set(detail, 0, "not root, so sandboxes are made in a user namespace of your own");
+        doctor->privileged = try_user_namespace(detail) == 0;
+        return doctor->privileged ? FINDING_OK : FINDING_FAILED;
+    }
     if (privilege_check(detail) < 0)
         return FINDING_FAILED;
     doctor->privileged = true;
@@ -69,9 +88,12 @@ static enum finding check_cgroups(struct doctor *doctor, struct error *detail)
     struct cgroup_tree tree;
 
     int result = cgroup_tree_open(&tree, detail);
-    if (result == -EACCES && !doctor->privileged) {
-        error_set(detail, 0, "cgroup v2 is mounted; " NEEDS_ROOT);
-        return FINDING_SKIPPED;
+    if (cgroup_is_dispensable(result)) {
+        error_set(detail, 0,
+                  "none is delegated to you, so a job is killed through its PID namespace, or in a "
+                  "named sandbox and mode `none` by a reaper: for cgroups, start Sandglass under "
+                  "`systemd-run --user --scope -p Delegate=yes`");
+        return FINDING_WARNING;
     }
     if (result < 0)
         return FINDING_FAILED;
@@ -87,6 +109,12 @@ static enum finding check_limits(struct doctor *doctor, struct error *detail)
 {
     struct controllers have = doctor->controllers;
 
+    if (!doctor->has_cgroups && doctor->rootless) {
+        error_set(
+            detail, 0,
+            "with no cgroup, memory and pids are enforced by the sampler, and cpus is refused");
+        return FINDING_WARNING;
+    }
     if (!doctor->has_cgroups) {
         error_set(detail, 0, "needs a cgroup of our own");
         return FINDING_SKIPPED;
@@ -123,11 +151,10 @@ static void on_trial_prepared(void *owner, struct passed_fds *fds)
     io_send(fds->fds[0], "", 1, NULL, 0);
 }
 
-static void on_trial_started(void *owner, uint64_t cgroup_id, const char *cgroup_name)
+static void on_trial_started(void *owner, const struct launch_began *began)
 {
     (void)owner;
-    (void)cgroup_id;
-    (void)cgroup_name;
+    (void)began;
 }
 
 static void on_trial_failed(void *owner, int exit_code, const char *message)
@@ -193,14 +220,20 @@ static void run_trial(struct trial *trial, struct sandboxes *sandboxes)
         on_trial_emptied,  on_trial_blocked, NULL};
     const char *system[] = {"/usr", "/bin", "/lib", "/lib64", "/etc", "/nix/store"};
     const char *argv[] = {"/bin/sh", "-c", ":"};
+    static gid_t groups[NGROUPS_MAX];
     const struct job_spec spec = {
-        .user = {.name = "root", .home = "/root"},
+        .user = {.uid = geteuid(),
+                 .gid = getegid(),
+                 .groups = groups,
+                 .group_count = MAX(getgroups(NGROUPS_MAX, groups), 0),
+                 .name = "doctor",
+                 .home = "/root"},
         .argv = {argv, ARRAY_LENGTH(argv)},
         .cwd = "/",
         .confinement = {.mode = MODE_READ_ONLY,
                         .workspace = "/usr",
                         .read_only_paths = {system, ARRAY_LENGTH(system)},
-                        .system_paths = {system, ARRAY_LENGTH(system)}},
+                        .system_paths = {system, geteuid() == 0 ? ARRAY_LENGTH(system) : 0}},
     };
     struct launch *launch;
 
@@ -221,8 +254,8 @@ static enum finding check_sandbox(struct doctor *doctor, struct error *detail)
     struct trial trial = {.loop = doctor->loop, .detail = detail};
     struct sandboxes *sandboxes;
 
-    if (!doctor->privileged || !doctor->loop || !doctor->has_cgroups) {
-        error_set(detail, 0, "needs root, io_uring and cgroups");
+    if (!doctor->privileged || !doctor->loop || !(doctor->has_cgroups || doctor->rootless)) {
+        error_set(detail, 0, "needs what failed above");
         return FINDING_SKIPPED;
     }
     if (sandboxes_open(doctor->loop, &sandboxes, detail) < 0)
@@ -262,17 +295,17 @@ static enum finding check_guards(struct doctor *doctor, struct error *detail)
     CLEANUP_CLOSE int fuse = checked(open("/dev/fuse", O_RDWR | O_CLOEXEC));
     CLEANUP_CLOSE int group = checked(fanotify_init(FAN_CLOEXEC | FAN_REPORT_FID, O_RDONLY));
 
-    (void)doctor;
-    if (geteuid() != 0) {
-        error_set(detail, 0, NEEDS_ROOT);
-        return FINDING_SKIPPED;
+    if (doctor->rootless) {
+        fd_close(&group);
+        group = -EPERM; /* to watch a whole file system */
     }
     if (fuse < 0)
-        error_set(detail, 0,
-                  "cannot open /dev/fuse (%s), so jobs cannot change .git/config, and part of .git "
-                  "is guarded only as a job ends: load the fuse module, or give the container that "
-                  "device",
-                  strerror(-fuse));
+        error_set(
+            detail, 0,
+            "cannot open /dev/fuse (%s), so jobs cannot change .git/config, and part of .git "
+            "is guarded only as a job ends: load the fuse module, or give the container or user "
+            "that device",
+            strerror(-fuse));
     else if (group < 0)
         error_set(detail, 0,
                   "no fanotify (%s), so the workspace is searched before and after every job",
@@ -286,9 +319,9 @@ static enum finding check_ebpf(struct doctor *doctor, struct error *detail)
 {
     struct error cause;
 
-    if (geteuid() != 0) {
-        error_set(detail, 0, NEEDS_ROOT);
-        return FINDING_SKIPPED;
+    if (doctor->rootless) {
+        error_set(detail, 0, "it needs root, so the /proc sampler is used, which sees less");
+        return FINDING_WARNING;
     }
     if (bpf_sampler_check(&cause) < 0) {
         error_set(detail, 0, "%s; until then the /proc sampler is used, which sees less",
@@ -313,7 +346,7 @@ static const struct {
 int doctor_main(bool json)
 {
     struct checkup checkup = checkup_begin(json);
-    struct doctor doctor = {0};
+    struct doctor doctor = {.rootless = geteuid() != 0};
 
     for (size_t i = 0; i < ARRAY_LENGTH(checks); i++) {
         struct error detail = {0};

@@ -131,16 +131,15 @@ static int prepare_process(const struct server_options *server, struct error *er
 {
     int fd;
 
-    if (getuid() != 0 || geteuid() != 0)
-        return error_set(error, EPERM,
-                         "must run as root, to make cgroups and namespaces: use sudo");
+    if (getuid() != geteuid() || getgid() != getegid())
+        return error_set(error, EPERM, "must not be setuid or setgid");
     /* A closed standard descriptor would be reused for something that a log line then ruins. */
     while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
         continue;
     fd_close(&fd);
     close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    return server->stdio && !server->private ? lift_callers_limits(error) : 0;
+    return server->stdio && !server->private && geteuid() == 0 ? lift_callers_limits(error) : 0;
 }
 
 /* To exit would kill every job. New work is refused long before: see request_check_memory(). */

@@ -195,7 +195,8 @@ static int resolve_paths(struct resolver *resolver)
     add_paths(resolver, &confinement->protected_paths, KEY_PROTECTED_PATHS);
     add_paths(resolver, &confinement->hidden_paths, KEY_HIDDEN_PATHS);
     /* Above the workspace, it is out of sight anyway. */
-    if (resolver->spec->user.uid == 0 && state_dir && state_dir[0] == '/' &&
+    if (resolver->spec->user.uid == resolver->context->state_owner && state_dir &&
+        state_dir[0] == '/' &&
         !path_within(path_parent(&resolver->spec->arena, confinement->workspace), state_dir))
         add_path(resolver, &confinement->hidden_paths, state_dir);
     add_paths(resolver, &confinement->devices, KEY_DEVICES);

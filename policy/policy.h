@@ -48,7 +48,9 @@ struct call_context {
         *sandbox;               /* that of the named sandbox which is to hold the job, or NULL */
     const struct grants *saved; /* the caller's for this workspace, or NULL */
     const char *saved_fault;    /* why those could not be read, or NULL */
-    const char *state_dir; /* which holds them, and which root's jobs must not reach; or NULL */
+    const char
+        *state_dir; /* which holds them, and which its owner's jobs must not reach; or NULL */
+    uid_t state_owner;
 };
 
 /*

@@ -17,11 +17,13 @@
 #include "executor/workspace/resolve.h"
 
 /* pivot_root() into the scratch tmpfs, so that no host file system is kept busy. */
-static int settle(const struct identity *user, struct error *error)
+static int settle(const struct identity *user, int *namespace, struct error *error)
 {
     int result = proc_mount_fresh(PIDS);
 
     if (result == 0)
+        result = *namespace = checked(open(PIDS "/self/ns/pid", O_RDONLY | O_CLOEXEC));
+    if (result >= 0)
         result = unshare(CLONE_NEWNS) < 0 || chdir(SCRATCH) < 0 ? -errno : stage_leave();
     if (result < 0)
         return error_system(error, -result, "cannot set the sandbox's PID 1 up");
@@ -57,7 +59,7 @@ static bool serve_init(int lifeline)
     return got != 0;
 }
 
-/* It answers once, with an error that is empty if all went well. */
+/* It answers once: with an error that is empty if all went well, and its PID namespace. */
 static _Noreturn void anchor_main(const struct identity *user, int lifeline)
 {
     struct signalfd_siginfo ignored;
@@ -67,9 +69,12 @@ static _Noreturn void anchor_main(const struct identity *user, int lifeline)
     process_keep_fds(&lifeline, 1);
     close_range(STDIN_FILENO, STDERR_FILENO, 0);
     int traced = ignore_children(&error);
-    int result = traced < 0 ? traced : settle(user, &error);
-    if (io_send(lifeline, &error, sizeof(error), NULL, 0) < 0 || result < 0)
+    struct passed_fds namespace = {{-1}, 1};
+    int result = traced < 0 ? traced : settle(user, &namespace.fds[0], &error);
+    if (io_send(lifeline, &error, sizeof(error), result < 0 ? NULL : &namespace, 0) < 0 ||
+        result < 0)
         _exit(EXIT_FAILURE);
+    io_close_fds(&namespace);
     for (struct pollfd watched[] = {{lifeline, POLLIN, 0}, {traced, POLLIN, 0}};
          !watched[0].revents || serve_init(lifeline);)
         if (poll(watched, ARRAY_LENGTH(watched), -1) > 0 &&
@@ -79,28 +84,27 @@ static _Noreturn void anchor_main(const struct identity *user, int lifeline)
     _exit(EXIT_SUCCESS);
 }
 
-int anchor_start(const struct identity *user, int own_proc, struct passed_fds *lasting,
-                 struct error *error)
+int anchor_start(const struct identity *user, struct passed_fds *lasting, struct error *error)
 {
     int *lifeline = &lasting->fds[LASTING_LIFELINE], *pids = &lasting->fds[LASTING_PID];
+    struct passed_fds answer = {0};
     int pair[2];
 
     fd_close(lifeline);
     fd_close(pids);
-    if (unshare(CLONE_NEWPID) < 0 ||
-        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return error_system(error, errno, "cannot make the sandbox's PID namespace");
     *lifeline = pair[0];
-    pid_t pid = process_clone(&(struct clone_args){.flags = CLONE_PARENT});
+    pid_t pid = process_clone(&(struct clone_args){.flags = CLONE_PARENT | CLONE_NEWPID});
     if (pid == 0)
         anchor_main(user, pair[1]);
     close(pair[1]);
     if (pid < 0)
         return error_system(error, -pid, "cannot start the sandbox's PID 1");
-    if (read(*lifeline, error, sizeof(*error)) != sizeof(*error))
+    if (io_receive(*lifeline, error, sizeof(*error), &answer, 0) != sizeof(*error))
         return error_set(error, ESRCH, "the sandbox's PID 1 died as it started");
     if (error->message[0])
         return -ESRCH;
-    *pids = openat(own_proc, "self/ns/pid_for_children", O_RDONLY | O_CLOEXEC);
-    return *pids < 0 ? error_system(error, errno, "cannot open the sandbox's PID namespace") : 0;
+    *pids = answer.count == 1 ? answer.fds[0] : -1;
+    return *pids < 0 ? error_system(error, EMFILE, "cannot open the sandbox's PID namespace") : 0;
 }

@@ -8,9 +8,8 @@
 #include "executor/sandbox/wire.h"
 
 /*
- * Call it from the stage. It puts our later children in a new anchor's namespace, mounts that one's
+ * Call it from the stage. It starts an anchor in a new namespace, mounts that one's
  * /proc at PIDS, and sets LASTING_PID and LASTING_LIFELINE. The anchor ends, with every process in
  * its namespace, once no copy of the lifeline is open.
  */
-int anchor_start(const struct identity *user, int own_proc, struct passed_fds *lasting,
-                 struct error *error);
+int anchor_start(const struct identity *user, struct passed_fds *lasting, struct error *error);

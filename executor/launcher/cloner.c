@@ -9,6 +9,7 @@
 
 #include "executor/launcher/credentials.h"
 #include "executor/launcher/process.h"
+#include "executor/launcher/reaper.h"
 #include "executor/sandbox/cgroup_limits.h"
 #include "executor/sandbox/process_names.h"
 
@@ -18,7 +19,7 @@ struct request {
     struct limits limits;
 };
 
-/* Its descriptor is the cgroup. */
+/* Its descriptor is the cgroup, or the socket to the reaper. */
 struct reply {
     pid_t pid;
     struct error error;
@@ -41,18 +42,23 @@ static int open_cgroup(const struct init *init, uint64_t id, const struct limits
 
 /* The cgroup has its limits before it has a process, and the process is never outside it. */
 static pid_t clone_as_root(struct init *init, struct stub_setup setup, const struct limits *limits,
-                           int *cgroup, struct error *error)
+                           int *handle, struct error *error)
 {
-    uint64_t flags = CLONE_INTO_CGROUP | (init->cloner >= 0 ? CLONE_PARENT : 0);
+    struct clone_args arguments = {.flags = init->cloner >= 0 ? CLONE_PARENT : 0};
     struct stat status;
 
-    *cgroup = open_cgroup(init, setup.id, limits, error);
-    if (*cgroup < 0)
-        return *cgroup;
-    if (fstat(*cgroup, &status) < 0)
-        return error_system(error, errno, "cannot identify the job's cgroup");
-    setup.cgroup_id = status.st_ino;
-    pid_t pid = process_clone(&(struct clone_args){.flags = flags, .cgroup = *cgroup});
+    if (init->setup.has_cgroups) {
+        *handle = open_cgroup(init, setup.id, limits, error);
+        if (*handle < 0)
+            return *handle;
+        if (fstat(*handle, &status) < 0)
+            return error_system(error, errno, "cannot identify the job's cgroup");
+        setup.cgroup_id = status.st_ino;
+        arguments.flags |= CLONE_INTO_CGROUP;
+        arguments.cgroup = *handle;
+    }
+    pid_t pid = cloner_makes_reapers(init) ? reaper_start(init, &setup, arguments.flags, handle)
+                                           : process_clone(&arguments);
     if (pid == 0)
         stub_main(init, &setup);
     if (pid > 0)
@@ -61,11 +67,17 @@ static pid_t clone_as_root(struct init *init, struct stub_setup setup, const str
                         pid == -EAGAIN ? " (the limit on processes is reached)" : "");
 }
 
+bool cloner_makes_reapers(const struct init *init)
+{
+    return !init->setup.has_cgroups &&
+           (init->plan.use == SANDBOX_SHARED || init->plan.confinement.mode == MODE_NONE);
+}
+
 static pid_t clone_here(struct init *init, struct stub_setup setup, const struct limits *limits,
-                        int *cgroup, struct error *error)
+                        int *handle, struct error *error)
 {
     credentials_act_as(0);
-    pid_t pid = clone_as_root(init, setup, limits, cgroup, error);
+    pid_t pid = clone_as_root(init, setup, limits, handle, error);
 
     credentials_act_as(init->plan.user.uid);
     return pid;
@@ -74,7 +86,7 @@ static pid_t clone_here(struct init *init, struct stub_setup setup, const struct
 /* Returns false once the init has gone. */
 static bool serve(struct init *init)
 {
-    struct passed_fds fds = {0}, cgroup = {{-1}, 1};
+    struct passed_fds fds = {0}, handle = {{-1}, 1};
     struct request request;
     struct reply reply = {0};
 
@@ -88,11 +100,11 @@ static bool serve(struct init *init)
                                                    .socket = fds.fds[0],
                                                    .used = fds.fds[1],
                                                    .broker = fds.count > 2 ? fds.fds[2] : -1},
-                               &request.limits, &cgroup.fds[0], &reply.error);
+                               &request.limits, &handle.fds[0], &reply.error);
     io_close_fds(&fds);
-    ssize_t sent = io_send(init->cloner, &reply, sizeof(reply), reply.pid > 0 ? &cgroup : NULL, 0);
+    ssize_t sent = io_send(init->cloner, &reply, sizeof(reply), reply.pid > 0 ? &handle : NULL, 0);
 
-    fd_close(&cgroup.fds[0]);
+    fd_close(&handle.fds[0]);
     return sent > 0;
 }
 
@@ -112,31 +124,30 @@ static _Noreturn void cloner_main(struct init *init, int socket, int jobs_namesp
     _exit(EXIT_SUCCESS);
 }
 
-/* Our children go into the jobs' PID namespace, where a job could signal this one. */
-int cloner_start(struct init *init, struct error *error)
+/* Our later children go into the jobs' PID namespace, where a job could signal this one. */
+int cloner_start(struct init *init, int jobs_pid_namespace, struct error *error)
 {
-    CLEANUP_CLOSE int own = openat(init->proc, "self/ns/pid", O_RDONLY | O_CLOEXEC);
-    CLEANUP_CLOSE int jobs = openat(init->proc, "self/ns/pid_for_children", O_RDONLY | O_CLOEXEC);
     int pair[2];
 
-    if (own < 0 || jobs < 0 || setns(own, CLONE_NEWPID) < 0 ||
-        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return error_system(error, errno, "cannot prepare the sandbox's cloner");
     pid_t pid = process_clone(&(struct clone_args){0});
 
     if (pid == 0)
-        cloner_main(init, pair[1], jobs);
+        cloner_main(init, pair[1], jobs_pid_namespace);
     close(pair[1]);
     init->cloner = pair[0];
     if (pid < 0)
         return error_system(error, -pid, "cannot start the sandbox's cloner");
+    if (setns(jobs_pid_namespace, CLONE_NEWPID) < 0)
+        return error_system(error, errno, "cannot join the sandbox's processes");
     int result = credentials_settle(&init->plan.user, error);
 
     return result < 0 ? result : cloner_retire(init, error);
 }
 
 pid_t cloner_clone(struct init *init, struct stub_setup setup, const struct limits *limits,
-                   int *cgroup, struct error *error)
+                   int *handle, struct error *error)
 {
     const struct passed_fds sent = {{setup.socket, setup.used, setup.broker},
                                     setup.broker < 0 ? 2 : 3};
@@ -145,7 +156,7 @@ pid_t cloner_clone(struct init *init, struct stub_setup setup, const struct limi
     struct reply reply;
 
     if (init->cloner < 0)
-        return clone_here(init, setup, limits, cgroup, error);
+        return clone_here(init, setup, limits, handle, error);
     if (io_send(init->cloner, &request, sizeof(request), &sent, 0) < 0 ||
         io_receive(init->cloner, &reply, sizeof(reply), &received, 0) != sizeof(reply)) {
         /* If it lives, it could make the cgroup after the daemon has tried to remove it. */
@@ -158,7 +169,7 @@ pid_t cloner_clone(struct init *init, struct stub_setup setup, const struct limi
         kill(reply.pid, SIGKILL);
         return error_set(error, EMFILE, "the sandbox's init has no descriptors left");
     }
-    *cgroup = reply.pid > 0 ? received.fds[0] : -1;
+    *handle = reply.pid > 0 ? received.fds[0] : -1;
     return reply.pid;
 }
 

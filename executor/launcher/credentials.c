@@ -17,6 +17,18 @@
      SECBIT_NO_SETUID_FIXUP_LOCKED | SECBIT_NO_CAP_AMBIENT_RAISE |                                 \
      SECBIT_NO_CAP_AMBIENT_RAISE_LOCKED)
 
+static bool rootless;
+
+void credentials_begin(void)
+{
+    rootless = getuid() != 0;
+}
+
+bool credentials_are_rootless(void)
+{
+    return rootless;
+}
+
 static int set_capabilities(uint64_t effective, struct error *error)
 {
     uint64_t permitted;
@@ -34,7 +46,7 @@ int credentials_assume(const struct identity *user, struct error *error)
     if (prctl(PR_SET_SECUREBITS, SECURE_BITS) < 0)
         return error_system(error, errno, "cannot give up root's privilege (CAP_SETPCAP needed)");
     /* All three of each: FUSE lets in only a process whose every id is the mounter's. */
-    if (setgroups(user->group_count, user->groups) < 0 ||
+    if ((!rootless && setgroups(user->group_count, user->groups) < 0) ||
         setresgid(user->gid, user->gid, user->gid) < 0 ||
         setresuid(user->uid, user->uid, user->uid) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0)
         return error_system(error, errno, "cannot become user %u, group %u", user->uid, user->gid);
@@ -83,7 +95,7 @@ int credentials_settle(const struct identity *user, struct error *error)
 
     if (result < 0)
         return result;
-    if (setresuid(user->uid, user->uid, 0) < 0 || privilege_set(0, 0) < 0 ||
+    if (setresuid(user->uid, user->uid, rootless ? user->uid : 0) < 0 || privilege_set(0, 0) < 0 ||
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return error_system(error, errno, "cannot drop capabilities");
     return 0;

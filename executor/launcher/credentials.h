@@ -9,6 +9,13 @@
 
 #define NOBODY_ID 65534
 
+/*
+ * For the launcher, as it starts. A plain user's is in a user namespace that maps only that user,
+ * who is the only caller: the same steps then change no id, and only drop the capabilities.
+ */
+void credentials_begin(void);
+bool credentials_are_rootless(void);
+
 /* Takes the caller's ids. Capabilities stay permitted, but none is effective. */
 int credentials_assume(const struct identity *user, struct error *error);
 /* Makes effective the capabilities that mounting needs. None of them overrides a file's mode. */

@@ -193,14 +193,15 @@ static int set_stage(struct build *build, struct error *error)
 
 static int mount_outer_proc(struct build *build, struct error *error)
 {
-    int proc = build->init->proc = build->init->strays.proc = proc_open_outer();
+    int proc = build->init->proc = build->init->strays.proc =
+        proc_open_outer(build->init->host_root);
 
     return proc < 0 ? error_system(error, -proc, "cannot mount a /proc for the init") : 0;
 }
 
 static int start_anchor(struct build *build, struct error *error)
 {
-    return anchor_start(&build->plan->user, build->init->proc, &build->lasting, error);
+    return anchor_start(&build->plan->user, &build->lasting, error);
 }
 
 static int find_anchor(struct build *build, struct error *error)
@@ -238,8 +239,6 @@ static int join_anchor(struct build *build, struct error *error)
 
     if (build->replaces && landlock_abi() < LANDLOCK_ABI_SANDBOXES_APART)
         result = start_anchor(build, error);
-    else if (build->replaces && setns(build->lasting.fds[LASTING_PID], CLONE_NEWPID) < 0)
-        result = error_system(error, errno, "cannot join the sandbox's processes");
     build->init->lifeline = fd_take(&build->lasting.fds[LASTING_LIFELINE]);
     return result;
 }
@@ -292,7 +291,7 @@ static int start_cloner(struct build *build, struct error *error)
     /* On the host's network, the servers of the sandbox's own jobs will be in that list too. */
     if (build->plan->confinement.network == NETWORK_HOST)
         fd_close(&build->init->host_sockets);
-    return cloner_start(build->init, error);
+    return cloner_start(build->init, build->lasting.fds[LASTING_PID], error);
 }
 
 enum {

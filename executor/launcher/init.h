@@ -8,6 +8,7 @@
 #include "executor/workspace/guard_link.h"
 
 struct launcher_setup {
+    bool has_cgroups;
     int cgroup_tree;
     int user_namespace; /* from public_open_namespace() */
     int job_open_files;

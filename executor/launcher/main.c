@@ -14,6 +14,7 @@
 #include <sanitizer/common_interface_defs.h>
 #endif
 
+#include "executor/launcher/credentials.h"
 #include "executor/launcher/init.h"
 #include "executor/launcher/process.h"
 #include "executor/launcher/public.h"
@@ -102,7 +103,8 @@ int main(void)
     open_sanitizer_log();
     int result = shed_inheritance(&error);
     /* Before CAP_SYS_PTRACE goes: it opens /proc/PID/ns/user of a child that is not dumpable. */
-    setup.user_namespace = public_open_namespace();
+    credentials_begin();
+    setup.user_namespace = credentials_are_rootless() ? -1 : public_open_namespace();
     setup.tickets = memfd_create("sandglass-tickets", MFD_CLOEXEC);
     if (result < 0 || privilege_limit(ROLE_LAUNCHER, &error) < 0) {
         log_line("%s", error.message);
@@ -112,8 +114,9 @@ int main(void)
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     signal(SIGCHLD, SIG_IGN);
     while (wire_receive(HELPER_CHANNEL_FD, &inbox, NULL, &message, 0) > 0) {
-        if (message.type == MESSAGE_SETUP && message.fds.count == 1) {
-            setup.cgroup_tree = fd_take(&message.fds.fds[0]);
+        if (message.type == MESSAGE_SETUP) {
+            setup.has_cgroups = message.stub != 0;
+            setup.cgroup_tree = message.fds.count == 1 ? fd_take(&message.fds.fds[0]) : -1;
             setup.job_open_files = message.value;
         } else if (message.type == MESSAGE_INIT && message.fds.count == 1) {
             start_init(&setup, message.fds.fds[0], message.value);

@@ -3,8 +3,12 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/pidfd.h>
 
+#include "executor/sandbox/process_names.h"
 #include "lib/io.h"
+#include "lib/pids.h"
 
 /* From the kernel's PF_ flags, which /proc/PID/stat shows. */
 #define TASK_EXITING 0x4
@@ -12,55 +16,72 @@
 
 #define MAX_LIST_BYTES (64 * MIB)
 
-/* Returns a cursor for next_pid(). */
-static const char *read_pids(int cgroup, struct buffer *text)
-{
-    io_read_file(cgroup, "cgroup.procs", MAX_LIST_BYTES, text);
-    return buffer_string(text);
-}
-
-/* 0 at the end. A process outside our namespace is listed as 0, which kill() must never get. */
-static pid_t next_pid(const char **cursor)
-{
-    for (;;) {
-        char *end;
-        long pid = strtol(*cursor, &end, 10);
-
-        if (end == *cursor || *end != '\n')
-            return 0;
-        *cursor = end;
-        if (pid > 0)
-            return (pid_t)pid;
-    }
-}
-
-void members_signal(int cgroup, int signal)
-{
-    CLEANUP_BUFFER struct buffer text = {0};
-    const char *cursor = read_pids(cgroup, &text);
-
-    for (pid_t pid; (pid = next_pid(&cursor));)
-        kill(pid, signal);
-}
-
-bool members_remain(int cgroup)
-{
-    CLEANUP_BUFFER struct buffer text = {0};
-    int result = io_read_file(cgroup, "cgroup.procs", MAX_LIST_BYTES, &text);
-    const char *cursor = buffer_string(&text);
-
-    for (pid_t pid; (pid = next_pid(&cursor));)
-        if (kill(pid, 0) == 0 || errno != ESRCH)
-            return true;
-    return result < 0 && result != -ENOENT && result != -ENODEV;
-}
-
 static ssize_t read_proc(int proc, pid_t pid, const char *file, char *text, size_t capacity)
 {
     char path[48];
 
     snprintf(path, sizeof(path), "%d/%s", pid, file);
     return io_read_small(proc, path, text, capacity);
+}
+
+static bool is_helper(int proc, pid_t pid)
+{
+    char name[32];
+
+    return read_proc(proc, pid, "comm", name, sizeof(name)) > 0 &&
+           strncmp(name, PROCESS_PREFIX, strlen(PROCESS_PREFIX)) == 0;
+}
+
+int members_read(const struct membership *members, struct buffer *pids)
+{
+    CLEANUP_BUFFER struct buffer found = {0};
+    int result = 0;
+
+    if (members->cgroup >= 0) {
+        result = io_read_file(members->cgroup, "cgroup.procs", MAX_LIST_BYTES, &found);
+        pids_parse(buffer_string(&found), pids);
+    } else if (members->reaper) {
+        result = pids_add_children(members->proc, members->reaper, &found);
+        for (size_t i = 0; i < pids_count(&found); i++)
+            if (!members->adopted || !is_helper(members->proc, pids_at(&found, i)))
+                buffer_append(pids, &(pid_t){pids_at(&found, i)}, sizeof(pid_t));
+        pids_add_descendants(members->proc, pids);
+    }
+    return result;
+}
+
+/* Without a cgroup, the pid may be of a PID namespace below ours. */
+static int signal_member(const struct membership *members, pid_t pid, int signal)
+{
+    char name[16];
+
+    if (members->cgroup >= 0)
+        return checked(kill(pid, signal));
+    snprintf(name, sizeof(name), "%d", pid);
+    CLEANUP_CLOSE int process = openat(members->proc, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    return process < 0 ? (errno == ENOENT ? -ESRCH : -errno)
+                       : checked(pidfd_send_signal(process, signal, NULL, 0));
+}
+
+void members_signal(const struct membership *members, int signal)
+{
+    CLEANUP_BUFFER struct buffer pids = {0};
+
+    members_read(members, &pids);
+    for (size_t i = 0; i < pids_count(&pids); i++)
+        signal_member(members, pids_at(&pids, i), signal);
+}
+
+bool members_remain(const struct membership *members)
+{
+    CLEANUP_BUFFER struct buffer pids = {0};
+    int result = members_read(members, &pids);
+
+    for (size_t i = 0; i < pids_count(&pids); i++)
+        if (signal_member(members, pids_at(&pids, i), 0) != -ESRCH)
+            return true;
+    return result < 0 && result != -ENOENT && result != -ENODEV && result != -ESRCH;
 }
 
 /* A process that is gone counts as exiting. */
@@ -107,15 +128,19 @@ static void describe(int proc, pid_t pid, struct leftover *leftover)
             command[i] = ' ';
 }
 
-uint32_t members_list(int proc, int cgroup, struct leftover *leftovers, uint32_t capacity)
+uint32_t members_list(const struct membership *members, struct leftover *leftovers,
+                      uint32_t capacity)
 {
-    CLEANUP_BUFFER struct buffer text = {0};
-    const char *cursor = read_pids(cgroup, &text);
+    CLEANUP_BUFFER struct buffer pids = {0};
     uint32_t count = 0;
 
-    for (pid_t pid; count < capacity && (pid = next_pid(&cursor));)
-        if (!(read_flags(proc, pid) & TASK_EXITING) &&
-            (leftovers[count].pid = pid_in_job(proc, pid)) > 0)
-            describe(proc, pid, &leftovers[count++]);
+    members_read(members, &pids);
+    for (size_t i = 0; count < capacity && i < pids_count(&pids); i++) {
+        pid_t pid = pids_at(&pids, i);
+
+        if (!(read_flags(members->proc, pid) & TASK_EXITING) &&
+            (leftovers[count].pid = pid_in_job(members->proc, pid)) > 0)
+            describe(members->proc, pid, &leftovers[count++]);
+    }
     return count;
 }

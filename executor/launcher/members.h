@@ -1,12 +1,22 @@
-/* The processes in a job's cgroup, as its init sees them. `proc` is the init's /proc. */
+/* A job's processes, as its init sees them: those of its cgroup, or else a reaper's descendants. */
 #pragma once
 
 #include "executor/sandbox/sandbox.h"
 
-void members_signal(int cgroup, int signal);
+struct membership {
+    int proc;     /* borrowed */
+    int cgroup;   /* or -1 */
+    pid_t reaper; /* as `proc` has it; 0 if there is a cgroup, or if all of them are gone */
+    bool adopted; /* their own reaper was killed, and this one has our other helpers below it too */
+};
+
+/* Appends the pid_t of each. */
+int members_read(const struct membership *members, struct buffer *pids);
+void members_signal(const struct membership *members, int signal);
 /* True if there is one, or if that cannot be ruled out. */
-bool members_remain(int cgroup);
+bool members_remain(const struct membership *members);
 /* Those that are not on their way out, with pids as the job sees them. Returns how many. */
-uint32_t members_list(int proc, int cgroup, struct leftover *leftovers, uint32_t capacity);
+uint32_t members_list(const struct membership *members, struct leftover *leftovers,
+                      uint32_t capacity);
 /* True for a process that has been cloned and has not yet executed a program. */
 bool members_awaits_exec(int proc, pid_t pid);

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/sysmacros.h>
 
+#include "executor/launcher/credentials.h"
 #include "executor/launcher/sight.h"
 #include "lib/path.h"
 #include "lib/wildcard.h"
@@ -92,7 +93,8 @@ static bool leads_too_far(struct layout *layout, const char *path)
         return false;
     bool is_users = path_within(place.path, layout->workspace) ||
                     (layout->home && path_within(place.path, layout->home));
-    bool is_public = (place.status.st_mode & S_IROTH) && place.status.st_uid == 0;
+    bool is_public = (place.status.st_mode & S_IROTH) &&
+                     place.status.st_uid == (credentials_are_rootless() ? NOBODY_ID : 0);
 
     return sight_too_wide(layout, place.path) || (!is_users && is_public);
 }

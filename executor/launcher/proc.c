@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "executor/launcher/credentials.h"
 #include "executor/launcher/stage.h"
 #include "lib/io.h"
 
@@ -128,8 +129,11 @@ int proc_mount_fresh(const char *path)
     return result < 0 ? result : hold_segment_list(proc, SEGMENT_LIST);
 }
 
-int proc_open_outer(void)
+int proc_open_outer(int host_root)
 {
+    /* Only root may mount a /proc of the host's PID namespace. */
+    if (credentials_are_rootless())
+        return checked(openat(host_root, "proc", O_PATH | O_CLOEXEC));
     if (mkdir(OUTER, 0555) < 0 ||
         mount("proc", OUTER, "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, "subset=pid") < 0)
         return -errno;

@@ -9,6 +9,6 @@ int proc_set(const char *name, const char *value);
 int proc_mount_fresh(const char *path);
 /* From the stage, for an init outside its sandbox's pids. The host's own /proc may have `hidepid`.
  */
-int proc_open_outer(void);
+int proc_open_outer(int host_root);
 /* From the stage, after /sys. A shared sandbox gets its anchor's. */
 int proc_mount(const struct plan *plan);

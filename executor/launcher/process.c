@@ -28,6 +28,12 @@ void process_keep_fds(const int *kept, size_t count)
     }
 }
 
+int64_t process_cpu_ms(const struct rusage *usage)
+{
+    return (usage->ru_utime.tv_sec + usage->ru_stime.tv_sec) * 1000 +
+           (usage->ru_utime.tv_usec + usage->ru_stime.tv_usec) / 1000;
+}
+
 int process_leave_keyring(struct error *error)
 {
     /* Where keyctl is missing or forbidden, no job can use a keyring either. */

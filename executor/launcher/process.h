@@ -2,6 +2,7 @@
 #pragma once
 
 #include <linux/sched.h>
+#include <sys/resource.h>
 
 #include "executor/sandbox/wire.h"
 
@@ -16,6 +17,8 @@ pid_t process_clone(struct clone_args *arguments);
 
 /* Closes every descriptor past stderr that is not listed. Negative entries are ignored. */
 void process_keep_fds(const int *kept, size_t count);
+
+int64_t process_cpu_ms(const struct rusage *usage);
 
 /* Swaps the inherited session keyring for a new, empty one. */
 int process_leave_keyring(struct error *error);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
+#include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <termios.h>
@@ -126,11 +127,12 @@ static int hand_over_streams(const struct init *init, const struct stub_setup *s
 static int start(const struct init *init, const struct stub_setup *stub,
                  const struct command *command, struct error *error)
 {
+    const struct start_report report = {stub->cgroup_id, init->layout.can_serve};
     struct message started = {
         .type = MESSAGE_STARTED,
         .stub = stub->id,
-        .body = &stub->cgroup_id,
-        .length = sizeof(stub->cgroup_id),
+        .body = &report,
+        .length = sizeof(report),
     };
     struct undo_notice notice = {.builtin = command->builtin,
                                  .must_save = command->builtin &&
@@ -150,7 +152,11 @@ static int start(const struct init *init, const struct stub_setup *stub,
     /* An undo may have to make the workspace searchable again. */
     if (chdir(command->builtin ? "/" : command->cwd) < 0)
         return error_system(error, errno, "cannot start in %s", command->cwd);
-    int result = wire_send(init->channel, &started, 0);
+    if (!init->setup.has_cgroups)
+        started.fds = (struct passed_fds){{checked(pidfd_open(getppid(), 0))}, 1};
+    int result = MIN(started.fds.fds[0], 0) ?: wire_send(init->channel, &started, 0);
+
+    io_close_fds(&started.fds);
     if (result < 0)
         return error_system(error, -result, "cannot tell the daemon of the job's start");
     /* The session sends a byte once it has sized the terminal or watches the pipes. */

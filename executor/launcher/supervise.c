@@ -18,6 +18,7 @@
 #include "executor/launcher/members.h"
 #include "executor/launcher/network.h"
 #include "executor/launcher/process.h"
+#include "executor/launcher/reaper.h"
 #include "executor/workspace/broker.h"
 #include "executor/workspace/undo/tracker.h"
 #include "lib/alloc.h"
@@ -31,13 +32,14 @@ struct stub {
     LIST_ENTRY(stub) link;
     uint64_t id;
     struct broker_job *job;
-    int cgroup;
+    struct membership members;
+    int reaper; /* the socket to it, until its last report; else -1 */
     int events; /* its cgroup.events, once the main process has left others behind */
     int used;   /* see struct stub_setup */
-    pid_t pid;  /* of its main process; 0 once that is reaped */
+    pid_t pid;  /* of its main process, or that one's reaper; 0 once the main process is reaped */
     int wait_status;
     struct checker checker;
-    int64_t largest_rss_bytes;
+    int64_t largest_rss_bytes, cpu_ms;
     bool exit_reported;
     bool killed;
     bool stop_asked; /* by the daemon */
@@ -47,8 +49,9 @@ struct supervisor {
     struct init *init;
     LIST_HEAD(, stub) stubs;
     struct broker broker;
-    int emptying; /* an epoll of the stubs' events */
-    int maker;    /* see network_make_sockets() */
+    int emptying;  /* an epoll of the stubs' events and reapers */
+    int jobs_proc; /* with reapers: the /proc that jobs see */
+    int maker;     /* see network_make_sockets() */
     bool childless;
     bool must_trim; /* the user's caches */
     bool ending;
@@ -66,9 +69,18 @@ static void send_event(const struct init *init, enum message_type type, uint64_t
     tell(init, &(struct message){.type = type, .stub = stub});
 }
 
+static void send_empty(const struct init *init, const struct stub *stub)
+{
+    tell(init, &(struct message){.type = MESSAGE_EMPTY,
+                                 .stub = stub->id,
+                                 .body = &stub->cpu_ms,
+                                 .length = sizeof(stub->cpu_ms)});
+}
+
 static void free_stub(struct stub *stub)
 {
-    fd_close(&stub->cgroup);
+    fd_close(&stub->members.cgroup);
+    fd_close(&stub->reaper);
     fd_close(&stub->events);
     fd_close(&stub->used);
     if (stub->job)
@@ -79,6 +91,7 @@ static void free_stub(struct stub *stub)
 static int clone_stub(struct supervisor *supervisor, struct stub *stub,
                       const struct message *request, struct error *error)
 {
+    bool has_reaper = cloner_makes_reapers(supervisor->init);
     CLEANUP_CLOSE int broker = -1;
     struct limits limits;
 
@@ -94,9 +107,15 @@ static int clone_stub(struct supervisor *supervisor, struct stub *stub,
         supervisor->init,
         (struct stub_setup){
             .id = stub->id, .socket = request->fds.fds[0], .used = stub->used, .broker = broker},
-        &limits, &stub->cgroup, error);
-    stub->job->cgroup = stub->cgroup;
-    return MIN(stub->pid, 0);
+        &limits, has_reaper ? &stub->reaper : &stub->members.cgroup, error);
+    stub->job->members = &stub->members;
+    if (stub->pid < 0 || supervisor->init->setup.has_cgroups)
+        return MIN(stub->pid, 0);
+    stub->members.reaper = has_reaper ? stub->pid : getpid();
+    if (has_reaper && epoll_ctl(supervisor->emptying, EPOLL_CTL_ADD, stub->reaper,
+                                &(struct epoll_event){.events = EPOLLIN}) < 0)
+        return error_system(error, errno, "cannot watch the job's reaper");
+    return 0;
 }
 
 static void add_stub(struct supervisor *supervisor, const struct message *request)
@@ -105,7 +124,11 @@ static void add_stub(struct supervisor *supervisor, const struct message *reques
     struct stub *stub = xcalloc(1, sizeof(*stub));
     struct error error, fault;
 
-    *stub = (struct stub){.id = request->stub, .cgroup = -1, .events = -1, .used = -1};
+    *stub = (struct stub){.id = request->stub,
+                          .members = {.proc = init->proc, .cgroup = -1},
+                          .reaper = -1,
+                          .events = -1,
+                          .used = -1};
     int result = clone_stub(supervisor, stub, request, &error);
 
     if (init->plan.use != SANDBOX_SHARED && cloner_retire(init, &fault) < 0) {
@@ -133,7 +156,9 @@ static void signal_stub(struct stub *stub, int signal)
     if (getpid() == 1)
         kill(-1, signal);
     else
-        members_signal(stub->cgroup, signal);
+        members_signal(&stub->members, signal);
+    if (signal == SIGKILL && stub->reaper >= 0)
+        shutdown(stub->reaper, SHUT_WR);
 }
 
 static void end_all(struct supervisor *supervisor)
@@ -167,6 +192,44 @@ static void serve_daemon(struct supervisor *supervisor)
     io_close_fds(&message.fds);
 }
 
+/* If a reaper is killed, what was below it goes to the anchor, or in mode `none` to us. */
+static void hear_reaper(const struct supervisor *supervisor, struct stub *stub)
+{
+    struct reaper_report report;
+    ssize_t length = recv(stub->reaper, &report, sizeof(report), MSG_DONTWAIT);
+
+    if (length < 0 && errno == EAGAIN)
+        return;
+    if (length == sizeof(report)) {
+        stub->wait_status = report.wait_status;
+        stub->largest_rss_bytes = report.largest_rss_bytes;
+        stub->cpu_ms = report.cpu_ms;
+        stub->members.reaper = report.last ? 0 : stub->members.reaper;
+    } else {
+        /* It closes its descriptors before its children are handed on. */
+        waitid(P_PID, stub->members.reaper, &(siginfo_t){0}, WEXITED | WNOWAIT);
+        stub->members = (struct membership){supervisor->jobs_proc, -1,
+                                            supervisor->init->lifeline >= 0 ? 1 : getpid(), true};
+        stub->wait_status = stub->pid ? SIGKILL : stub->wait_status;
+        stub->killed = true;
+    }
+    stub->pid = 0;
+    if (length != sizeof(report) || report.last) {
+        epoll_ctl(supervisor->emptying, EPOLL_CTL_DEL, stub->reaper, NULL);
+        fd_close(&stub->reaper);
+    }
+}
+
+static void hear_emptying(const struct supervisor *supervisor)
+{
+    struct stub *stub;
+
+    epoll_wait(supervisor->emptying, &(struct epoll_event){0}, 1, 0);
+    LIST_FOREACH (stub, &supervisor->stubs, link)
+        if (stub->reaper >= 0)
+            hear_reaper(supervisor, stub);
+}
+
 /* On failure, returns -1 with errno set. */
 static int reap(struct supervisor *supervisor)
 {
@@ -179,14 +242,19 @@ static int reap(struct supervisor *supervisor)
         /* A job's kill(-1, SIGSTOP) also hits the next job's stub, which must go on. */
         if (WIFSTOPPED(status)) {
             LIST_FOREACH (stub, &supervisor->stubs, link)
-                if (stub->pid == pid && !stub->stop_asked &&
-                    members_awaits_exec(supervisor->init->proc, pid))
+                if (stub->reaper >= 0 ? stub->members.reaper == pid
+                                      : stub->pid == pid && !stub->stop_asked &&
+                                            members_awaits_exec(supervisor->init->proc, pid))
                     kill(pid, SIGCONT);
             continue;
         }
         LIST_FOREACH (stub, &supervisor->stubs, link) {
-            if (stub->pid == pid || supervisor->init->plan.use != SANDBOX_SHARED)
+            if (cloner_makes_reapers(supervisor->init) || stub->checker.pid)
+                continue;
+            if (stub->pid == pid || supervisor->init->plan.use != SANDBOX_SHARED) {
                 stub->largest_rss_bytes = MAX(stub->largest_rss_bytes, usage.ru_maxrss * KIB);
+                stub->cpu_ms += process_cpu_ms(&usage);
+            }
             if (stub->pid == pid) {
                 stub->pid = 0;
                 stub->wait_status = status;
@@ -202,11 +270,11 @@ static int reap(struct supervisor *supervisor)
 
 static void report_exit(const struct init *init, const struct stub *stub, bool empty)
 {
-    struct exit_report report = {.largest_rss_bytes = stub->largest_rss_bytes, .empty = empty};
+    struct exit_report report = {stub->largest_rss_bytes, stub->cpu_ms, .empty = empty};
 
     if (!empty)
         report.leftover_count =
-            members_list(init->proc, stub->cgroup, report.leftovers, LAUNCH_MAX_LEFTOVERS);
+            members_list(&stub->members, report.leftovers, LAUNCH_MAX_LEFTOVERS);
     const struct message message = {
         .type = MESSAGE_EXITED,
         .value = stub->wait_status,
@@ -252,18 +320,26 @@ static void send_note(const struct init *init, const struct stub *stub, struct b
 /* If this fails, the end is only noticed later. The first event comes at once. */
 static void watch_emptying(const struct supervisor *supervisor, struct stub *stub)
 {
-    if (supervisor->emptying < 0 || stub->events >= 0)
+    if (supervisor->emptying < 0 || stub->members.cgroup < 0 || stub->events >= 0)
         return;
-    stub->events = openat(stub->cgroup, "cgroup.events", O_RDONLY | O_CLOEXEC);
+    stub->events = openat(stub->members.cgroup, "cgroup.events", O_RDONLY | O_CLOEXEC);
     epoll_ctl(supervisor->emptying, EPOLL_CTL_ADD, stub->events,
               &(struct epoll_event){.events = EPOLLIN | EPOLLPRI | EPOLLET});
+}
+
+/* A walk of the tree can miss a process that forks and exits, so whoever waits for them decides. */
+static bool is_empty(const struct supervisor *supervisor, const struct stub *stub)
+{
+    if (stub->members.reaper && !stub->members.adopted)
+        return stub->reaper < 0 && supervisor->childless;
+    return supervisor->childless || !members_remain(&stub->members);
 }
 
 /* Reports on a stub whose main process is gone. Returns true once all of it is. */
 static bool settle(const struct supervisor *supervisor, struct stub *stub)
 {
     struct init *init = supervisor->init;
-    bool empty = supervisor->childless || !members_remain(stub->cgroup);
+    bool empty = is_empty(supervisor, stub);
     bool tidies = empty && was_used(stub);
     bool has_strays = tidies && strays_exist(&init->strays);
     bool sweeps = tidies && guard_link_must_sweep(&init->guard);
@@ -308,7 +384,7 @@ static bool settle(const struct supervisor *supervisor, struct stub *stub)
     if (checks && checker_start(&stub->checker, init, stub->job))
         return false;
     if (empty && !says_empty)
-        send_event(init, MESSAGE_EMPTY, stub->id);
+        send_empty(init, stub);
     if (!empty && stub->killed)
         signal_stub(stub, SIGKILL);
     return empty;
@@ -334,7 +410,7 @@ static int settle_all(struct supervisor *supervisor)
         if (stub->pid != 0)
             continue;
         if (stub->checker.pid && checker_finish(&stub->checker, stub->job)) {
-            send_event(supervisor->init, MESSAGE_EMPTY, stub->id);
+            send_empty(supervisor->init, stub);
         } else if (stub->checker.pid || !settle(supervisor, stub)) {
             watch_emptying(supervisor, stub);
             wait_ms = stub->killed || wait_ms == RECHECK_MS ? RECHECK_MS : LINGERING_RECHECK_MS;
@@ -366,6 +442,7 @@ int supervise(struct init *init, struct error *error)
                    .anchor = init->lifeline,
                    .channel = init->channel},
         .emptying = -1,
+        .jobs_proc = cloner_makes_reapers(init) ? open("/proc", O_PATH | O_CLOEXEC) : -1,
         .maker = -1,
     };
     struct signalfd_siginfo ignored;
@@ -379,10 +456,10 @@ int supervise(struct init *init, struct error *error)
     CLEANUP_CLOSE int children = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
     if (children < 0)
         return error_system(error, errno, "cannot watch for the job's exit");
-    if (init->plan.use == SANDBOX_SHARED) {
+    if (init->plan.use == SANDBOX_SHARED || cloner_makes_reapers(init))
         supervisor.emptying = epoll_create1(EPOLL_CLOEXEC);
+    if (init->plan.use == SANDBOX_SHARED)
         send_event(init, MESSAGE_READY, 0);
-    }
 
     for (int wait_ms = -1; !supervisor.ending || !LIST_EMPTY(&supervisor.stubs);) {
         struct pollfd watched[POLLED_GUARD + GUARD_LINK_POLLED] = {
@@ -401,7 +478,7 @@ int supervise(struct init *init, struct error *error)
             reap(&supervisor) < 0)
             return error_system(error, errno, "cannot reap the job");
         if (watched[POLLED_EMPTYING].revents)
-            epoll_wait(supervisor.emptying, &(struct epoll_event){0}, 1, 0);
+            hear_emptying(&supervisor);
         if (watched[POLLED_MAKER].revents)
             network_make_sockets(&supervisor.maker);
         wait_ms = settle_all(&supervisor);

@@ -3,12 +3,11 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <signal.h>
-#include <spawn.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include "executor/loop/user_namespace.h"
 #include "lib/io.h"
 
 #ifndef MFD_EXEC
@@ -18,41 +17,44 @@
 /* Where the child holds its program until the exec, clear of the descriptors that it is given. */
 #define PROGRAM_MIN_FD (HELPER_CHANNEL_FD + 1)
 
-/* Returns 0 or a positive errno, as the posix_spawn functions do. */
-static int plan_descriptors(posix_spawn_file_actions_t *actions, int channel)
-{
-    int result = posix_spawn_file_actions_adddup2(actions, channel, HELPER_CHANNEL_FD);
+struct spawn {
+    int program, channel;
+    const char *const *argv;
+    char *const *env;
+    bool in_user_namespace;
+    /* Set by the child, which shares our memory until its exec. */
+    volatile int failure;
+    volatile bool namespace_failed;
+};
 
-    if (result == 0)
-        result = posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null", O_RDWR, 0);
-    if (result == 0)
-        result = posix_spawn_file_actions_adddup2(actions, STDIN_FILENO, STDOUT_FILENO);
-    return result;
+/* As posix_spawn(), which cannot make a user namespace. The monitor has no signal handlers. */
+static _Noreturn void become_helper(struct spawn *spawn)
+{
+    int result = spawn->in_user_namespace ? user_namespace_enter() : 0;
+    sigset_t none;
+
+    spawn->namespace_failed = result < 0;
+    sigemptyset(&none);
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    if (result == 0 && setsid() >= 0 && sigprocmask(SIG_SETMASK, &none, NULL) == 0 &&
+        dup2(spawn->channel, HELPER_CHANNEL_FD) >= 0 && fcntl(HELPER_CHANNEL_FD, F_SETFD, 0) == 0 &&
+        close(STDIN_FILENO) == 0 && open("/dev/null", O_RDWR) == STDIN_FILENO &&
+        dup2(STDIN_FILENO, STDOUT_FILENO) >= 0)
+        fexecve(spawn->program, (char *const *)spawn->argv, spawn->env);
+    spawn->failure = result < 0 ? result : -errno;
+    _exit(EXIT_FAILURE);
 }
 
-static int spawn(int program, int channel, const char *const argv[], char *const env[], pid_t *pid)
+static pid_t run(struct spawn *spawn)
 {
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    sigset_t signals;
-    char path[32];
-    int result;
+    // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
+    pid_t pid = vfork();
 
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", program);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-    sigemptyset(&signals);
-    posix_spawnattr_setsigmask(&attributes, &signals);
-    sigfillset(&signals);
-    posix_spawnattr_setsigdefault(&attributes, &signals);
-    posix_spawn_file_actions_init(&actions);
-    result = plan_descriptors(&actions, channel);
-    if (result == 0)
-        result = posix_spawn(pid, path, &actions, &attributes, (char *const *)argv, env);
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    return -result;
+    if (pid == 0)
+        become_helper(spawn);
+    // NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
+    return pid < 0 ? -errno : spawn->failure ?: pid;
 }
 
 /* Only what the dynamic loader and the sanitizers read: the rest may hold root's secrets. */
@@ -64,25 +66,28 @@ static void choose_environment(struct buffer *list)
     buffer_append(list, &(char *){NULL}, sizeof(char *));
 }
 
-static int start(int program, const char *const argv[], int socket_type, pid_t *pid,
-                 struct error *error)
+static int start(int program, const char *const argv[], int socket_type, bool needs_capabilities,
+                 pid_t *pid, struct error *error)
 {
     CLEANUP_BUFFER struct buffer env = {0};
     CLEANUP_CLOSE int image = fcntl(program, F_DUPFD_CLOEXEC, PROGRAM_MIN_FD);
     int pair[2];
-    int result;
 
     if (image < 0 || socketpair(AF_UNIX, socket_type | SOCK_CLOEXEC, 0, pair) < 0)
         return error_system(error, errno, "cannot start %s", argv[0]);
     choose_environment(&env);
-    result = io_set_nonblocking(pair[0]);
-    if (result == 0)
-        result = spawn(image, pair[1], argv, (char **)env.data, pid);
+    struct spawn spawn = {image, pair[1], argv, (char **)env.data,
+                          .in_user_namespace = needs_capabilities && geteuid() != 0};
+    int result = io_set_nonblocking(pair[0]) ?: run(&spawn);
+
     close(pair[1]);
-    if (result == 0)
+    if (result > 0 && pid)
+        *pid = result;
+    if (result > 0)
         return pair[0];
     close(pair[0]);
-    return error_system(error, result, "cannot start %s", argv[0]);
+    return spawn.namespace_failed ? user_namespace_explain(-result, error)
+                                  : error_system(error, result, "cannot start %s", argv[0]);
 }
 
 /* Sealed and in memory, so that an init's /proc/PID/exe leads to no file of the host's. */
@@ -110,16 +115,18 @@ int helper_start_image(const char *name, const char *bytes, const char *end, pid
 {
     CLEANUP_CLOSE int image = helper_open_image(name, bytes, end, error);
 
-    return image < 0 ? image
-                     : start(image, (const char *const[]){name, NULL}, SOCK_SEQPACKET, pid, error);
+    return image < 0
+               ? image
+               : start(image, (const char *const[]){name, NULL}, SOCK_SEQPACKET, true, pid, error);
 }
 
-int helper_start_self(const char *argument, int socket_type, pid_t *pid, struct error *error)
+int helper_start_self(const char *argument, int socket_type, bool needs_capabilities, pid_t *pid,
+                      struct error *error)
 {
     CLEANUP_CLOSE int program = open("/proc/self/exe", O_PATH | O_CLOEXEC);
 
     if (program < 0)
         return error_system(error, errno, "cannot open /proc/self/exe to start a helper");
-    return start(program, (const char *const[]){"sandglassd", argument, NULL}, socket_type, pid,
-                 error);
+    return start(program, (const char *const[]){"sandglassd", argument, NULL}, socket_type,
+                 needs_capabilities, pid, error);
 }

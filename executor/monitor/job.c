@@ -133,6 +133,7 @@ struct job *job_new(const struct caller *caller, struct job_spec *spec, const st
         .exit_code = FIELD_UNSET,
         .main_status = FIELD_UNSET,
         .submitted_ms = clock_now_ms(),
+        .rootless = geteuid() != 0,
         .sampler = watches_sampler(executor->watches),
         .enforced_by = job_enforcer(sandboxes_controllers(executor->sandboxes)),
     };
@@ -210,6 +211,9 @@ void job_measure(struct job *job)
     if (!job->watch)
         return;
     usage = launch_usage(job->launch);
+    /* With no cgroup, that counts only the processes which have ended. */
+    if (sandboxes_cgroup_dir(job->account->executor->sandboxes) < 0)
+        usage.cpu_ms = MAX(usage.cpu_ms, watch_status(job->watch).gauges.cpu_ms);
     job->refreshed_ms = clock_now_ms();
     job->record.cpu_ms = MAX(job->record.cpu_ms, usage.cpu_ms);
     job->record.memory_peak = MAX(job->record.memory_peak, usage.memory_peak);

@@ -257,14 +257,15 @@ static void reword(struct watch_owner *owner, struct diagnosis *diagnosis)
     destinations_name(CONTAINER_OF(owner, struct job, watch_owner), diagnosis);
 }
 
-static void start_watching(struct job *job, uint64_t cgroup_id, const char *cgroup_name)
+static void start_watching(struct job *job, const struct launch_began *began)
 {
     struct executor *executor = job->account->executor;
     struct controllers controllers = sandboxes_controllers(executor->sandboxes);
     const struct limits *limits = &job->spec->limits;
     struct watch_terms terms = {
         .caller = job->account->uid,
-        .cgroup_id = cgroup_id,
+        .cgroup_id = began->cgroup_id,
+        .members.reaper = began->reaper,
         .stdin_inode = job->stdin_inode,
         .limits.memory_bytes = controllers.memory ? 0 : limits->memory_bytes,
         .limits.pids = controllers.pids ? 0 : limits->pids,
@@ -273,7 +274,8 @@ static void start_watching(struct job *job, uint64_t cgroup_id, const char *cgro
         .terminal = job->spec->pty,
     };
 
-    snprintf(terms.members.cgroup_name, sizeof(terms.members.cgroup_name), "%s", cgroup_name);
+    snprintf(terms.members.cgroup_name, sizeof(terms.members.cgroup_name), "%s",
+             began->cgroup_name);
     job->watch_owner = (struct watch_owner){&job->record, &job->account->link, over_limit, reword};
     job->progress.progressed_ms = job->watch_began_ms = clock_now_ms();
     job->watch = watch_start(executor->watches, terms, &job->watch_owner);
@@ -292,11 +294,16 @@ static void on_prepared(void *owner, struct passed_fds *fds)
               JOB_ID_LENGTH + 1, fds);
 }
 
-static void on_started(void *owner, uint64_t cgroup_id, const char *cgroup_name)
+static void on_started(void *owner, const struct launch_began *began)
 {
     struct job *job = owner;
+    bool is_confined = job->spec->confinement.mode != MODE_NONE;
 
-    start_watching(job, cgroup_id, cgroup_name);
+    start_watching(job, began);
+    job->record.killed_by = !began->reaper                        ? "cgroup"
+                            : job->in_named.named || !is_confined ? "reaper"
+                                                                  : "pid_namespace";
+    job->record.guards = !is_confined ? NULL : began->has_fuse ? "fuse" : "mounts";
     job->phase = PHASE_WORKING;
     timeout_arm(job);
     if (job->held_signal)

@@ -40,7 +40,7 @@ static int start(struct observer_link *link, struct error *error)
 {
     struct observer_request begin = {.type = OBSERVER_BEGIN, .sampling = link->sampling};
     struct passed_fds fds = {.fds = {link->cgroup_dir}, .count = link->cgroup_dir >= 0};
-    int channel = helper_start_self(OBSERVER_ARGUMENT, SOCK_SEQPACKET, NULL, error);
+    int channel = helper_start_self(OBSERVER_ARGUMENT, SOCK_SEQPACKET, false, NULL, error);
 
     if (channel < 0)
         return channel;

@@ -28,6 +28,19 @@ static int read_groups(int socket, struct arena *arena, struct identity *identit
     return 0;
 }
 
+/* A plain user's daemon can give a job no ids but its own. */
+static int take_our_ids(struct arena *arena, struct identity *identity)
+{
+    int count = getgroups(0, NULL);
+    gid_t *groups = arena_alloc(arena, (size_t)MAX(count, 0), sizeof(*groups));
+
+    if (count < 0 || getgroups(count, groups) < 0)
+        return -errno;
+    *identity = (struct identity){
+        .uid = geteuid(), .gid = getegid(), .groups = groups, .group_count = (size_t)count};
+    return 0;
+}
+
 static const char *read_folder(struct arena *arena, pid_t pid)
 {
     char link[32], folder[PATH_MAX];
@@ -96,12 +109,16 @@ int peer_of_socket(int socket, struct caller *caller, struct error *error)
         return error_system(error, errno, "cannot tell who is calling");
     if (peer.uid == (uid_t)-1)
         return error_set(error, EACCES, "cannot tell who is calling: this is no unix socket");
+    if (geteuid() != 0 && peer.uid != geteuid())
+        return error_set(error, EACCES, "this daemon has no root, and serves only its own uid, %u",
+                         geteuid());
     *caller = (struct caller){
         .identity = {.uid = peer.uid, .gid = peer.gid}, .pid = peer.pid, .umask = USUAL_UMASK};
     /* A peer with no pid here is outside our PID namespace, and every job is inside it. */
     if (peer.pid > 0 && (result = inspect_peer(socket, arena, caller, error)) < 0)
         return result;
-    result = read_groups(socket, arena, &caller->identity);
+    result = geteuid() == 0 ? read_groups(socket, arena, &caller->identity)
+                            : take_our_ids(arena, &caller->identity);
     if (result == 0)
         result = users_describe(arena, &caller->identity);
     return result < 0 ? error_system(error, result, "cannot tell who is calling") : 0;
@@ -148,8 +165,12 @@ int peer_of_stdio(const struct server_options *options, struct caller *caller, s
     caller->pid = getppid();
     caller->folder = read_folder(arena, getpid());
     caller->umask = options->umask;
-    int result = options->private ? 0 : find_invoker(arena, &caller->identity, error);
+    int result = 0;
 
+    if (geteuid() != 0 && (result = take_our_ids(arena, &caller->identity)) < 0)
+        error_system(error, result, "cannot tell who is calling");
+    if (geteuid() == 0 && !options->private)
+        result = find_invoker(arena, &caller->identity, error);
     if (result == 0 && (result = users_describe(arena, &caller->identity)) < 0)
         error_system(error, result, "cannot tell who is calling");
     return result;

@@ -119,6 +119,7 @@ int request_complete_call(struct request *request, struct resolution *resolution
             settings_timeout(request->executor->settings, request->executor->policy).effective_ms,
         .umask = caller->umask,
         .state_dir = request->executor->options.state_dir,
+        .state_owner = geteuid(),
         .sandbox = resolution->named ? named_facts(resolution->named).spec : NULL,
     };
     find_saved_grants(request, resolution);

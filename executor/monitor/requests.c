@@ -54,12 +54,13 @@ static const struct {
 
 static int authorize(struct request *request, enum right right)
 {
-    bool is_root = request->account->uid == 0;
+    /* A plain user's daemon serves that user alone. */
+    bool is_root = request->account->uid == 0, is_owner = request->account->uid == geteuid();
     bool approves = request->caller &&
                     policy_may_approve(request->executor->policy, &request->caller->identity);
     struct job *job = right >= SEES_JOB ? job_find(request->executor, request->params.id) : NULL;
 
-    if (right == ROOT && !is_root)
+    if (right == ROOT && !is_owner)
         return error_set(&request->error, EACCES, "that is for root, the daemon's owner, alone");
     if (right == APPROVES_JOB && !approves)
         return error_set(&request->error, EACCES,

@@ -79,7 +79,7 @@ static int start(struct account *account, struct error *error)
     if (clock_now_ms() < account->next_session_ms)
         return error_set(error, ENOBUFS, "your session has just been lost; try again in a moment");
     CLEANUP_CLOSE int socket =
-        helper_start_self(SESSION_ARGUMENT, SOCK_STREAM, &account->session_pid, error);
+        helper_start_self(SESSION_ARGUMENT, SOCK_STREAM, true, &account->session_pid, error);
     struct job *job;
     int result;
 

@@ -59,7 +59,8 @@ struct job_record {
     int64_t timeout_ms, extensions, stall_ms, cap_ms;
     int64_t memory_bytes, pids, cpu_millis, cpu_time_ms, max_output_bytes, max_result_chars;
     struct strings clamped;
-    const char *sampler, *enforced_by;
+    const char *sampler, *enforced_by, *killed_by, *guards;
+    bool rootless;
 
     int64_t submitted_ms, started_ms, ended_ms; /* of one boot: only their differences last */
     int64_t ended_at_ms;                        /* since the epoch */

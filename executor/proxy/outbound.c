@@ -291,10 +291,10 @@ static void connect_onward(struct outbound *outbound, struct name *name)
     dial(outbound, &addresses);
 }
 
-static enum destination_event judge(const struct outbound *outbound)
+static enum destination_event judge(const struct outbound *outbound, const struct job *job)
 {
     const struct destination_report *destination = &outbound->destination;
-    const struct rules *rules = &outbound->job->rules;
+    const struct rules *rules = &job->rules;
 
     if (outbound->target == TARGET_NAME)
         return rules_judge_name(rules, destination->host, destination->port);
@@ -319,8 +319,6 @@ static bool identify(struct outbound *outbound, const union socket_address *clie
     outbound->job = gateway_find_job(outbound->gateway, destination->cgroup_id);
     if (!outbound->job)
         return false;
-    outbound->job->references++;
-    destination->cgroup_id = outbound->job->cgroup_id;
     *name = stub_find(outbound->gateway, &destination->address);
     if (*name) {
         outbound->target = TARGET_NAME;
@@ -333,6 +331,15 @@ static bool identify(struct outbound *outbound, const union socket_address *clie
         outbound->target = TARGET_ADDRESS;
         address_format(&destination->address, destination->host);
     }
+    for (struct job *job = outbound->job; job && (job->cgroup_id & NO_CGROUP_BIT);
+         job = LIST_NEXT(job, link)) {
+        if (judge(outbound, job) == ALLOWED) {
+            outbound->job = job;
+            break;
+        }
+    }
+    outbound->job->references++;
+    destination->cgroup_id = outbound->job->cgroup_id;
     return true;
 }
 
@@ -354,7 +361,7 @@ void outbound_accept(struct listener *listener, int socket, const union socket_a
         destroy(outbound);
         return;
     }
-    enum destination_event verdict = judge(outbound);
+    enum destination_event verdict = judge(outbound, outbound->job);
     if (verdict == ALLOWED && proxy->outbound_count > MAX_USER_CONNECTIONS)
         verdict = REFUSED_CONNECTIONS;
     if (verdict != ALLOWED) {

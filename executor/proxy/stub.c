@@ -158,8 +158,14 @@ static const struct job *find_asker(const struct question *question)
     const union socket_address stub = {
         .v4 = {AF_INET, htons(STUB_PORT), {htonl(INADDR_LOOPBACK)}, {0}}};
 
-    return gateway_find_job(
+    const struct job *asker = gateway_find_job(
         gateway, kernel_socket_owner(gateway->owners, IPPROTO_UDP, &question->client, &stub));
+
+    for (const struct job *job = asker; job && (job->cgroup_id & NO_CGROUP_BIT);
+         job = LIST_NEXT(job, link))
+        if (rules_judge_name(&job->rules, question->query.name, 0) == ALLOWED)
+            return job;
+    return asker;
 }
 
 static void serve(struct question *question)

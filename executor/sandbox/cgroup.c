@@ -265,6 +265,11 @@ int cgroup_open_branch(const struct cgroup_tree *tree, const char *name, struct 
     return fd_take(&dir);
 }
 
+bool cgroup_is_dispensable(int result)
+{
+    return geteuid() != 0 && (result == -EACCES || result == -EROFS || result == -ENOENT);
+}
+
 void cgroup_tree_close(struct cgroup_tree *tree)
 {
     destroy_tree(tree->parent, tree->name, tree->lock, clock_now_ms() + REMOVE_WAIT_MS);

@@ -20,6 +20,8 @@ struct cgroup_tree {
  * errors. On failure there is nothing to close.
  */
 int cgroup_tree_open(struct cgroup_tree *tree, struct error *error);
+/* True for a failure of that after which a daemon goes on with no cgroups. Root's never does. */
+bool cgroup_is_dispensable(int result);
 /* Kills what is left in it and removes it, waiting a bounded time. */
 void cgroup_tree_close(struct cgroup_tree *tree);
 /* Moves a new launcher into the tree, if it could not start jobs from where it is. */

@@ -76,7 +76,9 @@ int confine_to_user(uid_t uid, gid_t gid)
 {
     if (uid == 0)
         return -EPERM;
-    if (setgroups(0, NULL) < 0 || setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0)
+    /* A plain user's helper has that uid already, and can change no id. */
+    if (getuid() != uid &&
+        (setgroups(0, NULL) < 0 || setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0))
         return -errno;
     /* setresuid() clears the capabilities, unless an inherited securebit says otherwise. */
     int result = privilege_set(0, 0);

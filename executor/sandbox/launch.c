@@ -1,6 +1,7 @@
 /* Finds a job a stub, and turns what the stub reports into the owner's events. */
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -38,7 +39,7 @@ struct launch {
     int exec_status;
     enum launch_state state;
     int wait_status;
-    int64_t largest_rss_bytes;
+    int64_t largest_rss_bytes, cpu_ms;
     const struct launch_events *events;
     void *owner;
 };
@@ -211,15 +212,30 @@ static void on_prepared(struct launch *launch, struct message *message)
     launch->events->prepared(launch->owner, &fds);
 }
 
+/* Negative if it is gone, or if we had no room for the descriptor. */
+static pid_t pid_of(const struct passed_fds *pidfd)
+{
+    char path[48], text[512];
+
+    snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", pidfd->count == 1 ? pidfd->fds[0] : -1);
+    return io_read_small(AT_FDCWD, path, text, sizeof(text)) > 0
+               ? (pid_t)io_keyed_number(text, "Pid")
+               : -1;
+}
+
 static void on_started(struct launch *launch, const struct message *message)
 {
-    uint64_t cgroup_id = 0;
+    struct start_report report = {0};
 
-    memcpy(&cgroup_id, message->body, MIN(message->length, sizeof(cgroup_id)));
+    memcpy(&report, message->body, MIN(message->length, sizeof(report)));
+    struct launch_began began = {report.cgroup_id, launch->stub->cgroup_name,
+                                 launch->sandboxes->tree.dir < 0 ? pid_of(&message->fds) : 0,
+                                 report.has_fuse};
+
     if (launch->stub_was_parked && !launch->shared)
         launch->sandboxes->counters.spare_hits++;
     set_state(launch, LAUNCH_RUNNING);
-    launch->events->started(launch->owner, cgroup_id, launch->stub->cgroup_name);
+    launch->events->started(launch->owner, &began);
 }
 
 static void on_exited(struct launch *launch, const struct message *message)
@@ -241,6 +257,7 @@ static void on_exited(struct launch *launch, const struct message *message)
                  "ABI, such as a 32-bit one: use a native build");
     launch->wait_status = exit.wait_status;
     launch->largest_rss_bytes = report.largest_rss_bytes;
+    launch->cpu_ms = report.cpu_ms;
     set_state(launch, LAUNCH_EXITED);
     launch->events->exited(launch->owner, &exit);
 }
@@ -305,6 +322,8 @@ static void on_report(void *owner, struct message *message)
     } else if (launch->state == LAUNCH_EXITED && message->type == MESSAGE_KEEPING) {
         launch->events->keeping(launch->owner);
     } else if (launch->state == LAUNCH_EXITED && message->type == MESSAGE_EMPTY) {
+        if (message->length == sizeof(launch->cpu_ms))
+            memcpy(&launch->cpu_ms, message->body, sizeof(launch->cpu_ms));
         set_state(launch, LAUNCH_OVER);
         launch_network_settle(&launch->network, launch->wait_status == 0);
     }
@@ -397,6 +416,8 @@ struct launch_usage launch_usage(const struct launch *launch)
     const struct cgroup_tree *tree = &launch->sandboxes->tree;
     struct launch_usage usage = cgroup_usage(tree, launch->stub->cgroup_name);
 
+    if (tree->dir < 0)
+        usage.cpu_ms = launch->cpu_ms;
     if (!tree->controllers.memory)
         usage.memory_peak = launch->largest_rss_bytes;
     return usage;

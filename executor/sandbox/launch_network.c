@@ -79,6 +79,8 @@ void launch_network_join(struct launch_network *network)
         gateway_leave(&network->user);
         gateway_close(gateway); /* that of a sandbox which proved stale */
         gateway_take_sockets(gateway, sockets->value, &sockets->fds);
+    } else if (gateway->sandboxes->tree.dir < 0) {
+        cgroup.st_ino = stub->id | NO_CGROUP_BIT;
     } else {
         fstatat(gateway->sandboxes->tree.dir, stub->cgroup_name, &cgroup, 0);
     }

@@ -11,7 +11,8 @@ static int start_launcher(struct sandboxes *sandboxes, struct error *error)
     const struct message setup = {
         .type = MESSAGE_SETUP,
         .value = sandboxes->job_open_files,
-        .fds = {{sandboxes->tree.dir}, 1},
+        .stub = sandboxes->tree.dir >= 0,
+        .fds = {{sandboxes->tree.dir}, sandboxes->tree.dir >= 0},
     };
     pid_t pid;
     CLEANUP_CLOSE int fd =

@@ -1,10 +1,12 @@
 /* What our helpers call themselves in /proc, where observer/stores.c looks for them. */
 #pragma once
 
+#define PROCESS_PREFIX "sandglass-"
 #define LAUNCHER_PROCESS "sandglass-launc"
 #define INIT_PROCESS "sandglass-init"
 #define CLONER_PROCESS "sandglass-clone"
 #define ANCHOR_PROCESS "sandglass-pid1"
+#define REAPER_PROCESS "sandglass-reap"
 #define PROXY_PROCESS "sandglass-proxy"
 #define STUB_PROCESS "sandglass-stub"
 #define GUARD_PROCESS "sandglass-guard"

@@ -10,6 +10,12 @@
 #include "executor/sandbox/wire.h"
 #include "policy/hosts.h"
 
+/*
+ * In the id of a job that has no cgroup. Its sockets cannot be told from those of the sandbox's
+ * other jobs, so each counts as the newest job's that may reach its destination.
+ */
+#define NO_CGROUP_BIT (UINT64_C(1) << 63)
+
 /* Where the C library looks even with no resolv.conf. */
 #define STUB_ADDRESS "127.0.0.1"
 #define STUB_PORT 53

@@ -13,6 +13,8 @@ static int limit_cgroup(const struct sandboxes *sandboxes, uid_t uid, struct err
     const struct controllers lift = {.pids = sandboxes->tree.controllers.pids};
     char name[LAUNCH_CGROUP_NAME_BYTES];
 
+    if (sandboxes->tree.dir < 0)
+        return 0;
     cgroup_name_for_user(uid, name);
     CLEANUP_CLOSE int dir = cgroup_open_branch(&sandboxes->tree, name, error);
     return dir < 0 ? dir : cgroup_limits_write(dir, &limits, lift, error);

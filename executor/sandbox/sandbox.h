@@ -39,7 +39,7 @@ void sandboxes_free(struct sandboxes *sandboxes);
 int sandboxes_configure(struct sandboxes *sandboxes, const struct limits *totals,
                         struct error *error);
 struct controllers sandboxes_controllers(const struct sandboxes *sandboxes);
-/* The cgroup folder that holds every launch's cgroup. Borrowed. */
+/* The cgroup folder that holds every launch's cgroup. Borrowed; -1 if launches have none. */
 int sandboxes_cgroup_dir(const struct sandboxes *sandboxes);
 
 struct sandbox_counters {
@@ -84,6 +84,13 @@ struct leftover {
     char command[LEFTOVER_COMMAND_BYTES];
 };
 
+struct launch_began {
+    uint64_t cgroup_id;
+    const char *cgroup_name; /* a path from sandboxes_cgroup_dir() */
+    pid_t reaper;            /* if it has no cgroup: its processes are that one's descendants */
+    bool has_fuse;           /* for its guard */
+};
+
 struct launch_exit {
     int wait_status; /* of the main process; death by SIGKILL if the init was lost */
     const struct leftover *leftovers;
@@ -101,8 +108,7 @@ struct launch_events {
      * stdin. The program cannot start, or hold a lock, until a byte is sent to the gate.
      */
     void (*prepared)(void *owner, struct passed_fds *fds);
-    /* `cgroup_name` is a path from sandboxes_cgroup_dir(). */
-    void (*started)(void *owner, uint64_t cgroup_id, const char *cgroup_name);
+    void (*started)(void *owner, const struct launch_began *began);
     /* `exit_code` is 126 or 127 if the program could not be executed or found, else 0. */
     void (*failed)(void *owner, int exit_code, const char *message);
     /* What the main process left behind lives on until launch_kill(). */

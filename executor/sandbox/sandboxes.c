@@ -2,14 +2,18 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #include "executor/sandbox/cgroup_limits.h"
 #include "executor/sandbox/internal.h"
 #include "executor/sandbox/privilege.h"
+#include "executor/sandbox/process_names.h"
 #include "executor/sandbox/proxy_link.h"
 
 #define STOP_WAIT_MS 3000
+#define MAX_ANCESTORS 256
+#define PARENT_FIELD 4 /* of /proc/PID/stat */
 
 static void on_stop_timer(struct timer *timer)
 {
@@ -39,6 +43,10 @@ int sandboxes_open(struct loop *loop, struct sandboxes **opened, struct error *e
         return result;
     struct sandboxes *sandboxes = xcalloc(1, sizeof(*sandboxes));
     result = cgroup_tree_open(&sandboxes->tree, error);
+    if (cgroup_is_dispensable(result)) {
+        sandboxes->tree = (struct cgroup_tree){.parent = -1, .dir = -1, .lock = -1};
+        result = 0;
+    }
     if (result < 0) {
         free(sandboxes);
         return result;
@@ -76,7 +84,8 @@ void sandboxes_free(struct sandboxes *sandboxes)
     quotas_free(sandboxes);
     timer_stop(&sandboxes->stop_timer);
     channel_close(&sandboxes->launcher);
-    cgroup_tree_close(&sandboxes->tree);
+    if (sandboxes->tree.dir >= 0)
+        cgroup_tree_close(&sandboxes->tree);
     free(sandboxes);
 }
 
@@ -113,14 +122,43 @@ struct sandbox_counters sandboxes_counters(const struct sandboxes *sandboxes)
     return counters;
 }
 
+static int read_process(pid_t pid, const char *file, struct buffer *text)
+{
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/%d/%s", pid, file);
+    buffer_free(text);
+    return io_read_file(AT_FDCWD, path, MIB, text);
+}
+
+/*
+ * A plain user's job may have no cgroup, but it is in a user namespace, and below an init or an
+ * anchor: its orphans go no further.
+ */
+static int check_ancestors(pid_t pid)
+{
+    static const char *const names[] = {"(" INIT_PROCESS ")", "(" ANCHOR_PROCESS ")",
+                                        "(" LAUNCHER_PROCESS ")"};
+    CLEANUP_BUFFER struct buffer text = {0};
+    int result = read_process(pid, "uid_map", &text);
+
+    if (result == -ENOENT || (result == 0 && strstr(buffer_string(&text), " 4294967295\n")))
+        return 0;
+    for (int depth = 0; result == 0 && pid > 0; depth++) {
+        result = depth < MAX_ANCESTORS ? read_process(pid, "stat", &text) : -EACCES;
+        for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(names); i++)
+            result = strstr(buffer_string(&text), names[i]) ? -EACCES : 0;
+        pid = (pid_t)io_stat_field(buffer_string(&text), PARENT_FIELD);
+    }
+    return result;
+}
+
 int sandbox_check_outside(pid_t pid)
 {
     CLEANUP_BUFFER struct buffer text = {0};
-    char path[32];
+    int result = read_process(pid, "cgroup", &text);
 
-    snprintf(path, sizeof(path), "/proc/%d/cgroup", pid);
-    int result = io_read_file(AT_FDCWD, path, MIB, &text);
     if (result < 0)
         return result;
-    return cgroup_inside_a_tree(buffer_string(&text)) ? -EACCES : 0;
+    return cgroup_inside_a_tree(buffer_string(&text)) ? -EACCES : check_ancestors(pid);
 }

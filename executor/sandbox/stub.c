@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/pidfd.h>
 #include <sys/socket.h>
 
 #include "executor/sandbox/cgroup_limits.h"
@@ -78,7 +79,8 @@ void stub_signal(struct stub *stub, int signal)
     channel_send(channel, &message);
 }
 
-/* Both asks the init and writes cgroup.kill: we may have no descriptor, or it may be stopped. */
+/* Both asks the init and writes cgroup.kill: we may have no descriptor, or it may be stopped. With
+ * no cgroup, only the init can. */
 void stub_kill(struct stub *stub)
 {
     char path[LAUNCH_CGROUP_NAME_BYTES + sizeof("/cgroup.kill")];
@@ -86,6 +88,10 @@ void stub_kill(struct stub *stub)
     if (stub->empty || stub->kill_fd >= 0)
         return;
     stub_signal(stub, SIGKILL);
+    if (tree_of(stub)->dir < 0) {
+        pidfd_send_signal(stub->sandbox->init.fd, SIGCONT, NULL, 0);
+        return;
+    }
     snprintf(path, sizeof(path), "%s/cgroup.kill", stub->cgroup_name);
     stub->kill_fd = openat(tree_of(stub)->dir, path, O_WRONLY | O_CLOEXEC);
     if (stub->kill_fd >= 0)

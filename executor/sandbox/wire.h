@@ -12,8 +12,9 @@
 
 enum message_type {
     /* To the launcher. */
-    MESSAGE_SETUP, /* value: the jobs' soft limit on open files; fd: the cgroup tree */
-    MESSAGE_INIT,  /* value: whether to make a PID namespace; fd: the init's channel */
+    /* value: the jobs' soft limit on open files; stub: not 0 if there is a cgroup tree; fd: that */
+    MESSAGE_SETUP,
+    MESSAGE_INIT, /* value: whether to make a PID namespace; fd: the init's channel */
     /* To an init. */
     /* body: a plan; fds: `value` lasting parts, of the sandbox that it replaces; stub: not 0 if
        jobs still use those */
@@ -30,7 +31,7 @@ enum message_type {
     MESSAGE_READY,    /* a sandbox for many stubs is built */
     MESSAGE_BROKEN,   /* value: 0 or FAILED_STALE; body: why the sandbox could not be built */
     MESSAGE_PREPARED, /* fds: a pty's master, or stdout, stderr, [stdin] */
-    MESSAGE_STARTED,  /* body: the cgroup's id */
+    MESSAGE_STARTED,  /* body: a struct start_report; fd: with no cgroup, its reaper's pidfd */
     MESSAGE_FAILED,   /* value: 0, 126, 127 or FAILED_STALE; body: why */
     MESSAGE_NOTE,     /* body: something that the job's result should say */
     MESSAGE_CHANGES, /* body: the result's `changes`, as JSON; before its cgroup is said to be empty
@@ -39,7 +40,7 @@ enum message_type {
     MESSAGE_EXITED,  /* value: the wait status; body: struct exit_report, cut after its leftovers */
     MESSAGE_KEEPING, /* its processes are gone, and its strays are being copied */
     MESSAGE_CHECKING, /* after that; fd: for the command and output, see launcher/checker.h */
-    MESSAGE_EMPTY,    /* a stub's cgroup is empty, unless its exit report said so */
+    MESSAGE_EMPTY, /* all of a job is gone, unless its exit report said so; body: int64_t cpu_ms */
 };
 
 /* What a shared sandbox hands on to the one that replaces it, in the order of the descriptors. */
@@ -82,8 +83,13 @@ int wire_send(int socket, const struct message *message, int flags);
 int wire_receive(int socket, struct inbox *inbox, struct arena *arena, struct message *message,
                  int flags);
 
+struct start_report {
+    uint64_t cgroup_id;
+    uint64_t has_fuse;
+};
+
 struct exit_report {
-    int64_t largest_rss_bytes;
+    int64_t largest_rss_bytes, cpu_ms; /* of the processes that have been reaped */
     uint32_t empty;
     uint32_t leftover_count;
     struct leftover leftovers[LAUNCH_MAX_LEFTOVERS];

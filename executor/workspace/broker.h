@@ -63,7 +63,7 @@ struct broker_job {
     LIST_ENTRY(broker_job) link;
     struct broker *broker;
     uint64_t stub;
-    int cgroup;              /* borrowed */
+    const struct membership *members;
     struct undo_notice undo; /* zeroed without `undo`, and until the stub sends it */
     /* Sentences for the result's message, with "; " between them. */
     struct buffer note;

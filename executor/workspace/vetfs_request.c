@@ -1,5 +1,7 @@
 #include "executor/workspace/vetfs_request.h"
 
+#include "executor/launcher/credentials.h"
+
 /* A folder is only a path to us, so the kernel need not ask about one again. */
 #define FOLDER_VALID_SECONDS 3600
 
@@ -45,8 +47,9 @@ struct fuse_attr request_attributes(const struct vetfs_node *node)
         .ctimensec = (uint32_t)status->st_ctim.tv_nsec,
         .mode = status->st_mode,
         .nlink = (uint32_t)status->st_nlink,
-        .uid = status->st_uid,
-        .gid = status->st_gid,
+        /* The kernel lets nobody change a FUSE file whose ids our user namespace does not map. */
+        .uid = credentials_are_rootless() && !S_ISDIR(status->st_mode) ? getuid() : status->st_uid,
+        .gid = credentials_are_rootless() ? getgid() : status->st_gid,
     };
 }
 

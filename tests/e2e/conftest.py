@@ -9,14 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, NOBODY, PATIENCE, Daemon, as_user, environment
+from harness import BUILD, NOBODY, PATIENCE, ROOTLESS, Daemon, as_user, environment
 
 pytest_plugins = ["guarding", "internet", "selection"]
-
-
-def pytest_configure(config):
-    if os.geteuid() != 0:
-        raise pytest.UsageError("the end-to-end tests need root: run `sudo make test`")
 
 
 @contextlib.contextmanager
@@ -27,6 +22,8 @@ def open_folder():
     try:
         yield path
     finally:
+        if ROOTLESS:
+            subprocess.run(["chmod", "-Rf", "u+rwX", path])
         subprocess.run(["rm", "-rf", "--one-file-system", path], check=True)
 
 
@@ -69,7 +66,8 @@ def client(daemon):
     return daemon.client
 
 
-@pytest.fixture(params=[0, NOBODY], ids=["root", "user"])
+@pytest.fixture(params=[pytest.param(NOBODY, id="user")] if ROOTLESS else
+                [pytest.param(0, id="root"), pytest.param(NOBODY, id="user")])
 def uid(request):
     return request.param
 

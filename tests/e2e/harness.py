@@ -12,6 +12,8 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("SANDGLASS_BUILD", "build")
 # Hogs run where this holds, so it is the firmware's word, which tools/guest/boot.sh gives QEMU.
@@ -21,7 +23,14 @@ IN_GUEST = PRODUCT_NAME.exists() and PRODUCT_NAME.read_text() == "sandglass-test
 SLOWDOWN = float(os.environ.get("SANDGLASS_TEST_SLOWDOWN", "1"))
 PATIENCE = 30 * SLOWDOWN
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-NOBODY = pwd.getpwnam("nobody").pw_uid
+# Run by a plain user, the tests have daemons without root, and that user plays every part.
+ROOTLESS = os.geteuid() != 0
+NOBODY = os.geteuid() if ROOTLESS else pwd.getpwnam("nobody").pw_uid
+
+
+def need_root(why="it takes root, or a second user"):
+    if ROOTLESS:
+        pytest.skip(why)
 
 
 def environment(**extra):
@@ -32,7 +41,10 @@ def environment(**extra):
 
 def as_user(uid):
     """Arguments for subprocess that run a program as `uid`, whose gid is the same number."""
-    return {"user": uid, "group": uid, "extra_groups": []} if uid else {}
+    if uid in (0, os.geteuid()):
+        return {}
+    need_root()
+    return {"user": uid, "group": uid, "extra_groups": []}
 
 
 def in_own_pid_namespace(script):
@@ -244,7 +256,8 @@ class Daemon:
         sock = socket.socket(socket.AF_UNIX)
         client = Client(sock, workspace or self.workspace)
         self._clients.append(client)
-        if uid:
+        if as_user(uid) or groups:
+            need_root()
             # The peer's identity is fixed at connect(), so a child connects the shared socket.
             # It stays until it is answered, as the daemon refuses a peer that has vanished.
             script = """import socket, sys

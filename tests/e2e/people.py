@@ -2,7 +2,7 @@
 
 import subprocess
 
-from harness import SYSTEM_PATH, environment
+from harness import ROOTLESS, SYSTEM_PATH, environment
 from sandboxing import on_host, with_home
 
 
@@ -27,6 +27,7 @@ class Person:
     def types(self, programs, *args):
         """Runs the CLI in the project."""
         become = ["setpriv", f"--reuid={self.uid}", f"--regid={self.uid}", "--clear-groups"]
+        become = [] if ROOTLESS else become
         return subprocess.run([*self.prefix, *become, programs / "sandglass", *args], cwd=self.app,
                               env=environment(SANDGLASS_SOCKET=str(self.daemon.socket)),
                               stdin=subprocess.DEVNULL, capture_output=True, text=True)

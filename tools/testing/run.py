@@ -102,8 +102,6 @@ def main() -> int:
     parser.add_argument("--unit", nargs="*", default=[], metavar="PROGRAM")
     parser.add_argument("--pytest", nargs=argparse.REMAINDER, help="all the rest goes to pytest")
     options = parser.parse_args()
-    if options.pytest and os.geteuid() != 0:
-        parser.exit(2, "These tests start sandglassd, which needs root: run them with sudo.\n")
     for name in list(os.environ):
         if name.startswith(INHERITED_PREFIXES) or name in MAKE_ARGUMENTS:
             del os.environ[name]

@@ -201,6 +201,9 @@ void encode_result(struct buffer *out, struct job *job, unsigned delivered)
     json_put_object(out, "isolation");
     record_put_confinement(out, &record);
     json_put_string(out, "sampler", record.sampler);
+    json_put_bool(out, "rootless", record.rootless);
+    json_put_string(out, "killed_by", record.killed_by);
+    json_put_string(out, "guards", record.guards);
     json_end_object(out);
     spool_collect(job);
 }

@@ -68,10 +68,10 @@ static void wait_in(struct tracked *tracked, struct waiting_list *list, int64_t 
         TAILQ_INSERT_TAIL(list, tracked, waiting);
 }
 
-int tracking_begin(struct tracking *tracking, const struct layout *layout, int proc, int cgroup,
-                   const char *id)
+int tracking_begin(struct tracking *tracking, const struct layout *layout, int proc,
+                   const struct membership *members, const char *id)
 {
-    *tracking = (struct tracking){.proc = proc, .cgroup = cgroup};
+    *tracking = (struct tracking){.proc = proc, .members = members};
     TAILQ_INIT(&tracking->recent);
     TAILQ_INIT(&tracking->busy);
     return store_begin(&tracking->keeper, layout, id);
@@ -201,7 +201,7 @@ static bool job_may_write(const struct tracking *tracking, const struct tracked 
     /* An installer has hundreds open at once, each for a moment. */
     if (errno == EAGAIN && tracked->waits_in == &tracking->recent)
         return true;
-    return writers_in_job(tracking->proc, tracking->cgroup, tracked->change.path);
+    return writers_in_job(tracking->members, tracked->change.path);
 }
 
 static uint64_t hash_within_budget(struct tracking *tracking, int file, int64_t size)

@@ -23,10 +23,13 @@ struct tracked {
 
 TAILQ_HEAD(waiting_list, tracked);
 
+struct membership;
+
 struct tracking {
     struct keeper keeper;
     struct arena arena;
-    int proc, cgroup;
+    int proc;
+    const struct membership *members;
     struct tracked *all;
     void *by_path, *by_inode; /* tsearch() trees; the second is of the files that were there */
     struct waiting_list recent, busy;
@@ -37,8 +40,8 @@ struct tracking {
 };
 
 /* Returns store_begin()'s result. */
-int tracking_begin(struct tracking *tracking, const struct layout *layout, int proc, int cgroup,
-                   const char *id);
+int tracking_begin(struct tracking *tracking, const struct layout *layout, int proc,
+                   const struct membership *members, const char *id);
 /* The job is about to change what is at `path`, which is put in `now`. NULL after a gap. */
 struct tracked *tracking_touch(struct tracking *tracking, const char *path, struct version *now);
 /* It is about to write the file at `path`, or to remove that name of it if it is `doomed`. */

@@ -55,7 +55,7 @@ static void begin(struct broker_job *job, struct tracker *tracker)
         return;
     tracker->begun = true;
     int result = tracking_begin(&tracker->tracking, job->broker->layout, job->broker->proc,
-                                job->cgroup, job->undo.id);
+                                job->members, job->undo.id);
     if (result < 0)
         broker_note(job, "nothing was saved for undo, as the store cannot be used: %s",
                     strerror(-result));

@@ -6,7 +6,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "executor/launcher/members.h"
 #include "lib/io.h"
+#include "lib/pids.h"
 
 #define MAX_LIST_BYTES (16 * MIB)
 #define USER_TIME_FIELD 14
@@ -71,22 +73,19 @@ static bool has_mapped(int proc, long pid, const char *path)
     return false;
 }
 
-bool writers_in_job(int proc, int cgroup, const char *path)
+bool writers_in_job(const struct membership *members, const char *path)
 {
     CLEANUP_BUFFER struct buffer first = {0}, second = {0};
-    char *end;
 
-    if (strchr(path, '\n') || io_read_file(cgroup, "cgroup.procs", MAX_LIST_BYTES, &first) < 0)
+    if (strchr(path, '\n') || members_read(members, &first) < 0)
         return true;
-    for (const char *at = buffer_string(&first); *at; at = end + (*end != '\0')) {
-        long pid = strtol(at, &end, 10);
-
-        if (has_open(proc, pid, path) || has_mapped(proc, pid, path))
+    for (size_t i = 0; i < pids_count(&first); i++)
+        if (has_open(members->proc, pids_at(&first, i), path) ||
+            has_mapped(members->proc, pids_at(&first, i), path))
             return true;
-    }
     /* A child that was made meanwhile may have taken the descriptor over. */
-    return io_read_file(cgroup, "cgroup.procs", MAX_LIST_BYTES, &second) < 0 ||
-           strcmp(buffer_string(&first), buffer_string(&second)) != 0;
+    return members_read(members, &second) < 0 || first.length != second.length ||
+           memcmp(buffer_string(&first), buffer_string(&second), first.length) != 0;
 }
 
 bool writers_may_be_in_call(int proc, pid_t thread, int call_number, int64_t *user_ticks)

@@ -5,9 +5,10 @@
 
 #include "lib/util.h"
 
-/* True if one of the cgroup's processes has `path` open or mapped to write, or that is not known.
- */
-bool writers_in_job(int proc, int cgroup, const char *path);
+struct membership;
+
+/* True if one of them has `path` open or mapped to write, or that is not known. */
+bool writers_in_job(const struct membership *members, const char *path);
 
 /*
  * We never hear of a call's end, so this asks the thread. `user_ticks` is its own memory between
