@@ -22,7 +22,7 @@ const char *admit_rule(const struct policy *policy, const struct identity *calle
     if (!is_enabled(profile))
         return NULL;
     for (const struct section *rule = rules; rule; rule = rule->next) {
-        if (!members_include(&rule->members, caller))
+        if (!roster_includes(&rule->members, caller))
             continue;
         if (lists(rule, KEY_PROFILES, profile))
             return rule->path;

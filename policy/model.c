@@ -19,7 +19,7 @@ static bool ids_contain(const id_t *ids, size_t count, id_t id)
     return false;
 }
 
-bool members_include(const struct members *members, const struct identity *caller)
+bool roster_includes(const struct roster *members, const struct identity *caller)
 {
     if (ids_contain(members->uids, members->uid_count, caller->uid))
         return true;
@@ -46,7 +46,7 @@ const struct strings *policy_files(const struct policy *policy)
 
 bool policy_may_approve(const struct policy *policy, const struct identity *caller)
 {
-    return caller->uid == 0 || members_include(&policy->sections[SCOPE_APPROVERS]->members, caller);
+    return caller->uid == 0 || roster_includes(&policy->sections[SCOPE_APPROVERS]->members, caller);
 }
 
 void policy_free(struct policy *policy)

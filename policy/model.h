@@ -33,7 +33,7 @@ struct assignment {
 };
 
 /* The users and groups of a [callers.NAME] or of [approvers]. */
-struct members {
+struct roster {
     id_t *uids, *gids;
     size_t uid_count, gid_count;
     bool everyone;
@@ -54,7 +54,7 @@ struct section {
     } stage;
     bool refused[KEY_COUNT];            /* its value was a mistake: skip checks that depend on it */
     struct setting settings[KEY_COUNT]; /* what the assignments come to */
-    struct members members;
+    struct roster members;
 };
 
 struct policy {
@@ -68,4 +68,4 @@ struct policy {
 /* A profile or tool by name, or NULL. */
 struct section *section_find(const struct policy *policy, enum scope scope, const char *name);
 
-bool members_include(const struct members *members, const struct identity *caller);
+bool roster_includes(const struct roster *members, const struct identity *caller);

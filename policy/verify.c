@@ -141,7 +141,7 @@ static id_t *find_ids(struct loader *loader, struct section *section, enum key_i
 
 static void find_members(struct loader *loader, struct section *section)
 {
-    struct members *members = &section->members;
+    struct roster *members = &section->members;
 
     members->uids = find_ids(loader, section, KEY_USERS, &members->uid_count);
     members->gids = find_ids(loader, section, KEY_GROUPS, &members->gid_count);

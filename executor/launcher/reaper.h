@@ -1,6 +1,6 @@
 /*
- * With no cgroup, a job is whatever descends from one process. An init that is PID 1 serves as that.
- * Any other job gets a *reaper*: a subreaper that is its stub's parent.
+ * With no cgroup, a job is whatever descends from one process. An init that is PID 1 serves as
+ * that. Any other job gets a *reaper*: a subreaper that is its stub's parent.
  */
 #pragma once
 

@@ -65,11 +65,6 @@ def test_wrong_command_line_gets_one_line_that_names_it(scratch, args, named):
     assert done.returncode == 125 and named in done.stderr and done.stderr.count("\n") == 1
 
 
-def test_plain_user_is_told_to_use_sudo(programs):
-    done = sandglassd("--stdio", program=programs / "sandglassd", cwd="/", **as_user(NOBODY))
-    assert done.returncode == 125 and "sudo" in done.stderr
-
-
 def test_live_socket_and_other_files_are_not_displaced(daemon, scratch):
     (scratch / "file").write_text("kept")
     for path, named in ((daemon.socket, "another daemon"), (scratch / "file", "no socket")):

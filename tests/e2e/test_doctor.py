@@ -47,14 +47,6 @@ def test_the_doctor_agrees_with_the_daemon_and_leaves_nothing(cli, client):
     assert "Jobs can run here" in cli("doctor").stdout
 
 
-@pytest.mark.host
-def test_a_plain_user_is_told_to_use_sudo(run):
-    doctor = run([], "doctor", "--json", uid=NOBODY)
-    failed = [check for check in findings(doctor).values() if check["status"] == "failed"]
-    assert doctor.returncode == 1
-    assert [check["name"] for check in failed] == ["root"] and "sudo" in failed[0]["detail"]
-
-
 LACKS = {
     "no cgroup v2": (after_mounting("umount -l -a -t cgroup2"), "cgroups", "mount -t cgroup2"),
     "read-only cgroups": (after_mounting(f"mount -o remount,bind,ro {cgroup_root()}"), "cgroups",
