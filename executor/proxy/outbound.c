@@ -303,6 +303,15 @@ static enum destination_event judge(const struct outbound *outbound, const struc
                : rules_judge_host_port(rules, destination->port);
 }
 
+/* See NO_CGROUP_BIT. */
+static struct job *find_allowed(const struct outbound *outbound, struct job *job)
+{
+    for (; job && (job->cgroup_id & NO_CGROUP_BIT); job = LIST_NEXT(job, link))
+        if (judge(outbound, job) == ALLOWED)
+            return job;
+    return NULL;
+}
+
 /* With TPROXY, the socket's own address is the one that the job asked for. */
 static bool identify(struct outbound *outbound, const union socket_address *client,
                      struct name **name)
@@ -316,8 +325,8 @@ static bool identify(struct outbound *outbound, const union socket_address *clie
     destination->address = address_from_socket(&server, &destination->port);
     destination->cgroup_id =
         kernel_socket_owner(outbound->gateway->owners, IPPROTO_TCP, client, &server);
-    outbound->job = gateway_find_job(outbound->gateway, destination->cgroup_id);
-    if (!outbound->job)
+    struct job *job = gateway_find_job(outbound->gateway, destination->cgroup_id);
+    if (!job)
         return false;
     *name = stub_find(outbound->gateway, &destination->address);
     if (*name) {
@@ -331,13 +340,7 @@ static bool identify(struct outbound *outbound, const union socket_address *clie
         outbound->target = TARGET_ADDRESS;
         address_format(&destination->address, destination->host);
     }
-    for (struct job *job = outbound->job; job && (job->cgroup_id & NO_CGROUP_BIT);
-         job = LIST_NEXT(job, link)) {
-        if (judge(outbound, job) == ALLOWED) {
-            outbound->job = job;
-            break;
-        }
-    }
+    outbound->job = find_allowed(outbound, job) ?: job;
     outbound->job->references++;
     destination->cgroup_id = outbound->job->cgroup_id;
     return true;

@@ -3,7 +3,7 @@
 import pytest
 from xdist.scheduler import LoadScheduling
 
-from harness import IN_GUEST
+from harness import IN_GUEST, ROOTLESS
 
 MARKERS = {
     "kernel": "depends on the kernel's version, so a guest runs it as well as the host",
@@ -11,6 +11,7 @@ MARKERS = {
     "guest": "needs cgroup controllers, or is a hog: never runs on the host",
     "hazard": "has thousands of tasks, or tasks that cannot be killed",
     "host": "too heavy under emulation: never runs in a guest",
+    "root": "is about root or several users, or needs root to set up or to look",
     "slow": "takes minutes, so only `make test-slow` runs it",
 }
 
@@ -44,6 +45,8 @@ def reason_to_skip(markers, options):
         return "thousands of tasks, or tasks that cannot be killed: `make stress` runs it"
     if "host" in markers and IN_GUEST:
         return "too heavy under emulation: `make test` runs it"
+    if "root" in markers and ROOTLESS:
+        return "needs root: `sudo make test` runs it"
     if "slow" in markers and not options.slow:
         return "takes minutes: `make test-slow` runs it"
     return None

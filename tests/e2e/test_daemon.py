@@ -11,7 +11,7 @@ import subprocess
 
 import pytest
 
-from harness import (BUILD, NOBODY, PATIENCE, Client, as_user, cgroup_trees, environment, stdout,
+from harness import (BUILD, NOBODY, PATIENCE, Client, cgroup_trees, environment, stdout,
                      wait_until)
 
 
