@@ -1,5 +1,6 @@
 # Compiler flags, and the archives that the programs and the unit tests share.
 # SANITIZE=address,undefined builds everything with those sanitizers.
+# A cross build names its tools, a SYSROOT, and an EMULATOR to run the seccomp filters' generator.
 
 CFLAGS ?= -O2 -g
 CXXFLAGS ?= -O2 -g
@@ -8,9 +9,9 @@ WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wvla -Wconversion -Wno-si
 	-Wwrite-strings -Wundef
 HARDENING := -fPIC -fvisibility=hidden -fstack-protector-strong -fstack-clash-protection \
 	-ffunction-sections -fdata-sections
-ifeq ($(shell uname -m),x86_64)
-HARDENING += -fcf-protection
-endif
+MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
+HARDENING += $(if $(filter x86_64,$(MACHINE)),-fcf-protection)
+HARDENING += $(if $(filter aarch64,$(MACHINE)),-mbranch-protection=standard)
 ifdef SANITIZE
 HARDENING += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
 # Each allocation of an arena is then a block of its own, whose end ASan guards.
@@ -19,11 +20,12 @@ else
 HARDENING += -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3
 endif
 
-ALL_CPPFLAGS = -I. -Iinclude -isystem $(BUILD)/generated -D_GNU_SOURCE \
+IN_SYSROOT := $(if $(SYSROOT),--sysroot=$(SYSROOT))
+ALL_CPPFLAGS = $(IN_SYSROOT) -I. -Iinclude -isystem $(BUILD)/generated -D_GNU_SOURCE \
 	-DSANDGLASS_VERSION='"$(VERSION)"' $(CPPFLAGS)
 ALL_CFLAGS = -std=gnu11 $(WARNINGS) -Wstrict-prototypes -Wmissing-prototypes $(HARDENING) $(CFLAGS)
 ALL_CXXFLAGS = -std=c++17 $(WARNINGS) $(HARDENING) $(CXXFLAGS)
-ALL_LDFLAGS = $(if $(SANITIZE),-fsanitize=$(SANITIZE)) \
+ALL_LDFLAGS = $(IN_SYSROOT) $(if $(SANITIZE),-fsanitize=$(SANITIZE)) \
 	-Wl,-z,relro,-z,now,-z,noexecstack,--as-needed,--gc-sections $(LDFLAGS)
 
 # $(call objects,DIR...): the object of each source file directly in those folders.

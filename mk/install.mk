@@ -105,10 +105,10 @@ $(BUILD)/sshd/downloaded:
 
 test-install:
 	$(call provide,build deb e2e install,run-$@)
-run-test-install: deb $(SSHD_PACKAGES)
+run-test-install: deb dist $(SSHD_PACKAGES)
 	@$(RUN_TESTS) --pytest tests/install $(TESTS)
 
 test-systemd:
 	$(call provide,build deb guest install,run-$@)
-run-test-systemd: deb
+run-test-systemd: deb dist
 	@$(BOOT_GUEST) 6.1 tests/install/systemd.sh $(BUILD)/sandglass_$(VERSION)_*.deb

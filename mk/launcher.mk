@@ -7,7 +7,7 @@ SECCOMP_FILTER := $(BUILD)/generated/seccomp_filter.h
 $(BUILD)/obj/seccomp-generate: $(call objects,executor/sandbox/seccomp)
 	$(call say,LD,$@) $(CC) -pie $(ALL_LDFLAGS) -o $@ $^ -lseccomp
 $(SECCOMP_FILTER): $(BUILD)/obj/seccomp-generate
-	$(call say,GEN,$@) $< >$@
+	$(call say,GEN,$@) $(EMULATOR) $< >$@
 $(BUILD)/obj/executor/launcher/filter.o $(BUILD)/obj/executor/launcher/refused.o \
 	$(BUILD)/obj/tests/unit/test_seccomp.o: $(SECCOMP_FILTER)
 $(BUILD)/tests/unit/test_seccomp: $(BUILD)/obj/executor/sandbox/seccomp/rules.o

@@ -1,7 +1,7 @@
 # The proxy is a program of its own, which sandglassd carries inside it, so that only a job that
 # uses the network pays for loading OpenSSL.
 
-PROXY_LIBS := -lcares -lssl -lcrypto -lhttp_parser -lmnl -lresolv
+PROXY_LIBS := -lcares -lssl -lcrypto -lhttp_parser -lresolv
 PROXY_MAIN := $(BUILD)/obj/executor/proxy/main.o
 PROXY := $(BUILD)/obj/proxy.a
 $(PROXY): $(filter-out $(PROXY_MAIN),$(call objects,executor/proxy executor/loop)) \

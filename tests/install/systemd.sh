@@ -213,6 +213,20 @@ make --silent uninstall BUILD="$SANDGLASS_BUILD"
 nothing_runs
 [ "$(property LoadState)" = not-found ]
 
+step "from the tarball: install.sh starts the socket, an upgrade cancels no job, removal stops all"
+tar --extract --file "$SANDGLASS_BUILD"/sandglass-*.tar.gz --directory /opt --strip-components 1
+/opt/install.sh
+start_job
+old=$(property MainPID)
+/opt/install.sh
+job_count_is 1
+as_member sandglass kill "$(as_member sandglass ps --json | grep -o '"id":"[^"]*' | cut -d '"' -f 4)"
+job_was_cancelled
+await is_served_by_another_than "$old"
+/opt/install.sh --uninstall
+nothing_runs
+[ "$(property LoadState)" = not-found ]
+
 step "those were the manual's commands, and all of them"
 grep -oP '(systemctl|journalctl|systemd-cgls|usermod)( [^ `#]+)+' docs/operating.md | sort -u |
     diff - <(sort -u /run/documented)

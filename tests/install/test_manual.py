@@ -90,6 +90,14 @@ def test_the_package_installs_as_described(machine, checkout, package):
     assert checkout("sandglass run whoami") == "me\n"
 
 
+def test_the_tarball_installs_as_described(machine, checkout):
+    shutil.copy(max(BUILD.glob("sandglass-*.tar.gz")), machine.path(f"{APP}/build"))
+    checkout(the_block("docs/operating.md", "make dist").text.split("make dist\n")[1])
+    machine.run("usermod -aG sandglass me")
+    machine.start_daemon()
+    assert checkout("sandglass run whoami") == "me\n"
+
+
 @each(FROM_CHECKOUT)
 def test_commands_for_a_checkout_succeed(checkout, block):
     checkout(block.text)

@@ -10,6 +10,7 @@
 #include "lib/jsonwrite.h"
 #include "lib/units.h"
 #include "lib/user_store.h"
+#include "tools/cli/account.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/table.h"
 
@@ -50,9 +51,8 @@ static int list_own(struct invocation *call, struct listing *listing)
     *listing = (struct listing){.folder = -1};
     if (leave_sudo() != 0)
         return EXIT_ERROR;
-    char store[PATH_MAX];
-
-    listing->folder = user_store_open(user_store_own(store), CACHE_STORE_PART, false);
+    const char *store = account_store(&call->arena, arena_printf(&call->arena, "%u", geteuid()));
+    listing->folder = user_store_open(store, CACHE_STORE_PART, false);
     if (listing->folder >= 0)
         listing->count = cache_store_list(listing->folder, &call->arena, &listing->caches);
     else if (listing->folder != -ENOENT)

@@ -8,6 +8,7 @@
 
 #include "lib/jsonwrite.h"
 #include "lib/units.h"
+#include "tools/cli/account.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/remote.h"
 #include "tools/setup/setup.h"
@@ -134,18 +135,6 @@ static enum finding list_hosts(struct arena *arena, const char *home, struct err
                                 : "none is set up: see `sandglass setup --help`",
               buffer_string(&amiss));
     return amiss.length ? FINDING_WARNING : working.length ? FINDING_OK : FINDING_SKIPPED;
-}
-
-static const struct passwd *account_find(const char *uid)
-{
-    FILE *users = fopen("/etc/passwd", "re");
-    const struct passwd *user = NULL;
-
-    while (users && (user = fgetpwent(users)) && user->pw_uid != strtoul(uid, NULL, 10))
-        continue;
-    if (users)
-        fclose(users);
-    return user;
 }
 
 /* Under sudo they are those of the user who ran it, and are read with that user's rights. */

@@ -1,13 +1,12 @@
 /* sandglass diff, sandglass undo */
 #include <limits.h>
-#include <pwd.h>
 #include <stdio.h>
 
 #include "lib/changes.h"
 #include "lib/client/argument.h"
 #include "lib/jsonwrite.h"
 #include "lib/path.h"
-#include "lib/user_store.h"
+#include "tools/cli/account.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/foreground.h"
 #include "tools/cli/params.h"
@@ -23,22 +22,13 @@ static const struct command_option undo_options[] = {
     {0},
 };
 
-/* This program is static, so it has no NSS. HOME stands in for a user who is not in the file. */
 static const char *find_store(struct invocation *call)
 {
     const char *user = command_value(call, "user") ?: geteuid() == 0 ? getenv("SUDO_UID") : NULL;
-    FILE *file = fopen("/etc/passwd", "re");
-    const struct passwd *entry = NULL;
 
     if (!user || !*user)
         user = arena_printf(&call->arena, "%u", geteuid());
-    while (file && (entry = fgetpwent(file)) && strcmp(entry->pw_name, user) != 0 &&
-           strcmp(arena_printf(&call->arena, "%u", entry->pw_uid), user) != 0)
-        continue;
-    if (file)
-        fclose(file);
-    return entry ? user_store_path(&call->arena, entry->pw_uid, entry->pw_dir)
-                 : user_store_path(&call->arena, geteuid(), getenv("HOME") ?: "");
+    return account_store(&call->arena, user);
 }
 
 /* So that the command works in any folder. NULL if the store is elsewhere, as it is over ssh. */

@@ -9,14 +9,7 @@ work=$(realpath "$1") version=$2 output=$(realpath "$3") proxy=$(realpath "$4")
 tree=$work/debian/sandglass
 maintainer=${DEB_MAINTAINER:-Sandglass <root@localhost>}
 docs=$tree/usr/share/doc/sandglass
-# The packages of what is linked statically or, as toml++ is, compiled in from headers.
-embedded=(libc6-dev libcap-dev libjansson-dev libstdc++6 libtomlplusplus-dev
-    libdw-dev libelf-dev libiberty-dev libbz2-dev liblzma-dev zlib1g-dev libxxhash-dev)
-
-source_of() {
-    dpkg-query --show --showformat '${source:Package} (= ${source:Version})' \
-        "$1:$(dpkg --print-architecture)"
-}
+notices=$(dirname "$sources")/notices.sh
 
 cd "$tree"
 mapfile -t binaries < <(find "$tree"/usr/{bin,sbin,lib} -type f \
@@ -25,14 +18,9 @@ strip --strip-unneeded --remove-section=.comment "${binaries[@]}"
 find usr/share/man -type f -exec gzip -9n {} +
 
 mv "$docs"/{LICENSE,copyright}
-cat "$sources/copyright.in" >>"$docs/copyright"
-built_using=
-for package in "${embedded[@]}"; do
-    origin=$(source_of "$package")
-    built_using+=${built_using:+, }$origin
-    printf '\n======== %s ========\n\n' "$origin" |
-        cat - "/usr/share/doc/$package/copyright" >>"$docs/copyright"
-done
+"$notices" >>"$docs/copyright"
+built_using=$(sed -n 's/^======== \(.* (= .*)\) ========$/\1/p' "$docs/copyright" | sort -u |
+    paste -sd, | sed 's/,/, /g')
 
 changelog=$(<"$sources/changelog.in")
 if [[ $changelog != "sandglass ($version) "* ]]; then

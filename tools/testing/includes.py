@@ -17,6 +17,7 @@ CHAINS = (
     ("include", "lib", "tools/setup", "tools/mcp", "tools/cli"),
     ("include", "lib", "tools/bench"),
     ("include", "examples"),
+    ("tools/package",),
 )
 MAY_INCLUDE = {entry: chain[:at + 1] for chain in CHAINS for at, entry in enumerate(chain)}
 # One program: the init calls into the workspace's code, which reads the init's layout.

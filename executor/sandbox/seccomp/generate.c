@@ -28,6 +28,7 @@
 #define INT_IS(index, value) SCMP_CMP64(index, SCMP_CMP_MASKED_EQ, UINT32_MAX, value)
 #define CALL_NUMBERS 1024
 #define INIT_PID 1
+#define API_WITH_KILL_PROCESS 3
 
 /* The calls from `first` up to the next run's. */
 struct run {
@@ -282,6 +283,8 @@ int main(int argc, char **argv)
 {
     static struct program program;
 
+    /* Or libseccomp would ask the builder's kernel, or an emulator, which actions there are. */
+    check(seccomp_api_set(API_WITH_KILL_PROCESS), "API level");
     if (argc > 1 && strcmp(argv[1], "helpers") == 0)
         print_helper_filters(&program);
     else
