@@ -1,6 +1,7 @@
 """Fixtures for the end-to-end tests."""
 
 import contextlib
+import ctypes
 import os
 import shutil
 import subprocess
@@ -9,9 +10,20 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, NOBODY, PATIENCE, ROOTLESS, Daemon, as_user, environment
+from harness import AS_ROOT, BUILD, NOBODY, PATIENCE, ROOTLESS, Daemon, as_user, environment
 
 pytest_plugins = ["guarding", "internet", "selection"]
+
+
+def pytest_configure(config):
+    if ROOTLESS and "SANDGLASS_SETPRIV" not in os.environ:
+        raise pytest.UsageError("the end-to-end tests need root: run `sudo make test`")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def children_get_no_capabilities():
+    pr_cap_ambient, clear_all = 47, 4
+    assert ctypes.CDLL(None).prctl(pr_cap_ambient, clear_all, 0, 0, 0) == 0
 
 
 @contextlib.contextmanager
@@ -22,9 +34,7 @@ def open_folder():
     try:
         yield path
     finally:
-        if ROOTLESS:
-            subprocess.run(["chmod", "-Rf", "u+rwX", path])
-        subprocess.run(["rm", "-rf", "--one-file-system", path], check=True)
+        subprocess.run([*AS_ROOT, "rm", "-rf", "--one-file-system", path], check=True)
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from harness import as_user, environment
-from sandboxing import with_home
+from harness import NOBODY, as_user, environment
+from sandboxing import after_mounting, with_home
 
 GITCONFIG = """[user]
     name = Tester
@@ -25,7 +25,7 @@ class Site:
         self.uid = uid
         self.home, prefix = with_home(scratch, uid)
         if mounts:
-            prefix = [*prefix, "sh", "-ec", f'{mounts}\nexec "$@"', "sh"]
+            prefix = [*prefix, *after_mounting(mounts)]
         self.app, self.marker = self.home / "src/app", self.home / "marker"
         self.mark = f"touch {self.marker}"
         self.script = f"printf '#!/bin/sh\\n{self.mark}\\n'"
@@ -77,7 +77,7 @@ def quietly(client, what, **params):
 
 @pytest.fixture
 def site(start_daemon, scratch):
-    return Site(start_daemon, scratch, 65534)
+    return Site(start_daemon, scratch, NOBODY)
 
 
 @pytest.fixture

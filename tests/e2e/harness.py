@@ -23,9 +23,12 @@ IN_GUEST = PRODUCT_NAME.exists() and PRODUCT_NAME.read_text() == "sandglass-test
 SLOWDOWN = float(os.environ.get("SANDGLASS_TEST_SLOWDOWN", "1"))
 PATIENCE = 30 * SLOWDOWN
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-# Run by a plain user, the tests have daemons without root, and that user plays every part.
+# Under tools/testing/as_user.sh every daemon is without root, and one user plays every part.
 ROOTLESS = os.geteuid() != 0
 NOBODY = os.geteuid() if ROOTLESS else pwd.getpwnam("nobody").pw_uid
+# Prefixes: to set a scene as root, and then to run the product as whoever runs the tests.
+AS_ROOT = [os.environ.get("SANDGLASS_SETPRIV"), "--reuid=0", "--regid=0", "--keep-groups"] * ROOTLESS
+AS_TESTER = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"] * ROOTLESS
 
 
 def need_root(why="it takes root, or a second user"):

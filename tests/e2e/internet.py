@@ -15,7 +15,7 @@ import threading
 
 import pytest
 
-from harness import PATIENCE, environment
+from harness import AS_ROOT, PATIENCE, environment
 from sandboxing import after_mounting
 
 CLONE_NEWNET = 0x40000000
@@ -58,8 +58,8 @@ class Namespace:
 
     def ip(self, commands):
         with self.entered():
-            subprocess.run(["ip", "-batch", "-"], input=commands, text=True, check=True,
-                           env=environment())
+            subprocess.run([*AS_ROOT, "ip", "-batch", "-"], input=commands, text=True,
+                           check=True, env=environment())
 
     def listen(self, address, port):
         with self.entered():

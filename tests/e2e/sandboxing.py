@@ -7,7 +7,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from harness import ROOTLESS, as_user, environment, stdout, wait_until
+from harness import AS_ROOT, AS_TESTER, as_user, environment, stdout, wait_until
 
 LANDLOCK_ABI = ctypes.CDLL(None).syscall(444, None, 0, 1)
 
@@ -53,12 +53,8 @@ def folder_for(uid, path):
 
 def after_mounting(script):
     """A prefix that runs a program in a mount namespace of its own, which `script` has altered."""
-    if ROOTLESS:
-        back = f"unshare --map-user={os.geteuid()} --map-group={os.getegid()}"
-        return ["unshare", "--map-root-user", "--mount", "--propagation", "private", "sh", "-ec",
-                f'{script}\nexec {back} "$@"', "sh"]
-    return ["unshare", "--mount", "--propagation", "private", "sh", "-ec",
-            f'{script}\nexec "$@"', "sh"]
+    return [*AS_ROOT, "unshare", "--mount", "--propagation", "private", "sh", "-ec",
+            f'{script}\nexec "$@"', "sh", *AS_TESTER]
 
 
 def with_home(scratch, uid):

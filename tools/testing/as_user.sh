@@ -1,8 +1,10 @@
 #!/bin/bash
-# Usage: tools/testing/as_user.sh COMMAND...
+# Usage: tools/testing/as_user.sh [--for-tests] COMMAND...
 # For root, in the checkout: runs the command as a plain user of its own, on what such a user has on
 # most machines. In a mount namespace, the user has a name, can reach the checkout and can open
 # /dev/fuse.
+# Tests must also set their scenes, and look at processes. With --for-tests the command has a few
+# capabilities, which it is to keep from its children, and $SANDGLASS_SETPRIV is setuid root.
 set -euo pipefail
 
 uid=61900
@@ -29,6 +31,14 @@ for file in passwd group; do
     chmod 644 "$stage/$file"
     mount --bind "$stage/$file" "/etc/$file"
 done
+powers=()
+if [ "$1" = --for-tests ]; then
+    shift
+    export SANDGLASS_SETPRIV=$stage/setpriv
+    install -m 4750 -g $uid "$(command -v setpriv)" "$SANDGLASS_SETPRIV"
+    caps=+sys_admin,+net_admin,+net_bind_service,+sys_ptrace,+dac_read_search
+    powers=(--inh-caps "$caps" --ambient-caps "$caps")
+fi
 cd "$stage/checkout"
 SANDGLASS_BUILD=$stage/build HOME=/nonexistent USER=plain LOGNAME=plain \
-    exec setpriv --reuid $uid --regid $uid --clear-groups "$@"
+    exec setpriv --reuid $uid --regid $uid --clear-groups "${powers[@]}" "$@"
