@@ -11,6 +11,7 @@ enum rpc_code {
     RPC_FORBIDDEN = -32002,
     RPC_WRONG_STATE = -32003,
     RPC_LIMIT = -32004,
+    RPC_TRANSFER_FAILED = -32005,
 };
 
 /* Exit statuses, as timeout(1) has them where it has one. */

@@ -113,6 +113,13 @@ static int resolve_command(struct resolver *resolver)
         return error_set(resolver->error, EINVAL, "a built-in job needs a sandbox of its own");
     if (call->builtin)
         fixed = &none;
+    /* Whoever may run only fixed programs may not read or write whatever those could. */
+    spec->transfer = call->transfer;
+    if (call->transfer && fixed->count > 0)
+        return error_set(resolver->error, EACCES,
+                         "to copy files takes a tool that runs any program, and tool \"%s\" has a "
+                         "fixed command (%s)",
+                         resolver->tool->name, resolver->tool->settings[KEY_COMMAND].source);
     int result = check_command(resolver, fixed->count > 0);
     if (result < 0)
         return result;

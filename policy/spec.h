@@ -88,7 +88,8 @@ struct call {
     PROCESS_OPTIONS(MEMBER, MEMBER)
     DETACH_OPTIONS(MEMBER)
     struct grants grants;
-    bool builtin; /* `argv` is that of a job in lib/changes.h; no client can set this */
+    bool builtin;  /* `argv` is that of a job in lib/changes.h; no client can set this */
+    bool transfer; /* likewise, for a job in lib/archive.h */
 };
 
 /*
@@ -148,10 +149,10 @@ struct job_spec {
     const char *tool, *profile;
     const char *rule; /* what admitted the caller, for the audit log */
     struct identity user;
-    struct strings argv; /* argv[0] is looked up in the job's own PATH */
-    bool builtin;        /* see struct call */
-    bool shell_line;     /* argv is {"bash", "-c", LINE, ...}; sh stands in for a missing bash */
-    struct strings env;  /* the job's whole environment */
+    struct strings argv;    /* argv[0] is looked up in the job's own PATH */
+    bool builtin, transfer; /* see struct call */
+    bool shell_line;        /* argv is {"bash", "-c", LINE, ...}; sh stands in for a missing bash */
+    struct strings env;     /* the job's whole environment */
     const char *cwd;
     mode_t umask;
     struct confinement confinement;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "lib/archive.h"
 #include "lib/path.h"
 
 /* These bound the time that a failure takes. The command's and stderr's come first. */
@@ -107,13 +108,26 @@ static const char *variable(const struct strings *env, const char *start)
     return "";
 }
 
+/* A write replaces its file, so it may be the removal of the old one that was refused. */
+static void add_transferred(struct inquiry *inquiry, const char *const *argv)
+{
+    bool writes = strcmp(argv[TRANSFER_VERB], TRANSFER_WRITE) == 0;
+
+    add(inquiry, argv[TRANSFER_PATH], writes ? USE_CREATE : USE_READ);
+    if (writes)
+        add(inquiry, argv[TRANSFER_PATH], USE_REMOVE);
+}
+
 void inquiry_begin(struct inquiry *inquiry, const struct command *command, int out)
 {
     inquiry->out = out;
     inquiry->home = variable(&command->env, "HOME=");
     inquiry->search_path = variable(&command->env, "PATH=");
     strings_add(arena_of(inquiry), &inquiry->folders, command->cwd);
-    inquiry->hints = mentions_in_arguments(&command->argv, add, inquiry) ? HINT_PUSHES : 0;
+    if (command->transfer && command->argv.count > TRANSFER_PATH)
+        add_transferred(inquiry, command->argv.items);
+    else if (mentions_in_arguments(&command->argv, add, inquiry))
+        inquiry->hints = HINT_PUSHES;
     inquiry->in_command = inquiry->mentions.count;
 }
 

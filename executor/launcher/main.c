@@ -18,9 +18,11 @@
 #include "executor/launcher/init.h"
 #include "executor/launcher/process.h"
 #include "executor/launcher/public.h"
+#include "executor/launcher/transfer.h"
 #include "executor/loop/helper.h"
 #include "executor/sandbox/privilege.h"
 #include "executor/sandbox/process_names.h"
+#include "lib/archive.h"
 
 /* posix_spawn() leaves glibc's own two signals ignored, and sigaction() will not touch them. */
 static void reset_reserved_signals(void)
@@ -92,13 +94,15 @@ static void start_init(const struct launcher_setup *setup, int channel, bool pid
     process_report(channel, MESSAGE_BROKEN, 0, 0, &error);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     static struct inbox inbox;
     struct launcher_setup setup = {.cgroup_tree = -1};
     struct message message;
     struct error error;
 
+    if (argc > TRANSFER_PATH)
+        _exit(transfer_main(argv));
     prctl(PR_SET_NAME, LAUNCHER_PROCESS);
     open_sanitizer_log();
     int result = shed_inheritance(&error);

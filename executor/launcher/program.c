@@ -143,6 +143,12 @@ int program_execute(struct command *command, struct arena *arena, struct error *
     const char *folders = search_path_of(&command->env);
     const char *name = command->argv.items[0];
 
+    if (command->transfer) {
+        execve("/proc/self/exe", (char *const *)command->argv.items,
+               (char *const *)command->env.items);
+        error_system(error, errno, "cannot start the transfer");
+        return EXIT_NOT_EXECUTABLE;
+    }
     runtimes_advise(command, arena);
     if (command->shell_line &&
         strlen(command->argv.items[SHELL_LINE_INDEX]) >= MAX_ARGUMENT_BYTES) {

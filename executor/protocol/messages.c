@@ -69,7 +69,7 @@ static const struct field progress_fields[] = {
 const struct field *const request_tables[REQUEST_TYPES][MAX_TABLES] = {
     [REQUEST_SUBMIT] = {job_fields, confinement_fields, detach_fields,
                         TABLE(INNER(FIELD_BOOL, in_batch), INNER(FIELD_BOOL, call.builtin),
-                              INNER(FIELD_STRING, message))},
+                              INNER(FIELD_BOOL, call.transfer), INNER(FIELD_STRING, message))},
     [REQUEST_STATUS] = {id_fields},
     [REQUEST_LIST] = {TABLE(
         PARAM("all", FIELD_BOOL, all, "Include the finished jobs that are still kept."))},

@@ -60,6 +60,7 @@ static int send_command(const struct launch *launch, const struct stub *stub, in
         .memory_bytes = spec->limits.memory_bytes,
         .cpu_millis = spec->limits.cpu_millis,
         .builtin = spec->builtin,
+        .transfer = spec->transfer,
         .shell_line = spec->shell_line,
         .pty = spec->pty,
         .stdin_open = spec->stdin_open,

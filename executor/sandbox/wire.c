@@ -131,6 +131,7 @@ static const struct field *const command_tables[] = {
         COMMAND(FIELD_COUNT, memory_bytes),
         COMMAND(FIELD_COUNT, cpu_millis),
         COMMAND(FIELD_BOOL, builtin),
+        COMMAND(FIELD_BOOL, transfer),
         COMMAND(FIELD_BOOL, shell_line),
         COMMAND(FIELD_BOOL, pty),
         COMMAND(FIELD_BOOL, stdin_open),

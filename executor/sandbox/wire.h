@@ -123,7 +123,7 @@ struct command {
     int64_t umask;
     int64_t check;                    /* enum check */
     int64_t memory_bytes, cpu_millis; /* its limits, whatever enforces them */
-    bool builtin, shell_line, pty, stdin_open, merge_output;
+    bool builtin, transfer, shell_line, pty, stdin_open, merge_output;
 };
 
 /* Equal plans encode to equal bytes. What is decoded points into `arena`. */

@@ -52,8 +52,10 @@ void job_release(struct job *job)
 {
     if (--job->references > 0)
         return;
-    for (int i = 0; i < STREAM_COUNT; i++)
+    for (int i = 0; i < STREAM_COUNT; i++) {
         capture_free(&job->streams[i].capture);
+        buffer_free(&job->streams[i].held);
+    }
     order_free(&job->order);
     buffer_free(&job->input.pending);
     arena_free(&job->arena);

@@ -31,12 +31,17 @@ struct job_listener {
     TAILQ_ENTRY(job_listener) link;
 };
 
+/* A stream that holds this much is not read further. */
+#define HELD_OUTPUT_BYTES ((size_t)MIB)
+
 /* One of its outputs. */
 struct stream {
     struct job *job;
     struct reader *reader; /* NULL before the start and after the end */
     struct capture capture;
-    bool blocked; /* the client that it is relayed to is behind */
+    bool is_held; /* for file.read: its bytes wait in `held`, and the capture only counts */
+    struct buffer held;
+    bool blocked; /* the client that it is relayed to or held for is behind */
     bool disk_failed, wrap_recorded;
 };
 
@@ -64,6 +69,17 @@ struct job {
     /* Set by whoever submitted it. */
     bool pipe_stdin, pipe_output[STREAM_COUNT]; /* to hand over with JOB_STARTED */
     int64_t batch_share_bytes;                  /* if above zero, a lower `max_output` */
+
+    /* For file.read and file.write. */
+    enum {
+        TRANSFERS_NOTHING,
+        TRANSFERS_OUT,
+        TRANSFERS_IN,
+        TRANSFERS_TREE_IN,
+    } transfer;
+    struct holding *holding;
+    bool has_last_piece;
+    bool abandoned; /* what it has read may have been dropped */
 
     struct stream streams[STREAM_COUNT];
     struct order order;

@@ -186,7 +186,9 @@ static void store(struct reader *reader)
     const char *rest = reader->chunk.data + reader->stored;
     size_t length = reader->chunk.length - reader->stored;
 
-    if (length)
+    if (reader->stream->is_held && !reader->stream->job->abandoned)
+        buffer_append(&reader->stream->held, rest, length);
+    if (length && !reader->stream->is_held)
         spool_make_room(reader->stream, length);
     if (length && capture->in_file) {
         struct range place = capture_begin_write(capture, length);
@@ -313,7 +315,8 @@ static void enlarged(struct task *task, int result)
 static void advance(struct reader *reader)
 {
     struct stream *stream = reader->stream;
-    bool blocked = relay_is_blocked(reader->relay) && !reader->finishing;
+    bool blocked = (relay_is_blocked(reader->relay) || stream->held.length >= HELD_OUTPUT_BYTES) &&
+                   !reader->finishing;
 
     if (blocked != stream->blocked) {
         stream->blocked = blocked;

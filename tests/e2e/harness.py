@@ -125,7 +125,7 @@ def stderr(result):
 class RpcError(Exception):
     def __init__(self, error):
         super().__init__(f"{error['code']}: {error['message']}")
-        self.code, self.message = error["code"], error["message"]
+        self.code, self.message, self.data = error["code"], error["message"], error.get("data")
 
 
 class Client:

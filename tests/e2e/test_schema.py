@@ -70,6 +70,8 @@ def test_answers_match_their_schemas(client):
     call("sandbox.open", name="dev", workspace=client.workspace)
     job = call("job.start", argv=["cat"], sandbox="dev", stdin_open=True)["id"]
     call("job.write", id=job, data="x")
+    call("file.write", id=call("file.write", sandbox="dev", path="f", more=True)["id"])
+    call("file.read", sandbox="dev", path="f")
     for method in ("job.status", "job.read", "job.detach", "job.cancel", "job.wait"):
         call(method, id=job)
     for method in ("job.list", "sandbox.list", "daemon.status"):

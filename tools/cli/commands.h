@@ -17,6 +17,7 @@ extern const struct command allow_command;
 extern const struct command approve_command;
 extern const struct command reject_command;
 extern const struct command sandbox_command;
+extern const struct command cp_command;
 extern const struct command cache_command;
 extern const struct command policy_command;
 extern const struct command settings_command;

@@ -21,12 +21,11 @@ static const struct command_option version_options[] = {
 };
 
 static const struct command *const commands[] = {
-    &run_command,      &ps_command,      &top_command,    &logs_command,
-    &why_command,      &diff_command,    &undo_command,   &wait_command,
-    &kill_command,     &extend_command,  &allow_command,  &approve_command,
-    &reject_command,   &sandbox_command, &cache_command,  &policy_command,
-    &settings_command, &status_command,  &doctor_command, &setup_command,
-    &hook_command,     &mcp_command,     &rpc_command,    NULL,
+    &run_command,   &ps_command,      &top_command,      &logs_command,    &why_command,
+    &diff_command,  &undo_command,    &wait_command,     &kill_command,    &extend_command,
+    &allow_command, &approve_command, &reject_command,   &sandbox_command, &cp_command,
+    &cache_command, &policy_command,  &settings_command, &status_command,  &doctor_command,
+    &setup_command, &hook_command,    &mcp_command,      &rpc_command,     NULL,
 };
 
 static const struct command root_command = {

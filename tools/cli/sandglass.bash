@@ -37,6 +37,11 @@ _sandglass_value() {
     PROGRAM) _sandglass_offer "" < <(compgen -c -- "$3") ;;
     ID) _sandglass_offer "$3" < <("$1" ps --all --quiet 2>/dev/null) ;;
     SANDBOX) _sandglass_offer "$3" < <(_sandglass_sandboxes "$1") ;;
+    PLACE)
+        _sandglass_value "$1" PATH "$3"
+        _sandglass_offer "$3" < <(_sandglass_sandboxes "$1" | sed 's/$/:/')
+        if [[ ${COMPREPLY[*]} == *: ]]; then compopt -o nospace +o filenames 2>/dev/null; fi
+        ;;
     esac
 }
 
@@ -74,6 +79,7 @@ _sandglass() {
     fi
     case ${value:+option}:${path[*]}:$operands:${help%%$'\n'*} in
     option:*) ;;
+    :cp:*) value=PLACE ;;
     :run:0:*) value=PROGRAM ;;
     :run:* | *FILE*) value=FILE ;;
     ':sandbox close:0:'*) value=SANDBOX ;;

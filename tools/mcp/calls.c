@@ -222,6 +222,10 @@ void mcp_calls_begin(struct mcp_calls *calls, const struct mcp_request *request)
         answer(request, &text, mcp_report_list(&calls->jobs, &text), false);
         return;
     }
+    if (request->tool == &mcp_tools[TOOL_VIEW_IMAGE]) {
+        mcp_images_begin(&calls->images, request);
+        return;
+    }
     if (calls->count == MAX_CALLS) {
         mcp_answer_call(request, "too many calls are in progress; wait for one to return", NULL,
                         true);
@@ -248,6 +252,7 @@ void mcp_calls_cancel(struct mcp_calls *calls, const json_t *id)
     struct mcp_call *call;
     struct error ignored;
 
+    mcp_images_cancel(&calls->images, id);
     TAILQ_FOREACH (call, &calls->list, link) {
         if (!json_equal(call->request.id, id))
             continue;
@@ -382,9 +387,11 @@ static bool receive_all(struct mcp_calls *calls)
         any = true;
         if (result > 0) {
             receive_write(calls, message);
+            mcp_images_receive(&calls->images, message);
             mcp_jobs_receive(&calls->jobs, message);
         } else if (result != -EINTR) {
             log_line("%s", sandglass_error(session->client));
+            mcp_images_end(&calls->images, sandglass_error(session->client));
             mcp_session_disconnect(session);
             mcp_jobs_lose(&calls->jobs);
         }
@@ -401,7 +408,7 @@ int mcp_calls_advance(struct mcp_calls *calls)
     do {
         int64_t now_ms = clock_now_ms();
 
-        next_ms = INT64_MAX;
+        next_ms = mcp_images_advance(&calls->images, now_ms);
         for (struct mcp_call *call = TAILQ_FIRST(&calls->list), *next; call; call = next) {
             next = TAILQ_NEXT(call, link);
             if (call_advance(calls, call, now_ms)) {
@@ -419,7 +426,7 @@ int mcp_calls_advance(struct mcp_calls *calls)
 void mcp_calls_init(struct mcp_calls *calls, struct mcp_protocol *protocol,
                     struct mcp_session *session)
 {
-    *calls = (struct mcp_calls){.protocol = protocol};
+    *calls = (struct mcp_calls){.protocol = protocol, .images.session = session};
     TAILQ_INIT(&calls->list);
     mcp_jobs_init(&calls->jobs, session);
 }
@@ -430,5 +437,6 @@ void mcp_calls_free(struct mcp_calls *calls)
         next = TAILQ_NEXT(call, link);
         call_free(calls, call);
     }
+    mcp_images_end(&calls->images, NULL);
     mcp_jobs_free(&calls->jobs);
 }

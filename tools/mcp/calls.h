@@ -6,6 +6,7 @@
 
 #include <poll.h>
 
+#include "tools/mcp/images.h"
 #include "tools/mcp/jobs.h"
 #include "tools/mcp/protocol.h"
 
@@ -14,6 +15,7 @@
 struct mcp_calls {
     struct mcp_protocol *protocol;
     struct mcp_jobs jobs;
+    struct mcp_images images;
     TAILQ_HEAD(, mcp_call) list;
     size_t count;
 };

@@ -1,6 +1,7 @@
 #include "tools/mcp/protocol.h"
 
 #include "lib/alloc.h"
+#include "lib/base64.h"
 #include "lib/error.h"
 #include "lib/jsonwrite.h"
 #include "lib/units.h"
@@ -334,8 +335,8 @@ void mcp_request_release(struct mcp_request *request)
     *request = (struct mcp_request){0};
 }
 
-void mcp_answer_call(const struct mcp_request *request, const char *text, json_t *structured,
-                     bool is_error)
+/* Leaves the list of contents open. */
+static struct buffer *content_begin(const struct mcp_request *request, const char *text)
 {
     struct buffer *out = request->out;
 
@@ -345,6 +346,31 @@ void mcp_answer_call(const struct mcp_request *request, const char *text, json_t
     json_put_string(out, "type", "text");
     jsonrpc_put_text(out, "text", text);
     json_end_object(out);
+    return out;
+}
+
+void mcp_answer_image(const struct mcp_request *request, const char *caption,
+                      const char *media_type, const struct buffer *image)
+{
+    struct buffer *out = content_begin(request, caption);
+
+    json_put_object(out, NULL);
+    json_put_string(out, "type", "image");
+    json_put_string(out, "mimeType", media_type);
+    json_put_raw(out, "data", "\"", 1);
+    base64_encode(out, image->data, image->length);
+    buffer_append_byte(out, '"');
+    json_end_object(out);
+    json_end_array(out);
+    json_put_bool(out, "isError", false);
+    jsonrpc_end(out);
+}
+
+void mcp_answer_call(const struct mcp_request *request, const char *text, json_t *structured,
+                     bool is_error)
+{
+    struct buffer *out = content_begin(request, text);
+
     json_end_array(out);
     if (structured)
         jsonrpc_put_printable(out, "structuredContent", structured);

@@ -47,6 +47,9 @@ void mcp_request_release(struct mcp_request *request);
 void mcp_answer_call(const struct mcp_request *request, const char *text, json_t *structured,
                      bool is_error);
 
+void mcp_answer_image(const struct mcp_request *request, const char *caption,
+                      const char *media_type, const struct buffer *image);
+
 /*
  * Has the client show the person a form. For a stateless call that is the answer, and the client
  * calls again. Any other still needs one, and the reply comes as MCP_ANSWER.

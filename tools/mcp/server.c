@@ -62,7 +62,8 @@ static void describe_tools(struct server *server, struct mcp_session *session)
     if (!session->setting_changed)
         return;
     json_decref(server->protocol.tools);
-    server->protocol.tools = mcp_setting_tools(session->job, buffer_string(&session->setting));
+    server->protocol.tools =
+        mcp_setting_tools(session->job, session->tools, buffer_string(&session->setting));
     if (!session->options->publishes_servers)
         mcp_setting_omit(server->protocol.tools, TOOL_RUN, "port");
     session->setting_changed = false;
@@ -162,7 +163,7 @@ static int server_step(struct server *server, struct mcp_session *session, struc
     if (server->closed_ms) {
         int left_ms = (int)(server->closed_ms + LINGER_MS - clock_now_ms());
 
-        if (left_ms <= 0 || (!backlog && !server->calls.count))
+        if (left_ms <= 0 || (!backlog && !server->calls.count && !server->calls.images.count))
             return 0;
         timeout_ms = timeout_ms < 0 ? left_ms : MIN(timeout_ms, left_ms);
     }

@@ -375,6 +375,24 @@ int mcp_session_start_undo(struct mcp_session *session, json_t *params,
     return mcp_session_call(session, "job.start_undo", json_incref(params), status, error);
 }
 
+int64_t mcp_session_read_file(struct mcp_session *session, json_t *path, bool reopens,
+                              struct error *error)
+{
+    int result = session_follow_policy(session, false, error);
+
+    if (result == 0 && reopens && (result = sandbox_open(session, session->sandbox, error)) == 0)
+        session->renewal = MAX(session->renewal, RENEWAL_CLOSED);
+    if (result < 0)
+        return result;
+
+    json_t *params = json_copy(session->options->sandbox_pins);
+    json_object_set(params, "path", path);
+    mcp_grants_merge(params, session->granted);
+    if (*session->sandbox)
+        json_object_set_new(params, "sandbox", json_string(session->sandbox));
+    return mcp_session_send(session, "file.read", params, error);
+}
+
 int mcp_session_open(struct mcp_session *session, const struct mcp_options *options,
                      struct error *error)
 {

@@ -56,6 +56,10 @@ int mcp_session_start(struct mcp_session *session, json_t *params,
 int mcp_session_start_undo(struct mcp_session *session, json_t *params,
                            struct sandglass_message **status, struct error *error);
 
+/* Sends the first file.read, as mcp_session_send() does. `reopens` if the sandbox has closed. */
+int64_t mcp_session_read_file(struct mcp_session *session, json_t *path, bool reopens,
+                              struct error *error);
+
 /* Appends each list of grants in `more` to that of `params`, which may share it with another. */
 void mcp_grants_merge(json_t *params, json_t *more);
 /* 1 if a job could have these grants too, and 0 if it has all that they give. */

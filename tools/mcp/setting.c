@@ -111,7 +111,15 @@ void mcp_setting_omit(json_t *tools, enum mcp_tool_id tool, const char *paramete
     json_object_del(json_object_get(schema, "properties"), parameter);
 }
 
-json_t *mcp_setting_tools(const json_t *job, const char *description)
+static bool can_read_files(const json_t *tools)
+{
+    for (size_t i = 0; i < json_array_size(tools); i++)
+        if (is(json_array_get(tools, i), "name", "shell"))
+            return !json_object_get(json_array_get(tools, i), "command");
+    return false;
+}
+
+json_t *mcp_setting_tools(const json_t *job, const json_t *named, const char *description)
 {
     const json_t *kinds = json_object_get(job, "may_grant");
     json_t *tools = mcp_tools_describe(description, is_online(job));
@@ -123,6 +131,8 @@ json_t *mcp_setting_tools(const json_t *job, const char *description)
         json_array_remove(tools, TOOL_UNDO);
     if (!kinds)
         json_array_remove(tools, TOOL_REQUEST_ACCESS);
+    if (!can_read_files(named))
+        json_array_remove(tools, TOOL_VIEW_IMAGE);
     return tools;
 }
 

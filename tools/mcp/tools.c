@@ -39,7 +39,7 @@ static const struct mcp_parameter run_parameters[] = {
 };
 
 static const struct mcp_parameter wait_parameters[] = {
-    {"id", TYPE_STRING, ROLE_JOB, ID_HELP},
+    {"id", TYPE_STRING, ROLE_SUBJECT, ID_HELP},
     {"wait", TYPE_SECONDS, ROLE_LOCAL, "Return after at most this many seconds; 0 just reads."},
     {"until_output", TYPE_BOOLEAN, ROLE_LOCAL, "Return as soon as there is new output."},
     {"stacks", TYPE_BOOLEAN, ROLE_LOCAL,
@@ -48,7 +48,7 @@ static const struct mcp_parameter wait_parameters[] = {
 };
 
 static const struct mcp_parameter read_parameters[] = {
-    {"id", TYPE_STRING, ROLE_JOB, ID_HELP},
+    {"id", TYPE_STRING, ROLE_SUBJECT, ID_HELP},
     {"pattern", TYPE_STRING, ROLE_LOCAL,
      "Return only the lines that match, as grep -E does, each after its offset."},
     {"ignore_case", TYPE_BOOLEAN, ROLE_LOCAL, "For pattern."},
@@ -60,7 +60,7 @@ static const struct mcp_parameter read_parameters[] = {
 };
 
 static const struct mcp_parameter write_parameters[] = {
-    {"id", TYPE_STRING, ROLE_JOB, ID_HELP},
+    {"id", TYPE_STRING, ROLE_SUBJECT, ID_HELP},
     {"data", TYPE_DATA, ROLE_FORWARDED,
      "Sent exactly as given, so end a line with a newline. On a terminal, \\u0003 is Ctrl-C."},
     {"eof", TYPE_BOOLEAN, ROLE_FORWARDED, "End the job's input afterwards."},
@@ -69,9 +69,15 @@ static const struct mcp_parameter write_parameters[] = {
 };
 
 static const struct mcp_parameter kill_parameters[] = {
-    {"id", TYPE_STRING, ROLE_JOB, ID_HELP},
+    {"id", TYPE_STRING, ROLE_SUBJECT, ID_HELP},
     {"signal", TYPE_STRING, ROLE_FORWARDED,
      "Only send this signal, such as SIGINT or SIGHUP, to all its processes."},
+    {0},
+};
+
+static const struct mcp_parameter image_parameters[] = {
+    {"path", TYPE_STRING, ROLE_SUBJECT,
+     "As a command would name it: absolute, or from the workspace."},
     {0},
 };
 
@@ -89,7 +95,7 @@ static const struct mcp_parameter access_parameters[] = {
 };
 
 static const struct mcp_parameter undo_parameters[] = {
-    {"id", TYPE_STRING, ROLE_JOB, ID_HELP},
+    {"id", TYPE_STRING, ROLE_SUBJECT, ID_HELP},
     {"force", TYPE_BOOLEAN, ROLE_FORWARDED,
      "Also overwrite files that were changed after that job, perhaps by the user."},
     {0},
@@ -126,6 +132,10 @@ const struct mcp_tool mcp_tools[TOOL_COUNT] = {
                    "List your running and recently finished jobs, with what each quiet one is "
                    "waiting for.",
                    no_parameters, true},
+    [TOOL_VIEW_IMAGE] = {"view_image", "Look at an image",
+                         "Look at a PNG, JPEG, GIF or WebP file of up to 3.5 MiB in the sandbox, "
+                         "also in its /tmp, such as a screenshot or a plot that a command made.",
+                         image_parameters, true},
     [TOOL_REQUEST_ACCESS] = {"request_access", "Ask the user for access",
                              "Ask the user to let commands reach something that the sandbox "
                              "blocked. Only the user can agree. Ask for the least that will do.",
@@ -199,7 +209,7 @@ static json_t *input_schema(const struct mcp_tool *tool)
     json_object_set_new(schema, "additionalProperties", json_false());
     for (const struct mcp_parameter *p = tool->parameters; p->name; p++)
         schema_add(schema, p->name, json_read_string(types[p->type].schema), p->description,
-                   p->role == ROLE_JOB);
+                   p->role == ROLE_SUBJECT);
     return schema;
 }
 
@@ -221,6 +231,10 @@ static json_t *output_schema(const struct mcp_tool *tool)
 {
     bool is_list = tool == &mcp_tools[TOOL_LIST];
     bool is_asking = tool == &mcp_tools[TOOL_REQUEST_ACCESS];
+
+    /* A host that finds structuredContent may show that in place of the image. */
+    if (tool == &mcp_tools[TOOL_VIEW_IMAGE])
+        return NULL;
     json_t *schema = is_list || is_asking ? object_schema() : job_schema();
 
     if (is_asking)
@@ -249,7 +263,7 @@ json_t *mcp_tools_describe(const char *setting, bool online)
 
         json_array_append_new(
             list,
-            json_pack("{s:s, s:s, s:s++, s:o, s:o, s:{s:b, s:b}}", "name", tool->name, "title",
+            json_pack("{s:s, s:s, s:s++, s:o, s:o*, s:{s:b, s:b}}", "name", tool->name, "title",
                       tool->title, "description", tool->description, is_run ? " " : "",
                       is_run ? setting : "", "inputSchema", input_schema(tool), "outputSchema",
                       output_schema(tool), "annotations", "readOnlyHint", tool->read_only,
@@ -331,7 +345,7 @@ int mcp_tool_check(const struct mcp_tool *tool, json_t *arguments, struct error 
     for (const struct mcp_parameter *p = tool->parameters; p->name; p++) {
         if (is_empty(json_object_get(arguments, p->name), p->type))
             json_object_del(arguments, p->name);
-        if (p->role == ROLE_JOB && !json_object_get(arguments, p->name))
+        if (p->role == ROLE_SUBJECT && !json_object_get(arguments, p->name))
             return error_set(error, EINVAL, "%s needs the argument \"%s\"", tool->name, p->name);
     }
     return 0;

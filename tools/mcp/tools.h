@@ -13,6 +13,7 @@ enum mcp_tool_id {
     TOOL_WRITE,
     TOOL_KILL,
     TOOL_LIST,
+    TOOL_VIEW_IMAGE,
     TOOL_REQUEST_ACCESS,
     TOOL_UNDO,
     TOOL_COUNT
@@ -31,7 +32,7 @@ enum mcp_type {
 };
 
 enum mcp_role {
-    ROLE_JOB,       /* names one of this server's jobs, and is required */
+    ROLE_SUBJECT,   /* names the job or the file that the call is about, and is required */
     ROLE_LOCAL,     /* is for this server alone */
     ROLE_FORWARDED, /* goes to the daemon as it is; nothing else that a model sends does */
 };

@@ -28,11 +28,16 @@ struct method_params {
 
     struct strings paths;
     bool force, list, escape;
+
+    const char *path;
+    int64_t mode;
+    bool tree, more, parents;
 };
 
 #define METHOD_FIELD(name, type, member, ...)                                                      \
     FIELD(name, type, struct method_params, member, __VA_ARGS__)
 
+struct job;
 struct request;
 
 /* A table ends with an entry that has no name. */
@@ -45,9 +50,15 @@ struct method {
     const struct field *fields[MAX_TABLES]; /* if there are none, those of that request */
 };
 
-extern const struct method run_methods[], job_methods[], follow_methods[], daemon_methods[];
+extern const struct method run_methods[], job_methods[], follow_methods[], file_methods[],
+    daemon_methods[];
 /* All of those, ending with NULL. */
 extern const struct method *const all_methods[];
+
+/* `data` and `encoding`, for request_decode_input(). */
+extern const struct field data_fields[];
+/* If that job, which may be NULL, is a file.read, it keeps nothing more for its client. */
+void transfer_abandon(struct job *job);
 
 /* Its tables of parameters. */
 static inline const struct field *const *method_tables(const struct method *method)

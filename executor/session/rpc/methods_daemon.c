@@ -161,5 +161,5 @@ const struct method daemon_methods[] = {
     {0},
 };
 
-const struct method *const all_methods[] = {run_methods, job_methods, follow_methods,
-                                            daemon_methods, NULL};
+const struct method *const all_methods[] = {run_methods,  job_methods,    follow_methods,
+                                            file_methods, daemon_methods, NULL};

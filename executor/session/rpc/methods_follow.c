@@ -4,7 +4,6 @@
 #include "executor/session/rpc/follow.h"
 #include "executor/session/rpc/visit.h"
 #include "executor/session/writer.h"
-#include "lib/base64.h"
 
 #define DEFAULT_READ_BYTES (64 * KIB)
 /* Longer than any job can last, and far from overflowing when added to the clock. */
@@ -16,11 +15,6 @@ enum {
     UNTIL_SUSPECT
 };
 static const char *const until_names[] = {"output", "quiet", "suspect", NULL};
-enum {
-    ENCODING_UTF8,
-    ENCODING_BASE64
-};
-static const char *const encoding_names[] = {"utf-8", "base64", NULL};
 
 /* Output that job.read would hold back, as half a character, is not worth waking for. */
 static bool has_new_output(struct job *job, int stream, int64_t offset)
@@ -177,22 +171,16 @@ static void write_event(struct job_listener *listener, enum job_event event)
 
 static void write_input(struct request *request)
 {
-    CLEANUP_BUFFER struct buffer binary = {0};
-    struct bytes *data = &request->params.input;
     struct job *job = visit_unless_own(request);
     struct error error;
-    int result = 0;
 
     if (!job)
         return;
     request->state = arena_alloc(&request->arena, 1, sizeof(uint64_t));
-    if (request->params.encoding == ENCODING_BASE64) {
-        if (base64_decode(&binary, data->data, data->length) < 0)
-            result = error_set(&error, EINVAL, "data: must be valid base64");
-        *data = (struct bytes){binary.data, binary.length};
-    }
+    int result = request_decode_input(request, &error);
     if (result == 0)
-        result = writer_add(job, *data, request->params.eof, request->state, &error);
+        result =
+            writer_add(job, request->params.input, request->params.eof, request->state, &error);
     if (result < 0) {
         request_fail_with(request, result, &error);
         return;
@@ -251,9 +239,6 @@ static const struct field read_fields[] = {
 };
 
 static const struct field write_fields[] = {
-    METHOD_FIELD("data", FIELD_DATA, input, "What to write."),
-    METHOD_FIELD("encoding", FIELD_CHOICE, encoding, "That of `data`; utf-8.",
-                 .choices = encoding_names),
     METHOD_FIELD("eof", FIELD_BOOL, eof, "End the input after it."),
     {0},
 };
@@ -269,7 +254,7 @@ const struct method follow_methods[] = {
     {"job.attach", "Replays a job's output, then follows it with job.output and job.state.", attach,
      "Status", FOLLOWING(offset_fields)},
     {"job.write", "Writes to a job's stdin or terminal.", write_input, "Written",
-     FOLLOWING(write_fields)},
+     FOLLOWING(data_fields, write_fields)},
     {"job.resize", "Sets the size of a job's terminal.", resize, "Status",
      FOLLOWING(resize_fields)},
     {0},

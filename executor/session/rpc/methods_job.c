@@ -60,6 +60,12 @@ static void status(struct request *request)
     steer(request);
 }
 
+static void cancel(struct request *request)
+{
+    transfer_abandon(session_find_job(request->session, request->params.common.id));
+    steer(request);
+}
+
 static void send_signal(struct request *request)
 {
     request->params.common.signal = signal_parse(request->params.signal);
@@ -153,7 +159,7 @@ const struct method job_methods[] = {
     {"job.detach", "Lets a job outlive its connection.", steer, "Status", .asks = REQUEST_DETACH},
     {"job.allow_idle", "From now on only reports a job's stalls.", steer, "Status",
      .asks = REQUEST_ALLOW_IDLE},
-    {"job.cancel", "Starts to stop a job.", steer, "Status", .asks = REQUEST_CANCEL},
+    {"job.cancel", "Starts to stop a job.", cancel, "Status", .asks = REQUEST_CANCEL},
     {"job.approve", "Lets a job that awaits approval run.", steer, "Status",
      .asks = REQUEST_APPROVE},
     {"job.reject", "Denies a job that awaits approval.", steer, "Status", .asks = REQUEST_REJECT},

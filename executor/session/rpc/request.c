@@ -2,6 +2,35 @@
 
 #include <string.h>
 
+#include "lib/base64.h"
+
+enum {
+    ENCODING_UTF8,
+    ENCODING_BASE64
+};
+static const char *const encoding_names[] = {"utf-8", "base64", NULL};
+
+const struct field data_fields[] = {
+    METHOD_FIELD("data", FIELD_DATA, input, "What to write."),
+    METHOD_FIELD("encoding", FIELD_CHOICE, encoding, "That of `data`; utf-8.",
+                 .choices = encoding_names),
+    {0},
+};
+
+int request_decode_input(struct request *request, struct error *error)
+{
+    CLEANUP_BUFFER struct buffer binary = {0};
+    struct bytes *data = &request->params.input;
+
+    if (request->params.encoding != ENCODING_BASE64)
+        return 0;
+    if (base64_decode(&binary, data->data, data->length) < 0)
+        return error_set(error, EINVAL, "data: must be valid base64");
+    *data = (struct bytes){arena_copy(&request->arena, buffer_string(&binary), binary.length),
+                           binary.length};
+    return 0;
+}
+
 static struct connection *recipient_of(const struct request *request)
 {
     return request->id ? request->attachment.connection : NULL;
@@ -39,6 +68,17 @@ struct buffer *request_begin(struct request *request)
     struct buffer *out = answer_buffer(request);
 
     buffer_printf(out, "{\"jsonrpc\":\"2.0\",\"id\":%s,\"result\":{", request->id ?: "null");
+    return out;
+}
+
+struct buffer *request_begin_failure(struct request *request, enum rpc_code code,
+                                     const char *message)
+{
+    struct buffer *out = answer_buffer(request);
+
+    buffer_printf(out, "{\"jsonrpc\":\"2.0\",\"id\":%s,\"error\":{", request->id ?: "null");
+    json_put_int(out, "code", code);
+    json_put_string(out, "message", message);
     return out;
 }
 

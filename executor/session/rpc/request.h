@@ -37,6 +37,8 @@ struct request {
 /* Takes over the arena, which holds `id`. */
 struct request *request_new(struct connection *connection, const char *id, struct arena *arena);
 void request_keep_line(struct request *request);
+/* Leaves the bytes that `data` and `encoding` stand for in params.input. */
+int request_decode_input(struct request *request, struct error *error);
 /* With no answer. */
 void request_free(struct request *request);
 
@@ -52,6 +54,9 @@ void request_forward(struct request *request);
 
 /* Put the members of the answer, which is an object, into the buffer; then end. */
 struct buffer *request_begin(struct request *request);
+/* The same for the members of an error. */
+struct buffer *request_begin_failure(struct request *request, enum rpc_code code,
+                                     const char *message);
 void request_end(struct request *request);
 /* Answers with the members that `put` writes, as soon as the client can take them. */
 void request_answer(struct request *request, void (*put)(struct request *, struct buffer *));

@@ -45,7 +45,7 @@ assert.equal(client.getServerVersion().name, "sandglass");
 // Once it has listed the tools, a client checks every result against their output schemas.
 const { tools } = await client.listTools();
 assert.deepEqual(tools.map((tool) => tool.name),
-  ["run", "wait", "read", "write", "kill", "list", "request_access"]);
+  ["run", "wait", "read", "write", "kill", "list", "view_image", "request_access"]);
 
 async function use(name, parameters, options) {
   const result = await call({ name, arguments: parameters }, options);
@@ -116,6 +116,12 @@ assert.equal(await succeed({ command: "curl -sS 127.0.0.1:8080" }), "visit 2\n")
 assert.match((await use("read", { id: counter.id, pattern: "^listen" })).output, /:listening$/m);
 assert.equal((await use("kill", { id: counter.id })).reason, "cancelled");
 assert.match(await succeed({ command: "make migrate" }), /^migrated$/m);
+
+// Look at a picture.
+await succeed({ command: "printf GIF89a-pixels >/tmp/dot.gif" });
+const picture = await call({ name: "view_image", arguments: { path: "/tmp/dot.gif" } });
+assert.deepEqual(picture.content[1],
+  { type: "image", mimeType: "image/gif", data: btoa("GIF89a-pixels") });
 
 // Ask for a file beside the workspace.
 const peek = { command: "cat ../host.mjs" };
