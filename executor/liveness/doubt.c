@@ -16,6 +16,7 @@ const char *const suspicions[] = {
     [SUSPECT_LINES] = "it only repeats lines that it has printed before",
     [SUSPECT_CLOCK] = "only times and rates change in what it draws",
     [SUSPECT_REWRITE] = "it only reads or writes the same few bytes again",
+    [SUSPECT_UNSEEN] = "it shows no progress, but without eBPF not all that it does can be seen",
     [SUSPECT_NEIGHBOUR] = "it waits, and the job that it seems to wait for may never be done",
     NULL,
 };
@@ -117,7 +118,7 @@ static void note_signs(struct doubt *doubt, const struct conduct *conduct, int64
 {
     const struct closeup *closeup = conduct->closeup;
     const bool signs[SUSPICIONS] = {
-        [SUSPECT_REFUSED] = closeup->refused,
+        [SUSPECT_REFUSED] = closeup->refused || conduct->refused,
         [SUSPECT_SPIN] = conduct->busy && !was_shown(doubt, SUSPECT_CRASH, now_ms),
         [SUSPECT_EXCHANGE] = closeup->exchanged && conduct->moved,
         [SUSPECT_CRASH] = closeup->crashed,
@@ -125,6 +126,7 @@ static void note_signs(struct doubt *doubt, const struct conduct *conduct, int64
         [SUSPECT_LINES] = conduct->output >= GRADE_REPEATED,
         [SUSPECT_CLOCK] = conduct->output == GRADE_TICKED,
         [SUSPECT_REWRITE] = conduct->moved || conduct->grew || conduct->step >= GRADE_COUNTED,
+        [SUSPECT_UNSEEN] = conduct->unseen,
     };
 
     for (int i = 0; i < SUSPICIONS; i++)
@@ -155,7 +157,7 @@ static void weigh_effort(struct doubt *doubt, const struct conduct *conduct, int
 {
     const struct closeup *closeup = conduct->closeup;
     bool works = (conduct->moved && !only_tried(doubt, closeup)) || conduct->grew ||
-                 (conduct->busy && conduct->ran && !closeup->spun);
+                 conduct->unseen || (conduct->busy && conduct->ran && !closeup->spun);
     enum grade shown = MAX(conduct->output, conduct->step >= GRADE_COUNTED ? conduct->step : 0);
 
     if (works || shown >= GRADE_REPEATED)
@@ -196,10 +198,15 @@ void doubt_sample(struct doubt *doubt, const struct conduct *conduct, int64_t no
 {
     const struct closeup *closeup = conduct->closeup;
     bool active = conduct->output > GRADE_NOTHING || conduct->step >= GRADE_COUNTED ||
-                  conduct->busy || conduct->moved || conduct->grew;
+                  conduct->busy || conduct->moved || conduct->grew || conduct->unseen;
 
     if (closeup->printed)
         doubt->tie = closeup->tie;
+    /* Never TIE_REFUSED, which can end a job: the thread that prints may be another. */
+    if (conduct->refused)
+        doubt->refused_ms = now_ms;
+    if (doubt->refused_ms > 0)
+        doubt->tie = now_ms - doubt->refused_ms <= doubt->suspect_ms / 2 ? TIE_POLL : TIE_NONE;
     if (conduct->busy)
         doubt->busy_ms = now_ms;
     doubt->ran_since |= conduct->ran;

@@ -27,6 +27,7 @@ enum suspicion {
     SUSPECT_LINES,
     SUSPECT_CLOCK,
     SUSPECT_REWRITE,
+    SUSPECT_UNSEEN,
     SUSPECT_NEIGHBOUR,
     SUSPICIONS,
 };
@@ -53,7 +54,9 @@ struct closeup {
 struct conduct {
     enum grade output, step;
     bool ran, busy, moved, grew;
-    bool bulk; /* more moved than a ping or a log would */
+    bool unseen;  /* neither news nor in vain */
+    bool refused; /* some thread was, and there is no closeup to say which */
+    bool bulk;    /* more moved than a ping or a log would */
     const struct closeup *closeup;
 };
 
@@ -67,7 +70,7 @@ struct doubt {
     enum grade written; /* since a sample last showed that data had moved */
 
     int64_t own_news_ms, news_ms; /* the second may be a neighbour's */
-    int64_t busy_ms;
+    int64_t busy_ms, refused_ms;
     int64_t active_ms, longest_gap_ms; /* of the samples since then with activity */
     unsigned active_count;
     int64_t shown_ms[SUSPICIONS];

@@ -49,6 +49,7 @@ static void end_quiet(struct verdict *verdict, int64_t now_ms)
     verdict->next_diagnosis_ms = verdict->notice_ms;
     verdict->sleep_allowed = verdict->mode != LIVENESS_OUTPUT;
     verdict->stalled = verdict->prompt_checked = verdict->at_prompt = false;
+    verdict->logs_retries = false;
     verdict->question++;
     verdict->asking = false;
 }
@@ -73,6 +74,8 @@ void verdict_output(struct verdict *verdict, struct worth worth, size_t length, 
     if (verdict->mode == LIVENESS_OUTPUT ||
         (verdict->mode == LIVENESS_STRICT ? worth.unseen : worth.grade > GRADE_NOTHING))
         end_quiet(verdict, now_ms);
+    else if (worth.grade >= GRADE_REPEATED)
+        verdict->logs_retries = true;
 }
 
 void verdict_regrade(struct verdict *verdict, enum grade grade)
@@ -186,7 +189,9 @@ static bool shows_progress(struct verdict *verdict, const struct activity *activ
         .step = activity->step,
         .ran = verdict->sampled && (activity->cpu_us > 0 || verdict->output > GRADE_NOTHING),
         .busy = busy,
-        .moved = activity->moved || (wrote && !only_printed),
+        .moved = activity->moved || (wrote && !only_printed && !activity->unsure_is_faint),
+        .unseen = activity->unseen || (wrote && activity->unsure_is_faint),
+        .refused = activity->refused,
         .grew = activity->grew,
         .bulk = activity->bulk,
         .closeup = &activity->closeup,
@@ -197,7 +202,8 @@ static bool shows_progress(struct verdict *verdict, const struct activity *activ
     verdict->dormant = (verdict->dormant || activity->dormant) && !busy;
     verdict->stirring = busy_now || activity->runnable || verdict->unexplained_bytes > 0;
     return verdict->mode != LIVENESS_OUTPUT &&
-           (busy || wrote || activity->moved || activity->grew || activity->step >= GRADE_COUNTED);
+           (busy || wrote || (activity->unseen && !verdict->logs_retries) || activity->moved ||
+            activity->grew || activity->step >= GRADE_COUNTED);
 }
 
 static bool ask_at(struct verdict *verdict, int64_t quiet_ms, int64_t now_ms,

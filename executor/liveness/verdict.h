@@ -33,6 +33,9 @@ struct activity {
     bool moved;           /* data in files, pipes or sockets */
     bool bulk;            /* more of it than a ping or a log would move */
     bool grew;            /* in memory */
+    bool unseen;          /* without eBPF: it did what may have been work, or only a poll */
+    bool unsure_is_faint; /* without eBPF: `unsure_bytes` are too few to be news by themselves */
+    bool refused;         /* without eBPF: a connection in its network namespace was */
     bool runnable;        /* at this moment */
     bool dormant;         /* some thread has now slept for as long as makes a job suspect */
     enum grade step;      /* the best of the commands that it started */
@@ -70,6 +73,7 @@ struct verdict {
     uint32_t question; /* names the diagnosis last asked for; progress makes it void */
     bool asking, sleep_allowed, stalled;
     bool prompt_checked, at_prompt;
+    bool logs_retries; /* under `strict`, it has printed a line that did not count */
 
     bool sampled, blocked;
     bool stirring; /* the last sample may be the start of progress */

@@ -276,7 +276,8 @@ static void start_watching(struct job *job, const struct launch_began *began)
 
     snprintf(terms.members.cgroup_name, sizeof(terms.members.cgroup_name), "%s",
              began->cgroup_name);
-    job->watch_owner = (struct watch_owner){&job->record, &job->account->link, over_limit, reword};
+    job->watch_owner = (struct watch_owner){&job->record, &job->account->link, over_limit, reword,
+                                            job->in_named.named};
     job->progress.progressed_ms = job->watch_began_ms = clock_now_ms();
     job->watch = watch_start(executor->watches, terms, &job->watch_owner);
 }

@@ -37,7 +37,7 @@ struct watch {
     struct gauges gauges;
     int64_t sampled_ms;
     int64_t relayed_bytes;
-    bool relay_moved, relay_told; /* since the last sample */
+    bool relay_moved, relay_told, relay_shared; /* since the last sample */
     bool may_ask, may_look;
     bool look_wanted, looking;
     struct diagnosis *diagnosis;
@@ -106,7 +106,8 @@ static void take_sample(struct watch *watch, const struct sample_report *report)
     event.report.gauges.memory_peak = MAX(watch->gauges.memory_peak, report->gauges.memory_peak);
     event.report.gauges.net_bytes += watch->relayed_bytes;
     event.report.activity.moved |= watch->relay_moved;
-    watch->relay_moved = watch->relay_told = false;
+    event.report.activity.unseen |= watch->relay_shared;
+    watch->relay_moved = watch->relay_told = watch->relay_shared = false;
     watch->gauges = event.report.gauges;
     watch->sampled_ms = clock_now_ms();
     watch->may_ask = watch->may_look = true;
@@ -126,8 +127,21 @@ static void take_diagnosis(struct watch *watch, const struct diagnosis_report *r
     tell_session(watch, EVENT_DIAGNOSIS, (char *)&event, sizeof(event));
 }
 
+/* Without cgroups, the proxy can only guess which job of a named sandbox made a connection. */
+static void share_relayed(const struct watch *watch)
+{
+    for (uint32_t slot = 0; slot < watch->watches->slot_count; slot++) {
+        struct watch *other = watch->watches->slots[slot];
+
+        if (other && other->owner->named == watch->owner->named)
+            other->relay_shared = true;
+    }
+}
+
 void watch_relayed(struct watch *watch, int64_t bytes)
 {
+    if (bytes > 0 && watch->terms.members.reaper && watch->owner->named)
+        share_relayed(watch);
     watch->relayed_bytes += bytes;
     watch->relay_moved |= bytes > 0;
     if (watch->relay_told || watch->id.serial == 0)

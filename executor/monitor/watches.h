@@ -33,6 +33,7 @@ struct watch_owner {
     void (*over_limit)(struct watch_owner *owner, const struct limit_breach *breach);
     /* Before anyone sees the diagnosis. */
     void (*reword)(struct watch_owner *owner, struct diagnosis *diagnosis);
+    const void *named; /* the named sandbox that it runs in, or NULL */
 };
 
 /* Fills in the times and the ledger of `terms`. */

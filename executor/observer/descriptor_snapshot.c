@@ -1,8 +1,10 @@
 #include "executor/observer/descriptor_snapshot.h"
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
@@ -23,14 +25,21 @@ static void measure_pipe(pid_t pid, struct descriptor_state *item)
     item->level = queued;
 }
 
-static bool has_named_peer(int socket)
+static void measure_local(int socket, struct descriptor_state *item,
+                          struct descriptor_snapshot *snapshot)
 {
     struct sockaddr_storage address;
     socklen_t peer = sizeof address, own = sizeof address;
+    struct pollfd hangup = {.fd = socket};
 
-    return getpeername(socket, (struct sockaddr *)&address, &peer) == 0 &&
-           getsockname(socket, (struct sockaddr *)&address, &own) == 0 &&
-           MAX(peer, own) > sizeof(sa_family_t);
+    snapshot->local_socket = true;
+    if (getpeername(socket, (struct sockaddr *)&address, &peer) < 0 ||
+        getsockname(socket, (struct sockaddr *)&address, &own) < 0)
+        return;
+    if (MAX(peer, own) > sizeof(sa_family_t))
+        snapshot->local_peer = true;
+    else
+        item->paired = poll(&hangup, 1, 0) == 0;
 }
 
 static void measure_socket(pid_t pid, struct descriptor_state *item,
@@ -40,12 +49,13 @@ static void measure_socket(pid_t pid, struct descriptor_state *item,
     struct timeval timeout = {0};
     struct tcp_info tcp = {0};
 
+    snapshot->incomplete |= copy == -EPERM;
     if (copy < 0)
         return;
     if (socket_option(copy, SO_DOMAIN) == AF_UNIX) {
-        snapshot->local_socket = true;
-        snapshot->local_peer |= has_named_peer(copy);
+        measure_local(copy, item, snapshot);
     } else if (getsockopt(copy, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){sizeof tcp}) == 0) {
+        snapshot->listens |= socket_option(copy, SO_ACCEPTCONN) > 0;
         item->level =
             (int64_t)(tcp.tcpi_bytes_received + tcp.tcpi_bytes_sent - tcp.tcpi_bytes_retrans);
         return;
@@ -98,6 +108,17 @@ static bool holds_write_end(const struct descriptor_snapshot *snapshot,
     return false;
 }
 
+/* socketpair() numbers its two inodes in a row. An event loop wakes itself through such a pair. */
+static bool holds_other_end(const struct descriptor_snapshot *snapshot,
+                            const struct descriptor_state *socket)
+{
+    for (const struct descriptor_state *item = snapshot->items;
+         item < snapshot->items + snapshot->count; item++)
+        if (item->paired && (item->inode == socket->inode + 1 || item->inode == socket->inode - 1))
+            return true;
+    return false;
+}
+
 static void compare(struct descriptor_snapshot *now, const struct descriptor_snapshot *before,
                     uint64_t stdin_inode)
 {
@@ -107,6 +128,7 @@ static void compare(struct descriptor_snapshot *now, const struct descriptor_sna
         bool is_own = is_read_end && holds_write_end(now, item);
 
         now->waker |= is_own;
+        now->local_pair |= item->paired && !holds_other_end(now, item);
         item->lasting = old && old->inode == item->inode;
         if (!item->lasting)
             continue;
@@ -128,6 +150,8 @@ static bool was_served(const struct thread *thread, struct descriptor_snapshot *
     if (proc_blocked_call(thread->history.tid, &call) < 0)
         return false;
     snapshot->loop_woke |= wait_is_event_loop(call.number);
+    snapshot->loop_served |= wait_is_event_loop(call.number) && !wait_has_timeout(&call);
+    snapshot->handed_over |= call.number == SYS_futex && !(call.arguments[1] & FUTEX_PRIVATE_FLAG);
 
     const struct descriptor_state *item = find(snapshot, (int)call.arguments[0]);
 
@@ -164,6 +188,11 @@ void descriptor_snapshot_take(const struct task_table *table, struct process *pr
 
     for (struct descriptor descriptor; descriptor_walk_next(&walk, &descriptor);)
         add(process->pid, &descriptor, mounts, all);
+    all->incomplete |= walk.count > DESCRIPTORS_MAX;
+    all->taken_ms = table->taken_ms;
+    for (size_t i = 0; process->snapshot && i < process->thread_count; i++)
+        all->ran |= table->threads[process->first_thread + i].history.ran_before_ms >
+                    process->snapshot->taken_ms;
     compare(all, process->snapshot, stdin_inode);
     if (process->snapshot && !all->advanced)
         all->advanced = any_was_served(table, process, all);

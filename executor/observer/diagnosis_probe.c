@@ -57,6 +57,7 @@ static struct job_history history_of(const struct observer *observer, const stru
         .threads = threads,
         .thread_count = table->thread_count,
         .no_alarms = no_alarms,
+        .alarms_unseen = !observer->sampler->ebpf,
         .programs = "",
     };
 }

@@ -95,4 +95,7 @@ void flow_judge(const struct task_table *table, const struct flow_evidence *evid
     activity->unsure_bytes = evidence->writes_seen
                                  ? flow.socket_bytes
                                  : MAX(flow.written_bytes - flow.captured_bytes, 0);
+    activity->unsure_is_faint =
+        evidence->searches_folders &&
+        flow.written_bytes < evidence->span_ms * STEADY_READ_BYTES_PER_SECOND / 1000;
 }

@@ -16,8 +16,9 @@
 struct flow_evidence {
     struct io_counters io;
     int64_t span_ms, window_ms;
-    bool fresh_snapshots; /* the descriptor snapshots were taken for this sample */
-    bool writes_seen;     /* eBPF would have reported any write to a file */
+    bool fresh_snapshots;  /* the descriptor snapshots were taken for this sample */
+    bool writes_seen;      /* eBPF would have reported any write to a file */
+    bool searches_folders; /* a write to a file will be found by its time stamp (folders.h) */
     int64_t net_bytes;
 };
 
@@ -27,6 +28,6 @@ struct flow_memory {
     unsigned fetch_streak;
 };
 
-/* Sets `moved`, `bulk`, `grew` and `unsure_bytes`. */
+/* Sets `moved`, `bulk`, `grew`, `unsure_bytes` and `unsure_is_faint`. */
 void flow_judge(const struct task_table *table, const struct flow_evidence *evidence,
                 struct flow_memory *memory, struct activity *activity);

@@ -1,62 +1,22 @@
 #include "executor/observer/members.h"
 
+#include <fcntl.h>
 #include <stdio.h>
-#include <string.h>
 #include <time.h>
 
 #include "executor/observer/diagnosis/procfs.h"
-#include "lib/alloc.h"
+#include "lib/pids.h"
 
 #define PROCESS_LIST_MAX_BYTES (32 * MIB)
-#define PID_LIMIT (4 * 1024 * 1024) /* the kernel's PID_MAX_LIMIT */
-#define CHILD_USER_TICKS_FIELD 16   /* of /proc/PID/stat; the system's ticks follow */
+#define CHILD_USER_TICKS_FIELD 16 /* of /proc/PID/stat; the system's ticks follow */
 
-static void append_pids(const char *text, struct buffer *pids)
-{
-    for (char *end; *text; text = end + (*end != '\0')) {
-        pid_t pid = (pid_t)strtol(text, &end, 10);
-
-        if (pid > 0 && pid < PID_LIMIT)
-            buffer_append(pids, &pid, sizeof pid);
-    }
-}
-
-static int append_children(pid_t pid, struct buffer *pids)
-{
-    CLEANUP_DIR DIR *threads = proc_list(pid, "task");
-    int status = -ESRCH;
-
-    for (pid_t tid; (tid = proc_next(threads)) >= 0;) {
-        CLEANUP_BUFFER struct buffer text = {0};
-        char name[32];
-
-        snprintf(name, sizeof name, "task/%d/children", tid);
-        if (proc_read_whole(pid, name, &text) < 0)
-            continue;
-        append_pids(buffer_string(&text), pids);
-        status = 0;
-    }
-    return status;
-}
-
-/* A process that is reparented during the walk is listed by two parents, and must count once. */
+/* Parents before their children. */
 static int append_descendants(pid_t reaper, struct buffer *pids)
 {
-    static uint8_t listed[PID_LIMIT / 8];
-    CLEANUP_BUFFER struct buffer queue = {0};
-    int status = append_children(reaper, &queue);
+    CLEANUP_CLOSE int proc = open("/proc", O_PATH | O_CLOEXEC);
+    int status = pids_add_children(proc, reaper, pids);
 
-    for (size_t i = 0; i < queue.length / sizeof(pid_t); i++) {
-        pid_t pid = ((const pid_t *)queue.data)[i];
-
-        if (listed[pid / 8] & 1 << pid % 8)
-            continue;
-        listed[pid / 8] |= 1 << pid % 8;
-        buffer_append(pids, &pid, sizeof pid);
-        append_children(pid, &queue);
-    }
-    for (size_t i = 0; i < queue.length / sizeof(pid_t); i++)
-        listed[((const pid_t *)queue.data)[i] / 8] = 0;
+    pids_add_descendants(proc, pids);
     return status;
 }
 
@@ -72,7 +32,7 @@ int members_pids(int cgroup_dir, const struct members *members, struct buffer *p
 
     if (status < 0)
         return status;
-    append_pids(buffer_string(&text), pids);
+    pids_parse(buffer_string(&text), pids);
     return 0;
 }
 
@@ -84,12 +44,11 @@ static int64_t living_cpu_us(pid_t reaper)
 
     if (append_descendants(reaper, &pids) < 0)
         return -1;
-    for (size_t i = 0; i < pids.length / sizeof(pid_t); i++) {
+    for (size_t i = 0; i < pids_count(&pids); i++) {
         struct timespec used;
         clockid_t clock;
 
-        if (clock_getcpuclockid(((const pid_t *)pids.data)[i], &clock) == 0 &&
-            clock_gettime(clock, &used) == 0)
+        if (clock_getcpuclockid(pids_at(&pids, i), &clock) == 0 && clock_gettime(clock, &used) == 0)
             sum_ns += used.tv_sec * 1000000000 + used.tv_nsec;
     }
     return sum_ns / 1000;
@@ -123,8 +82,8 @@ int64_t members_reaped_us(const struct members *members)
         return 0;
     buffer_append(&pids, &members->reaper, sizeof(pid_t));
     append_descendants(members->reaper, &pids);
-    for (size_t i = 0; i < pids.length / sizeof(pid_t); i++) {
-        pid_t pid = ((const pid_t *)pids.data)[i];
+    for (size_t i = 0; i < pids_count(&pids); i++) {
+        pid_t pid = pids_at(&pids, i);
         char stat[1024];
 
         if (proc_read(pid, stat, sizeof stat, "task/%d/stat", pid) > 0)

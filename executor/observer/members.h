@@ -20,7 +20,7 @@ struct members {
     int64_t reaped_us; /* what members_reaped_us() last gave */
 };
 
-/* Appends the pid_t of each. Below a reaper, a parent comes before its children. */
+/* Fills an empty list (lib/pids.h). Below a reaper, a parent comes before its children. */
 int members_pids(int cgroup_dir, const struct members *members, struct buffer *pids);
 /*
  * Negative if the job is gone. `throttled_us` may be NULL. Below a reaper it is a lower bound,

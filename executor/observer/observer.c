@@ -49,6 +49,7 @@ static void forget(struct observer *observer, struct watched_job *job)
     observer->job_count--;
     probe_requests_free(&job->probes);
     task_table_free(&job->tasks);
+    commands_free(&job->commands);
     free(job);
 }
 

@@ -4,7 +4,9 @@
  */
 #pragma once
 
+#include "executor/observer/commands.h"
 #include "executor/observer/flow.h"
+#include "executor/observer/folders.h"
 #include "executor/observer/look.h"
 #include "executor/observer/probe.h"
 #include "executor/observer/sampler.h"
@@ -12,7 +14,8 @@
 
 #define NEVER INT64_MAX
 #define PROBE_TIMEOUT_MS 1500 /* for the probes that a verdict waits for */
-#define PSS_PAUSE_MIN_MS 100  /* between walks of a job's page tables */
+#define TRAFFIC_MEMORY 4
+#define PSS_PAUSE_MIN_MS 100 /* between walks of a job's page tables */
 
 struct footprint {
     int64_t tasks;
@@ -46,6 +49,7 @@ struct watched_job {
     /* As of the last sample. */
     struct task_table tasks;
     struct job_events events;
+    struct commands commands;
     struct flow_memory flow;
     struct look look;
     int64_t cpu_us, throttled_us;
@@ -58,7 +62,12 @@ struct watched_job {
 
     /* As of its last descriptor snapshots. */
     struct mount_classes mounts;
-    int64_t snapshot_ms, private_packets;
+    struct packet_counts packets;
+    int64_t snapshot_ms;
+    int64_t traffic_bytes[TRAFFIC_MEMORY]; /* a ring of the last small amounts */
+    unsigned traffic_count;
+    int64_t searched_ms; /* its folders */
+    enum folder_finding folders;
     bool relayed;      /* since the last snapshot, so those packets may have gone nowhere */
     bool snapshot_due; /* it has run since */
     bool snapshot_failed;
@@ -129,8 +138,10 @@ void looks_pace(struct observer *observer, int64_t now_ms);
 /* snapshot_probe.c */
 /* True if new descriptor snapshots could differ from the last. */
 bool snapshot_is_stale(const struct watched_job *job);
+/* True if the sample in progress shows a job that is plainly alive, or has just ended. */
+bool snapshot_is_needless(const struct watched_job *job);
 /* True if the sample in progress needs new ones. */
-bool snapshot_is_needed(const struct watched_job *job);
+bool snapshot_is_needed(const struct observer *observer, const struct watched_job *job);
 
 /* sampled_limits.c */
 void sampled_limits_set_totals(struct sampled_limits *limits, const struct limits *totals);

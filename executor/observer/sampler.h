@@ -57,8 +57,15 @@ bool sampler_read_calls(struct sampler *sampler, bool wanted);
 /* The most calls that one CPU has made, since the last time, for processes with no look. */
 int64_t sampler_bystander_calls(struct sampler *sampler);
 
-/* Without eBPF: data segments and datagrams in its network namespace; -1 if that is the host's. */
-int64_t packets_in_private_network(pid_t pid);
+/* Without eBPF: what the counters of a process's network namespace say. */
+struct packet_counts {
+    bool known, own;  /* the namespace is not the host's */
+    int64_t segments; /* of TCP, with data */
+    int64_t bytes;    /* received, with their headers */
+    int64_t connections, refusals, received_datagrams, sent_datagrams;
+};
+
+struct packet_counts packet_counts_read(pid_t pid);
 
 /* Orders a buffer of task records by job, process and thread. */
 struct task_list task_list_sort(struct buffer *records);

@@ -73,6 +73,7 @@ static bool read_status(struct task_record *record)
     return state != '\0' && state != 'Z' && state != 'X';
 }
 
+/* A process that is not dumpable keeps its `io` from an observer without root: see commands.h. */
 static bool read_counters(struct task_record *record)
 {
     char text[512];
@@ -84,7 +85,7 @@ static bool read_counters(struct task_record *record)
     ssize_t length = proc_read(record->pid, text, sizeof text, "task/%d/io", record->tid);
 
     record->io = parse_io(text);
-    return length >= 0 || length == -EACCES;
+    return length >= 0 || !strchr("ZX", proc_state(record->tid));
 }
 
 /* Completes the records of one process's threads. False if it has gone. */
@@ -96,7 +97,7 @@ static bool read_shared(struct task_record *threads, size_t count)
     /* Through a living thread: the files of a main thread that has exited are root's. */
     ssize_t length = proc_read(threads->tid, text, sizeof text, "io");
 
-    if (start_ns < 0 || (length < 0 && length != -EACCES))
+    if (start_ns < 0 || (length < 0 && strchr("ZX", proc_state(threads->tid))))
         return false;
     struct io_counters whole = parse_io(text), living = {0};
 
@@ -175,20 +176,23 @@ static int64_t table_value(const char *table, const char *row, const char *colum
     return value ? strtoll(value, NULL, 10) : 0;
 }
 
-int64_t packets_in_private_network(pid_t pid)
+struct packet_counts packet_counts_read(pid_t pid)
 {
-    char ours[64], theirs[64], table[NET_TABLE_BYTES];
+    struct packet_counts counts = {.own = proc_has_own_namespace(pid, "ns/net")};
+    char table[NET_TABLE_BYTES];
 
-    if (proc_link(pid, "ns/net", theirs, sizeof theirs) < 0 ||
-        proc_link(getpid(), "ns/net", ours, sizeof ours) < 0 || strcmp(ours, theirs) == 0)
-        return -1;
-    proc_read(pid, table, sizeof table, "net/netstat");
-    int64_t packets = table_value(table, "TcpExt:", " TCPOrigDataSent ");
-
-    proc_read(pid, table, sizeof table, "net/snmp");
-    packets += table_value(table, "\nUdp:", " InDatagrams ");
+    counts.known = proc_read(pid, table, sizeof table, "net/netstat") > 0;
+    counts.segments = table_value(table, "TcpExt:", " TCPOrigDataSent ");
+    counts.bytes = table_value(table, "IpExt:", " InOctets ");
+    counts.known &= proc_read(pid, table, sizeof table, "net/snmp") > 0;
+    counts.refusals = table_value(table, "\nTcp:", " AttemptFails ");
+    counts.connections = table_value(table, "\nTcp:", " ActiveOpens ") +
+                         table_value(table, "\nTcp:", " PassiveOpens ") - counts.refusals;
+    counts.received_datagrams = table_value(table, "\nUdp:", " InDatagrams ");
+    counts.sent_datagrams = table_value(table, "\nUdp:", " OutDatagrams ");
     proc_read(pid, table, sizeof table, "net/snmp6");
-    int64_t over_ipv6 = io_keyed_number(table, "Udp6InDatagrams");
-
-    return packets + MAX(over_ipv6, 0);
+    counts.bytes += number(table, "Ip6InOctets");
+    counts.received_datagrams += number(table, "Udp6InDatagrams");
+    counts.sent_datagrams += number(table, "Udp6OutDatagrams");
+    return counts;
 }

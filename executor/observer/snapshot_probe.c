@@ -6,12 +6,15 @@
 #define SNAPSHOT_EVERY_MAX_MS 3000 /* well inside the time after which a job is called quiet */
 #define SNAPSHOTS_PER_WINDOW 16
 #define SNAPSHOT_MAX_PROCESSES 64
+#define PING_MAX_BYTES 2048
 #define COUNT_LOCAL_FOR_MS 30000
 
 /* The probe sends this, and then the snapshot of each process that is marked in `seen`. */
 struct findings {
     struct mount_classes mounts;
-    int64_t private_packets;
+    struct packet_counts packets;
+    bool searched;
+    enum folder_finding folders;
     bool seen[SNAPSHOT_MAX_PROCESSES];
 };
 
@@ -28,28 +31,48 @@ bool snapshot_is_stale(const struct watched_job *job)
     return job->snapshot_due;
 }
 
-bool snapshot_is_needed(const struct watched_job *job)
+static int64_t unsearched_since_ms(const struct watched_job *job)
+{
+    return MAX(job->question.quiet_since_ms, job->searched_ms);
+}
+
+static bool must_search_folders(const struct observer *observer, const struct watched_job *job)
+{
+    if (observer->sampler->ebpf || !job->draft.asked)
+        return false;
+    for (size_t i = 0; i < job->tasks.thread_count; i++)
+        if (job->tasks.threads[i].history.ran_before_ms > unsearched_since_ms(job))
+            return true;
+    return false;
+}
+
+bool snapshot_is_needless(const struct watched_job *job)
+{
+    const struct activity *activity = &job->draft.activity;
+
+    return activity->moved || activity->cpu_us * 2 > activity->span_us ||
+           job->tasks.process_count == 0;
+}
+
+bool snapshot_is_needed(const struct observer *observer, const struct watched_job *job)
 {
     const struct watch_terms *terms = &job->sampled.terms;
-    const struct activity *activity = &job->draft.activity;
     int64_t every_ms = terms->interval_ms < INTERVAL_MAX_MS
                            ? 0
                            : MIN(terms->window_ms / SNAPSHOTS_PER_WINDOW, SNAPSHOT_EVERY_MAX_MS);
 
-    /* It is plainly alive, or has just ended. */
-    if (activity->moved || activity->cpu_us * 2 > activity->span_us ||
-        job->tasks.process_count == 0)
+    if (snapshot_is_needless(job))
         return false;
     if (!job->draft.asked && job->sampled_ms - job->snapshot_ms < every_ms)
         return false;
-    return snapshot_is_stale(job);
+    return snapshot_is_stale(job) || must_search_folders(observer, job);
 }
 
 static int take_snapshots(const struct observer *observer, struct watched_job *job,
                           struct buffer *answer)
 {
     struct process *processes = job->tasks.processes;
-    struct findings findings = {.mounts = job->mounts, .private_packets = -1};
+    struct findings findings = {.mounts = job->mounts};
 
     for (size_t i = 0; i < processes_in_view(job); i++) {
         mount_classes_read(&findings.mounts, processes[i].pid);
@@ -59,9 +82,12 @@ static int take_snapshots(const struct observer *observer, struct watched_job *j
             descriptor_snapshot_take(&job->tasks, &processes[i], job->sampled.terms.stdin_inode,
                                      &findings.mounts);
     }
-    /* Without eBPF, the job's own network namespace shows even connections that have closed. */
     if (!observer->sampler->ebpf)
-        findings.private_packets = packets_in_private_network(processes->pid);
+        findings.packets = packet_counts_read(job->tasks.threads->history.tid);
+    findings.searched = must_search_folders(observer, job);
+    if (findings.searched)
+        findings.folders = folders_search(&job->tasks, job->sampled.terms.caller, &findings.mounts,
+                                          unsearched_since_ms(job));
 
     buffer_append(answer, &findings, sizeof findings);
     for (size_t i = 0; i < processes_in_view(job); i++)
@@ -79,23 +105,93 @@ static void count_sockets(struct observer *observer, struct watched_job *job,
 
     if (snapshot->local_socket)
         observer->count_local_until_ms = job->sampled_ms + COUNT_LOCAL_FOR_MS;
-    /* Without count_local, a message that woke the event loop looks the same as a timer. */
-    if (!observer->sampler->can_count_local)
-        activity->moved |= snapshot->local_peer && snapshot->loop_woke;
-    if (!observer->sampler->ebpf) {
-        job->net_bytes += snapshot->net_bytes;
-        activity->moved |= snapshot->net_bytes > 0;
+    if (observer->sampler->ebpf) {
+        /* Without count_local, a message that woke the event loop looks the same as a timer. */
+        activity->moved |=
+            !observer->sampler->can_count_local && snapshot->local_peer && snapshot->loop_woke;
+        return;
     }
+    job->net_bytes += snapshot->net_bytes;
+    job->draft.net_bytes += snapshot->net_bytes;
+    activity->moved |= snapshot->local_peer && snapshot->loop_served;
+    /* Nothing in /proc counts what send() and recv() move through a unix socket. */
+    activity->unseen |= (snapshot->local_peer && snapshot->ran) ||
+                        (snapshot->local_pair && snapshot->loop_woke) ||
+                        (snapshot->incomplete && snapshot->ran) || snapshot->handed_over;
+}
+
+/* If not, all that it sends through TCP goes to the proxy. */
+static bool may_have_server(const struct watched_job *job)
+{
+    for (size_t i = 0; i < job->tasks.process_count; i++)
+        if (job->tasks.processes[i].snapshot && job->tasks.processes[i].snapshot->listens)
+            return true;
+    return !job->sampled.terms.alone;
+}
+
+/*
+ * A namespace's counters show even connections that have closed, but not whose they were. Nor do
+ * they say whether a server took what went to the proxy. Returns the bytes of packets with payload,
+ * and of those beside them.
+ */
+static int64_t count_packets(struct watched_job *job, const struct packet_counts *now)
+{
+    const struct packet_counts *before = &job->packets;
+    struct activity *activity = &job->draft.activity;
+    bool segments = now->segments > before->segments;
+    bool received = now->received_datagrams > before->received_datagrams;
+    bool sent = now->sent_datagrams > before->sent_datagrams;
+    int64_t bytes = 0;
+
+    if (!now->known)
+        return 0;
+    if (!now->own) {
+        activity->unseen |= before->known && job->snapshot_due &&
+                            (now->connections > before->connections || received || sent);
+    } else if (job->relayed) {
+        activity->unseen |= segments && may_have_server(job);
+    } else {
+        bytes = segments || received ? MAX(now->bytes - before->bytes, 1) : 0;
+        activity->unseen |= sent;
+    }
+    activity->refused = now->own && before->known && now->refusals > before->refusals;
+    job->packets = *now;
+    job->relayed = false;
+    return bytes;
+}
+
+/* Messages cannot be read, so a few bytes that come again in the same number may be only a ping. */
+static void count_traffic(struct watched_job *job, int64_t bytes)
+{
+    bool again = false;
+
+    if (bytes == 0)
+        return;
+    for (size_t i = 0; i < TRAFFIC_MEMORY; i++)
+        again |= job->traffic_bytes[i] == bytes;
+    if (!again && bytes <= PING_MAX_BYTES)
+        job->traffic_bytes[job->traffic_count++ % TRAFFIC_MEMORY] = bytes;
+    job->draft.activity.unseen |= again;
+    job->draft.activity.moved |= !again;
 }
 
 static void take_findings(struct observer *observer, struct watched_job *job, const char *data)
 {
     const struct findings *findings = (const struct findings *)data;
+    struct activity *activity = &job->draft.activity;
 
     job->mounts = findings->mounts;
-    job->draft.activity.moved |= findings->private_packets > job->private_packets && !job->relayed;
-    job->relayed = false;
-    job->private_packets = MAX(findings->private_packets, job->private_packets);
+    int64_t packet_bytes = count_packets(job, &findings->packets);
+
+    if (findings->searched) {
+        job->searched_ms = job->sampled_ms;
+        job->folders = findings->folders;
+        activity->moved |= job->folders == FOLDERS_CHANGED;
+        activity->unseen |= job->folders == FOLDERS_UNKNOWN;
+    }
+    for (size_t i = processes_in_view(job);
+         !observer->sampler->ebpf && i < job->tasks.process_count; i++)
+        activity->unseen |= process_has_run(&job->tasks, &job->tasks.processes[i]);
     data += sizeof *findings;
     for (size_t i = 0; i < processes_in_view(job); i++) {
         struct process *process = &job->tasks.processes[i];
@@ -108,6 +204,8 @@ static void take_findings(struct observer *observer, struct watched_job *job, co
         count_sockets(observer, job, process->snapshot);
         data += bytes;
     }
+    if (!observer->sampler->ebpf)
+        count_traffic(job, job->draft.net_bytes ? job->draft.net_bytes : packet_bytes);
 }
 
 static void snapshots_done(struct observer *observer, struct watched_job *job,

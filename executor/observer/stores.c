@@ -11,7 +11,7 @@
 #include "executor/observer/diagnosis/procfs.h"
 #include "executor/sandbox/process_names.h"
 
-#define SEGMENT_LIST "/sysvipc/shm"
+#define SEGMENT_LIST "/proc/sysvipc/shm"
 #define SEGMENT_LIST_MAX_BYTES (4 * MIB)
 #define SEGMENT_RSS_COLUMN 14 /* counted from 0; the bytes in swap follow it */
 #define CHILD_FAULTS_FIELD 11 /* of /proc/PID/stat */
@@ -70,21 +70,25 @@ static void read_tmpfs(pid_t init, struct stores *stores)
     }
 }
 
-/* /proc/sysvipc/shm shows the IPC namespace of its opener, so the init keeps it open for us. */
+/*
+ * /proc/sysvipc/shm shows the IPC namespace of its opener, so the init keeps it open for us. Its
+ * inode has one number in every /proc. Without root, the init's fdinfo can be read and its fd not.
+ */
 static int copy_segment_list(pid_t init)
 {
-    CLEANUP_DIR DIR *list = proc_list(init, "fd");
-    int copy = -ENOENT;
+    CLEANUP_DIR DIR *list = proc_list(init, "fdinfo");
+    struct stat ours;
 
-    for (int fd; copy < 0 && (fd = proc_next(list)) >= 0;) {
-        char name[32], target[64];
+    if (stat(SEGMENT_LIST, &ours) < 0)
+        return -errno;
+    for (int fd; (fd = proc_next(list)) >= 0;) {
+        char text[256];
 
-        snprintf(name, sizeof name, "fd/%d", fd);
-        if (proc_link(init, name, target, sizeof target) == 0 &&
-            (strcmp(target, SEGMENT_LIST) == 0 || strcmp(target, "/proc" SEGMENT_LIST) == 0))
-            copy = proc_copy_descriptor(init, fd);
+        proc_read(init, text, sizeof text, "fdinfo/%d", fd);
+        if (strtoull(proc_field(text, "ino"), NULL, 10) == ours.st_ino)
+            return proc_copy_descriptor(init, fd);
     }
-    return copy;
+    return -ENOENT;
 }
 
 static int64_t segment_bytes(char *line)

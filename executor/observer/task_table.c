@@ -214,6 +214,14 @@ bool task_table_has_new_sleeper(const struct task_table *table, int64_t before_m
     return false;
 }
 
+bool process_has_run(const struct task_table *table, const struct process *process)
+{
+    for (size_t i = 0; i < process->thread_count; i++)
+        if (table->threads[process->first_thread + i].history.ran_before_ms == table->taken_ms)
+            return true;
+    return false;
+}
+
 void task_table_free(struct task_table *table)
 {
     for (size_t i = 0; i < table->process_count; i++)

@@ -57,6 +57,8 @@ void task_table_update(struct task_table *table, const struct task_record *recor
 /* True if some thread has now not run for `sleep_ms`, and at `before_ms` had. */
 bool task_table_has_new_sleeper(const struct task_table *table, int64_t before_ms,
                                 int64_t sleep_ms);
+/* True if one of its threads ran since the sample before the table's. */
+bool process_has_run(const struct task_table *table, const struct process *process);
 void task_table_free(struct task_table *table);
 
 /* Adds `plus` - `minus` to `sum`. `minus` may be NULL. */

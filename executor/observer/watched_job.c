@@ -127,6 +127,7 @@ void watched_job_judge(struct observer *observer, struct watched_job *job, bool 
         .span_ms = MAX(draft->activity.span_us / 1000, terms->interval_ms),
         .window_ms = terms->window_ms,
         .fresh_snapshots = fresh_snapshots,
+        .searches_folders = !observer->sampler->ebpf && !snapshot_is_needless(job),
         .writes_seen = io->written_bytes <= 0 || (sees_writes && !draft->may_have_written),
     };
 
@@ -135,7 +136,9 @@ void watched_job_judge(struct observer *observer, struct watched_job *job, bool 
     report(observer, job);
 }
 
-static void update_tasks(struct observer *observer, struct watched_job *job, struct task_list tasks)
+/* `commands` is NULL with eBPF. */
+static void update_tasks(struct observer *observer, struct watched_job *job, struct task_list tasks,
+                         const struct command *commands)
 {
     struct draft *draft = &job->draft;
     bool ebpf = observer->sampler->ebpf;
@@ -155,14 +158,18 @@ static void update_tasks(struct observer *observer, struct watched_job *job, str
         plan_sample(job, job->sampled.terms.rest_ms);
     if (draft->change.ran && ebpf)
         draft->may_have_written = count_events(observer, job, &draft->activity);
-    if (snapshot_is_needed(job))
+    if (commands)
+        commands_update(&job->commands, commands, &job->tasks, &draft->activity);
+    draft->activity.unseen |= draft->change.ran && job->folders == FOLDERS_UNKNOWN;
+    if (snapshot_is_needed(observer, job))
         job->probes.wanted[PROBE_SNAPSHOT] = true;
     else
         watched_job_judge(observer, job, false);
 }
 
-/* The probe sends this, and then the task records. */
+/* The probe sends this, then the task records, and then a struct command for each process. */
 struct listed_totals {
+    size_t task_count;
     int64_t reaped_us;
 };
 
@@ -174,10 +181,11 @@ static int list(const struct observer *observer, struct watched_job *job, struct
 
     if (status < 0)
         return status;
-    struct listed_totals totals = {.reaped_us = members_reaped_us(&job->sampled.terms.members)};
+    struct listed_totals totals = {tasks.count, members_reaped_us(&job->sampled.terms.members)};
 
     buffer_append(answer, &totals, sizeof totals);
     buffer_append(answer, tasks.records, tasks.count * sizeof *tasks.records);
+    commands_read(&job->commands, tasks, answer);
     return 0;
 }
 
@@ -188,11 +196,10 @@ static void listed(struct observer *observer, struct watched_job *job, struct pr
     set_span(job, clock_now_ms());
     if (answer.status == 0) {
         const struct listed_totals *totals = (const struct listed_totals *)answer.data;
-        struct task_list tasks = {(const struct task_record *)(totals + 1),
-                                  (answer.length - sizeof *totals) / sizeof *tasks.records};
+        struct task_list tasks = {(const struct task_record *)(totals + 1), totals->task_count};
 
         job->sampled.terms.members.reaped_us = totals->reaped_us;
-        update_tasks(observer, job, tasks);
+        update_tasks(observer, job, tasks, (const struct command *)(tasks.records + tasks.count));
         return;
     }
     /* What could not be observed counts as alive, unless it is stuck and has not run at all. */
@@ -225,7 +232,7 @@ void watched_job_sample(struct observer *observer, struct watched_job *job, int6
     if (sampler->ebpf) {
         set_span(job, now_ms);
         sampler->list(sampler, &job->sampled, LIST_EVERYTHING, &tasks);
-        update_tasks(observer, job, tasks);
+        update_tasks(observer, job, tasks, NULL);
     } else if (can_skip_listing(observer, job, now_ms)) {
         set_span(job, now_ms);
         job->tasks.taken_ms = now_ms;

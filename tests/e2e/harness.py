@@ -232,6 +232,8 @@ class Daemon:
     """A daemon with its own socket, policy and state in `folder`. Any user may connect."""
 
     def __init__(self, folder, policy="", args=(), env=None, prefix=(), workspace=None):
+        if "ebpf" in args:
+            need_root("eBPF needs root")
         self.folder = Path(folder)
         self.socket = self.folder / "socket"
         self.state = self.folder / "state"

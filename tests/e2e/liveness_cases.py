@@ -40,6 +40,7 @@ class Case:
     tmp_size: str = ""
     quick: bool = False
     proc_blind: str = ""
+    proc_spares: bool = False
     kernel: str = "0"
     source: str = ""
     computes: bool = False
@@ -90,7 +91,8 @@ class Outcome:
     @property
     def caught(self):
         """A suspicion that did not last is no report of a hang."""
-        return self.stalled or bool(self.suspicion and self.result["suspect"])
+        return self.stalled or bool(self.suspicion and (
+            self.result["suspect"] or self.result["reason"] == "cancelled"))
 
     @property
     def delay(self):
@@ -114,6 +116,8 @@ class Outcome:
 
     @property
     def right(self):
+        if self.case.proc_spares and self.result["isolation"]["sampler"] == "proc":
+            return self.kind_is_right
         if self.case.hung:
             return self.kind_is_right and self.is_named and self.stalled >= self.case.must_stall
         return (self.result["reason"], self.result["exit_code"]) == ("exited", 0)
@@ -159,7 +163,7 @@ def place_for(client, case, workspace, params):
         client.call("sandbox.close", name=name)
 
 
-def run(client, case, workspace, give_up_after=GIVE_UP_AFTER, **params):
+def run(client, case, workspace, give_up_after=GIVE_UP_AFTER, until_reported=False, **params):
     with place_for(client, case, workspace, params) as place:
         request = client.send("job.run", **client.job(
             case.script, stall=WINDOW, liveness=case.liveness, pty=case.pty,
@@ -173,6 +177,8 @@ def run(client, case, workspace, give_up_after=GIVE_UP_AFTER, **params):
             elif (news.get("suspect") and not suspicion
                   and news["usage"]["wall_ms"] >= 1000 * case.onset):
                 suspicion = news
+                if until_reported and case.proc_spares:
+                    client.send("job.cancel", id=news["id"])
         assert "result" in message, message
     silences = [b - a for a, b in zip(times, [*times[1:], time.monotonic()])]
     return Outcome(case, message["result"], max(silences), times[-1] - times[0], suspicion)

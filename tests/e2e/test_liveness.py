@@ -43,7 +43,8 @@ def test_the_quick_cases_get_their_verdicts(start_daemon, workspace, sampler):
 
     def run(case, client):
         folder = liveness_cases.prepare(client, case, workspace)
-        return liveness_cases.run(client, case, folder, give_up_after=2 * PATIENCE)
+        return liveness_cases.run(client, case, folder, give_up_after=2 * PATIENCE,
+                                  until_reported=sampler == "proc")
 
     # All at once, emulated programs wait on each other's reads for longer than the window.
     with concurrent.futures.ThreadPoolExecutor(6 if IN_GUEST else len(cases)) as pool:

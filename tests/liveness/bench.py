@@ -7,6 +7,8 @@ and when it printed.
 import argparse
 import concurrent.futures
 import contextlib
+import dataclasses
+import json
 import os
 import statistics
 import subprocess
@@ -17,12 +19,13 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 
 import liveness_cases  # noqa: E402
-from harness import NOBODY, SYSTEM_PATH, Daemon  # noqa: E402
+from harness import NOBODY, ROOT, ROOTLESS, SYSTEM_PATH, Daemon  # noqa: E402
 from liveness_cases import WINDOW  # noqa: E402
 
 PROMISED_DELAY = 2 * WINDOW + 1
 FIXED_TIMEOUT = PROMISED_DELAY
-RUNS = {"ebpf": ("ebpf", False), "loaded": ("ebpf", True), "proc": ("proc", False)}
+RUNS = {"ebpf": ("ebpf", False), "loaded": ("ebpf", True), "proc": ("proc", False),
+        "rootless": ("proc", False)}
 LONG_JOBS = {
     "silent and busy": ("timeout 410 nice -n 19 sha256sum /dev/zero; true", "exited"),
     "a line a minute": ("for i in $(seq 7); do echo $i; sleep 60; done", "exited"),
@@ -74,6 +77,17 @@ def run_cases(cases, sampler, loaded, options):
         workspaces = list(pool.map(prepare, clients, cases))
         with load_on_every_core() if loaded else contextlib.nullcontext():
             return list(pool.map(run, clients, cases, workspaces))
+
+
+def run_as_plain_user(cases):
+    """Runs this program again as a user with no privilege, who sends the outcomes back."""
+    with tempfile.TemporaryFile("w+") as file:
+        subprocess.run(["tools/testing/as_user.sh", sys.executable, "-B", "tests/liveness/bench.py",
+                        *sys.argv[1:], f"--report-to={file.fileno()}"],
+                       cwd=ROOT, pass_fds=[file.fileno()], check=True)
+        file.seek(0)
+        return [liveness_cases.Outcome(**{**fields, "case": case})
+                for case, fields in zip(cases, json.load(file), strict=True)]
 
 
 def is_late(outcome):
@@ -129,7 +143,7 @@ def print_table(runs):
     print("\n| Detector | Healthy killed | Healthy suspect | Hangs ended or reported | Kinds right "
           "| Place named | Time: median, worst |\n|---|---|---|---|---|---|---|")
     titles = {"ebpf": "Sandglass", "loaded": "Sandglass, every core loaded",
-              "proc": "Sandglass, /proc sampler"}
+              "proc": "Sandglass, /proc sampler", "rootless": "Sandglass without root"}
     for name, outcomes in runs.items():
         print_scores(titles[name], decidable(outcomes))
     outcomes = next(iter(runs.values()))
@@ -175,7 +189,10 @@ def main():
     parser.add_argument("--jobs", type=int, default=4, help="cases at once (4)")
     parser.add_argument("--long", action="store_true", help=run_long.__doc__)
     parser.add_argument("--verbose", action="store_true", help="print every outcome")
+    parser.add_argument("--report-to", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if ROOTLESS and not options.report_to and set(options.run or ()) - {"rootless"}:
+        parser.error("without root, the only run is `rootless`")
     if options.long:
         return run_long()
     cases = []
@@ -186,10 +203,16 @@ def main():
             print(f"skipping {case.name}: no {', '.join(missing)}")
         elif any(name in f"{case.label}.{case.name}" for name in options.names or [""]):
             cases.append(case)
+    if options.report_to:
+        with open(options.report_to, "w") as file:
+            outcomes = run_cases(cases, *RUNS["rootless"], options)
+            json.dump(outcomes, file, default=dataclasses.asdict)
+        return True
     runs = {}
-    for name in options.run or RUNS:
+    for name in options.run or (["rootless"] if ROOTLESS else RUNS):
         print(f"{name}: {len(cases)} cases", flush=True)
-        runs[name] = run_cases(cases, *RUNS[name], options)
+        runs[name] = (run_as_plain_user(cases) if name == "rootless" and not ROOTLESS
+                      else run_cases(cases, *RUNS[name], options))
     print_table(runs)
     return all(meets_targets(name, outcomes) for name, outcomes in runs.items())
 

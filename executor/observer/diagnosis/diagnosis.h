@@ -28,6 +28,7 @@ struct job_history {
     const struct thread_history *threads; /* ordered by process */
     size_t thread_count;
     bool no_alarms;           /* it is known that no timer will signal any of its processes */
+    bool alarms_unseen;       /* without eBPF */
     const char *programs;     /* those that it started lately, or "" */
     const char *failing;      /* a clause on the call that keeps failing; NULL or "" if none does */
     bool is_refused;          /* that call is a refusal, and so what the job waits for */

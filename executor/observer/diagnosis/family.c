@@ -66,12 +66,28 @@ static void note_prospect(const struct waiter *waiter, const struct wait *wait,
         return;
     if (wait->kind == WAIT_RUNNING)
         prospect->running = true;
+    if (wait->closed)
+        prospect->timer_ms = MAX(prospect->timer_ms, waiter->window_ms);
     if (wait->timer.set && wait->timer.least_ms <= waiter->window_ms)
         prospect->timer_ms = MAX(prospect->timer_ms, wait->timer.most_ms + TIMER_SLACK_MS);
     if (wait->timer.set && wait->timer.least_ms <= waiter->window_ms &&
         wait->timer.length_ms > waiter->window_ms)
         prospect->chain.long_timer_ms =
             MAX(prospect->chain.long_timer_ms, wait->timer.most_ms + TIMER_SLACK_MS);
+}
+
+/*
+ * /proc lists POSIX timers, but not the time that is left, and shows of alarm() only a handler. One
+ * for SIGVTALRM too is that of a shell or a runtime which catches everything.
+ */
+static bool may_have_alarm(pid_t tid)
+{
+    CLEANUP_BUFFER struct buffer status = {0};
+    unsigned long long caught = strtoull(proc_field(proc_status(tid, &status), "SigCgt"), NULL, 16);
+    char timers[8];
+
+    return ((caught >> (SIGALRM - 1) & 1) && !(caught >> (SIGVTALRM - 1) & 1)) ||
+           proc_read(tid, timers, sizeof timers, "timers") > 0;
 }
 
 /* Whatever a process waits for, a signal can end it: this is how `timeout` works. */
@@ -84,6 +100,8 @@ static void note_alarm(struct waiter *waiter, const struct thread_history *threa
 
     if (waiter->alarm_ms > 0 && left_ms <= waiter->window_ms)
         prospect->timer_ms = MAX(prospect->timer_ms, left_ms + TIMER_SLACK_MS);
+    if (waiter->job->alarms_unseen && may_have_alarm(threads->tid))
+        prospect->timer_ms = MAX(prospect->timer_ms, waiter->window_ms);
 }
 
 /* What a helper waits for counts only if the main thread could be waiting for the helper. */

@@ -84,6 +84,14 @@ int proc_link(pid_t pid, const char *name, char *target, size_t capacity)
     return length < 0 ? -errno : 0;
 }
 
+bool proc_has_own_namespace(pid_t pid, const char *name)
+{
+    char ours[64], theirs[64];
+
+    return proc_link(pid, name, theirs, sizeof theirs) == 0 &&
+           proc_link(getpid(), name, ours, sizeof ours) == 0 && strcmp(ours, theirs) != 0;
+}
+
 const char *proc_field(const char *text, const char *key)
 {
     size_t length = strlen(key);

@@ -28,6 +28,9 @@ const char *proc_short_path(pid_t tid, const char *path);
 /* The target of the link /proc/PID/NAME, cut to fit. */
 int proc_link(pid_t pid, const char *name, char *target, size_t capacity);
 
+/* True if the link /proc/PID/NAME, such as "ns/net", can be read and differs from ours. */
+bool proc_has_own_namespace(pid_t pid, const char *name);
+
 /* The text after "KEY:" and its blanks at the start of a line, or "". */
 const char *proc_field(const char *text, const char *key);
 

@@ -110,13 +110,31 @@ static void offer_running(const struct waiter *waiter, struct wait *wait)
                wait->busy ? "is busy on the CPU" : "runs, but shows no progress");
 }
 
-/* False if the thread is not blocked: it runs, which is then its wait, or it has gone. */
+/* Without root, all that a process which is not dumpable shows is the kernel function it is in. */
+static void offer_closed(const struct waiter *waiter, struct wait *wait)
+{
+    char state = proc_state(waiter->thread->tid), function[32];
+
+    proc_read(waiter->thread->tid, function, sizeof function, "wchan");
+    if (state == 'R') {
+        offer_running(waiter, wait);
+    } else if (strcmp(function, "do_wait") == 0) {
+        wait_offer(wait, WAIT_CHILD, "a child process");
+    } else if (!strchr("ZX", state)) {
+        wait_offer(wait, WAIT_IDLE, "something that cannot be seen, as it forbids debuggers");
+        wait->closed = wait->notified = true;
+    }
+}
+
+/* False if the thread runs or is closed to us, which is then its wait, or if it has gone. */
 static bool read_call(const struct waiter *waiter, struct blocked_call *call, struct wait *wait)
 {
     int status = proc_blocked_call(waiter->thread->tid, call);
 
     if (status == -EBUSY)
         offer_running(waiter, wait);
+    else if (status == -EACCES || status == -EPERM)
+        offer_closed(waiter, wait);
     return status >= 0;
 }
 
@@ -393,6 +411,14 @@ bool wait_is_event_loop(long call_number)
     inspector *inspect = form_of(call_number)->inspect;
 
     return inspect == wait_on_poll || inspect == wait_on_select || inspect == wait_on_epoll;
+}
+
+bool wait_has_timeout(const struct blocked_call *call)
+{
+    const struct call_form *form = form_of(call->number);
+    uint64_t timer = call->arguments[form->timer_argument];
+
+    return form->timer == TIMER_MILLISECONDS ? (int32_t)timer >= 0 : form->timer && timer;
 }
 
 static void inspect_call(const struct waiter *waiter, const struct blocked_call *call,

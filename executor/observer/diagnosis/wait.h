@@ -43,6 +43,7 @@ struct wait {
     bool writing;   /* which end of the pipe */
     bool named;     /* the pipe is a FIFO, which anyone may have opened */
     int32_t target; /* the child or the thread awaited, as the job sees it; else 0 */
+    bool closed;    /* its system call cannot be read, so it may be a sleep */
     bool watches;   /* it is an event loop, with descriptors besides its timer */
     bool busy;      /* it runs, and has been working */
     bool notified;  /* any process could end it: by changing a file, opening a FIFO or posting */
@@ -67,6 +68,7 @@ bool wait_repeats(const struct job_history *job, const struct thread_history *th
 
 /* True for the system calls of the poll(), select() and epoll families. */
 bool wait_is_event_loop(long call_number);
+bool wait_has_timeout(const struct blocked_call *call);
 
 /* For the files that wait_inspect() is made of. */
 

@@ -87,6 +87,8 @@ const struct helper_rule helper_rules[] = {
     {OBSERVER, "pidfd_send_signal ", IF(1, SIGKILL)},
     {OBSERVER, "tgkill ", IF(2, SIGABRT)},
     {OBSERVER, "fcntl ", IF(1, F_GETPIPE_SZ)},
+    {OBSERVER, "fcntl ", IF(1, F_GETFL)}, /* this and the next are fdopendir()'s */
+    {OBSERVER, "fcntl ", IF(1, F_SETFD)},
     {OBSERVER, "ioctl ", IF(1, FIONREAD)},
     {OBSERVER, "bpf ", IF(0, BPF_MAP_LOOKUP_ELEM)},
     {OBSERVER, "bpf ", IF(0, BPF_MAP_UPDATE_ELEM)},
