@@ -136,7 +136,11 @@ static void data_is_told_from_noise(void **state)
             .snapshot = &snapshot,
         };
         struct task_table table = {.processes = &process, .process_count = 1};
-        struct flow_evidence evidence = {rows[i].own, 1000, 3000, true, rows[i].writes_seen, 0};
+        struct flow_evidence evidence = {.io = rows[i].own,
+                                         .span_ms = 1000,
+                                         .window_ms = 3000,
+                                         .fresh_snapshots = true,
+                                         .writes_seen = rows[i].writes_seen};
         struct activity activity = {0};
 
         io_counters_add(&evidence.io, &rows[i].others, NULL);
