@@ -142,6 +142,11 @@ def test_root_runs_it_where_it_was_unpacked(bare, internet):  # noqa: F811
     check_the_proxy(bare, internet, run)
 
 
+def test_a_plain_user_runs_it_where_it_was_unpacked(bare, internet):  # noqa: F811
+    assert check_a_job_and_a_diagnosis(bare, "sandglass run", USER)["isolation"]["rootless"]
+    check_the_proxy(bare, internet, "sandglass run", USER)
+
+
 def test_the_static_command_finds_the_users_store_under_sudo(bare):
     sudo = f"HOME=/root SUDO_UID={UID} SUDO_GID={UID} SUDO_USER={USER} sandglass"
     job = json.loads(bare.run(f"{sudo} run --undo --json -c 'echo new >made; echo >~/.cache/a'"))

@@ -13,11 +13,11 @@ name=$(basename "$tarball" .tar.gz)
 tree=$work/stage/$name
 docs=$tree/share/doc/sandglass
 
-# Prints each library, and each version of a symbol, that the oldest glibc does not have.
+# Prints each library and function that the oldest glibc does not have.
 unportable() {
-    objdump --private-headers "$1" | awk -v oldest="${OLDEST_GLIBC#2.}" '
+    objdump --private-headers --dynamic-syms "$1" | awk -v oldest="${OLDEST_GLIBC#2.}" '
         $1 == "NEEDED" && $2 !~ /^(libc|libm|libresolv|ld-linux.*)\.so/ {print $2}
-        $NF ~ /^GLIBC_/ && (split($NF, part, ".") < 2 || part[2] > oldest + 0) {print $NF}'
+        match($0, /GLIBC_2\.[0-9]+/) && substr($0, RSTART + 8, RLENGTH - 8) + 0 > oldest {print $NF}'
 }
 
 mv "$work/stage/usr/local" "$tree"

@@ -6,6 +6,7 @@
 #include <link.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <sys/mount.h>
 #include <sys/pidfd.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
@@ -19,6 +20,16 @@ int pidfd_open(pid_t pid, unsigned flags)
 int pidfd_send_signal(int pidfd, int sig, siginfo_t *info, unsigned flags)
 {
     return (int)syscall(SYS_pidfd_send_signal, pidfd, sig, info, flags);
+}
+
+int open_tree(int dfd, const char *filename, unsigned flags)
+{
+    return (int)syscall(SYS_open_tree, dfd, filename, flags);
+}
+
+int mount_setattr(int dfd, const char *path, unsigned flags, struct mount_attr *uattr, size_t usize)
+{
+    return (int)syscall(SYS_mount_setattr, dfd, path, flags, uattr, usize);
 }
 
 uint32_t arc4random(void)
