@@ -12,7 +12,7 @@ import subprocess
 
 import pytest
 
-from harness import PATIENCE, SLOWDOWN, as_user, environment, processes_with, wait_until
+from harness import NOBODY, PATIENCE, SLOWDOWN, as_user, environment, processes_with, wait_until
 from mcp_host import Host
 
 STALL = ("--stall", f"{SLOWDOWN}s")
@@ -77,7 +77,7 @@ class Claude:
 def start_claude(cli, scratch, workspace):
     started = []
 
-    def start(daemon, uid=0, project=workspace):
+    def start(daemon, uid=os.geteuid(), project=workspace):
         started.append(Claude(cli, daemon, scratch, project, uid))
         return started[-1]
     yield start
@@ -177,10 +177,54 @@ def test_the_snapshot_and_the_sessions_files_are_shown_read_only(claude):
         assert "Read-only file system" in claude.run(f"echo >>{path}")[1]
 
 
+@pytest.mark.root
+def test_the_snapshot_is_found_behind_a_link_that_no_job_made(start_claude, daemon, scratch):
+    claude = start_claude(daemon, NOBODY)
+    link = scratch / "link"
+    link.symlink_to(claude.folder / "settings")
+    (link / "skills").symlink_to("/usr")
+    claude.env["CLAUDE_CONFIG_DIR"] = f"{link}/"
+    claude.snapshot = link / "shell-snapshots" / "snapshot.sh"
+    assert claude.run("greet") == (0, "hello\n")
+
+
+@pytest.mark.parametrize("spelling", ["workspace", "link"])
+def test_a_link_that_a_job_makes_among_claudes_files_shows_nothing(claude, scratch, spelling):
+    (scratch / "link").symlink_to("workspace")
+    (scratch / "private").mkdir()
+    (scratch / "private" / "file").write_text("secret")
+    claude.env["CLAUDE_CONFIG_DIR"] = str(scratch / spelling)
+    assert claude.run(f"ln -s {scratch}/private skills")[0] == 0
+    status, output = claude.run("cat skills/file")
+    assert status == 1 and "No such file" in output
+
+
+def test_a_folder_that_claude_makes_later_is_shown_beside_a_running_job(claude):
+    claude.run("sleep infinity &")
+    results = claude.folder / "settings" / "projects" / "project" / "session" / "tool-results"
+    results.mkdir(parents=True)
+    (results / "long.txt").write_text("output")
+    assert claude.run(f"cat {results}/long.txt") == (0, "output")
+
+
+def test_the_prelude_is_not_taken_for_the_command(claude, daemon):
+    assert claude.run("cat; exit 1") == (1, "")
+    assert "snapshot" not in daemon.client.call("job.list", all=True)["jobs"][-1]["command"]
+
+
+def test_zsh_runs_it_if_that_is_claudes_shell(claude, workspace):
+    claude.env["SHELL"] = "/usr/bin/zsh"
+    claude.snapshot.write_text("alias greet='print -l ${(U):-hello}'\n")
+    (workspace / "below").mkdir()
+    assert claude.run("greet >&2; cd below") == (0, "HELLO\n")
+    assert claude.cwd == f"{workspace}/below"
+
+
 def test_a_policy_that_allows_no_grants_runs_it_without_the_snapshot(start_claude, start_daemon):
     claude = start_claude(start_daemon('[callers.all]\nusers = ["*"]\nprofiles = ["default"]'),
-                          uid=65534)
-    assert claude.run("type greet 2>/dev/null || echo none") == (0, "none\n")
+                          uid=NOBODY)
+    assert claude.run("type greet 2>/dev/null || echo none >/tmp/note") == (0, "")
+    assert claude.run("cat /tmp/note") == (0, "none\n")
 
 
 def test_cd_lasts_inside_the_project_and_never_widens_it(claude, daemon, workspace, scratch):
@@ -333,16 +377,18 @@ def test_with_no_daemon_one_is_started(start_claude, cli, scratch):
 
 
 def test_a_job_cannot_change_the_wiring_even_inside_the_project(programs, daemon, workspace):
-    shutil.copy(programs / "sandglass", workspace)
+    (workspace / "bin").mkdir()
+    shutil.copy(programs / "sandglass", workspace / "bin")
     (workspace / "opencode").mkdir()
     (workspace / "opencode" / "sandglass-bash").touch()
-    script = ("for f in sandglass opencode/sandglass-bash; do rm $f || echo >>$f || echo safe; "
-              "done; mv opencode moved || echo safe; touch opencode/other && echo free")
+    script = ("for f in bin/sandglass bin/sandglassd opencode/sandglass-bash; do "
+              "rm $f || echo >>$f || echo safe; done; "
+              "mv opencode moved || echo safe; touch opencode/other && echo free")
     done = subprocess.run(
-        [workspace / "sandglass", "hook", "opencode", "--", "-c", script], cwd=workspace,
+        [workspace / "bin/sandglass", "hook", "opencode", "--", "-c", script], cwd=workspace,
         env=environment(SANDGLASS_SOCKET=str(daemon.socket), SANDGLASS_PROJECT=str(workspace),
                         XDG_CONFIG_HOME=str(workspace)), capture_output=True, text=True)
-    assert done.stdout == "safe\nsafe\nsafe\nfree\n"
+    assert done.stdout == "safe\n" * 4 + "free\n"
 
 
 @pytest.mark.parametrize("name", ["codex", "gemini"])

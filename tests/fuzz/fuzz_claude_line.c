@@ -7,12 +7,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     CLEANUP_ARENA struct arena arena = {0};
     const char *line = arena_copy(&arena, data, size);
     struct claude_line parts = claude_line_split(&arena, line);
-    const char *front = arena_printf(&arena, "%s && %s", parts.prelude, parts.command);
+    const char *front = *parts.prelude
+                            ? arena_printf(&arena, "%s && %s", parts.prelude, parts.command)
+                            : parts.command;
 
-    if (strncmp(line, front, strlen(front)) != 0) {
-        REQUIRE(!*parts.prelude);
-        front = parts.command;
-    }
     if (!parts.cwd_file) {
         REQUIRE(strcmp(line, front) == 0);
         return 0;

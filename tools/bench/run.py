@@ -9,15 +9,16 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from tools.bench import (doubt, everyday, fairness, guards, launch, network, stacks, supervision,
-                         undo, work)
+from tools.bench import (doubt, everyday, fairness, guards, hook, launch, network, stacks,
+                         supervision, undo, work)
 from tools.bench.rig import Row
 
 MEASURES: dict[str, Callable[[], Iterator[Row]]] = {measure.__name__: measure for measure in (
     launch.fresh, launch.named, launch.cli, launch.private, launch.rate, work.output, work.build,
     supervision.bystander, supervision.quiet, supervision.idle, supervision.lateness,
     doubt.doubt, stacks.stacks, undo.undo, network.allowlist, network.relay, guards.guards,
-    fairness.neighbour, everyday.caches, everyday.patterns, everyday.blocked)}
+    fairness.neighbour, everyday.caches, everyday.patterns, everyday.blocked,
+    hook.hook)}
 
 
 def describe_machine() -> str:

@@ -16,10 +16,13 @@
 
 /* After the name of a command's output file: Claude no longer waits for that command. */
 #define BACKGROUND_SUFFIX ".background"
-/* The prelude is an argument, so that `ps` and the audit log show the command first. */
-#define RUN_PRELUDE "eval \"$1\" && "
+/* The prelude comes on stdin, so that `ps`, the audit log and `blocked` see only the command. */
+#define RUN_COMMAND ". /dev/stdin && { %s\n} </dev/null"
 
 static const char *const wiring_files[] = {"sandglass-shell", "settings.json", NULL};
+/* What the prelude runs, and the scripts that skills tell the model to run. */
+static const char *const shown_folders[] = {"shell-snapshots", "rm-guard", "skills",
+                                            "plugins/cache"};
 
 /* Nothing in a command's line or environment says that it is in the background. This event does. */
 static int take_event(struct invocation *call)
@@ -67,33 +70,54 @@ static const char *choose_shell(void)
     return strcmp(path_name(shell), "zsh") == 0 ? "zsh" : "bash";
 }
 
-static void show(struct invocation *call, struct strings *paths, const char *path)
+/*
+ * Lists `path` as it is spelled, which is how the prelude names it. The daemon judges the links up
+ * to `top`, which leads `path`. One after that could be a job's, and would earn every result a
+ * warning.
+ */
+static void show(struct invocation *call, struct strings *paths, const char *top, const char *path)
 {
-    char real[PATH_MAX];
+    char real_top[PATH_MAX], real[PATH_MAX];
 
-    if (path && realpath(path, real))
-        strings_add(&call->arena, paths, arena_string(&call->arena, real));
+    if (!path || !path_is_normal(path) || !realpath(top, real_top) || !realpath(path, real))
+        return;
+    if (strcmp(path, real) == 0 ||
+        (!path_within(path, command_value(call, "workspace")) &&
+         strcmp(real, arena_printf(&call->arena, "%s%s", real_top, path + strlen(top))) == 0))
+        strings_add(&call->arena, paths, path);
 }
 
-/* The model is told of the outputs of its background commands there, and of its scratchpad. */
-static void show_session_folder(struct invocation *call, struct shell_job *job)
+/* Claude keeps a session's files in TOP/PROJECT/SESSION. */
+static void show_in_session(struct invocation *call, struct strings *paths, const char *top,
+                            const char *name)
 {
     const char *session = getenv("CLAUDE_CODE_SESSION_ID") ?: "";
-    const char *top = arena_printf(&call->arena, "%s/claude-%u",
-                                   getenv("CLAUDE_CODE_TMPDIR") ?: "/tmp", geteuid());
     CLEANUP_DIR DIR *projects = opendir(top);
 
     for (const struct dirent *project; *session && (project = io_next_entry(projects));) {
-        const char *folder = arena_printf(&call->arena, "%s/%s/%s", top, project->d_name, session);
-        const char *scratchpad = path_join(&call->arena, folder, "scratchpad");
+        const char *path =
+            arena_printf(&call->arena, "%s/%s/%s/%s", top, project->d_name, session, name);
         struct stat found;
 
-        if (lstat(folder, &found) < 0 || !S_ISDIR(found.st_mode) || found.st_uid != geteuid())
-            continue;
-        show(call, &job->readable, folder);
-        if (lstat(scratchpad, &found) == 0 && S_ISDIR(found.st_mode))
-            show(call, &job->writable, scratchpad);
+        if (lstat(path, &found) == 0 && found.st_uid == geteuid())
+            show(call, paths, top, path);
     }
+}
+
+static void show_claudes_files(struct invocation *call, struct shell_job *job, const char *settings)
+{
+    const char *temporary = path_join(&call->arena, getenv("CLAUDE_CODE_TMPDIR") ?: "/tmp",
+                                      arena_printf(&call->arena, "claude-%u", geteuid()));
+
+    for (size_t i = 0; i < ARRAY_LENGTH(shown_folders); i++)
+        show(call, &job->readable, settings, path_join(&call->arena, settings, shown_folders[i]));
+    /* The snapshot's rg, grep and find are this program. */
+    show(call, &job->readable, "/", getenv("CLAUDE_CODE_EXECPATH"));
+    /* The model is told to look for long and background outputs in these. */
+    show_in_session(call, &job->readable, path_join(&call->arena, settings, "projects"),
+                    "tool-results");
+    show_in_session(call, &job->readable, temporary, "tasks");
+    show_in_session(call, &job->writable, temporary, "scratchpad");
 }
 
 /*
@@ -123,21 +147,18 @@ static void save_cwd(const char *file, struct buffer *reported, const char *work
  * The Bash tool has one file for both streams. That leaves the job's stderr free to bring back the
  * working folder, by a descriptor that the command itself does not get.
  */
-static void set_argv(struct invocation *call, struct shell_job *job, const struct claude_line *line)
+static void set_command(struct invocation *call, struct shell_job *job,
+                        const struct claude_line *line)
 {
     struct arena *arena = &call->arena;
-    const char *shell = choose_shell();
 
-    strings_add(arena, &job->argv, shell);
+    strings_add(arena, &job->argv, choose_shell());
     strings_add(arena, &job->argv, "-c");
     strings_add(arena, &job->argv,
-                job->stderr_sink
-                    ? arena_printf(arena, RUN_PRELUDE "{ %s; } 9>&- && pwd -P >&9", line->command)
-                    : arena_printf(arena, RUN_PRELUDE "%s", line->command));
-    strings_add(arena, &job->argv, shell);
-    strings_add(arena, &job->argv,
-                arena_printf(arena, "shift; %s%s", job->stderr_sink ? "exec 9>&2 2>&1; " : "",
-                             line->prelude));
+                arena_printf(arena, RUN_COMMAND "%s", line->command,
+                             job->stderr_sink ? " 9>&- && pwd -P >&9" : ""));
+    job->input =
+        arena_printf(arena, "%s%s\n", job->stderr_sink ? "exec 9>&2 2>&1; " : "", line->prelude);
 }
 
 static const char *find_background_mark(struct invocation *call)
@@ -153,7 +174,7 @@ static int run_command_line(struct invocation *call, const char *text)
 {
     CLEANUP_BUFFER struct buffer reported_cwd = {0};
     struct claude_line line = claude_line_split(&call->arena, text);
-    const char *settings = wiring_folder(call, "CLAUDE_CONFIG_DIR", ".", ".claude");
+    const char *settings = wiring_folder(call, "CLAUDE_CONFIG_DIR", "", ".claude");
     char cwd[PATH_MAX];
     struct error error;
     struct stat output;
@@ -176,16 +197,13 @@ static int run_command_line(struct invocation *call, const char *text)
         .host_name = "claude",
         .host = (pid_t)host,
         .cwd = cwd,
-        .server_advice = "use run_in_background",
+        .idle_advice = "use run_in_background",
         .background = is_monitor,
         .background_mark = find_background_mark(call),
         .stderr_sink = line.cwd_file && !is_monitor ? &reported_cwd : NULL,
     };
-    set_argv(call, &job, &line);
-    show(call, &job.readable, path_join(&call->arena, settings, "shell-snapshots"));
-    show(call, &job.readable,
-         getenv("CLAUDE_CODE_EXECPATH")); /* the snapshot's rg, grep and find */
-    show_session_folder(call, &job);
+    set_command(call, &job, &line);
+    show_claudes_files(call, &job, settings);
 
     int status = shell_job_run(call, &job);
     if (status == 0 && job.stderr_sink)

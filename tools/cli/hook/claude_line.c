@@ -30,7 +30,7 @@ struct claude_line claude_line_split(struct arena *arena, const char *line)
     const char *eval = strstr(line, AND EVAL), *last = NULL;
 
     /* The first `eval` and the last `pwd` are the host's: the model's text lies between them. */
-    if (eval && strncmp(line, EVAL, strlen(EVAL)) != 0) {
+    if (eval && eval != line && strncmp(line, EVAL, strlen(EVAL)) != 0) {
         parts.prelude = arena_copy(arena, line, eval - line);
         parts.command = eval + strlen(AND);
     }

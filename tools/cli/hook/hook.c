@@ -28,7 +28,7 @@ static int run_opencode(struct invocation *call)
         .host_name = "opencode",
         .host = getppid(),
         .cwd = cwd,
-        .server_advice = "end the command with `>LOG 2>&1 &`",
+        .idle_advice = "end it with `>LOG 2>&1 &`",
     };
 
     if (call->operand_count == 0)
@@ -60,7 +60,7 @@ static int serve(struct invocation *call, const char *settings, const char *file
 
 static int run_codex(struct invocation *call)
 {
-    return serve(call, wiring_folder(call, "CODEX_HOME", ".", ".codex"), "config.toml");
+    return serve(call, wiring_folder(call, "CODEX_HOME", "", ".codex"), "config.toml");
 }
 
 static int run_gemini(struct invocation *call)

@@ -91,6 +91,8 @@ static int put_job(struct invocation *call, const struct shell_job *job, const c
     for (size_t i = 0; i < job->argv.count; i++)
         argument_put(params, NULL, job->argv.items[i]);
     json_end_array(params);
+    if (job->input)
+        argument_put(params, "stdin", job->input);
     if (job->background)
         json_put_string(params, "on_stall", "notify");
     json_put_bool(params, "keep_leftovers", true);
@@ -261,8 +263,8 @@ static void tell_advice(const struct follower *follower)
 
     if (json_array_size(blocked) > 0)
         log_line("only the user can allow more, in a terminal outside this session");
-    if (has_value(follower->status, "result.diagnosis.kind", "listening"))
-        log_line("in place of --detach, %s", follower->job->server_advice);
+    if (has_value(follower->status, "reason", "stalled"))
+        log_line("in this session, if a command is meant to idle, %s", follower->job->idle_advice);
 }
 
 static bool has_news(struct sandglass_message *status)

@@ -11,8 +11,9 @@ struct shell_job {
     pid_t host;      /* the sandbox lasts as long as this process */
     const char *cwd; /* absolute */
     struct strings argv;
+    const char *input;                 /* for its stdin, or NULL */
     struct strings readable, writable; /* the host's own files: shown if the policy allows that */
-    const char *server_advice;         /* how this host's model starts a server */
+    const char *idle_advice;           /* how this host's model lets a command idle */
 
     bool background;             /* nobody waits for it, so it may idle */
     const char *background_mark; /* the same holds once this file exists; or NULL */

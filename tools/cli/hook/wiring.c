@@ -23,10 +23,13 @@ const char *wiring_folder(struct invocation *call, const char *variable, const c
                           const char *name_in_home)
 {
     const char *folder = getenv(variable);
+    char *path = folder && *folder
+                     ? arena_printf(&call->arena, "%s/%s", folder, name)
+                     : arena_printf(&call->arena, "%s/%s", getenv("HOME") ?: "", name_in_home);
 
-    if (folder && *folder)
-        return path_join(&call->arena, folder, name);
-    return path_join(&call->arena, getenv("HOME") ?: "", name_in_home);
+    for (size_t length = strlen(path); length > 1 && path[length - 1] == '/'; length--)
+        path[length - 1] = '\0';
+    return path;
 }
 
 static const char *real_path(struct invocation *call, const char *path)
@@ -41,7 +44,7 @@ static void protect(struct invocation *call, const char *workspace, const char *
 {
     const char *real = real_path(call, path);
 
-    if (real && path_within(real, workspace))
+    if (real && path_within(real, workspace) && strcmp(real, workspace) != 0)
         wiring_add_option(call, "read", real);
 }
 
@@ -50,6 +53,7 @@ const char *wiring_enter(struct invocation *call, const char *project, const cha
 {
     const char *folder = command_value(call, "workspace") ?: project;
     const char *workspace = real_path(call, folder);
+    const char *program = real_path(call, "/proc/self/exe") ?: "";
     char daemon[PATH_MAX];
 
     if (!workspace || chdir(workspace) < 0) {
@@ -59,7 +63,9 @@ const char *wiring_enter(struct invocation *call, const char *project, const cha
     wiring_add_option(call, "workspace", workspace);
     if (!command_has(call, "no-undo"))
         wiring_add_option(call, "undo", "");
-    protect(call, workspace, "/proc/self/exe");
+    protect(call, workspace, program);
+    /* sandglassd is sought there first. */
+    protect(call, workspace, path_parent(&call->arena, program));
     protect(call, workspace, locate_daemon(daemon));
 
     /* A workspace that holds the home keeps its dot-files private, and --read would show them. */
