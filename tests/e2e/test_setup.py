@@ -10,7 +10,7 @@ import tomllib
 
 import pytest
 
-from harness import NOBODY, as_user, environment
+from harness import NOBODY, ROOTLESS, as_user, environment
 from sandboxing import after_mounting, with_home
 from settings_samples import random_settings
 
@@ -31,7 +31,7 @@ class User:
         self.env = {"HOME": str(self.home), "SANDGLASS_SOCKET": str(scratch / "none")}
 
     def run(self, *args, uid=NOBODY, prefix=(), **env):
-        if prefix and uid:
+        if prefix and uid and not ROOTLESS:
             prefix = [*prefix, "setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
         return subprocess.run([*prefix, self.program, *args], env=environment(**self.env | env),
                               cwd=self.home, capture_output=True, text=True,
@@ -286,6 +286,7 @@ def test_a_link_into_dotfiles_stays_and_its_file_keeps_mode_group_and_attributes
     assert user.tree() == before and os.getxattr(target, "user.note") == b"kept"
 
 
+@pytest.mark.root
 def test_root_keeps_a_files_owner(user):
     path = user.write("claude", "{}")
     os.chown(path.parent, 0, 0)
@@ -296,7 +297,7 @@ def test_root_keeps_a_files_owner(user):
 @pytest.mark.parametrize("fault, reason", [
     ("chmod 444 FILE", "Permission denied"),
     ("ln FILE HOME/twin", "hard link"),
-    ("chown 0 FILE; chmod 666 FILE", "cannot keep the owner"),
+    pytest.param("chown 0 FILE; chmod 666 FILE", "cannot keep the owner", marks=pytest.mark.root),
     ("rm FILE; mkfifo FILE", "not a regular file"),
     ("rm FILE; ln -s opencode.json FILE", "Too many levels"),
 ])
@@ -314,6 +315,7 @@ def test_a_rename_that_fails_puts_back_the_files_before_it(user):
     assert "busy" in user.is_refused("claude", "--stall", "1m", prefix=mounted)
 
 
+@pytest.mark.root
 @pytest.mark.parametrize("env, reason", [({"SUDO_UID": str(NOBODY)}, "without sudo"),
                                          ({}, f"belongs to uid {NOBODY}")])
 def test_root_sets_up_no_other_user(user, env, reason):
@@ -397,8 +399,9 @@ def test_the_doctor_says_which_hosts_are_set_up(user, daemon):
     assert finding(*socket)[0] == "skipped"
     user.setup("claude")
     user.setup("codex")
-    under_sudo = finding(uid=0, prefix=user.with_passwd, HOME="/none", SUDO_UID=str(NOBODY))
-    assert finding(*socket) == under_sudo == ("ok", "set up: claude, codex")
+    sudo = {"uid": 0, "prefix": user.with_passwd, "HOME": "/none", "SUDO_UID": str(NOBODY)}
+    on_machine = finding() if ROOTLESS else finding(**sudo)
+    assert finding(*socket) == on_machine == ("ok", "set up: claude, codex")
     user.write("codex", user.text("codex").replace("shell_tool = false", "shell_tool = true"))
     status, detail = finding(*socket)
     assert status == "warning" and "claude; Codex needs `sandglass setup codex` again" in detail
