@@ -105,7 +105,7 @@ $(BUILD)/sshd/downloaded:
 
 test-install:
 	$(call provide,build deb e2e install,run-$@)
-run-test-install: deb dist $(SSHD_PACKAGES)
+run-test-install: deb dist client-packages $(NPM_CACHE) $(SSHD_PACKAGES)
 	@$(RUN_TESTS) --pytest tests/install $(TESTS)
 
 test-systemd:

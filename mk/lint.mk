@@ -8,7 +8,7 @@ C_SOURCES = $(call sources,*.c)
 FORMATTED = $(C_SOURCES) $(call sources,*.h) $(call sources,*.cc)
 TYPED_PYTHON = $(filter-out tests/%,$(call sources,*.py))
 
-LINTERS := lint-format lint-includes lint-tidy lint-shell lint-python
+LINTERS := lint-format lint-includes lint-tidy lint-shell lint-python lint-typescript
 # How many states clang's analyzer explores in each function. Its own default, which lint-deep
 # gives it, takes five times as long.
 ANALYZER_NODES := 20000
@@ -43,3 +43,6 @@ lint-python:
 	@$(PYTHON) -m flake8
 	@$(PYTHON) -m mypy --strict --explicit-package-bases --no-error-summary \
 		--cache-dir $(BUILD)/mypy $(TYPED_PYTHON)
+
+lint-typescript: $(NPM_STAGE)/package.json
+	@$(TSC) --noEmit

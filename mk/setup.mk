@@ -15,3 +15,13 @@ endef
 
 # Runs the project's Python without leaving root's bytecode in the checkout.
 RUN_PYTHON = PYTHONDONTWRITEBYTECODE=1 SANDGLASS_BUILD=$(abspath $(BUILD)) $(PYTHON)
+
+# Node ignores the system's certificates, and sudo drops the variable that would name them. The
+# cache is the build's own, so that sudo leaves nothing of root's in the user's home.
+NPM = NODE_EXTRA_CA_CERTS=$${NODE_EXTRA_CA_CERTS:-/etc/ssl/certs/ca-certificates.crt} \
+	npm --cache .cache --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel error
+
+# A recipe: installs what its prerequisites, a package.json and its lock, name beside its target. As
+# root, Debian's npm keeps the owners that an old tarball names, hence the chown.
+npm_install = $(call say,NPM,$(@D)) cp $^ $(@D) && cd $(@D) && $(NPM) ci >/dev/null && \
+	rm -rf .cache && chown -hR "$$(id -u):$$(id -g)" . && touch $(@F)

@@ -15,8 +15,9 @@ HEADER = (ROOT / "include/sandglass.h").read_text()
 DECLARED = set(re.findall(r"SANDGLASS_API [^;(]*?(sandglass_\w+)\(", HEADER))
 RUNNERS = {
     "c": [BUILD / "examples/run", "bash", "-c"],
-    "python": ["/usr/bin/python3", ROOT / "examples/run.py"],
-    "node": ["node", ROOT / "examples/run.mjs"],
+    "python": ["env", f"PYTHONPATH={ROOT}/tools/python", "/usr/bin/python3", "-B",
+               ROOT / "examples/run.py"],
+    "node": ["node", BUILD / "node/sandglass/examples/run.mjs"],
 }
 
 
@@ -25,7 +26,7 @@ def output_of(*command, **options):
 
 
 def run_example(command, socket, workspace):
-    variables = environment(SANDGLASS_SOCKET=str(socket), PATH=os.environ["PATH"])
+    variables = environment(SANDGLASS_SOCKET=str(socket), PATH=f"{BUILD}:{os.environ['PATH']}")
     return subprocess.run(command, cwd=workspace, env=variables, text=True, capture_output=True,
                           stdin=subprocess.DEVNULL, timeout=PATIENCE)
 

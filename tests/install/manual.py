@@ -4,7 +4,7 @@ import re
 import textwrap
 from typing import NamedTuple
 
-from harness import ROOT
+from harness import BUILD, ROOT
 
 ROFF = {"-": "-", "e": "\\", "(aq": "'"}
 MAN_LANGUAGES = {".1": "sh", ".3": "c", ".5": "toml", ".8": "sh"}
@@ -52,3 +52,8 @@ def blocks_in(language, holding=""):
 def the_block(page, holding):
     [block] = (block for block in BLOCKS if block.page == page and holding in block.text)
     return block
+
+
+def built(suffix):
+    """The Python package, "whl", or the npm package, "tgz"."""
+    return max(BUILD.glob(f"sandglass-*.{suffix}"), key=lambda path: path.stat().st_mtime)

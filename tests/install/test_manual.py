@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 from harness import BUILD, ROOT, SYSTEM_PATH, environment
-from manual import blocks_in, the_block
+from manual import blocks_in, built, the_block
 
 APP = "/home/me/src/app"
 MAKEFILE = "all:\n\ttouch built\ntest:\n\t@echo tests pass\n"
@@ -36,6 +36,14 @@ def each(blocks):
 def skip_without_node(text):
     if re.search("node|npm|mjs", text) and not shutil.which("npm", path=SYSTEM_PATH):
         pytest.skip("Node is not installed for all users")
+
+
+def unpack_clients(machine):
+    """Puts both packages where APP finds them. test_clients.py installs them as a user would."""
+    shutil.unpack_archive(built("whl"), machine.path("/usr/lib/python3/dist-packages"), "zip")
+    modules = machine.path(f"{APP}/node_modules")
+    shutil.unpack_archive(built("tgz"), modules)
+    (modules / "package").rename(modules / "sandglass")
 
 
 @pytest.fixture
@@ -111,9 +119,10 @@ def test_a_daemon_from_a_checkout_serves_who_started_it(machine, checkout, block
 
 
 @each(INSTALLED)
-def test_commands_succeed(member, block):
+def test_commands_succeed(machine, member, block):
     skip_without_node(block.text)
     if block.page.startswith("examples/"):
+        unpack_clients(machine)
         member(f"cp {block.page} .")
     assert '"error":{' not in member(block.text)
 
@@ -135,13 +144,30 @@ def test_a_transcript_prints_the_words_shown(member, block):
 
 @each(blocks_in("python"))
 def test_python_snippet_runs_a_job(machine, member, block):
+    unpack_clients(machine)
     machine.path(f"{APP}/snippet.py").write_text(block.text)
     assert member("python3 snippet.py") == "exited 0 tests pass\n\n"
 
 
+@each(blocks_in("js"))
+def test_javascript_snippet_runs_a_job(machine, member, block):
+    """One that only builds an agent is given a line that calls its adapter."""
+    skip_without_node("node")
+    unpack_clients(machine)
+    ending, printed = "", "exited 0 tests pass\n\n"
+    if "SandglassShell" in block.text:
+        shutil.copytree(BUILD / "node/node_modules", machine.path(f"{APP}/node_modules"),
+                        dirs_exist_ok=True)
+        ending = "console.log((await shell.run({commands: ['make test']})).output[0].stdout)"
+        printed = "tests pass\n\n"
+    machine.path(f"{APP}/snippet.mjs").write_text(block.text + ending)
+    assert member("node snippet.mjs") == printed
+
+
 @pytest.mark.parametrize("example", ["run.py", "run.mjs"])
-def test_script_examples_pass_on_the_variables_that_the_profile_allows(member, example):
+def test_script_examples_pass_on_the_variables_that_the_profile_allows(machine, member, example):
     skip_without_node(example)
+    unpack_clients(machine)
     line = f"TZ=UTC0 SECRET=$'\\xff' examples/{example} 'echo $TZ $SECRET'"
     assert member(line) == "UTC0\n"
 

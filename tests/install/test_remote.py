@@ -8,7 +8,7 @@ import uuid
 
 import pytest
 
-from harness import BUILD, PATIENCE, processes_with, wait_until
+from harness import BUILD, PATIENCE, ROOT, processes_with, wait_until
 from manual import the_block
 
 OPERATING = "docs/operating.md"
@@ -93,6 +93,22 @@ def test_the_library_runs_jobs_over_ssh_and_freeing_it_ends_them(remote):
     wait_until(lambda: set(processes_with(marker)) - {program.pid}, "the job")
     program.stdin.close()
     assert program.wait(PATIENCE) == 0
+    wait_until(lambda: not processes_with(marker), "the job to end")
+
+
+def test_the_python_client_runs_jobs_over_ssh_and_its_death_ends_them(remote):
+    shutil.copytree(ROOT / "tools/python/sandglass", remote.folder / "sandglass")
+    marker = f"sleep {uuid.uuid4().int % 10**9}"
+    (remote.folder / "program.py").write_text(f"""import sandglass
+client = sandglass.Client(command=["ssh", "buildhost", "sudo", "sandglassd", "--stdio"])
+box = client.open_sandbox(workspace="{remote.folder}/agent")
+box.write_file("/tmp/a", bytes(range(256)) * 12000)
+print(box.run("whoami; wc -c </tmp/a")["text"].split(), flush=True)
+box.run("{marker}")""")
+    program = remote.start("python3 -B program.py", "agent", stdout=subprocess.PIPE)
+    assert program.stdout.readline() == "['agent', '3072000']\n"
+    wait_until(lambda: processes_with(marker), "the job")
+    program.kill()
     wait_until(lambda: not processes_with(marker), "the job to end")
 
 
