@@ -283,7 +283,7 @@ void watches_set_totals(struct watches *watches, const struct limits *totals)
 static void open_ledger(const struct watches *watches, struct watch_terms *terms)
 {
     int64_t total = watches->totals.memory_bytes;
-    int cgroup_dir = watches->link.cgroup_dir;
+    const struct stores_reader reader = {watches->link.cgroup_dir, &terms->members, false};
     CLEANUP_BUFFER struct buffer pids = {0};
     struct stores stores;
 
@@ -291,8 +291,8 @@ static void open_ledger(const struct watches *watches, struct watch_terms *terms
     if (terms->alone ||
         (!terms->limits.memory_bytes && (!total || cgroup_total_spares_swap(total))))
         return;
-    if (members_pids(cgroup_dir, &terms->members, &pids) == 0 &&
-        stores_read(cgroup_dir, &terms->members, &pids, false, &stores) == 0)
+    if (members_pids(reader.cgroup_dir, &terms->members, &pids) == 0 &&
+        stores_read(&reader, &pids, false, &stores) == 0)
         ledger_enter(&terms->ledger, &stores);
 }
 

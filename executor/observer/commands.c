@@ -1,7 +1,6 @@
 #include "executor/observer/commands.h"
 
 #include <ctype.h>
-#include <signal.h>
 #include <string.h>
 
 #include "executor/observer/diagnosis/procfs.h"
@@ -11,16 +10,6 @@
 #define EXIT_FAULTS 10
 #define FNV_BASIS 2166136261U
 #define FNV_PRIME 16777619U
-
-/* Of /proc/PID/stat. Two fields after each count of minor faults is that of major ones. */
-enum {
-    FAULTS_FIELD = 10,
-    CHILD_FAULTS_FIELD = 11,
-    START_TIME_FIELD = 22,
-    VIRTUAL_SIZE_FIELD = 23,
-    STACK_FIELD = 28,
-    IGNORED_SIGNALS_FIELD = 33,
-};
 
 static int compare_pids(const void *left, const void *right)
 {
@@ -71,14 +60,13 @@ static struct command read_command(const struct commands *commands,
     struct command command = {
         .pid = thread->pid,
         /* The files of a process that is exiting are closed too, and it has no memory. */
-        .closed = unreadable && io_stat_field(stat, VIRTUAL_SIZE_FIELD) > 0,
-        .ignores_children =
-            *stat && io_stat_field(stat, IGNORED_SIGNALS_FIELD) >> (SIGCHLD - 1) & 1,
-        .start_ticks = io_stat_field(stat, START_TIME_FIELD),
-        .stack = io_stat_field(stat, STACK_FIELD),
-        .faults = io_stat_field(stat, FAULTS_FIELD) + io_stat_field(stat, FAULTS_FIELD + 2),
+        .closed = unreadable && io_stat_field(stat, STAT_VIRTUAL_SIZE) > 0,
+        .ignores_children = proc_ignores_children(stat),
+        .start_ticks = io_stat_field(stat, STAT_START_TICKS),
+        .stack = io_stat_field(stat, STAT_STACK),
+        .faults = io_stat_field(stat, STAT_FAULTS) + io_stat_field(stat, STAT_MAJOR_FAULTS),
         .reaped_faults =
-            io_stat_field(stat, CHILD_FAULTS_FIELD) + io_stat_field(stat, CHILD_FAULTS_FIELD + 2),
+            io_stat_field(stat, STAT_CHILD_FAULTS) + io_stat_field(stat, STAT_CHILD_MAJOR_FAULTS),
     };
     const struct command *before = find_before(commands, &command);
 

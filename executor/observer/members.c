@@ -8,7 +8,6 @@
 #include "lib/pids.h"
 
 #define PROCESS_LIST_MAX_BYTES (32 * MIB)
-#define CHILD_USER_TICKS_FIELD 16 /* of /proc/PID/stat; the system's ticks follow */
 
 /* Parents before their children. */
 static int append_descendants(pid_t reaper, struct buffer *pids)
@@ -73,22 +72,25 @@ int64_t members_cpu_us(int cgroup_dir, const struct members *members, int64_t *t
 }
 
 /* Parents first, so that a process that is reaped meanwhile is missed and not counted twice. */
-int64_t members_reaped_us(const struct members *members)
+struct reaped members_reaped(const struct members *members)
 {
     CLEANUP_BUFFER struct buffer pids = {0};
-    int64_t ticks = 0;
+    int64_t ticks = 0, faults = 0;
 
     if (!members->reaper)
-        return 0;
+        return (struct reaped){0};
     buffer_append(&pids, &members->reaper, sizeof(pid_t));
     append_descendants(members->reaper, &pids);
     for (size_t i = 0; i < pids_count(&pids); i++) {
         pid_t pid = pids_at(&pids, i);
         char stat[1024];
 
-        if (proc_read(pid, stat, sizeof stat, "task/%d/stat", pid) > 0)
-            ticks += io_stat_field(stat, CHILD_USER_TICKS_FIELD) +
-                     io_stat_field(stat, CHILD_USER_TICKS_FIELD + 1);
+        if (proc_read(pid, stat, sizeof stat, "task/%d/stat", pid) <= 0)
+            continue;
+        ticks += io_stat_field(stat, STAT_CHILD_USER_TICKS) +
+                 io_stat_field(stat, STAT_CHILD_SYSTEM_TICKS);
+        faults +=
+            io_stat_field(stat, proc_ignores_children(stat) ? STAT_FAULTS : STAT_CHILD_FAULTS);
     }
-    return ticks * 1000000 / sysconf(_SC_CLK_TCK);
+    return (struct reaped){ticks * 1000000 / sysconf(_SC_CLK_TCK), faults};
 }

@@ -3,7 +3,7 @@
  * descendants of its reaper, a subreaper or PID 1 that is not itself a part of the job. What that
  * forks to serve the job is counted with it: to go by names would let a job hide under them.
  *
- * Only members_reaped_us() takes a lock that the job can hold.
+ * Only members_reaped() takes a lock that the job can hold.
  */
 #pragma once
 
@@ -17,7 +17,7 @@
 struct members {
     pid_t reaper; /* 0 if the job has a cgroup */
     char cgroup_name[CGROUP_NAME_BYTES];
-    int64_t reaped_us; /* what members_reaped_us() last gave */
+    int64_t reaped_us; /* from the last members_reaped() */
 };
 
 /* Fills an empty list (lib/pids.h). Below a reaper, a parent comes before its children. */
@@ -27,5 +27,11 @@ int members_pids(int cgroup_dir, const struct members *members, struct buffer *p
  * which falls when a process is reaped, until `reaped_us` is brought up to date.
  */
 int64_t members_cpu_us(int cgroup_dir, const struct members *members, int64_t *throttled_us);
-/* The CPU time of those that have been waited for, or 0 if a cgroup counts it. */
-int64_t members_reaped_us(const struct members *members);
+
+struct reaped {
+    int64_t cpu_us;
+    int64_t faults; /* a checksum that changes when a process comes and goes */
+};
+
+/* Of those that have been waited for. Zeroed if the job has a cgroup, which counts them. */
+struct reaped members_reaped(const struct members *members);

@@ -80,6 +80,7 @@ static int read_once(const struct observer *observer, const struct watched_job *
                      struct pss_reading *reading)
 {
     const struct watch_terms *terms = &job->sampled.terms;
+    const struct stores_reader reader = {observer->cgroup_dir, &terms->members, true};
     struct ledger *ledger = &reading->ledger;
     CLEANUP_BUFFER struct buffer pids = {0};
     struct shmem_files open;
@@ -89,7 +90,7 @@ static int read_once(const struct observer *observer, const struct watched_job *
         return -ESRCH;
     for (size_t i = 0; i < pids.length / sizeof(pid_t); i++)
         ((pid_t *)pids.data)[i] = living_thread(((pid_t *)pids.data)[i]);
-    if (stores_read(observer->cgroup_dir, &terms->members, &pids, terms->alone, &stores) == 0)
+    if (stores_read(&reader, &pids, terms->alone, &stores) == 0)
         ledger_enter(ledger, &stores);
     shmem_find_open(&pids, &stores, &open);
     /*

@@ -7,7 +7,6 @@
 #include "executor/observer/task_table.h"
 #include "lib/alloc.h"
 
-#define START_TIME_FIELD 22 /* of /proc/PID/stat, where the name is the second */
 #define NET_TABLE_BYTES (16 * KIB)
 
 struct proc_sampler {
@@ -41,7 +40,7 @@ static int64_t start_ns_of(pid_t pid)
     struct timespec since_boot;
 
     proc_read(pid, stat, sizeof stat, "task/%d/stat", pid);
-    int64_t start_ticks = io_stat_field(stat, START_TIME_FIELD);
+    int64_t start_ticks = io_stat_field(stat, STAT_START_TICKS);
 
     if (start_ticks < 0)
         return -1;

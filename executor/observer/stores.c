@@ -10,11 +10,11 @@
 
 #include "executor/observer/diagnosis/procfs.h"
 #include "executor/sandbox/process_names.h"
+#include "lib/pids.h"
 
 #define SEGMENT_LIST "/proc/sysvipc/shm"
 #define SEGMENT_LIST_MAX_BYTES (4 * MIB)
 #define SEGMENT_RSS_COLUMN 14 /* counted from 0; the bytes in swap follow it */
-#define CHILD_FAULTS_FIELD 11 /* of /proc/PID/stat */
 /* The search for the init starts from this many of the job's processes, and climbs this far. */
 #define INIT_SEEKERS_MAX 16
 #define ANCESTORS_MAX 256
@@ -150,20 +150,29 @@ static int64_t neighbour_cpu_us(int cgroup_dir, pid_t pid, const char *cgroup_na
     return MAX(io_keyed_number(text, "usage_usec"), 1);
 }
 
-/*
- * A reaper's count leaves out children that have come and gone, so it bounds nothing. It goes into
- * the roster, and a neighbour that has run at all may have stored anything.
- */
-static void add_neighbour(int cgroup_dir, pid_t child, const struct members *own,
-                          struct neighbours *sum)
+/* The CPU time of its living processes is a bound only for as long as none comes or goes. */
+static void add_below_reaper(pid_t reaper, bool may_block, struct neighbours *sum)
 {
-    if (!own->reaper) {
-        int64_t cpu_us = neighbour_cpu_us(cgroup_dir, child, own->cgroup_name);
+    const struct members job = {.reaper = reaper};
+    CLEANUP_BUFFER struct buffer pids = {0};
+    int64_t cpu_us = members_cpu_us(-1, &job, NULL);
+
+    members_pids(-1, &job, &pids);
+    for (size_t i = 0; i < pids_count(&pids); i++)
+        sum->roster += is_called(pids_at(&pids, i), STUB_PROCESS) ? 0 : pids_at(&pids, i);
+    sum->roster += may_block ? members_reaped(&job).faults : 0;
+    sum->cpu_us += MAX(cpu_us, 0);
+}
+
+static void add_neighbour(const struct stores_reader *reader, pid_t child, struct neighbours *sum)
+{
+    if (!reader->own->reaper) {
+        int64_t cpu_us = neighbour_cpu_us(reader->cgroup_dir, child, reader->own->cgroup_name);
 
         sum->roster += cpu_us ? child : 0;
         sum->cpu_us += cpu_us;
-    } else if (child != own->reaper) {
-        sum->roster += MAX(members_cpu_us(-1, &(struct members){.reaper = child}, NULL), 0);
+    } else if (child != reader->own->reaper) {
+        add_below_reaper(child, reader->may_block, sum);
     }
 }
 
@@ -176,18 +185,17 @@ static bool read_children(pid_t pid, char *children, size_t capacity)
 }
 
 /* Each running job has a child of an init or the anchor. An init's cminflt shows that it reaped. */
-static bool add_jobs_of(pid_t init, int cgroup_dir, const struct members *own,
-                        struct neighbours *sum)
+static bool add_jobs_of(const struct stores_reader *reader, pid_t init, struct neighbours *sum)
 {
     char children[INIT_CHILDREN_BYTES], stat[1024];
 
     if (!read_children(init, children, sizeof children))
         return false;
     for (char *next = children; *next; next += strspn(next, " "))
-        add_neighbour(cgroup_dir, (pid_t)strtol(next, &next, 10), own, sum);
+        add_neighbour(reader, (pid_t)strtol(next, &next, 10), sum);
     if (proc_read(init, stat, sizeof stat, "stat") < 0)
         return false;
-    sum->roster += init + io_stat_field(stat, CHILD_FAULTS_FIELD);
+    sum->roster += init + io_stat_field(stat, STAT_CHILD_FAULTS);
     return true;
 }
 
@@ -202,7 +210,7 @@ static bool shares_namespace(pid_t pid, const char *namespace)
  * A named sandbox's anchor and all its inits are in one IPC namespace. They are all children of the
  * launcher, unless that has died since it made the anchor.
  */
-static struct neighbours read_neighbours(int cgroup_dir, pid_t init, const struct members *own)
+static struct neighbours read_neighbours(const struct stores_reader *reader, pid_t init)
 {
     CLEANUP_BUFFER struct buffer status = {0};
     pid_t launcher = (pid_t)io_keyed_number(proc_status(init, &status), "PPid");
@@ -218,14 +226,14 @@ static struct neighbours read_neighbours(int cgroup_dir, pid_t init, const struc
 
         if (!shares_namespace(other, namespace))
             continue;
-        if (!add_jobs_of(other, cgroup_dir, own, &sum))
+        if (!add_jobs_of(reader, other, &sum))
             return (struct neighbours){0};
         has_anchor |= is_called(other, ANCHOR_PROCESS);
     }
     return has_anchor ? sum : (struct neighbours){0};
 }
 
-int stores_read(int cgroup_dir, const struct members *own, const struct buffer *pids, bool alone,
+int stores_read(const struct stores_reader *reader, const struct buffer *pids, bool alone,
                 struct stores *stores)
 {
     pid_t init = -1;
@@ -236,11 +244,11 @@ int stores_read(int cgroup_dir, const struct members *own, const struct buffer *
     if (init < 0)
         return -ESRCH;
     if (!alone)
-        stores->before = read_neighbours(cgroup_dir, init, own);
+        stores->before = read_neighbours(reader, init);
     read_tmpfs(init, stores);
     read_segments(init, stores);
     if (!alone)
-        stores->after = read_neighbours(cgroup_dir, init, own);
+        stores->after = read_neighbours(reader, init);
     return 0;
 }
 

@@ -3,7 +3,8 @@
  * folders, and its System V segments. The kernel does not say which job of a named sandbox filled
  * them, so a ledger gives each job only the growth that cannot be a neighbour's.
  *
- * Reading them takes no lock that a job can hold while it sleeps, so the daemon's loop may do it.
+ * Reading them need take no lock that a job can hold while it sleeps, so the daemon's loop may do
+ * it.
  */
 #pragma once
 
@@ -27,8 +28,14 @@ struct stores {
     struct neighbours before, after; /* as read before and after `bytes` */
 };
 
+struct stores_reader {
+    int cgroup_dir;
+    const struct members *own;
+    bool may_block; /* without it, neighbours that have no cgroup may seem to have changed */
+};
+
 /* `pids` holds the job's processes. Fails if they have gone, or the job has no sandbox. */
-int stores_read(int cgroup_dir, const struct members *own, const struct buffer *pids, bool alone,
+int stores_read(const struct stores_reader *reader, const struct buffer *pids, bool alone,
                 struct stores *stores);
 
 /* A zeroed struct is a ledger that has had no reading. */

@@ -181,7 +181,7 @@ static int list(const struct observer *observer, struct watched_job *job, struct
 
     if (status < 0)
         return status;
-    struct listed_totals totals = {tasks.count, members_reaped_us(&job->sampled.terms.members)};
+    struct listed_totals totals = {tasks.count, members_reaped(&job->sampled.terms.members).cpu_us};
 
     buffer_append(answer, &totals, sizeof totals);
     buffer_append(answer, tasks.records, tasks.count * sizeof *tasks.records);

@@ -136,6 +136,7 @@ class Outcome:
 def prepare(client, case, folder, uid=0, **params):
     """Makes the case's workspace inside `folder`, for the client's `uid`, and returns it."""
     workspace = tempfile.mkdtemp(prefix=case.name, dir=folder)
+    uid = uid or os.geteuid()
     os.chown(workspace, uid, uid)
     if case.setup:
         result = client.run(case.setup, workspace=workspace, **params)

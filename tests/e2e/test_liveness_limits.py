@@ -86,6 +86,7 @@ def test_the_job_with_most_processes_pays_for_the_total(start):
     assert client.call("job.status", id=small)["state"] == "running"
 
 
+@pytest.mark.root
 def test_many_small_jobs_cannot_make_another_caller_pay_for_the_total(start):
     daemon = start("[totals]\npids = 30")
     modest, greedy = daemon.client, daemon.connect(NOBODY)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, wait_until
+from harness import PATIENCE, ROOTLESS, wait_until
 
 pytestmark = pytest.mark.parametrize(
     "sampler", [pytest.param("ebpf", marks=pytest.mark.kernel), "proc"])
@@ -57,7 +57,8 @@ def test_the_observer_has_a_filter_and_two_capabilities(start_daemon, sampler):
     assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
     # In a container these tests have a filter too.
     assert int(status["Seccomp_filters"]) == int(status_of("self")["Seccomp_filters"]) + 1
-    assert int(status["CapPrm"], 16) == 1 << CAP_DAC_READ_SEARCH | 1 << CAP_SYS_PTRACE
+    assert int(status["CapPrm"], 16) == (
+        0 if ROOTLESS else 1 << CAP_DAC_READ_SEARCH | 1 << CAP_SYS_PTRACE)
 
 
 @pytest.mark.host

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import NOBODY, SLOWDOWN, RpcError, stdout, wait_until
+from harness import NOBODY, ROOTLESS, SLOWDOWN, RpcError, stdout, wait_until
 from mcp_host import Host
 
 WINDOW = 1 * SLOWDOWN ** 0.5
@@ -46,7 +46,8 @@ def stacks_once(client, job, *wanted):
 
 def build(workspace, name, source, *command):
     (workspace / name).write_text(source)
-    subprocess.run([*command, name], cwd=workspace, check=True)
+    cache = ["env", f"GOCACHE={workspace}/cache"] if ROOTLESS else []  # that user has no home
+    subprocess.run([*cache, *command, name], cwd=workspace, check=True)
 
 
 def stalled(client, what, **params):
@@ -360,7 +361,8 @@ sys.stdin.readline()"""], stdin_open=True)
     stacks_once(caller, job, "<string>:2")
     caller.call("job.write", id=job, data="\n")
     caller.read_until(job, "shut")
-    assert "<string>" not in stacks_once(caller, job, "waits for input")
+    assert "<string>" not in stacks_once(
+        caller, job, "forbids debuggers" if ROOTLESS else "waits for input")
 
 
 @pytest.mark.slow

@@ -156,7 +156,7 @@ print("stored", flush=True); input()"""), stdin_open=True, **box)
     assert client.result(job)["exit_code"] == 0
 
 
-@pytest.mark.parametrize("new_launcher", [False, True])
+@pytest.mark.parametrize("new_launcher", [False, pytest.param(True, marks=pytest.mark.root)])
 def test_nor_for_one_from_before_the_sandbox_was_rebuilt(daemon, client, box, workspace,
                                                          new_launcher):
     writer = client.start("echo ready; read; head -c 150M /dev/zero >/tmp/a", stdin_open=True,

@@ -98,6 +98,7 @@ def test_a_loop_lives_while_a_job_beside_it_works_and_not_one_elsewhere(client, 
     assert [client.result(job)["reason"] for job in (beside, elsewhere)] == ["exited", "stalled"]
 
 
+@pytest.mark.root
 def test_another_users_job_is_neither_named_nor_followed(daemon, workspace):
     os.chmod(workspace, 0o777)
     (workspace / "gate").touch(0o666)

@@ -14,7 +14,7 @@ struct habit {
     bool moved, runnable, awaits_input, output_under_way;
     int grade, output_bytes, written_bytes;
     enum grade step;
-    bool grew, dormant;
+    bool grew, dormant, unseen, refused, faint;
     struct closeup closeup;
     struct chain_evidence chain;
     int64_t sleep_ms; /* it sleeps this long, over and over */
@@ -48,6 +48,9 @@ static inline int64_t sample(struct rig *rig, const struct habit *habit)
         .moved = habit->moved,
         .runnable = habit->runnable,
         .grew = habit->grew,
+        .unseen = habit->unseen,
+        .refused = habit->refused,
+        .unsure_is_faint = habit->faint,
         .dormant = habit->dormant,
         .step = habit->step,
         .closeup = habit->closeup,

@@ -123,7 +123,7 @@ static void cpu_time_counts_the_living_and_the_reaped(void **state)
     int64_t living_us = members_cpu_us(-1, &members, NULL);
 
     assert_in_range(living_us, BURN_US, 2 * BURN_US - 1);
-    members.reaped_us = members_reaped_us(&members);
+    members.reaped_us = members_reaped(&members).cpu_us;
     assert_in_range(members.reaped_us, BURN_US - TICKS_US, 2 * BURN_US - TICKS_US - 1);
     assert_true(members_cpu_us(-1, &members, NULL) >= living_us + members.reaped_us);
     end_reaper(&members);

@@ -1,6 +1,7 @@
 #include "executor/observer/diagnosis/procfs.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -11,6 +12,13 @@
 
 #define PROC_PATH_BYTES 64
 #define PROC_FILE_MAX_BYTES (4 * MIB)
+
+bool proc_ignores_children(const char *stat)
+{
+    int64_t ignored = io_stat_field(stat, STAT_IGNORED_SIGNALS);
+
+    return ignored > 0 && (ignored & 1 << (SIGCHLD - 1));
+}
 
 ssize_t proc_read(pid_t pid, char *data, size_t capacity, const char *format, ...)
 {

@@ -11,6 +11,23 @@
 #define DESCRIPTOR_PATH_BYTES 256
 #define DESCRIPTORS_MAX 256
 
+/* For io_stat_field(). */
+enum stat_field {
+    STAT_FAULTS = 10,
+    STAT_CHILD_FAULTS,
+    STAT_MAJOR_FAULTS,
+    STAT_CHILD_MAJOR_FAULTS,
+    STAT_CHILD_USER_TICKS = 16,
+    STAT_CHILD_SYSTEM_TICKS,
+    STAT_START_TICKS = 22,
+    STAT_VIRTUAL_SIZE,
+    STAT_STACK = 28,
+    STAT_IGNORED_SIGNALS = 33,
+};
+
+/* True if it ignores SIGCHLD, so that its children's counts never reach it. */
+bool proc_ignores_children(const char *stat);
+
 /* io_read_small() of /proc/PID/ followed by the formatted name. */
 PRINTF_LIKE(4) ssize_t proc_read(pid_t pid, char *data, size_t capacity, const char *format, ...);
 /* Appends the whole of /proc/PID/NAME. */
