@@ -1,17 +1,18 @@
 """The real hosts: how to start each one against the mock model, and how to call its tools."""
 
 import contextlib
+import functools
 import json
-import os
 import queue
+import re
 import time
 
 from harness import PATIENCE, wait_until
-from machine import MODULES
+from machine import ARCH, MODULES
 from model import Call, ChatCompletions, GenerateContent, Messages, Model, Responses
 
-ARCH = {"x86_64": "x64", "aarch64": "arm64"}[os.uname().machine]
 PROMPT = "Do the task."
+TASK = {"description": "Help", "prompt": "Help with the task."}
 
 
 class Session:
@@ -20,6 +21,8 @@ class Session:
     With `ask` the host keeps its own permission checks, and nobody is there to answer a prompt.
     Otherwise it is told to approve whatever no rule denies.
     """
+
+    mcp_prefix = None  # before the names of Sandglass's tools, where set-up adds those
 
     def __init__(self, machine, *args, ask=False, env=None, **options):
         self.machine = machine
@@ -34,7 +37,11 @@ class Session:
                                          stdout=log, stderr=log, **options)
 
     def __enter__(self):
-        self._next_turn()
+        try:
+            self._next_turn()
+        except Exception:
+            self._close()
+            raise
         return self
 
     def __exit__(self, failure, *_):
@@ -47,8 +54,11 @@ class Session:
                 self.turn.answer.put(None)
                 wait_until(over, "the host to exit", 3 * PATIENCE)
         finally:
-            self.process.terminate()
-            self.model.close()
+            self._close()
+
+    def _close(self):
+        self.process.terminate()
+        self.model.close()
 
     def _next_turn(self, seconds=0):
         self.turn = None
@@ -80,6 +90,26 @@ class Session:
     def own_shell(self, command, seconds=0, **arguments):
         return self.call(self.shell_tool, {self.shell_argument: command, **arguments}, seconds)
 
+    @functools.cached_property
+    def has_own_shell(self):
+        return self.shell_tool in self.tools
+
+    def shell(self, command, seconds=0):
+        """As a model would: the host's own shell if it is offered, else `run` and then `wait`."""
+        if self.has_own_shell:
+            return self.own_shell(command, seconds)
+        deadline = time.monotonic() + seconds + PATIENCE
+        answers = [self.call(self.mcp_prefix + "run", {"command": command}, seconds)]
+        while running := re.search(r"\[job (\w+) running", answers[-1]):
+            assert time.monotonic() < deadline, "the job does not end"
+            answers.append(self.call(self.mcp_prefix + "wait", {"id": running[1]}, seconds))
+        return "\n".join(answers)
+
+    def in_background(self, command):
+        if self.has_own_shell:
+            return self.own_shell(f"{{ {command}; }} >/dev/null 2>&1 &")
+        return self.call(self.mcp_prefix + "run", {"command": command, "background": True})
+
 
 class HostExited(Exception):
     """Holds what the host printed."""
@@ -94,9 +124,19 @@ class Claude(Session):
                 {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "mock",
                  "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"})
 
+    @property
+    def tools(self):
+        """Some are only named, until the model loads them with ToolSearch."""
+        named = re.search(r"before calling them:((?:\\n\w+)+)", json.dumps(self.turn.request))
+        return super().tools + named[1].split("\\n")[1:]
+
+    def become_subagent(self):
+        assert self.call("Agent", {**TASK, "run_in_background": False}) is None
+
 
 class Codex(Session):
     name, api, shell_tool, shell_argument = "codex", Responses(), "exec_command", "cmd"
+    mcp_prefix = "mcp__sandglass__"
 
     def command(self, url, ask):
         provider = f'model_providers.mock={{name="mock", base_url="{url}/v1"}}'
@@ -120,10 +160,22 @@ class Codex(Session):
         return self.script(f"const answer = await tools.{tool}({json.dumps(arguments)});"
                            "text(answer.content?.[0].text ?? answer.output ?? answer)", seconds)
 
+    def become_subagent(self):
+        """Both agents now ask for a turn, in either order. The first agent is told to wait."""
+        self.call("collaboration.spawn_agent",
+                  {"task_name": "helper", "message": TASK["prompt"], "fork_turns": "none"})
+        earlier = self.turn
+        self._next_turn()
+        self.turn, parent = sorted([earlier, self.turn],
+                                   key=lambda turn: PROMPT in json.dumps(turn.request))
+        assert PROMPT not in json.dumps(self.turn.request)
+        parent.answer.put(Call("call_wait", "collaboration.wait_agent", {"timeout_ms": 600_000}))
+
 
 class Gemini(Session):
     name, api = "gemini", GenerateContent()
     shell_tool, shell_argument = "run_shell_command", "command"
+    mcp_prefix = "mcp_sandglass_"
 
     def command(self, url, ask):
         defaults = "/run/gemini.json"
@@ -134,6 +186,10 @@ class Gemini(Session):
                  "--approval-mode", "default" if ask else "yolo"],
                 {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": "mock",
                  "GEMINI_CLI_SYSTEM_DEFAULTS_PATH": defaults, "GEMINI_CLI_TRUST_WORKSPACE": "true"})
+
+    def become_subagent(self):
+        task = {"agent_name": "generalist", "prompt": TASK["prompt"]}
+        assert self.call("invoke_agent", task) is None
 
 
 class OpenCode(Session):
@@ -146,6 +202,9 @@ class OpenCode(Session):
                  "--model", "mock/mock", *([] if ask else ["--auto"])],
                 {"OPENCODE_CONFIG_CONTENT": json.dumps({"provider": {"mock": provider}}),
                  "OPENCODE_DISABLE_MODELS_FETCH": "1", "npm_config_offline": "true"})
+
+    def become_subagent(self):
+        assert self.call("task", {**TASK, "subagent_type": "general"}) is None
 
 
 HOSTS = [Claude, Codex, Gemini, OpenCode]

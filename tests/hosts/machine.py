@@ -16,12 +16,16 @@ HOME = "/home/tester"
 PROJECT = f"{HOME}/app"
 SOCKET = "/run/sandglass/sandglass.sock"
 MODULES = "/opt/node_modules"
+ARCH = {"x86_64": "x64", "aarch64": "arm64"}[os.uname().machine]
 
+# Most machines let any user open /dev/fuse.
 # Relative paths still lead to the machine's own folder once /tmp is covered.
 BOOT = """
 mount --bind "$1" opt/node_modules
-mount --bind "$2" opt/bin/node
 mount --bind passwd /etc/passwd
+mount -t tmpfs tmpfs dev
+mknod -m 666 dev/fuse c 10 229
+mount --bind dev/fuse /dev/fuse
 for folder in home opt run tmp; do mount --no-canonicalize --rbind $folder /$folder; done
 echo ready
 read -r _
@@ -33,11 +37,11 @@ class Machine:
 
     def __init__(self):
         self.root = Path(tempfile.mkdtemp(prefix="sandglass-test-"))
-        for folder in (HOME, MODULES, "/opt/bin", "/run/sandglass", "/tmp"):
+        for folder in (HOME, MODULES, "/dev", "/opt/bin", "/run/sandglass", "/tmp"):
             self.path(folder).mkdir(parents=True)
         self.path("/tmp").chmod(0o1777)
         os.chown(self.path(HOME), NOBODY, NOBODY)
-        self.path("/opt/bin/node").touch()
+        self.path("/opt/bin/node").symlink_to(f"{MODULES}/node-linux-{ARCH}/bin/node")
         for name in ("sandglass", "sandglassd"):
             shutil.copy(BUILD / name, self.path("/opt/bin"))
         self.path("/passwd").write_text(f"tester:x:{NOBODY}:{NOBODY}::{HOME}:/bin/bash\n"
@@ -47,7 +51,7 @@ class Machine:
         with self.network.entered():
             self.holder = subprocess.Popen(
                 ["unshare", "--mount", "--propagation", "private", "sh", "-ec", BOOT, "sh",
-                 BUILD / "hosts/node_modules", shutil.which("node")],
+                 BUILD / "hosts/node_modules"],
                 cwd=self.root, env=environment(), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self.holder.stdout.readline() == b"ready\n"
         self.daemon = None
@@ -75,6 +79,9 @@ class Machine:
 
     def write(self, path, text):
         self.sh('mkdir -p "$(dirname "$FILE")"; cat >"$FILE"', text, env={"FILE": path})
+
+    def set_up(self, host, options=""):
+        return self.sh(f"sandglass setup {host.name} {options}")
 
     def start_daemon(self, policy=""):
         """Root's, at the usual socket."""
