@@ -21,6 +21,7 @@
 #include "executor/sandbox/privilege.h"
 #include "lib/alloc.h"
 #include "lib/units.h"
+#include "sandglass.h"
 
 /* How long a stop waits for a session, a slow disk, or a helper. */
 #define STOP_STEP_MS (4 * SECOND_MS)
@@ -133,6 +134,9 @@ static int prepare_process(const struct server_options *server, struct error *er
 
     if (getuid() != geteuid() || getgid() != getegid())
         return error_set(error, EPERM, "must not be setuid or setgid");
+    if (geteuid() != 0 && (access(SANDGLASS_DEFAULT_SOCKET, F_OK) == 0 || errno == EACCES))
+        log_line("warning: this machine's daemon is at " SANDGLASS_DEFAULT_SOCKET
+                 ", and its audit log and limits do not cover this one");
     /* A closed standard descriptor would be reused for something that a log line then ruins. */
     while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
         continue;

@@ -9,7 +9,8 @@
 #include "lib/user_store.h"
 #include "sandglass.h"
 
-#define DEFAULT_IDLE_EXIT "10m"
+/* As long as a collected result stays readable, which it does not across a restart. */
+#define DEFAULT_IDLE_EXIT "1h"
 
 enum flag {
     FLAG_SOCKET,

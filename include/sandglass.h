@@ -40,7 +40,7 @@ SANDGLASS_API const char *sandglass_error(const struct sandglass *client);
 
 /* If no socket was named and no daemon is found: start a private one. */
 #define SANDGLASS_ALLOW_PRIVATE 1U
-/* Or start a lasting one for this user, which exits once it has been idle for ten minutes. */
+/* Or start a lasting one for this user, which exits once it has been idle for an hour. */
 #define SANDGLASS_ALLOW_LASTING 2U
 
 /*

@@ -37,14 +37,15 @@ const char *user_store_own(char path[PATH_MAX])
 {
     FILE *users = fopen("/etc/passwd", "re");
     struct passwd entry, *found = NULL;
+    uid_t uid = geteuid();
     char text[PATH_MAX];
 
     while (users && fgetpwent_r(users, &entry, text, sizeof(text), &found) == 0 &&
-           found->pw_uid != geteuid())
+           found->pw_uid != uid)
         continue;
     if (users)
         fclose(users);
-    locate(path, geteuid(), found ? found->pw_dir : secure_getenv("HOME") ?: "");
+    locate(path, uid, found ? found->pw_dir : secure_getenv("HOME") ?: "");
     return path;
 }
 

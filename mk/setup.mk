@@ -14,7 +14,8 @@ define provide
 endef
 
 # Runs the project's Python without leaving root's bytecode in the checkout.
-RUN_PYTHON = PYTHONDONTWRITEBYTECODE=1 SANDGLASS_BUILD=$(abspath $(BUILD)) $(PYTHON)
+PYTHON_ENVIRONMENT = PYTHONDONTWRITEBYTECODE=1 SANDGLASS_BUILD=$(abspath $(BUILD))
+RUN_PYTHON = $(PYTHON_ENVIRONMENT) $(PYTHON)
 
 # Node ignores the system's certificates, and sudo drops the variable that would name them. The
 # cache is the build's own, so that sudo leaves nothing of root's in the user's home.

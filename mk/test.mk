@@ -11,13 +11,13 @@ $(UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(UNIT_HELPERS) $(ALL_ARCHIVES)
 	$(call say,LD,$@) $(CC) -pie $(ALL_LDFLAGS) -o $@ $(objects_first) $(DAEMON_LIBS) -lcmocka
 
 .PHONY: test test-unit test-e2e test-slow test-sanitize build-sanitize e2e-needs test-needs
-.PHONY: run-test run-test-unit run-test-e2e run-test-slow
+.PHONY: test-rootless run-test-rootless run-test run-test-unit run-test-e2e run-test-slow
 
 # Whatever else an end-to-end test needs built is added to this target where its rule is.
 e2e-needs: all
 test-needs: $(UNIT_TESTS) e2e-needs
 
-test test-e2e:
+test test-e2e test-rootless:
 	$(call provide,build unit e2e,run-$@)
 test-slow:
 	$(call provide,build deb e2e install slow,run-$@)
@@ -36,6 +36,9 @@ run-test-unit: $(UNIT_TESTS)
 	@$(RUN_TESTS) --unit $(UNIT_TESTS)
 run-test-e2e: e2e-needs
 	@$(RUN_TESTS) --pytest tests/e2e $(TESTS)
+run-test-rootless: e2e-needs
+	@$(PYTHON_ENVIRONMENT) tools/testing/as_user.sh --for-tests $(PYTHON) -m tools.testing.run \
+		--pytest tests/e2e $(TESTS)
 run-test-slow: e2e-needs
 	@$(RUN_TESTS) --pytest tests/e2e --slow -m slow $(TESTS)
 	@$(RUN_TESTS) --pytest tests/install --slow -m slow $(TESTS)

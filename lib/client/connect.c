@@ -195,6 +195,10 @@ static int connect_own(struct sandglass *client, unsigned flags)
         return adopt(client, path, fd);
     if (flags == SANDGLASS_ALLOW_PRIVATE)
         return sandglass_connect_private(client, NULL);
+    if (fd == -ENAMETOOLONG && flags)
+        return error_set(&client->error, ENAMETOOLONG,
+                         "%s is too long for a socket: set SANDGLASS_STATE_DIR to a shorter folder",
+                         path);
     if (fd == -ECONNREFUSED || (flags & SANDGLASS_ALLOW_LASTING))
         return start_lasting(client, path);
     return explain_dial(client, SANDGLASS_DEFAULT_SOCKET, ENOENT);

@@ -27,7 +27,7 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 ROOTLESS = os.geteuid() != 0
 NOBODY = os.geteuid() if ROOTLESS else pwd.getpwnam("nobody").pw_uid
 # Prefixes: to set a scene as root, and then to run the product as whoever runs the tests.
-AS_ROOT = [os.environ.get("SANDGLASS_SETPRIV"), "--reuid=0", "--regid=0", "--keep-groups"] * ROOTLESS
+AS_ROOT = [os.getenv("SANDGLASS_SETPRIV"), "--reuid=0", "--regid=0", "--keep-groups"] * ROOTLESS
 AS_TESTER = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"] * ROOTLESS
 
 
@@ -229,9 +229,12 @@ class Client:
 
 
 class Daemon:
-    """A daemon with its own socket, policy and state in `folder`. Any user may connect."""
+    """A daemon with its own socket, policy and state in `folder`. Any user may connect.
 
-    def __init__(self, folder, policy="", args=(), env=None, prefix=(), workspace=None):
+    Its `client` is root's, or that of `uid`.
+    """
+
+    def __init__(self, folder, policy="", args=(), env=None, prefix=(), workspace=None, uid=0):
         if "ebpf" in args:
             need_root("eBPF needs root")
         self.folder = Path(folder)
@@ -240,6 +243,7 @@ class Daemon:
         self.policy = self.folder / "policy.toml"
         self.log = self.folder / "log"
         self.workspace = workspace
+        self._uid = uid
         self._clients = []
         self.policy.write_text(policy)
         self.policy.chmod(0o644)
@@ -253,7 +257,10 @@ class Daemon:
     def _try_connect(self):
         assert self.process.poll() is None, f"the daemon did not start: {self.log.read_text()}"
         with contextlib.suppress(FileNotFoundError, ConnectionError):
-            self.client = self.connect()
+            if self._uid:
+                with socket.socket(socket.AF_UNIX) as probe:
+                    probe.connect(str(self.socket))
+            self.client = self.connect(self._uid)
             return self.client.call("daemon.status")["pid"]
 
     def connect(self, uid=0, groups=(), workspace=None):

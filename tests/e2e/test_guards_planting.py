@@ -3,7 +3,7 @@
 import pytest
 
 from guarding import Site, quietly, told
-from harness import wait_until
+from harness import NOBODY, wait_until
 from sandboxing import children_named, launcher_of, status_of
 from test_doctor import without_call
 
@@ -197,7 +197,7 @@ def test_nor_on_a_host_that_lacks_a_means(start_daemon, scratch, case, lacking):
         return start_daemon(policy, prefix=[*prefix, *extra])
 
     mounts = "mount --bind /dev/fuse /dev/fuse; mount -o remount,bind,nodev /dev/fuse"
-    site = Site(start, scratch, 65534, mounts=mounts if lacking == "fuse" else "")
+    site = Site(start, scratch, NOBODY, mounts=mounts if lacking == "fuse" else "")
     served = "fuse" in quietly(site.client, "stat -fc %T .git")
     assert served == (lacking != "fuse")
     if case == "config" and not served:

@@ -14,7 +14,7 @@ const struct command_option socket_options[] = {
     {0},
 };
 const struct command_option policy_options[] = {
-    {"policy", OPTION_PATH, "FILE", .help = "start a private daemon with this policy (root)"},
+    {"policy", OPTION_PATH, "FILE", .help = "start a private daemon with this policy"},
     {0},
 };
 const struct command_option json_options[] = {

@@ -187,6 +187,11 @@ static int run_doctor(struct invocation *call)
 {
     const char *arguments[] = {"--doctor", command_has(call, "json") ? "--json" : NULL, NULL};
     const char *socket = command_value(call, "socket");
+
+    /* A plain user's jobs go to the operator's daemon, if there is one. */
+    if (!socket && geteuid() != 0 &&
+        (access(SANDGLASS_DEFAULT_SOCKET, F_OK) == 0 || errno == EACCES))
+        socket = SANDGLASS_DEFAULT_SOCKET;
     struct error detail;
 
     if (socket)
