@@ -78,7 +78,7 @@ static int raise_loopback(struct error *error)
         return error_system(error, errno, "cannot bring loopback up (CAP_NET_ADMIN needed)");
     /* Nobody else is on this network. */
     int result = proc_set("sys/net/ipv4/ip_unprivileged_port_start", "0");
-    return result < 0 ? error_system(error, -result, "cannot open the sandbox's low ports") : 0;
+    return result < 0 ? proc_explain(-result, "open the sandbox's low ports", error) : 0;
 }
 
 static int leave_host_namespaces(struct build *build, struct error *error)

@@ -320,7 +320,7 @@ int mounts_build(struct layout *layout, int user_namespace, struct error *error)
         return error_system(error, -result, "cannot make the sandbox's /sys/class/net");
     result = proc_mount(layout->plan);
     if (result < 0)
-        return error_system(error, -result, "cannot mount the sandbox's /proc");
+        return proc_explain(-result, "mount the sandbox's /proc", error);
     result = enter(root, layout);
     return result < 0 ? error_system(error, -result, "cannot enter the sandbox's root") : 0;
 }

@@ -103,6 +103,14 @@ static int hold_segment_list(int dir, const char *path)
     return openat(dir, path, O_RDONLY | O_CLOEXEC) < 0 && errno != ENOENT ? -errno : 0;
 }
 
+int proc_explain(int code, const char *what, struct error *error)
+{
+    return error_system(error, code, "cannot %s%s", what,
+                        code == EPERM ? " (without root, a container's /proc must be unmasked: "
+                                        "--security-opt unmask=ALL, or systempaths=unconfined)"
+                                      : "");
+}
+
 int proc_set(const char *name, const char *value)
 {
     char path[PATH_MAX];

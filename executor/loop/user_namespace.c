@@ -65,7 +65,7 @@ int user_namespace_explain(int code, struct error *error)
                 "user.max_user_namespaces=16384`";
     else if (code == EINVAL)
         cause = "this kernel has none: use one built with CONFIG_USER_NS";
-    else if (code != EPERM && code != EACCES)
+    else if (code != EPERM && code != EACCES && code != ENOSYS)
         return error_system(error, code, "cannot make a user namespace");
     else if (setting_is("/proc/sys/kernel/unprivileged_userns_clone", "0\n"))
         cause = "they are turned off: run `sysctl kernel.unprivileged_userns_clone=1`";

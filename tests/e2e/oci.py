@@ -74,6 +74,7 @@ def configuration(root, args, *, capabilities=CAPABILITIES, allowed=CALLS, refus
             mount("/sys/fs/cgroup", "cgroup", "nosuid", "noexec", "nodev", "ro"),
             *(mount(path, "tmpfs", "nosuid", "mode=1777") for path in ("/tmp", "/dev/shm")),
             *(mount(path, "tmpfs", "nosuid", "mode=755") for path in ("/run", "/var")),
+            mount("/var/tmp", "tmpfs", "nosuid", "mode=1777"),
             *mounts],
         "linux": {
             "namespaces": [{"type": name} for name in namespaces],

@@ -10,7 +10,7 @@ from cgroups import LEAF, joining, members, new_cgroup
 from harness import IN_GUEST, NOBODY, environment
 from sandboxing import succeeds
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.root]
 
 
 @pytest.fixture

@@ -13,11 +13,13 @@ import oci
 from cgroups import LEAF, members
 from harness import IN_GUEST, NOBODY, SLOWDOWN, wait_until
 
+pytestmark = pytest.mark.root
 MIB = 2**20
 SOCKET = "/run/sandglass/sandglass.sock"
 # As an image's entry script leaves it: the shell stays as PID 1, with another child.
 UNDER_A_SHELL = ["sh", "-c", "sleep 1000 & sandglassd --socket-mode 666; exit"]
 IDLE = ["sleep", "1000"]
+PLAIN_USER = {"uid": NOBODY, "capabilities": (), "allowed": oci.CALLS | {"chroot"}, "masked": False}
 
 
 @pytest.fixture
@@ -189,6 +191,28 @@ def test_what_jobs_can_run_without_is_a_warning(outcome, options, check, words):
     found, ran, log = outcome(**options)
     assert found[check][0] == "warning" and words in found[check][1]
     assert ran and "failed" not in [status for status, _ in found.values()], log
+
+
+@pytest.mark.host
+def test_a_plain_user_needs_no_capability(start, workspace):
+    os.chown(workspace, NOBODY, NOBODY)
+    container = start(IDLE, **PLAIN_USER)
+    assert succeeds(container, "-c", "git init -q; id -u; ls /sys/class/net",
+                    uid=NOBODY).split() == [str(NOBODY), "lo"]
+    succeeds(container, "--in", "dev", "git", "config", "user.name", "someone", uid=NOBODY)
+    assert run(container, "git", "config", "core.pager", "planted", uid=NOBODY)["exit_code"] != 0
+    assert run(container, "--stall", str(SLOWDOWN), *IDLE, uid=NOBODY)["reason"] == "stalled"
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("lack, check, words", [
+    ({"masked": True}, "sandbox", "unmask=ALL"),
+    ({"allowed": oci.CALLS}, "seccomp", "refuses chroot"),
+    ({"refused": ["unshare"]}, "root", "allow unshare"),
+])
+def test_what_a_plain_user_lacks_is_named_and_no_job_runs(outcome, lack, check, words):
+    found, ran, _ = outcome(**PLAIN_USER | lack)
+    assert found[check][0] == "failed" and words in found[check][1] and not ran
 
 
 @pytest.mark.guest
