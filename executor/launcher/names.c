@@ -3,9 +3,11 @@
 #include <string.h>
 #include <sys/utsname.h>
 
+#include "executor/launcher/credentials.h"
 #include "executor/launcher/network.h"
 
 #define MAX_FILE_BYTES (4 * MIB)
+#define MAX_SSH_INCLUDES 256
 
 /* True if a line of a passwd or group file has `id` as its third field. */
 static bool lists_id(const char *text, unsigned long id)
@@ -46,6 +48,22 @@ static void add_line(struct layout *layout, const char *path, const char *text, 
         arena_printf(layout->arena, "%s%s%s\n", text, gap, line);
 }
 
+/* ssh refuses an included file that is neither root's nor ours, and root's show as nobody's. */
+static void copy_ssh_includes(struct layout *layout)
+{
+    struct strings paths = {0};
+    struct place place;
+
+    host_list_visible(layout->host, "/etc/ssh/ssh_config.d", MAX_SSH_INCLUDES, &paths);
+    strings_add(layout->arena, &paths, "/etc/crypto-policies/back-ends/openssh.config");
+    for (size_t i = 0; i < paths.count; i++) {
+        const char *text = host_read(layout->host, paths.items[i], MAX_FILE_BYTES);
+
+        if (text && host_resolve(layout->host, paths.items[i], &place) == 0)
+            layout_add(layout, ENTRY_REPLACED, place.path)->text = text;
+    }
+}
+
 void names_survey(struct layout *layout)
 {
     const struct identity *user = &layout->plan->user;
@@ -67,5 +85,7 @@ void names_survey(struct layout *layout)
         add_line(layout, "/etc/hosts", kept, arena_printf(arena, "127.0.1.1 %s", system.nodename));
     else if (kept && kept != hosts)
         add_line(layout, "/etc/hosts", kept, "");
+    if (credentials_are_rootless() && layout->plan->confinement.network != NETWORK_NONE)
+        copy_ssh_includes(layout);
     network_survey(layout);
 }

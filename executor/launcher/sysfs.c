@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "executor/launcher/credentials.h"
 #include "executor/launcher/furniture.h"
 #include "executor/launcher/stage.h"
 #include "lib/path.h"
@@ -55,17 +56,32 @@ static int show_cards(int root, struct layout *layout)
     return result;
 }
 
+/* Only root may mount a sysfs of the host's network. */
+static int bind_hosts(void)
+{
+    struct mount_attr read_only = {.attr_set = READ_ONLY};
+
+    if (mount("/sys", VIEW, NULL, MS_BIND | MS_REC, NULL) < 0)
+        return -errno;
+    return checked(mount_setattr(AT_FDCWD, VIEW, 0, &read_only, sizeof(read_only)));
+}
+
 int sysfs_show_interfaces(int root, struct layout *layout)
 {
     if (mkdir(VIEW, 0555) < 0)
         return -errno;
+    bool is_hosts = layout->plan->confinement.network == NETWORK_HOST;
+    int result = is_hosts && credentials_are_rootless()
+                     ? bind_hosts()
+                     : checked(mount("sysfs", VIEW, "sysfs",
+                                     MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL));
     /* A container may not let us mount one. The job then only sees less. */
-    if (mount("sysfs", VIEW, "sysfs", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
-        return errno == EPERM || errno == EACCES ? 0 : -errno;
+    if (result < 0)
+        return result == -EPERM || result == -EACCES || result == -ENOENT ? 0 : result;
     /* With only a loopback, one mount will do. */
-    if (layout->plan->confinement.network != NETWORK_HOST)
+    if (!is_hosts)
         return show(root, layout, VIRTUAL, CLASS);
-    int result = show(root, layout, CLASS, CLASS);
+    result = show(root, layout, CLASS, CLASS);
     if (result == 0)
         result = show(root, layout, VIRTUAL, VIRTUAL);
     return result < 0 ? result : show_cards(root, layout);

@@ -56,8 +56,8 @@ static int authorize(struct request *request, enum right right)
 {
     /* A plain user's daemon serves that user alone. */
     bool is_root = request->account->uid == 0, is_owner = request->account->uid == geteuid();
-    bool approves = request->caller &&
-                    policy_may_approve(request->executor->policy, &request->caller->identity);
+    bool approves = request->caller && (is_owner || policy_may_approve(request->executor->policy,
+                                                                       &request->caller->identity));
     struct job *job = right >= SEES_JOB ? job_find(request->executor, request->params.id) : NULL;
 
     if (right == ROOT && !is_owner)

@@ -21,7 +21,7 @@ static struct viewpoint viewpoint_of(const struct request *request)
 {
     return (struct viewpoint){
         .caller = &request->caller->identity,
-        .trusted = request->account->uid == 0,
+        .trusted = request->account->uid == geteuid(),
         .profile = request->params.call.profile,
         .tool = request->params.call.tool,
     };
@@ -61,7 +61,7 @@ int answer_policy_explain(struct request *request)
     if (result == 0)
         result =
             policy_explain(request->executor->policy, &resolution.context, &request->params.call,
-                           request->account->uid == 0, &description, &request->error);
+                           request->account->uid == geteuid(), &description, &request->error);
     return reply(request, result, &description, encode_explanation);
 }
 

@@ -26,6 +26,13 @@ def children_get_no_capabilities():
     assert ctypes.CDLL(None).prctl(pr_cap_ambient, clear_all, 0, 0, 0) == 0
 
 
+@pytest.fixture(autouse=True)
+def one_user_plays_every_part(monkeypatch):
+    """Without root, a file that is given to root stays ours. To need a third user is to skip."""
+    if ROOTLESS:
+        monkeypatch.setattr(os, "chown", lambda path, uid, gid, **options: as_user(uid))
+
+
 @contextlib.contextmanager
 def open_folder():
     """A temporary folder that any user can enter, with a path short enough for a socket."""

@@ -36,7 +36,7 @@ def family(pid):
 
 def session_of(monitor, uid):
     (pid,) = [pid for pid, status in family(monitor).items() if status["Name"] == "sandglass-sess"
-              and int(status["Uid"].split()[0]) == (uid or ROOTS_SESSION_UID)]
+              and int(status["Uid"].split()[0]) == (uid or os.geteuid() or ROOTS_SESSION_UID)]
     return pid
 
 

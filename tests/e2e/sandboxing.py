@@ -97,7 +97,8 @@ def parked_stubs(daemon):
     found = []
     for init in inits_of(daemon):
         with contextlib.suppress(OSError):
-            found += [seat for seat in children_named(init, "sandglass-stub")
+            found += [seat for parent in (init, *children_named(init, "sandglass-reap"))
+                      for seat in children_named(parent, "sandglass-stub")
                       if status_of(seat)["State"].startswith("S")]
     return found
 

@@ -85,6 +85,7 @@ def test_half_a_line_does_not_swallow_the_next(daemon):
     assert [line["id"] for line in daemon.audit(1)] == [job]
 
 
+@pytest.mark.root
 def test_jobs_carry_on_through_a_full_disk_and_their_lines_follow(start_daemon, scratch):
     disk = scratch / "disk"
     disk.mkdir()

@@ -139,6 +139,7 @@ def test_nothing_is_named_for_what_would_fail_outside_too(me, what):
     assert blocked(me, what) == []
 
 
+@pytest.mark.root
 def test_a_caller_learns_nothing_of_what_it_cannot_see(me, scratch):
     (scratch / "closed").mkdir(mode=0o700)
     (scratch / "closed/file").touch()
@@ -240,6 +241,7 @@ def test_the_list_is_bounded_and_counts_the_rest(me):
 
 
 @pytest.mark.host
+@pytest.mark.root
 def test_a_stopped_session_delays_no_end(me):
     job = me.client.start("echo ready; until test -e go; do sleep .01; done; cat ~/notes.txt")
     me.client.read_until(job, "ready")

@@ -47,6 +47,7 @@ def test_a_cache_lasts_and_is_apart_from_the_real_one(start_daemon, scratch, uid
     assert succeeds(me.client, "cat ~/.npm/x", sandbox="dev") == ".npm\n"
 
 
+@pytest.mark.root
 def test_no_other_workspace_or_user_or_new_clone_gets_it(me):
     me.does("mkdir src/other src/app/below; ln -s app src/alias")
     succeeds(me.client, "touch ~/.cache/x")

@@ -34,6 +34,7 @@ def test_a_private_daemons_job_has_the_umask_and_its_own_files_do_not(cli, scrat
                    [scratch / "state", *(scratch / "state").iterdir()])
 
 
+@pytest.mark.root
 def test_under_sudo_a_stdio_caller_cannot_ask_for_root_by_any_name(scratch, workspace):
     link = scratch / "my tools"
     link.symlink_to(BUILD)
@@ -50,6 +51,7 @@ def test_under_sudo_a_stdio_caller_cannot_ask_for_root_by_any_name(scratch, work
     assert answer("--private")["text"] == "0\n"
 
 
+@pytest.mark.root
 def test_a_stdio_callers_limit_on_files_does_not_keep_its_job_out_of_the_audit_log(scratch,
                                                                                    workspace):
     request = {"jsonrpc": "2.0", "id": 1, "method": "job.run", "params": {"argv": ["true"]}}
@@ -59,6 +61,7 @@ def test_a_stdio_callers_limit_on_files_does_not_keep_its_job_out_of_the_audit_l
     assert json.loads((scratch / "state/audit.jsonl").read_text())["uid"] == NOBODY
 
 
+@pytest.mark.root
 def test_a_client_sends_nothing_to_a_socket_that_another_user_serves(cli, scratch):
     path = folder_for(NOBODY, scratch / "theirs") / "socket"
     serve = ("import socket, sys; s = socket.socket(socket.AF_UNIX); s.bind(sys.argv[1]); "

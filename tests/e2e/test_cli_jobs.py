@@ -271,6 +271,7 @@ def test_an_idle_timeout_that_is_cut_down_is_reported(sandglass):
     assert beyond.returncode == 0 and "the sandbox has 1800 s" in beyond.stderr
 
 
+@pytest.mark.root
 def test_root_closes_another_users_sandbox_by_uid(sandglass):
     assert sandglass("sandbox", "open", "theirs", uid=NOBODY).returncode == 0
     assert row_of(sandglass("sandbox", "list").stdout, "theirs")[2] == str(NOBODY)

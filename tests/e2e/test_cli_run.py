@@ -171,6 +171,7 @@ def test_environment_is_the_allowed_part_of_ours_and_what_was_given(cli, daemon)
     assert done.stdout == "en_GB.UTF-8,,w,1=2\n"
 
 
+@pytest.mark.root
 def test_under_sudo_the_job_runs_as_the_user_who_ran_sudo(cli, daemon, workspace):
     os.chown(workspace, NOBODY, NOBODY)
     sudo = {"SUDO_UID": str(NOBODY)}
@@ -213,6 +214,7 @@ def test_hide_finds_a_relative_path_from_outside_the_workspace_too(cli, daemon, 
     assert seen("/usr/share", ".") == ["top", "sub"]
 
 
+@pytest.mark.root
 def test_hide_takes_a_tilde_that_no_shell_expanded(cli, daemon):
     done = cli("policy", "explain", "--json", "--user", "nobody", "--hide=~/notes", daemon=daemon)
     hidden = json.loads(done.stdout)["job"]["hidden_paths"]
@@ -332,6 +334,7 @@ def test_killed_client_takes_its_private_daemon(cli, scratch):
 
 
 @pytest.mark.parametrize("planted", ["bin/sandglassd", "sbin"])
+@pytest.mark.root
 def test_root_does_not_start_a_daemon_that_a_stranger_put_near_the_cli(programs, scratch, planted):
     fake = scratch / ("sbin/sandglassd" if planted == "sbin" else planted)
     for folder in ("bin", "sbin"):

@@ -243,6 +243,7 @@ def test_a_job_has_namespaces_of_its_own(caller):
 
 
 @pytest.mark.kernel
+@pytest.mark.root
 def test_a_job_cannot_leave_or_alter_its_cgroup(start_daemon):
     own = f"{cgroup_root()}$(sed -n s/^0:://p /proc/self/cgroup)"
     client = start_daemon(profile("shown", read_only_paths=[cgroup_root()])).client
@@ -267,6 +268,7 @@ def test_a_job_has_the_callers_identity_and_no_privilege(daemon, workspace):
 
 
 @pytest.mark.host
+@pytest.mark.root
 def test_a_setuid_program_gains_nothing(daemon, workspace):
     on_host(f"cp /usr/bin/id .; chown {STRANGER} id; chmod 4755 id", workspace)
     if on_host("./id -u", workspace, NOBODY) != f"{STRANGER}\n":
@@ -282,6 +284,7 @@ def test_a_job_cannot_make_a_user_namespace(daemon):
 
 
 @pytest.mark.each_kernel
+@pytest.mark.root
 def test_roots_job_cannot_write_the_kernels_settings(client):
     only_unconfined_can(client, "test -w /proc/sys/kernel/core_pattern")
     only_unconfined_can(client, "test -r /proc/timer_list")
@@ -289,6 +292,7 @@ def test_roots_job_cannot_write_the_kernels_settings(client):
 
 
 @pytest.mark.each_kernel
+@pytest.mark.root
 def test_roots_job_finds_only_its_own_processes_writable_in_proc(client):
     listing = "find /proc -mindepth 1 -maxdepth 1 ! -type l ! -name $$"
     points = succeeds(client, "awk '$6 ~ /^ro,/ {print $5}' /proc/self/mountinfo").split()
@@ -344,6 +348,7 @@ def test_a_job_cannot_use_the_daemon(daemon, caller, cli, programs):
 
 
 @pytest.mark.kernel
+@pytest.mark.root
 def test_devices_are_absent_unless_named(start_daemon, workspace):
     os.mknod(workspace / "zero", 0o020666, os.makedev(1, 5))
     client = start_daemon(profile("with_device", devices=["/dev/fuse", "/dev/absent"])).client
@@ -369,6 +374,7 @@ def test_the_root_and_the_kernels_folders_are_refused_as_workspace(client, works
     assert "cannot be a workspace" in refused(client, workspace=workspace / "link")
 
 
+@pytest.mark.root
 def test_a_caller_cannot_mount_what_it_cannot_open(start_daemon, scratch, workspace):
     inner = folder_for(0, scratch / "locked/inner")
     (inner / "file").write_text("secret")
@@ -389,6 +395,7 @@ def test_a_magic_link_is_no_way_to_a_workspace(client, workspace):
 
 
 @pytest.mark.host
+@pytest.mark.root
 def test_swapping_the_workspace_mid_launch_mounts_nothing_forbidden(daemon, scratch):
     for name, text in (("locked/inner", "secret"), ("own", "own")):
         (folder_for(NOBODY, scratch / name) / "file").write_text(text)
@@ -434,6 +441,7 @@ def test_the_real_workspace_must_be_inside_the_profiles_roots(start_daemon, scra
     assert "workspace_roots" in refused(client, workspace=workspace / "out")
 
 
+@pytest.mark.root
 def test_each_process_keeps_only_the_capabilities_that_it_needs(daemon):
     def held(pid):
         return {bit for bit in range(64) if int(status_of(pid)["CapPrm"], 16) >> bit & 1}

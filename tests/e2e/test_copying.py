@@ -70,6 +70,7 @@ def package(workspace):
 
 @pytest.mark.parametrize("profile", ["default", "unconfined"])
 @pytest.mark.parametrize("program", UNPACKERS)
+@pytest.mark.root
 def test_roots_job_keeps_the_modes_and_times_of_another_users_files(client, workspace, package,
                                                                     program, profile):
     pack, unpack = UNPACKERS[program]
@@ -106,6 +107,7 @@ def chown(call, path, uid, gid):
 
 
 @pytest.mark.parametrize("call", CHOWNS)
+@pytest.mark.root
 def test_root_gives_no_file_away_and_what_an_owner_may_do_is_done(cli, daemon, workspace, call):
     def owner_after(uid, gid):
         done = cli("run", "--", *chown(call, "file", uid, gid), daemon=daemon,
@@ -122,6 +124,7 @@ def test_root_gives_no_file_away_and_what_an_owner_may_do_is_done(cli, daemon, w
     assert "not permitted" in fails(daemon.client, chown(call, "file", 0, 0))
 
 
+@pytest.mark.root
 def test_a_plain_user_is_still_told_that_chown_failed(daemon, workspace):
     (workspace / "file").touch()
     os.chown(workspace / "file", NOBODY, NOBODY)

@@ -38,6 +38,7 @@ def test_stdio_answers_a_piped_request_and_exits(scratch, workspace):
     {"SUDO_UID": str(NOBODY)}, {"DOAS_USER": "nobody"}, {"PKEXEC_UID": str(NOBODY)},
     {"SUDO_UID": str(NOBODY), "DOAS_USER": "nobody"},
 ])
+@pytest.mark.root
 def test_stdio_caller_is_whoever_ran_sudo_however_the_daemon_was_named(scratch, workspace,
                                                                        variables):
     assert run_on_stdio(scratch, workspace, ["id", "-u"], variables) == f"{NOBODY}\n"
@@ -48,6 +49,7 @@ def test_stdio_caller_is_whoever_ran_sudo_however_the_daemon_was_named(scratch, 
     {"SUDO_UID": ""}, {"SUDO_UID": "-1"}, {"SUDO_UID": "4294967296"}, {"SUDO_USER": "nobody"},
     {"SUDO_UID": "0", "DOAS_USER": "nobody"}, {"SUDO_UID": str(NOBODY), "PKEXEC_UID": "0"},
 ])
+@pytest.mark.root
 def test_stdio_serves_nobody_when_it_is_unclear_who_ran_sudo(scratch, variables):
     done = sandglassd("--stdio", "--state-dir", scratch / "state", env=variables, input="")
     assert done.returncode == 125 and "cannot tell who is calling" in done.stderr

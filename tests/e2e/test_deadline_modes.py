@@ -134,6 +134,7 @@ def test_changes_sent_together_are_saved_in_order(daemon):
     assert json.loads((daemon.state / "settings.json").read_text())["tool_timeout_secs"] == 5
 
 
+@pytest.mark.root
 def test_settings_refuse_a_value_out_of_range_and_a_plain_user(daemon):
     for wrong in (0, 3601, -5, 1.5, "soon", None, 2 ** 63 - 1):
         with pytest.raises(RpcError, match="-32602.*tool_timeout"):

@@ -62,6 +62,7 @@ LACKS = {
 
 @pytest.mark.host
 @pytest.mark.parametrize("lack", LACKS)
+@pytest.mark.root
 def test_a_lack_is_named_and_no_job_runs_with_less(run, workspace, lack):
     prefix, check, words = LACKS[lack]
     doctor = run(prefix, "doctor", "--json")
@@ -74,6 +75,7 @@ def test_a_lack_is_named_and_no_job_runs_with_less(run, workspace, lack):
 
 
 @pytest.mark.host
+@pytest.mark.root
 def test_without_btf_jobs_run_and_both_say_which_sampler_is_used(run):
     prefix = after_mounting("mount -t tmpfs none /sys/kernel/btf")
     doctor = run(prefix, "doctor", "--json")

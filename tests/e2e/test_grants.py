@@ -50,6 +50,7 @@ def test_the_grants_of_a_run_that_opens_a_sandbox_do_not_last(user, lib):
     assert sees(user, "--in", "dev", "--read", lib) and not sees(user, "--in", "dev")
 
 
+@pytest.mark.root
 def test_a_saved_grant_is_for_one_user_and_one_workspace(user, lib, scratch, workspace):
     assert user("allow", "--read", "../my lib").stdout == f"{workspace}\n  --read '{lib}'\n"
     assert sees(user) and not sees(user, uid=0)

@@ -118,6 +118,7 @@ def test_detached_job_keeps_its_timeout(client):
     assert client.result(client.start("sleep 99", detach=True, timeout=1))["reason"] == "timed_out"
 
 
+@pytest.mark.root
 def test_caller_sees_only_its_own_jobs_and_root_sees_all(daemon, client):
     user = daemon.connect(NOBODY)
     roots, users = client.start("sleep 99"), user.start("sleep 99")
@@ -133,6 +134,7 @@ def test_caller_sees_only_its_own_jobs_and_root_sees_all(daemon, client):
     assert user.call("job.list", all=True)["jobs"][0]["reason"] == "cancelled"
 
 
+@pytest.mark.root
 def test_only_root_may_choose_the_user(daemon, client):
     assert stdout(client.run(["id", "-u"], user="nobody")) == f"{NOBODY}\n"
     assert daemon.connect(NOBODY).run(["id", "-u"], user="root")["reason"] == "denied"
@@ -174,6 +176,7 @@ def test_a_large_batch_leaves_the_daemon_free_for_other_requests(start_daemon):
     wait_until(lambda: len(client.call("job.list")["jobs"]) == 1000, "every item")
 
 
+@pytest.mark.root
 def test_a_user_may_name_only_itself(daemon):
     user = daemon.connect(NOBODY)
     for name in ("nobody", str(NOBODY)):

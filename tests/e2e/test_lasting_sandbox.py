@@ -122,13 +122,15 @@ def test_leftovers_have_the_pids_that_the_job_saw(caller, workspace, profile):
 
 def test_an_orphan_that_asked_to_be_traced_is_reaped(dev):
     script = """import ctypes, os
+parent = os.getpid()
 if pid := os.fork(): print(pid); os._exit(0)
-while os.getppid() != 1: pass
+while os.getppid() == parent: pass
 ctypes.CDLL(None).ptrace(0, 0, 0, 0)"""
     pid = int(stdout(dev.run(["python3", "-uc", script], background=True, **IN)))
     wait_until(lambda: dev.run(f"kill -0 {pid}", **IN)["exit_code"] == 1, "the zombie to go")
 
 
+@pytest.mark.root
 def test_the_hosts_hidepid_hides_no_leftover(start_daemon, workspace):
     daemon = start_daemon(prefix=after_mounting("mount -t proc -o hidepid=2 proc /proc"))
     daemon.client.call("sandbox.open", name="dev", workspace=workspace, user="nobody")

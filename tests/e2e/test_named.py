@@ -93,6 +93,7 @@ def test_call_cannot_change_a_sandboxs_confinement(client, scratch):
         assert client.run(["true"], sandbox="dev", **change)["reason"] == "denied", change
 
 
+@pytest.mark.root
 def test_names_belong_to_their_caller(daemon, client):
     open_sandbox(client)
     user = daemon.connect(NOBODY)

@@ -31,6 +31,7 @@ def test_sighup_reloads_all_or_nothing(start_daemon):
     wait_until(lambda: greeting(daemon) == "new", "the new policy")
 
 
+@pytest.mark.root
 def test_the_reload_command_is_for_root_and_names_a_mistake(start_daemon, cli):
     daemon = start_daemon(OLD)
     daemon.policy.write_text(NEW + "slotz = 1\n")
@@ -108,6 +109,7 @@ def test_explain_gives_each_value_its_source_and_runs_nothing(start_daemon, cli,
     assert denied.returncode == 125 and "profiles.default.memory" in denied.stderr
 
 
+@pytest.mark.root
 def test_a_plain_user_is_shown_no_secret_and_no_other_callers_profile(start_daemon, workspace):
     daemon = start_daemon("""
         tools.fetch = { command = ["true"], env = { TOKEN = "hunter2" } }

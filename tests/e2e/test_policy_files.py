@@ -53,6 +53,7 @@ def test_what_is_no_policy_file_is_refused_with_its_cause(cli, scratch, make, ca
 @pytest.mark.parametrize("target, mode, owner", [
     ("real/policy.toml", 0o646, 0), ("real/policy.toml", 0o664, 0),
     ("real/policy.toml", 0o644, NOBODY), ("real", 0o777, 0), ("links", 0o755, NOBODY)])
+@pytest.mark.root
 def test_a_policy_that_others_could_change_is_refused(cli, scratch, policy, target, mode, owner):
     for name in ("real", "links"):
         (scratch / name).mkdir(0o755)
@@ -69,6 +70,7 @@ def test_a_policy_that_others_could_change_is_refused(cli, scratch, policy, targ
     assert checked.returncode == 0 and "warning: a daemon would refuse it" in checked.stderr
 
 
+@pytest.mark.root
 def test_under_sudo_the_named_file_may_be_the_users_own(cli, policy):
     os.chown(policy, NOBODY, NOBODY)
     for sudo_uid, status in ((NOBODY, 0), (1, 125)):

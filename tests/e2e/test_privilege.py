@@ -12,7 +12,7 @@ from daemon_parts import (ALICE, MIB, ROOTS_SESSION_UID, descriptors, family, ne
                           session_of, status_of, stdio_daemon)
 from harness import NOBODY, as_user, wait_until
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.root]
 
 # Anything larger is the address sanitizer's shadow.
 LARGEST_MAPPING = 128 * MIB

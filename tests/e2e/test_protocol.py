@@ -106,6 +106,7 @@ def test_answers_do_not_pile_up_for_a_client_that_does_not_read(daemon, client):
     assert all(deaf.answer(wait)["result"]["raw"]["stdout"]["bytes"] == 1 << 20 for wait in waits)
 
 
+@pytest.mark.root
 def test_uid_at_its_limit_on_connections_is_told_and_others_are_served(daemon, client):
     held = [daemon.connect() for _ in range(511)]
     held[-1].call("job.list")
@@ -130,6 +131,7 @@ def test_refusal_by_policy_is_a_whole_result(client):
         assert denied[part].keys() == ran[part].keys()
 
 
+@pytest.mark.root
 def test_settings_are_for_root(daemon):
     with pytest.raises(RpcError) as refusal:
         daemon.connect(NOBODY).call("settings.set", tool_timeout=5)

@@ -156,6 +156,7 @@ def test_the_next_daemon_audits_the_jobs_of_a_killed_private_one(start_daemon, s
 
 
 @pytest.mark.parametrize("end", ["stopped", "killed"])
+@pytest.mark.root
 def test_audit_lines_that_a_full_disk_refused_are_written_by_the_next_daemon(start_daemon, restart,
                                                                              scratch, end):
     with small_disk(scratch / "daemon/state", "2m") as (prefix, disk):
@@ -228,6 +229,7 @@ def test_a_second_daemon_on_one_state_folder_leaves_the_firsts_jobs_alone(daemon
     assert [line["reason"] for line in audit_of(daemon, kept, running, seconds)] == ["exited"] * 3
 
 
+@pytest.mark.root
 def test_a_wrapped_file_whose_index_the_disk_refused_is_not_read_after_a_restart(
         start_daemon, restart, scratch, workspace):
     printed = write_sample(workspace / "sample", MIB - 100) * 2

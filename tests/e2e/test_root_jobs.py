@@ -5,6 +5,8 @@ import pytest
 from harness import stdout
 from sandboxing import after_mounting, fails, profile, succeeds
 
+pytestmark = pytest.mark.root
+
 FILES = """cd /opt
     mkdir -m 700 closed; mkdir closed/project closed/data open
     for file in public private grouped closed/inside closed/data/named open/private; do

@@ -281,3 +281,11 @@ def test_a_socket_path_that_is_too_long_is_named(programs, scratch, workspace):
                            "true"], env=environment(SANDGLASS_STATE_DIR=f"{scratch}/{'x' * 120}"),
                           cwd=workspace, capture_output=True, text=True)
     assert done.returncode == 125 and "SANDGLASS_STATE_DIR" in done.stderr
+
+
+def test_ssh_trusts_the_settings_that_the_system_includes(user):
+    scene = """mount -t tmpfs -o mode=755 none /etc/ssh; cd /etc/ssh; mkdir ssh_config.d
+        echo 'Include /etc/ssh/ssh_config.d/*.conf' >ssh_config
+        echo 'Port 2222' >more; ln -s ../more ssh_config.d/more.conf; cd "$OLDPWD" """
+    done = user("run", "--profile", "online", "ssh", "-G", "example", scene=scene)
+    assert "port 2222\n" in done.stdout, done

@@ -51,11 +51,13 @@ def planned(*arguments):
         cwd=ROOT / "tests", env=claims, check=True, text=True, stdout=subprocess.PIPE).stdout
 
 
+@pytest.mark.root
 def test_nothing_but_the_guest_turns_on_the_fork_bomb():
     plan = planned("e2e/test_controllers.py", "-k", "fork_bomb", "--hazards", "--slow")
     assert "1 skipped" in plan and "fixtures used" not in plan
 
 
+@pytest.mark.root
 def test_a_hazard_runs_on_the_host_only_when_it_is_asked_for():
     test = "stress/test_load.py::test_a_thousand_jobs_run_at_once"
     assert "fixtures used" not in planned(test)

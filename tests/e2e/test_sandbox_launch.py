@@ -162,6 +162,7 @@ def test_ordinary_edits_leave_a_spare_good(daemon, client, workspace):
 
 
 @pytest.mark.host
+@pytest.mark.root
 def test_a_spare_does_not_outlive_the_callers_access(daemon, scratch):
     inner = folder_for(NOBODY, scratch / "outer/inner")
     client = daemon.connect(NOBODY, workspace=inner)
@@ -171,6 +172,7 @@ def test_a_spare_does_not_outlive_the_callers_access(daemon, scratch):
 
 
 @pytest.mark.kernel
+@pytest.mark.root
 def test_a_new_mount_on_the_host_drops_the_spares(start_daemon, workspace):
     inner = folder_for(0, workspace / "inner")
     daemon = start_daemon(prefix=after_mounting(":"))

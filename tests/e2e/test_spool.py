@@ -25,7 +25,7 @@ def bounds(max_spool="256M", caller_spool="2G"):
 
 
 def output_on_disk(daemon, uid=0):
-    return sum(path.stat().st_size for path in daemon.state.glob(f"spool/{uid}/*.std*"))
+    return sum(path.stat().st_size for path in daemon.state.glob(f"spool/{uid or os.geteuid()}/*.std*"))
 
 
 @host
@@ -189,6 +189,7 @@ def test_with_no_usable_state_folder_jobs_run_and_output_stays_in_memory(start_d
 
 @pytest.mark.kernel
 @pytest.mark.parametrize("when", ["before-the-daemon", "before-the-job", "by-the-job", "midway"])
+@pytest.mark.root
 def test_a_full_disk_costs_output_but_never_a_job(start_daemon, scratch, workspace, when):
     printed = write_sample(workspace / "sample", MIB) * 2
     size = "2560k" if when == "by-the-job" else "4m"
