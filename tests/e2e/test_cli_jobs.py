@@ -295,6 +295,7 @@ def test_status_for_people_scripts_and_prometheus(sandglass, daemon):
     types = [line.split()[2] for line in lines if line.startswith("# TYPE")]
     samples = [re.fullmatch(r'([a-z_]+)(\{(\w+="[^"]*",?)+\})? [\d.]+', line)
                for line in lines if not line.startswith("#")]
+    assert [line.split()[2] for line in lines if line.startswith("# HELP")] == types
     assert all(samples) and {sample[1] for sample in samples} == set(types)
     assert len(set(types)) == len(types) == len(status["gauges"]) + len(status["counters"]) + 3
     assert 'sandglass_jobs_finished_total{reason="exited"} 1' in lines

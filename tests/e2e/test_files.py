@@ -164,7 +164,7 @@ def test_caller_who_may_run_only_fixed_programs_cannot_transfer(start_daemon, wo
 
 
 def test_transfer_waits_for_its_tools_approval_and_is_audited(start_daemon, workspace):
-    daemon = start_daemon("[tools.shell]\napproval = true\n")
+    daemon = start_daemon('[tools.shell]\napproval = true\n[approvers]\nusers = ["*"]\n')
     dev = open_dev(daemon.client)
     request = dev.send("file.write", sandbox="dev", path="f", data="new", notify=True)
     (job,) = wait_until(lambda: dev.call("job.list")["jobs"], "the job")

@@ -14,6 +14,31 @@ static const struct command_option status_options[] = {
     {0},
 };
 
+static const struct {
+    const char *key, *help;
+} metrics[] = {
+    {"uptime_ms", "Time since the daemon started."},
+    {"slots", "The policy's slots for running jobs."},
+    {"jobs_pending_approval", "Jobs that wait for approval."},
+    {"jobs_queued", "Jobs that wait for a slot."},
+    {"jobs_running", "Jobs that are running."},
+    {"jobs_stopping", "Jobs that are being ended."},
+    {"connections", "Clients that are connected."},
+    {"named_sandboxes", "Named sandboxes that are open."},
+    {"spare_sandboxes", "Sandboxes that were built ahead, and wait for a job."},
+    {"held_bytes", "Memory that is held for callers' jobs."},
+    {"jobs_accepted", "Jobs that were accepted."},
+    {"jobs_refused", "Jobs that were refused."},
+    {"jobs_finished", "Jobs that have ended, by reason."},
+    {"output_bytes", "Output that jobs have written."},
+    {"spare_hits", "Jobs that ran in a sandbox that was built ahead."},
+    {"spare_stale", "Sandboxes that were built ahead, and dropped as the host had changed."},
+    {"launcher_restarts", "Times that the launcher was started again."},
+    {"policy_reloads", "Reloads of the policy."},
+    {"policy_reloads_failed", "Reloads of the policy that failed."},
+    {"audit_lines_lost", "Lines that could not be written to the audit log."},
+};
+
 static void append_label(struct buffer *out, const char *name, const char *value)
 {
     buffer_printf(out, "%s=\"", name);
@@ -38,6 +63,9 @@ static void append_metric(struct buffer *out, const char *key, json_t *value, bo
         return;
     buffer_printf(&name, "sandglass_%.*s%s%s", (int)(length - (is_time ? strlen("_ms") : 0)), key,
                   is_time ? "_seconds" : "", is_counter ? "_total" : "");
+    for (size_t i = 0; i < ARRAY_LENGTH(metrics); i++)
+        if (strcmp(metrics[i].key, key) == 0)
+            buffer_printf(out, "# HELP %s %s\n", buffer_string(&name), metrics[i].help);
     buffer_printf(out, "# TYPE %s %s\n", buffer_string(&name), is_counter ? "counter" : "gauge");
     if (json_is_number(value))
         buffer_printf(out, "%s %.15g\n", buffer_string(&name),
@@ -57,7 +85,9 @@ static void append_prometheus(struct buffer *out, const json_t *status)
     const char *key;
     json_t *value;
 
-    buffer_append_string(out, "# TYPE sandglass_info gauge\nsandglass_info");
+    buffer_append_string(
+        out, "# HELP sandglass_info The daemon's version, sampler and means of limiting.\n"
+             "# TYPE sandglass_info gauge\nsandglass_info");
     for (size_t i = 0; i < ARRAY_LENGTH(labels); i++) {
         buffer_append_byte(out, i == 0 ? '{' : ',');
         append_label(out, labels[i], member_string(status, labels[i]));
