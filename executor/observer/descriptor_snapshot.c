@@ -35,8 +35,8 @@ static void measure_local(int socket, struct descriptor_state *item,
     snapshot->local_socket = true;
     if (getpeername(socket, (struct sockaddr *)&address, &peer) < 0 ||
         getsockname(socket, (struct sockaddr *)&address, &own) < 0)
-        return;
-    if (MAX(peer, own) > sizeof(sa_family_t))
+        snapshot->local_other = true;
+    else if (MAX(peer, own) > sizeof(sa_family_t))
         snapshot->local_peer = true;
     else
         item->paired = poll(&hangup, 1, 0) == 0;
@@ -128,7 +128,10 @@ static void compare(struct descriptor_snapshot *now, const struct descriptor_sna
         bool is_own = is_read_end && holds_write_end(now, item);
 
         now->waker |= is_own;
-        now->local_pair |= item->paired && !holds_other_end(now, item);
+        if (item->paired && !holds_other_end(now, item)) {
+            now->local_pair = true;
+            now->local_other |= item->fd > STDERR_FILENO;
+        }
         item->lasting = old && old->inode == item->inode;
         if (!item->lasting)
             continue;

@@ -28,6 +28,7 @@ struct descriptor_snapshot {
     bool local_socket; /* a unix socket */
     bool local_peer;   /* a connected unix socket with a name at either end */
     bool local_pair;   /* one with no name, whose other end is open in another process */
+    bool local_other;  /* such a pair that is no standard stream, or one that is not connected */
     bool incomplete;   /* it has descriptors that could not be measured */
     bool ran;          /* since the previous snapshot, as are these: */
     bool loop_woke;    /* a thread has run, and is back in poll(), select() or epoll */

@@ -115,9 +115,10 @@ static void count_sockets(struct observer *observer, struct watched_job *job,
     job->draft.net_bytes += snapshot->net_bytes;
     activity->moved |= snapshot->local_peer && snapshot->loop_served;
     /* Nothing in /proc counts what send() and recv() move through a unix socket. */
-    activity->unseen |= (snapshot->local_peer && snapshot->ran) ||
-                        (snapshot->local_pair && snapshot->loop_woke) ||
-                        (snapshot->incomplete && snapshot->ran) || snapshot->handed_over;
+    bool uncounted = snapshot->local_peer || snapshot->local_other || snapshot->incomplete;
+
+    activity->unseen |= (uncounted && snapshot->ran) ||
+                        (snapshot->local_pair && snapshot->loop_woke) || snapshot->handed_over;
 }
 
 /* If not, all that it sends through TCP goes to the proxy. */
