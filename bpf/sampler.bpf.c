@@ -123,6 +123,7 @@ static __always_inline void copy_registers(struct task_record *record, struct ta
         record->pc = BPF_CORE_READ(arm64, pc);
         record->sp = BPF_CORE_READ(arm64, sp);
         record->fp = BPF_CORE_READ(arm64, regs[29]);
+        record->lr = BPF_CORE_READ(arm64, regs[30]);
     }
 }
 

@@ -40,7 +40,7 @@ struct task_record {
     __s64 swapped_pages;   /* of those */
     __s64 shared_pages;    /* of the process: mapped from tmpfs or other shared memory */
     __s64 alarm_ns;        /* of a main thread: when a timer will next signal its process; else 0 */
-    __u64 pc, sp, fp;      /* in user mode, as it last entered the kernel */
+    __u64 pc, sp, fp, lr;  /* in user mode, as it last entered the kernel */
     struct io_counters io;
     struct io_counters gone; /* of the process's exited threads and reaped children */
 };

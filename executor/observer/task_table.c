@@ -116,7 +116,8 @@ static void add_thread(struct walk *walk, struct process *process, const struct 
         thread->history.earlier_run_ms = before && before->woken ? before->history.ran_after_ms : 0;
     }
     thread->history.alarm_ms = record->alarm_ns / 1000000;
-    thread->history.registers = (struct thread_registers){record->pc, record->sp, record->fp};
+    thread->history.registers =
+        (struct thread_registers){record->pc, record->sp, record->fp, record->lr};
     thread->history.worked_ms = !before || has_worked(thread, before, now_ms - last_ms)
                                     ? now_ms
                                     : before->history.worked_ms;

@@ -149,6 +149,20 @@ def test_a_mutex_cycle_is_named_with_each_threads_line(start_daemon, workspace, 
         diagnosis["stacks"])
 
 
+@pytest.mark.parametrize("sampler", ["ebpf", "proc"])
+def test_the_caller_of_a_function_with_no_frame_is_found(start_daemon, workspace, sampler):
+    """On arm64 its return address is in a register, and those on the stack may be signed."""
+    signed = ["-mbranch-protection=standard"] if os.uname().machine == "aarch64" else []
+    build(workspace, "twice.c", """#include <fcntl.h>
+#include <sys/file.h>
+int lock(void) { return flock(open("twice.c", O_RDONLY), LOCK_EX); }
+int again(void) { return lock() + 1; }
+int main(void) { return lock() + again(); }
+""", "gcc", "-g", *signed, "-o", "twice")
+    assert "flock < twice.c:3 in lock < twice.c:4 in again < twice.c:5 in main" in stalled(
+        start_daemon(args=["--sampler", sampler]).client, ["./twice"])["stacks"]
+
+
 @pytest.mark.slow
 def test_a_mutex_whose_holder_has_exited_is_named_by_symbols_alone(client, workspace):
     build(workspace, "left.cc", """#include <mutex>

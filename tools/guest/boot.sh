@@ -5,6 +5,7 @@
 # The command gets SANDGLASS_BUILD. Tests know the guest by its DMI product name.
 # Exits with the command's status, or with 125 if the guest crashed or ran out of time.
 #
+#   GUEST_ARM64     a folder that arm64-root.sh filled: the guest is then arm64, with that root
 #   GUEST_CPUS      processors (1)
 #   GUEST_SECONDS   time limit (1800)
 #   SANDGLASS_BUILD the build folder (build)
@@ -14,7 +15,7 @@ MEMORY=3G
 SWAP=512M
 SCRATCH=8G
 BOOT_MODULES=(virtio_pci virtio_blk 9pnet_virtio 9p overlay crc32c_generic ext4 fuse)
-KERNEL_OPTIONS='console=ttyS0 quiet panic=-1 oops=panic no_timer_check tsc=reliable'
+KERNEL_OPTIONS='quiet panic=-1 oops=panic'
 # QEMU translates code anew for each address that it appears at, so ASLR makes every exec slow.
 KERNEL_OPTIONS+=' norandmaps mitigations=off'
 KERNEL_TROUBLE='Kernel panic|Oops:|kernel BUG|general protection fault,'
@@ -28,16 +29,27 @@ build=$(realpath "${SANDGLASS_BUILD:-build}")
 series=$1
 shift
 PATH=$PATH:/usr/sbin:/sbin
-if [ "$(uname -m)" != x86_64 ]; then
-    echo "guest: only x86-64 guests are set up" >&2
+if [ -n "${GUEST_ARM64:-}" ]; then
+    system=$(realpath "$GUEST_ARM64/root")
+    busybox=$system/bin/busybox
+    kernel=$("$here/kernel.sh" "$series" --config-file "$(realpath "$GUEST_ARM64/apt/config")")
+    # Without firmware there is no DMI. QEMU's own pointer authentication is the quick one.
+    machine=(qemu-system-aarch64 -machine virt -cpu 'max,pauth-impdef=on,sve=off'
+        -bios /usr/share/qemu-efi-aarch64/QEMU_EFI.fd)
+    KERNEL_OPTIONS+=' console=ttyAMA0'
+elif [ "$(uname -m)" != x86_64 ]; then
+    echo "guest: a guest that shares the host's programs must be x86-64" >&2
     exit 125
-fi
-if ! busybox=$(command -v busybox); then
+elif busybox=$(command -v busybox); then
+    system=
+    kernel=$("$here/kernel.sh" "$series")
+    machine=(qemu-system-x86_64)
+    KERNEL_OPTIONS+=' console=ttyS0 no_timer_check tsc=reliable'
+else
     echo "guest: busybox is missing; run: sudo tools/setup.sh guest" >&2
     exit 125
 fi
 
-kernel=$("$here/kernel.sh" "$series")
 work=$(mktemp -d -t sandglass-guest.XXXXXX)
 trap 'rm -rf "$work"' EXIT
 
@@ -52,7 +64,8 @@ copy_boot_modules() {
     done
 }
 
-# A dynamic busybox needs its loader and libraries, at the paths where the host has them.
+# A dynamic busybox needs its loader and libraries, at the paths where the host has them. The arm64
+# root has the static one.
 copy_busybox() {
     cp "$busybox" "$1/bin/busybox"
     { ldd "$busybox" 2>/dev/null || true; } | sed -n 's|^[^/]*\(/.*\) (0x.*|\1|p' |
@@ -65,6 +78,7 @@ make_initramfs() {
     copy_busybox "$root"
     install -m 755 "$here/init.sh" "$root/init"
     copy_boot_modules "$root/modules"
+    echo "$system" >"$root/system"
     printf '%s\n' "$kernel" "$(pwd -P)" "$build" >"$root/folders"
     {
         printf 'cd %q || exit\n' "$(pwd -P)"
@@ -82,7 +96,7 @@ mkfs.ext4 -q -O ^has_journal "$work/scratch"
 truncate --size "$SWAP" "$work/swap"
 
 # Emulation, not KVM, so that the tests meet the same guest on every machine.
-timeout --foreground "${GUEST_SECONDS:-1800}" qemu-system-x86_64 \
+timeout --foreground "${GUEST_SECONDS:-1800}" "${machine[@]}" \
     -accel tcg -m "$MEMORY" -smp "${GUEST_CPUS:-1}" -nodefaults -nic none -display none \
     -smbios type=1,product=sandglass-test-guest -no-reboot -serial "file:$work/console" \
     -kernel "$kernel/vmlinuz" -initrd "$work/initramfs.cpio" \

@@ -1,7 +1,8 @@
 #!/bin/busybox sh
 # shellcheck shell=dash
-# The guest's first process. It lays a writable layer over the host's read-only root, runs
-# /job there, and powers off. Any failure here ends the guest without a status.
+# The guest's first process. It lays a writable layer over the host's read-only root, or
+# the folder of it that /system names, runs /job there, and powers off. Any failure here ends the
+# guest without a status.
 set -eu
 
 /bin/busybox --install -s /bin
@@ -17,7 +18,12 @@ mount -t 9p -o "$transport,ro,cache=loose" host /host
 mount -t 9p -o "$transport" exchange /exchange
 mount -t tmpfs layer /layer
 mkdir /layer/upper /layer/work
-mount -t overlay -o lowerdir=/host,upperdir=/layer/upper,workdir=/layer/work root /new
+system=$(cat /system)
+mount -t overlay -o "lowerdir=/host$system,upperdir=/layer/upper,workdir=/layer/work" root /new
+[ -z "$system" ] || while read -r folder; do
+    mkdir -p "/new$folder"
+    mount --bind "/host$folder" "/new$folder"
+done </folders
 
 mount -t proc proc /new/proc
 mount -t sysfs sysfs /new/sys

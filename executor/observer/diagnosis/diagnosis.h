@@ -5,7 +5,7 @@
 
 /* In user mode, as it last entered the kernel before the sample. All 0 without eBPF. */
 struct thread_registers {
-    uint64_t pc, sp, fp;
+    uint64_t pc, sp, fp, lr;
 };
 
 /* When a thread ran, as far as samples can tell. */

@@ -47,7 +47,10 @@ static void describe_thread(const struct job_history *job, const struct member *
         .pc = status == 0 ? call.pc : sampled->pc,
         .sp = status == 0 ? call.sp : sampled->sp,
     };
-    thread->fp = thread->sp == sampled->sp && thread->pc == sampled->pc ? sampled->fp : 0;
+    if (thread->sp == sampled->sp && thread->pc == sampled->pc) {
+        thread->fp = sampled->fp;
+        thread->lr = sampled->lr;
+    }
     proc_read(history->tid, thread->name, sizeof thread->name, "comm");
     thread->name[strcspn(thread->name, "\n")] = '\0';
     if (strcmp(thread->name, member->name) == 0)

@@ -359,6 +359,7 @@ static const struct call_form {
     {SYS_readlinkat, on_path_at, TIMER_NONE, 0},
     {SYS_mkdirat, on_path_at, TIMER_NONE, 0},
     {SYS_unlinkat, on_path_at, TIMER_NONE, 0},
+    {SYS_renameat, on_path_at, TIMER_NONE, 0},
     {SYS_renameat2, on_path_at, TIMER_NONE, 0},
     {SYS_statfs, on_path, TIMER_NONE, 0},
     {SYS_chdir, on_path, TIMER_NONE, 0},

@@ -19,11 +19,11 @@ struct stack_thread {
     int32_t tid; /* as the job sees it */
     char name[16];
     bool is_main;
-    bool leads;          /* it is the main thread, or the one which that is joining */
-    bool is_cause;       /* its wait is the one that the diagnosis names */
-    bool running;        /* so its registers are those of a moment ago */
-    bool parked;         /* on a private futex with no timeout, for some time */
-    uint64_t pc, sp, fp; /* each 0 if unknown */
+    bool leads;              /* it is the main thread, or the one which that is joining */
+    bool is_cause;           /* its wait is the one that the diagnosis names */
+    bool running;            /* so its registers are those of a moment ago */
+    bool parked;             /* on a private futex with no timeout, for some time */
+    uint64_t pc, sp, fp, lr; /* each 0 if unknown */
 };
 
 /* A file of which some part is mapped as code. */
