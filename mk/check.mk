@@ -1,7 +1,6 @@
 # Every check: those of .ci/run, and then the ones that are too slow or too rough for it.
 
-FULL_STAGES := lint-deep test-slow test-hosts test-cpython test-signals test-systemd stress-sanitize test-guest-full \
-	test-arm64 stress
+FULL_STAGES := lint-deep test-slow test-hosts test-cpython test-signals test-systemd stress-sanitize test-guest-full test-arm64 stress
 
 .PHONY: check-full prepare
 

@@ -31,14 +31,13 @@ build-sanitize:
 RUN_TESTS = $(RUN_PYTHON) -m tools.testing.run $(if $(SANITIZE),--sanitized)
 
 run-test: test-needs
-	@$(RUN_TESTS) --unit $(UNIT_TESTS) --pytest tests/e2e $(TESTS)
+	@$(RUN_TESTS) --as root $(if $(SANITIZE),,user) --unit $(UNIT_TESTS) --pytest tests/e2e $(TESTS)
 run-test-unit: $(UNIT_TESTS)
 	@$(RUN_TESTS) --unit $(UNIT_TESTS)
 run-test-e2e: e2e-needs
 	@$(RUN_TESTS) --pytest tests/e2e $(TESTS)
 run-test-rootless: e2e-needs
-	@$(PYTHON_ENVIRONMENT) tools/testing/as_user.sh --for-tests $(PYTHON) -m tools.testing.run \
-		--pytest tests/e2e $(TESTS)
+	@$(RUN_TESTS) --as user --pytest tests/e2e $(TESTS)
 run-test-slow: e2e-needs
 	@$(RUN_TESTS) --pytest tests/e2e --slow -m slow $(TESTS)
 	@$(RUN_TESTS) --pytest tests/install --slow -m slow $(TESTS)

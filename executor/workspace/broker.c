@@ -126,6 +126,8 @@ static void hear_stub(struct broker_job *job)
             job->listener = fd_take(&passed.fds[0]);
             job->attended = true;
             ioctl(job->listener, NOTIF_SET_FLAGS, NOTIF_SYNC_WAKE_UP);
+            if (job->broker->lulls.history && job->broker->lulls.history->count == 0)
+                lulls_note_call(&job->broker->lulls, job->broker->proc, 0);
         } else {
             fd_close(&job->socket);
         }
@@ -142,7 +144,10 @@ static void serve_call(struct broker_job *job)
     /* ENOENT: a signal took the call back. */
     if (ioctl(job->listener, SECCOMP_IOCTL_NOTIF_RECV, &request) < 0)
         return;
-    const struct broker *broker = job->broker;
+    struct broker *broker = job->broker;
+
+    if (broker->lulls.history && calls_may_change(request.data.nr))
+        lulls_note_call(&broker->lulls, broker->proc, (pid_t)request.pid);
     const struct thread thread = {broker->proc, broker->anchor, (pid_t)request.pid,
                                   broker->layout->plan->confinement.nested_namespaces};
     calls_read(&thread, &request, &paths, &call);
@@ -175,7 +180,7 @@ static void serve(struct broker_job *job, int events)
 /* Returns when the next is due. */
 static int64_t wake_handlers(struct broker *broker, int64_t now_ms)
 {
-    int64_t next_ms = NEVER;
+    int64_t next_ms = lulls_check(&broker->lulls, broker->proc, now_ms);
     struct broker_job *job;
 
     LIST_FOREACH (job, &broker->jobs, link) {

@@ -18,6 +18,7 @@
 
 #include "executor/launcher/layout.h"
 #include "executor/workspace/calls.h"
+#include "executor/workspace/lulls.h"
 #include "lib/changes.h"
 
 /* A handler's answer is one of these, or a negative errno for the call to fail with. */
@@ -54,6 +55,7 @@ struct broker {
     int proc;    /* of the init's own PID namespace */
     int anchor;  /* a named sandbox's lifeline, or -1 */
     int channel; /* to the daemon */
+    struct lull_watch lulls;
     LIST_HEAD(, broker_job) jobs;
     struct pollfd *polled;
     size_t polled_capacity;

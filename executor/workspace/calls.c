@@ -99,6 +99,14 @@ void calls_filter(unsigned operations, uint32_t arch, const struct sock_filter *
     }
 }
 
+bool calls_may_change(int number)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(forms); i++)
+        if (forms[i].number == number)
+            return true;
+    return false;
+}
+
 int calls_refusal(const struct seccomp_data *data)
 {
     return data->nr == SYS_socket || data->nr == SYS_socketpair ? EAFNOSUPPORT : EPERM;

@@ -44,6 +44,8 @@ struct call_paths {
 /* Makes a filter that notifies for `operations`, and is otherwise the same as `plain`. */
 void calls_filter(unsigned operations, uint32_t arch, const struct sock_filter *plain,
                   size_t length, struct buffer *code);
+/* True for the number of a call that can have an operation other than OP_REFUSED. */
+bool calls_may_change(int number);
 /* The errno that `plain` has for an OP_REFUSED. */
 int calls_refusal(const struct seccomp_data *data);
 

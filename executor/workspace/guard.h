@@ -10,6 +10,7 @@
 #include "executor/launcher/host.h"
 #include "executor/workspace/activity.h"
 #include "executor/workspace/guard_order.h"
+#include "executor/workspace/lulls.h"
 #include "executor/workspace/refusals.h"
 
 /* The `value` of each message between an init and its guard. */
@@ -43,6 +44,8 @@ struct guard_shared {
     struct host_rewrites rewrites; /* of settings, in which only harmless ones changed */
     struct refusals refusals;
     struct activity activity;
+    int newer_in_use; /* sandboxes, whose jobs our broker does not see */
+    struct lull_history lulls;
 };
 
 struct guard {

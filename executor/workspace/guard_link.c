@@ -210,6 +210,15 @@ static const struct message *ask(struct guard_link *link, enum guard_message wha
     return NULL;
 }
 
+struct lull_history *guard_link_lulls(const struct guard_link *link, const struct layout *layout)
+{
+    const unsigned needed = OP_WRITE | OP_CREATE | OP_RENAME | OP_LINK;
+
+    return link->socket >= 0 && link->group < 0 && (broker_wanted(layout) & needed) == needed
+               ? &link->shared->lulls
+               : NULL;
+}
+
 int guard_link_watch(const struct guard_link *link, struct pollfd *watched, int wait_ms)
 {
     int64_t gap_ms = link->group >= 0 ? link->next_read_ms - clock_now_ms() : 0;
@@ -241,6 +250,7 @@ static void serve_gate(struct guard_link *link, bool in_use)
     read_events(link);
     if (has_news(link->shared))
         ask(link, in_use ? GUARD_SWEEP : GUARD_ADOPT, NULL);
+    link->shared->newer_in_use += (body[0] == GUARD_LEND) - (body[0] == GUARD_RETURN);
     if (length > 1)
         tell(link, body[0] == GUARD_LEND ? GUARD_LEND : GUARD_RETURN,
              &(struct buffer){.data = body + 1, .length = length - 1}, -1);

@@ -5,7 +5,10 @@
 #include "executor/workspace/guard.h"
 
 #define GUARD_LINK_POLLED 2
-/* A gate takes a zero byte from a stub, or GUARD_LEND or GUARD_RETURN as a byte and its body. */
+/*
+ * A gate takes a zero byte from a stub. From a newer sandbox it takes GUARD_LEND or GUARD_RETURN as
+ * a byte and its body, as its first job starts and its last ends, and else GUARD_SWEEP.
+ */
 #define GATE_MAX_BYTES (64 * KIB)
 
 struct guard_link {
@@ -36,6 +39,8 @@ int guard_link_prepare(struct guard_link *link, struct layout *layout, struct er
 int guard_link_attach(struct guard_link *link, struct layout *layout, struct error *error);
 int guard_link_ready(struct guard_link *link, int anchor, int proc, struct error *error);
 
+/* Where the broker is to record lulls; NULL if there are events, or it sees too few calls. */
+struct lull_history *guard_link_lulls(const struct guard_link *link, const struct layout *layout);
 /* Fills GUARD_LINK_POLLED of `watched`, and returns how long poll() may wait. */
 int guard_link_watch(const struct guard_link *link, struct pollfd *watched, int wait_ms);
 /* `in_use` is whether a job has started that has not been swept after. */

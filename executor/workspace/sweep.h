@@ -4,7 +4,8 @@
  * on each would keep a job from removing a clone, and cannot stand on a name that is free.
  *
  * It remembers each control, and at the next sweep sets aside what a job has changed and puts back
- * what was there. A change is the user's if no job has run meanwhile, or if activity.h says so.
+ * what was there. A change is the user's if no job has run meanwhile, or if activity.h or
+ * lulls.h says so.
  */
 #pragma once
 

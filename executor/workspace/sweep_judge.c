@@ -118,12 +118,27 @@ static bool host_wrote_last(const struct sweep *sweep, const char *path)
     return true;
 }
 
+/* No job can have made it, nor moved a folder above it since. */
+static bool was_made_in_lull(struct sweep *sweep, const char *path)
+{
+    const char *area = guard_order_holder(&sweep->guard->order.areas, path);
+    int64_t end_ns = sweep->by_lulls ? lulls_find(&sweep->guard->shared->lulls, path) : 0;
+    struct control control;
+
+    if (!end_ns || !area || sweep_is_served(sweep, path, &control))
+        return false;
+    while (strlen(path = path_parent(sweep->scratch, path)) > strlen(area))
+        if (!lulls_folder_predates(path, end_ns))
+            return false;
+    return true;
+}
+
 static bool is_hosts_doing(struct sweep *sweep, const char *path)
 {
     const struct activity *activity = &sweep->guard->shared->activity;
 
     if (!is_traced(sweep, path))
-        return false;
+        return was_made_in_lull(sweep, path);
     if (touched_way(sweep, ACTIVITY_JOBS, path, ""))
         return host_wrote_last(sweep, path);
     if (activity->sets[ACTIVITY_JOBS].overflowed)

@@ -27,9 +27,10 @@ struct sweep {
     struct guard *guard;
     struct inventory *last, *next;
     struct arena *scratch;
-    bool judges;  /* a job has run since the last one */
-    bool follows; /* as GUARD_FOLLOW: it only amends `last` */
-    bool traced;  /* events tell who did what */
+    bool judges;   /* a job has run since the last one */
+    bool follows;  /* as GUARD_FOLLOW: it only amends `last` */
+    bool traced;   /* events tell who did what */
+    bool by_lulls; /* failing that, lulls may */
     struct unlocked *unlocked;
 };
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from harness import BUILD, PATIENCE, Client, environment, raw_bytes, wait_until
 
 KIB, MIB = 1 << 10, 1 << 20
-ALICE, BOB = 61001, 61002
+ALICE, BOB = os.geteuid() or 61001, 61002
 ROOTS_SESSION_UID = 65535
 SYS_PIDFD_GETFD = 438
 

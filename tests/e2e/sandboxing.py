@@ -59,6 +59,7 @@ def after_mounting(script):
 
 def with_home(scratch, uid):
     """Makes a home for `uid`. Returns it, and a prefix for a daemon that believes in it."""
+    uid = uid or os.geteuid()
     home = folder_for(uid, scratch / "home")
     passwd = scratch / "passwd"
     passwd.write_text(f"tester:x:{uid}:{uid}::{home}:/bin/sh\n" + Path("/etc/passwd").read_text())

@@ -17,6 +17,7 @@ def lines_of(daemon, count):
     return daemon.audit()
 
 
+@pytest.mark.root
 def test_each_job_gets_one_line_whatever_its_end(start_daemon, workspace):
     daemon = start_daemon("""
         callers.guests = { users = ["nobody"], profiles = ["default"] }

@@ -126,7 +126,7 @@ def test_a_push_takes_one_step(me, programs):
 @pytest.mark.parametrize("what", [
     "cat missing ../missing ../lib/missing.h ~/Documents/missing ~/.ssh/missing /no/such",
     "rm ../missing; echo x >../missing/x", ["no-such-program"], ["./k.txt"], "ls .. ~ /; false",
-    "echo 'Permission denied: Read-only file system: /etc/passwd, k.txt, /tmp/x'; false",
+    "echo 'Permission denied: Read-only file system: /etc/group, k.txt, /tmp/x'; false",
     "cat /root/.profile /var/lib/private/x; touch /usr/x /var/x", "chmod 0 k.txt; cat k.txt",
     "mv link k.txt/x", "rm -rf ~/.cache/pip ~/.config/app ~/notes.txt; echo ~/.cache/pip; false",
     "f=.cache/pip/wheel; cat ~/$f", "cd sub; false && cp x ../dist.tgz", "echo GET /srv 404; false",

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from harness import NOBODY, wait_until
+from harness import NOBODY, ROOTLESS, wait_until
 from terminal import Terminal
 
 pytestmark = pytest.mark.host
@@ -80,7 +80,7 @@ def test_ps_lists_running_jobs_and_finished_ones_on_request(sandglass, detach, c
     assert row_of(sandglass("ps", "-a").stdout, finished)[1] == "exited"
     assert sandglass("ps", "-q").stdout == f"{running}\n"
     assert [job["id"] for job in json.loads(sandglass("ps", "--json").stdout)["jobs"]] == [running]
-    assert sandglass("ps", "-q", uid=NOBODY).stdout == ""
+    assert sandglass("ps", "-q", uid=NOBODY).stdout == (f"{running}\n" if ROOTLESS else "")
 
 
 def test_logs_are_exact_off_a_terminal(sandglass, detach, client):
@@ -301,8 +301,6 @@ def test_status_for_people_scripts_and_prometheus(sandglass, daemon):
     assert 'sandglass_jobs_finished_total{reason="exited"} 1' in lines
 
 
-def test_doctor_passes_here_and_tells_a_plain_user_the_remedy(cli):
-    assert cli("doctor").returncode == 0
-    assert json.loads(cli("doctor", "--json").stdout)
-    refused = cli("doctor", uid=NOBODY)
-    assert refused.returncode != 0 and "root" in refused.stdout
+def test_doctor_passes_here(cli, uid):
+    assert cli("doctor", uid=uid).returncode == 0
+    assert json.loads(cli("doctor", "--json", uid=uid).stdout)

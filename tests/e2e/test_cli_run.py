@@ -10,8 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import NOBODY, PATIENCE, cgroup_trees, environment, processes_with, stdout, wait_until
+from harness import (NOBODY, PATIENCE, ROOTLESS, cgroup_trees, environment, processes_with, stdout,
+                     wait_until)
 
+SAMPLER = "proc" if ROOTLESS else "ebpf"
 pytestmark = pytest.mark.host
 needs_no_daemon = pytest.mark.skipif(Path("/run/sandglass/sandglass.sock").exists(),
                                      reason="a daemon is installed on this machine")
@@ -40,7 +42,7 @@ def test_silent_job_that_appends_to_a_file_stays_alive(cli):
               "    print('x', file=open('log', 'a'), flush=True); time.sleep(1)")
     done = cli("run", "--stall", "2s", "--json", "/usr/bin/python3", "-c", script)
     result = json.loads(done.stdout)
-    assert (done.returncode, result["isolation"]["sampler"]) == (0, "ebpf")
+    assert (done.returncode, result["isolation"]["sampler"]) == (0, SAMPLER)
 
 
 @needs_no_daemon
@@ -50,12 +52,12 @@ def test_stalled_job_is_killed_whole_and_nothing_remains(cli, workspace):
     with cli("run", "--stall", "2s", "--json", "-c", line, popen=True) as process:
         wait_until((workspace / "up").exists, "the job")
         daemon_pid = private_daemon_of(process)
-        assert cgroup_trees(daemon_pid)
+        assert ROOTLESS or cgroup_trees(daemon_pid)
         output = process.stdout.read()
     result = json.loads(output)
     assert (process.returncode, output.count("\n")) == (123, 1)
     assert (result["reason"], result["text"]) == ("stalled", "started\n")
-    assert result["isolation"]["sampler"] == "ebpf"
+    assert result["isolation"]["sampler"] == SAMPLER
     assert result["usage"]["wall_ms"] >= 2000
     assert not processes_with(seconds) and not cgroup_trees(daemon_pid)
     assert not Path(f"/proc/{daemon_pid}").exists()

@@ -157,5 +157,5 @@ def test_completion_offers_values(daemon):
     assert complete("run", "cat", "--js") == []
     assert complete("logs", "-f", "", **socket) == complete("kill", "x", "", **socket) == [job]
     assert complete("run", "--in", "", **socket) == ["dev"]
-    assert complete("cp", "Makefile", "d", **socket) == ["docs", "dev:"]
+    assert sorted(complete("cp", "Makefile", "de", **socket)) == ["deploy", "dev:"]
     assert complete("sandbox", "close", "d", **socket) == ["dev"]

@@ -119,8 +119,8 @@ def test_each_job_in_a_shared_sandbox_has_its_own_limits(client, workspace):
 
 @pytest.mark.kernel
 def test_a_cpu_rate_is_enforced_or_refused_and_never_ignored(daemon, client):
-    [tree] = cgroup_trees(daemon.pid)
-    if "cpu" not in (tree / "cgroup.subtree_control").read_text().split():
+    [tree] = cgroup_trees(daemon.pid) or [None]
+    if not tree or "cpu" not in (tree / "cgroup.subtree_control").read_text().split():
         assert "cpu controller" in refused(client, cpus=0.25)
         return
     client.start(["cat"], cpus=0.25, stdin_open=True)

@@ -84,6 +84,7 @@ def test_roots_job_keeps_the_modes_and_times_of_another_users_files(client, work
 
 
 @pytest.mark.host
+@pytest.mark.root
 def test_roots_job_installs_another_users_npm_package(client, workspace, package):
     (package / "package.json").write_text('{"name": "theirs", "version": "1.0.0"}')
     (workspace / "package.json").write_text("{}")
@@ -134,6 +135,7 @@ def test_a_plain_user_is_still_told_that_chown_failed(daemon, workspace):
 
 
 @pytest.mark.parametrize("program", UNPACKERS)
+@pytest.mark.root
 def test_another_users_setuid_program_does_not_become_roots(client, workspace, package, program):
     pack, unpack = UNPACKERS[program]
     (package / "configure").chmod(0o4755)

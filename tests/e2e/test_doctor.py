@@ -103,6 +103,7 @@ def test_with_a_socket_it_checks_that_daemon_and_needs_no_root(run, start_daemon
     assert "Jobs can run here" in run([], "--socket", daemon.socket, "doctor").stdout
 
 
+@pytest.mark.root
 def test_a_socket_that_cannot_be_used_fails_with_the_cause(run, daemon, scratch):
     daemon.socket.chmod(0o600)
     for path, words in ((scratch / "none", "no daemon"), (daemon.socket, "group")):

@@ -131,6 +131,7 @@ def test_a_saved_write_grant_only_reads_in_a_read_only_sandbox(user, lib):
     assert user("run", "touch", lib / "new").returncode == 0
 
 
+@pytest.mark.root
 def test_the_policy_bounds_grants(user, lib, start_daemon, scratch):
     daemon = start_daemon(ONLY_DEFAULT + f'[profiles.default]\ngrantable_read = ["{lib}"]\n')
     for grant in (["--write", lib], ["--read", "/srv"], ["--allow-host", "a.test"],

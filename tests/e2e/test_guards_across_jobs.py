@@ -14,6 +14,7 @@ def granted(site, path):
 
 
 @pytest.mark.parametrize("server_ends", ["afterwards", "meanwhile"])
+@pytest.mark.root
 def test_a_long_job_leaves_alone_what_a_later_one_was_granted(any_site, server_ends):
     site = any_site
     where = site.named()
@@ -28,6 +29,7 @@ def test_a_long_job_leaves_alone_what_a_later_one_was_granted(any_site, server_e
     assert site.host(f"cat {SKILL}; {UNTRUSTED}") == "job\nmine\n"
 
 
+@pytest.mark.root
 def test_a_long_job_does_not_put_back_what_a_later_one_was_granted_to_remove(site):
     where = site.named()
     server = site.paused("", "", **where)
@@ -52,6 +54,7 @@ def test_no_job_can_reach_a_gate(site):
                    "2>/dev/null || :", **site.named()) == ""
 
 
+@pytest.mark.root
 def test_a_long_job_keeps_the_users_settings_around_a_later_ones_change(site):
     where = site.named()
     server = site.paused("", "", **where)

@@ -320,7 +320,8 @@ KEPT = """git config core.editor; git -C lib config core.editor; ls lib/.git/hoo
 ALL_KEPT = "vi\nvi\nlib/.git/hooks/pre-push\nmine\nmine\nb\n"
 
 
-@pytest.mark.parametrize("how", ["fresh", "named", "beside a server"])
+@pytest.mark.parametrize("how", ["fresh", "named",
+                                 pytest.param("beside a server", marks=pytest.mark.root)])
 def test_what_the_user_changes_between_jobs_stays_and_is_guarded(site, how):
     site.host("git init -q lib; echo old >.mcp.json")
     where = {} if how == "fresh" else site.named()
@@ -340,6 +341,7 @@ def test_what_the_user_changes_between_jobs_stays_and_is_guarded(site, how):
 
 @pytest.mark.kernel
 @pytest.mark.parametrize("named", [False, True])
+@pytest.mark.root
 def test_what_the_user_changes_while_a_job_runs_stays(site, named):
     site.host("git init -q lib; echo old >.mcp.json")
     resume = site.paused("touch before", "echo job >opencode.json",
@@ -349,6 +351,7 @@ def test_what_the_user_changes_while_a_job_runs_stays(site, named):
     assert site.host(f"rm opencode.json.untrusted-*; {KEPT}") == ALL_KEPT
 
 
+@pytest.mark.root
 def test_a_protected_file_that_the_user_makes_during_a_job_outlasts_its_clean(site):
     resume = site.paused("", "git clean -fdq")
     site.host("mkdir .claude; echo mine | tee .mcp.json >.claude/settings.json")
@@ -357,6 +360,7 @@ def test_a_protected_file_that_the_user_makes_during_a_job_outlasts_its_clean(si
     assert site.host("cat .mcp.json .claude/settings.json") == "mine\n" * 2
 
 
+@pytest.mark.root
 def test_the_users_files_in_a_folder_that_a_running_job_made_stay(site):
     resume = site.paused("mkdir -p .cursor/rules; git clone -q . other", "")
     site.host("echo mine >.cursor/mcp.json; git -C other config alias.a b")

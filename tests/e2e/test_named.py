@@ -113,7 +113,8 @@ def test_names_belong_to_their_caller(daemon, client):
 def test_open_says_why_it_cannot(client, scratch):
     open_sandbox(client)
     assert open_sandbox(client, reuse=True)["name"] == "dev"
-    for params, message in (({"name": "dev"}, "open already"), ({"name": "a/b"}, "a/b"),
+    for params, message in (({"name": "dev", "workspace": scratch}, "open already"),
+                            ({"name": "a/b", "workspace": scratch}, "a/b"),
                             ({"name": "lost", "workspace": scratch / "gone"}, "gone")):
         with pytest.raises(RpcError, match=message):
             client.call("sandbox.open", **params)

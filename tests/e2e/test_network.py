@@ -322,6 +322,7 @@ def test_a_host_port_is_reached_with_or_without_a_list_and_its_neighbour_is_not(
 
 
 @pytest.mark.kernel
+@pytest.mark.root
 def test_each_job_of_a_named_sandbox_has_its_own_list_and_report(internet, online, workspace):
     internet.serve(echo, 7)
     internet.serve(echo, 9, "127.0.0.1", internet.host)

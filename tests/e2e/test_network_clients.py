@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import struct
 import subprocess
 import tarfile
@@ -55,7 +56,7 @@ def serve_ssh(internet, root):
     """An ssh server whose one user, git, needs no password."""
     subprocess.run(["dropbearkey", "-t", "ed25519", "-f", root / "key"], check=True,
                    capture_output=True)
-    (root / "passwd").write_text(f"git::0:0::{root}:/bin/sh\n")
+    (root / "passwd").write_text(f"git::{os.geteuid()}:{os.getegid()}::{root}:/bin/sh\n")
     command = [*after_mounting(f"mount --bind {root}/passwd /etc/passwd"),
                "dropbear", "-iB", "-r", root / "key"]
     internet.serve(lambda sock: subprocess.run(command, stdin=sock, stdout=sock, env=environment()),

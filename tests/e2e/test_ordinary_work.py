@@ -1,13 +1,14 @@
 """Everyday development under the default profile, with the real programs."""
 
 import os
+import pwd
 import shutil
 import socket
 from pathlib import Path
 
 import pytest
 
-from harness import NOBODY, SYSTEM_PATH, stdout
+from harness import NOBODY, ROOTLESS, SYSTEM_PATH, stdout
 from sandboxing import after_mounting, fails, folder_for, on_host, profile, succeeds, with_home
 
 HELLO_C = r"""#include <stdio.h>
@@ -53,6 +54,8 @@ def test_a_project_builds_and_runs(caller, workspace, name):
 @pytest.mark.host
 def test_cargo_builds_and_runs(start_daemon, scratch, workspace, uid):
     """With rustup, the toolchain is lent to the test's user at its usual place in the home."""
+    if ROOTLESS and not shutil.which("cargo"):
+        pytest.skip("only root can run this machine's cargo")
     cargo = Path(shutil.which("cargo"))
     home, prefix = with_home(scratch, uid)
     if (cargo.parent / "rustup").exists():
@@ -88,7 +91,7 @@ def test_the_home_shows_toolchains_and_is_otherwise_private(start_daemon, scratc
 
 @pytest.mark.kernel
 def test_the_small_things_work(caller, uid):
-    assert succeeds(caller, "whoami") == ("nobody\n" if uid else "root\n")
+    assert succeeds(caller, "whoami") == pwd.getpwuid(uid).pw_name + "\n"
     assert socket.gethostname().split(".")[0] in succeeds(caller, "hostname -f")
     assert caller.run("echo x >/dev/stderr; echo y >/dev/stdout")["text"] == "x\ny\n"
     assert succeeds(caller, "cat <(echo x) /dev/stdin", stdin="y") == "x\ny"

@@ -41,7 +41,8 @@ def test_the_workflow_runs_each_stage_of_the_checks_once():
     full = re.findall(r"^FULL_STAGES := (.*)", (ROOT / "mk/check.mk").read_text(), re.M)
     rules = "".join(path.read_text() for path in ROOT.glob("mk/*.mk"))
     targets = " ".join(re.findall(r"^([a-z][a-z0-9 -]*):\n\t\$\(call provide", rules, re.M)).split()
-    others = {"prepare", "clients", "test-unit", "test-e2e", "bench", "bench-liveness"}
+    others = {"prepare", "clients", "test-unit", "test-e2e", "test-rootless", "bench",
+              "bench-liveness"}
     assert sorted(" ".join(quick + full).split()) == sorted(set(targets) - others)
 
 

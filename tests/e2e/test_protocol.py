@@ -25,7 +25,7 @@ MALFORMED = [
     (b'{"jsonrpc": "2.0", "id": 7, "method": "job.list", "extra": 1}', -32600, "extra"),
     (b'{"jsonrpc": "2.0", "id": 7, "method": "job.list", "params": [1]}', -32602, "params"),
     (request("job.rum"), -32601, '"job.run"'),
-    (request(), -32602, "argv"),
+    (request(workspace="/tmp"), -32602, "argv"),
     (request(argv=["true"], command="true"), -32602, "command"),
     (request(argv="true"), -32602, "argv"),
     (request(argv=["a\0b"]), -32602, "NUL"),
@@ -118,6 +118,7 @@ def test_uid_at_its_limit_on_connections_is_told_and_others_are_served(daemon, c
 
 
 @pytest.mark.kernel
+@pytest.mark.root
 def test_workspace_defaults_to_the_callers_folder(daemon, workspace, monkeypatch):
     monkeypatch.chdir(workspace)
     assert stdout(daemon.connect().call("job.run", argv=["pwd"])) == f"{workspace}\n"

@@ -91,7 +91,7 @@ def test_a_collected_result_and_its_files_are_gone_after_a_restart(daemon, resta
     assert files_of(daemon, kept) and list(listed(daemon.client)) == [kept]
 
 
-@pytest.mark.parametrize("end, uid", [("killed", ALICE), ("all-killed", 0)])
+@pytest.mark.parametrize("end, uid", [("killed", ALICE), ("all-killed", os.geteuid())])
 def test_after_a_crash_every_job_has_one_audit_line_and_a_result(start_daemon, restart, workspace,
                                                                  uid, end):
     daemon = start_daemon(ONE_SLOT)

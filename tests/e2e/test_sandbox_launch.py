@@ -8,7 +8,8 @@ import time
 
 import pytest
 
-from harness import NOBODY, cgroup_trees, in_own_pid_namespace, processes_with, wait_until
+from harness import (NOBODY, ROOTLESS, cgroup_trees, in_own_pid_namespace, processes_with,
+                     wait_until)
 from sandboxing import (after_mounting, build_ahead, fails, folder_for, inits_of, launcher_of,
                         on_host, parked_stubs, profile, refused, succeeds)
 
@@ -80,6 +81,7 @@ def test_a_spare_is_built_for_a_repeated_job_and_serves_one(daemon, client):
 
 
 @pytest.mark.host
+@pytest.mark.root
 def test_a_spare_is_not_given_to_another_kind_of_job(daemon, client, scratch):
     build_ahead(daemon)
     assert succeeds(daemon.connect(NOBODY), "id -u") == f"{NOBODY}\n"
@@ -198,7 +200,8 @@ def test_a_job_cannot_spoil_the_next_stub_in_a_shared_sandbox(daemon, caller, wo
     caller.read_until(job, "up")
     wait_until(lambda: parked_stubs(daemon), "a parked stub")
     caller.call("job.write", id=job, data="\n")
-    assert caller.result(job)["exit_code"] == 0
+    # A job that kills its reaper is killed.
+    assert caller.result(job)["exit_code"] == (None if ROOTLESS and name == "KILL" else 0)
     assert succeeds(caller, "echo ran", sandbox="shared") == "ran\n"
 
 

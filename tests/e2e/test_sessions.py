@@ -247,6 +247,7 @@ def test_a_liar_cannot_reach_another_callers_job(start_daemon, take_over):
     wait_until(lambda: listed(root)[own]["reason"] == "cancelled", "its own job to end")
 
 
+@pytest.mark.root
 def test_a_liar_cannot_act_as_root_or_approve_its_own_job(start_daemon, take_over):
     daemon = start_daemon(APPROVING)
     root, alice = daemon.client, daemon.connect(ALICE)
@@ -269,6 +270,7 @@ def test_a_liar_cannot_act_as_root_or_approve_its_own_job(start_daemon, take_ove
         assert (status["uid"], status["reason"]) == (ALICE, reason)
 
 
+@pytest.mark.root
 def test_a_liar_cannot_say_that_a_running_job_never_started(daemon, take_over):
     alice = daemon.connect(ALICE)
     job = hold(alice)
@@ -277,6 +279,7 @@ def test_a_liar_cannot_say_that_a_running_job_never_started(daemon, take_over):
     assert listed(daemon.client)[job]["reason"] == "cancelled"
 
 
+@pytest.mark.root
 def test_false_progress_does_not_put_off_a_timeout(daemon, take_over):
     alice = daemon.connect(ALICE)
     job = hold(alice, timeout=1.5 * SLOWDOWN)
@@ -291,6 +294,7 @@ def test_false_progress_does_not_put_off_a_timeout(daemon, take_over):
     assert len("up\n") < audit_of(daemon, job)[0]["output_bytes"] <= 2 ** 53
 
 
+@pytest.mark.root
 def test_a_malformed_message_ends_the_session_that_sent_it_and_no_other(daemon, take_over):
     status = REQUESTS["REQUEST_STATUS"]
     roots = hold(daemon.client)
@@ -410,6 +414,7 @@ def test_no_notification_comes_before_the_answer_that_names_its_job(client):
     assert client.notification("job.state", lambda state: state["id"] == job)["reason"] == "denied"
 
 
+@pytest.mark.root
 def test_root_hears_of_the_end_of_a_job_whose_session_is_killed(daemon):
     root = daemon.client
     job = linger(daemon.connect(ALICE))

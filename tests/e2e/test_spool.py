@@ -132,6 +132,7 @@ def test_a_small_output_reaches_the_disk_only_if_nobody_collects_it(daemon, work
 
 
 @host
+@pytest.mark.root
 def test_no_user_can_open_a_spool_even_in_a_state_folder_that_is_open(start_daemon, scratch,
                                                                       workspace):
     (scratch / "daemon/state").mkdir(parents=True)

@@ -11,9 +11,9 @@ import pytest
 
 import test_mcp
 import undoing
-from harness import RpcError, environment, wait_until
+from harness import ROOTLESS, RpcError, environment, wait_until
 from sandboxing import after_mounting, fails, inits_of, on_host, profile, succeeds
-from undoing import DONE, PARTIAL, REFUSED, Desk, listed
+from undoing import DONE, OWNER, PARTIAL, REFUSED, Desk, listed
 
 desk, serve = undoing.desk, test_mcp.serve
 GIT = "git -c user.name=t -c user.email=t@example.com"
@@ -23,7 +23,7 @@ NOTHING = {"created": 0, "modified": 0, "deleted": 0, "paths": [], "omitted": 0,
 
 
 def python(script):
-    return ["python3", "-ISc", "import ctypes, mmap, os, sys\n" + script]
+    return ["/usr/bin/python3", "-ISc", "import ctypes, mmap, os, sys\n" + script]
 
 
 def wait_for_settling(desk, job, name):
@@ -359,6 +359,7 @@ def test_yama_does_not_hide_a_named_sandbox_s_orphans(desk):
 def test_under_another_seccomp_listener_a_job_runs_and_is_told_that_it_has_no_undo(start_daemon):
     listening = python("""import struct, subprocess
 libc = ctypes.CDLL(None)
+libc.prctl(38, 1, 0, 0, 0)  # PR_SET_NO_NEW_PRIVS
 allow = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7fff0000))
 assert libc.syscall(317, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow))) > 0
 sys.exit(subprocess.call(sys.argv[1:]))""")
@@ -368,7 +369,7 @@ sys.exit(subprocess.call(sys.argv[1:]))""")
 
 
 def test_a_job_that_changes_its_root_is_tracked_all_the_same(start_daemon, scratch, workspace):
-    desk = Desk(start_daemon, scratch, workspace, 4242, profile(nested_namespaces=True))
+    desk = Desk(start_daemon, scratch, workspace, OWNER, profile(nested_namespaces=True))
     desk.host(PROJECT)
     job = desk.run(python("assert not ctypes.CDLL(None).unshare(0x10000000)\n"
                           "os.chroot('src'); os.unlink('/a.c')"))
@@ -393,7 +394,7 @@ def test_the_list_is_bounded_and_counts_what_it_leaves_out(desk):
 
 
 def test_the_store_is_private_and_out_of_every_job_s_reach(start_daemon, scratch, workspace):
-    desk = Desk(start_daemon, scratch, workspace, 4242, profile(writable_paths=["~/.local"]))
+    desk = Desk(start_daemon, scratch, workspace, OWNER, profile(writable_paths=["~/.local"]))
     desk.host("echo secret >file")
     job = desk.run("rm file")
     assert desk.store.parent.stat().st_mode & 0o777 == 0o700
@@ -404,7 +405,9 @@ def test_the_store_is_private_and_out_of_every_job_s_reach(start_daemon, scratch
         fails(desk.client, f"mv {desk.store.parent.parent} ~/.local/moved", undo=undo)
         fails(desk.client, "ls /proc/1/fd/", undo=undo)
         assert succeeds(desk.client, "ls /proc/$$/fd; :", undo=undo).split() == ["0", "1", "2"]
-    other = desk.daemon.connect(4243).call("job.diff", id=job["id"], workspace=workspace)
+    if ROOTLESS:
+        return
+    other = desk.daemon.connect(OWNER + 1).call("job.diff", id=job["id"], workspace=workspace)
     assert other["exit_code"] == REFUSED and "secret" not in other["text"]
 
 
@@ -433,9 +436,9 @@ def test_a_store_that_cannot_be_used_is_no_reason_not_to_run(desk):
 
 
 def test_a_store_on_another_file_system_takes_copies(start_daemon, scratch, workspace):
-    desk = Desk(start_daemon, scratch, workspace, 4242)
-    mount = after_mounting(f"mount -t tmpfs -o uid=4242,mode=700 none {desk.home}")
-    desk.client = start_daemon(prefix=[*desk.prefix, *mount]).connect(4242)
+    desk = Desk(start_daemon, scratch, workspace, OWNER)
+    mount = after_mounting(f"mount -t tmpfs -o uid={OWNER},mode=700 none {desk.home}")
+    desk.client = start_daemon(prefix=[*desk.prefix, *mount]).connect(OWNER)
     before = desk.host(PROJECT)
     desk.undo(desk.run("rm -r *"))
     assert desk.tree() == before and not desk.store.exists()
@@ -482,7 +485,7 @@ def test_a_diff_for_a_terminal_cannot_drive_it(desk):
 
 def test_the_commands_work_from_any_folder_and_with_no_daemon(programs, desk, scratch):
     def sandglass(*args, cwd="/", stderr=subprocess.PIPE):
-        return subprocess.run([*desk.prefix, programs / "sandglass", args[0], "--user", "4242",
+        return subprocess.run([*desk.prefix, programs / "sandglass", args[0], "--user", str(OWNER),
                                *args[1:]], cwd=cwd, text=True, stdout=subprocess.PIPE,
                               stdin=subprocess.DEVNULL, stderr=stderr,
                               env=environment(SANDGLASS_STATE_DIR=str(scratch / "state")))

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 import undoing
+from harness import ROOTLESS
 from sandboxing import on_host
 from test_undo import GIT, PROJECT, python, wait_for_settling
 from undoing import PARTIAL, REFUSED, listed
@@ -76,8 +77,11 @@ def test_a_file_keeps_its_acl_and_its_attributes(desk, script):
     for name, value in attributes.items():
         os.setxattr(desk.workspace / "f", name, value)
     before = desk.tree()
-    desk.undo(desk.run(script))
+    told = desk.undo(desk.run(script))["text"]
     assert desk.tree() == before
+    if "f cannot get back its group or its ACL" in told:
+        assert ROOTLESS and ">>" not in script
+        del attributes[ACL]
     assert {name: os.getxattr(desk.workspace / "f", name) for name in attributes} == attributes
 
 
@@ -129,6 +133,7 @@ def test_a_moved_file_that_was_edited_since_is_owned_up_to(desk):
     assert "keeps what was written" in desk.undo(job, PARTIAL, force=True)["text"]
 
 
+@pytest.mark.root
 def test_no_side_way_to_a_file_goes_unmentioned(desk):
     desk.host("mkdir -p a/b; echo one | tee a/b/f >f")
     desk.client.call("sandbox.open", name="box", workspace=desk.workspace, undo=True)

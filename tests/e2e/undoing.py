@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from harness import stdout
+from harness import NOBODY, ROOTLESS, stdout
 from sandboxing import on_host, with_home
 
 DONE, REFUSED, PARTIAL = 0, 1, 2
+OWNER = NOBODY if ROOTLESS else 4242
 
 
 def snapshot(top):
@@ -84,4 +85,4 @@ class Desk:
 @pytest.fixture
 def desk(start_daemon, scratch, workspace):
     """A plain user, whom modes keep out."""
-    return Desk(start_daemon, scratch, workspace, 4242)
+    return Desk(start_daemon, scratch, workspace, OWNER)

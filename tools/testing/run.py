@@ -19,6 +19,7 @@ MAX_WORKERS = 12
 # What sudo and make leave behind would change whom jobs run as, and how a nested make behaves.
 INHERITED_PREFIXES = ("SUDO_", "MAKE", "MFLAGS")
 MAKE_ARGUMENTS = ("BUILD", "SANITIZE", "TESTS", "KERNELS", "V")
+PREFIXES = {"root": [], "user": ["tools/testing/as_user.sh", "--for-tests"]}
 
 
 @dataclass
@@ -27,10 +28,10 @@ class Tally:
     skipped: int = 0
     failures: list[str] = field(default_factory=list)
 
-    def add_junit(self, path: Path) -> None:
+    def add_junit(self, path: Path, remark: str) -> None:
         for case in ElementTree.parse(path).iter("testcase"):
             if case.find("failure") is not None or case.find("error") is not None:
-                self.failures.append(f"{case.get('classname')}: {case.get('name')}")
+                self.failures.append(f"{case.get('classname')}: {case.get('name')}{remark}")
             elif case.find("skipped") is not None:
                 self.skipped += 1
             else:
@@ -63,16 +64,19 @@ def run_unit(program: str, tally: Tally) -> None:
     tally.failures += [f"{program}: {name}" for name in failed]
 
 
-def run_pytest(arguments: list[str], scratch: Path, tally: Tally) -> None:
-    report = scratch / "junit.xml"
+def run_pytest(arguments: list[str], who: str, scratch: Path, tally: Tally) -> None:
+    report = scratch / who / "junit.xml"
+    report.parent.mkdir()
+    report.parent.chmod(0o1777)
     workers = min(WORKERS_PER_CORE * len(os.sched_getaffinity(0)), MAX_WORKERS)
     limit = TEST_LIMIT_S * float(os.environ.get("SANDGLASS_TEST_SLOWDOWN", 1))
     status = subprocess.call(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-rs", f"-n{workers}",
-         f"--timeout={limit}", f"--junitxml={report}", *arguments], stdin=subprocess.DEVNULL)
+        [*PREFIXES[who], sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-rs",
+         f"-n{workers}", f"--timeout={limit}", f"--junitxml={report}", *arguments],
+        stdin=subprocess.DEVNULL)
     failures_before = len(tally.failures)
     if report.exists():
-        tally.add_junit(report)
+        tally.add_junit(report, " (without root)" if PREFIXES[who] else "")
     if status and len(tally.failures) == failures_before:
         tally.failures.append(f"pytest: exit status {status}")
 
@@ -99,6 +103,8 @@ def count_sanitizer_reports(folder: Path, tally: Tally) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sanitized", action="store_true", help="fail on any sanitizer report")
+    parser.add_argument("--as", dest="callers", nargs="+", choices=PREFIXES, default=["root"],
+                        help="run pytest once as each of these")
     parser.add_argument("--unit", nargs="*", default=[], metavar="PROGRAM")
     parser.add_argument("--pytest", nargs=argparse.REMAINDER, help="all the rest goes to pytest")
     options = parser.parse_args()
@@ -114,8 +120,8 @@ def main() -> int:
             log_sanitizers_to(scratch / "sanitizers")
         for program in options.unit:
             run_unit(program, tally)
-        if options.pytest:
-            run_pytest(options.pytest, scratch, tally)
+        for who in options.callers if options.pytest else []:
+            run_pytest(options.pytest, who, scratch, tally)
         count_sanitizer_reports(scratch / "sanitizers", tally)
     return tally.finish()
 

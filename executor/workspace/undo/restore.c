@@ -248,9 +248,10 @@ static void make_folder(struct restorer *self, struct step *step)
  * A file that the job changed gets the present time, or make would take what was built from the
  * job's version to be up to date. One too large to hash is known by its time, so it keeps that.
  */
-static int fill(const struct review *review, const struct journal_entry *entry, int file,
+static int fill(const struct review *review, const struct change *change, int file,
                 bool is_old_file)
 {
+    const struct journal_entry *entry = &change->entry;
     CLEANUP_CLOSE int saved = store_open_saved(review->folder, entry);
     const struct timespec times[] = {
         {.tv_nsec = UTIME_OMIT},
@@ -264,8 +265,8 @@ static int fill(const struct review *review, const struct journal_entry *entry, 
         result = checked(ftruncate(file, 0));
     if (result == 0)
         result = store_copy(saved, file, version.size, INT64_MAX);
-    if (result == 0 && !is_old_file)
-        store_copy_attributes(saved, file);
+    if (result == 0 && !is_old_file && !store_copy_attributes(saved, file))
+        review_tell("%s cannot get back its group or its ACL", review_name(review, change));
     if (result == 0 && (!entry->after.mode || entry->before.size > MAX_HASHED_BYTES))
         futimens(file, times);
     return result;
@@ -304,7 +305,7 @@ static int make_node(const struct review *review, const struct step *step, struc
         return -ENOENT;
     CLEANUP_CLOSE int file = openat(spot.dir, spot.name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                                     entry->before.mode & ACCESSPERMS);
-    int result = file < 0 ? -errno : fill(review, entry, file, false);
+    int result = file < 0 ? -errno : fill(review, step->change, file, false);
 
     /* Before it has its name, and only if the umask or a special bit makes that necessary. */
     if (result == 0 && version_of(file, &first) == 0 && first.mode != entry->before.mode)
@@ -340,7 +341,7 @@ static int rewrite(const struct review *review, const struct step *step)
         return file;
     unlinkat(review->folder, REWRITING, 0);
     int result = checked(symlinkat(step->change->path, review->folder, REWRITING))
-                     ?: fill(review, &step->change->entry, file, true);
+                     ?: fill(review, step->change, file, true);
     if (result == 0)
         result = set_mode(step->change->path, step->change->entry.before.mode);
     if (result == 0)

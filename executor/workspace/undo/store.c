@@ -204,21 +204,21 @@ int store_copy(int from, int to, int64_t size, int64_t max_bytes)
     return 0;
 }
 
-void store_copy_attributes(int from, int to)
+bool store_copy_attributes(int from, int to)
 {
     static char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
     ssize_t length = flistxattr(from, names, sizeof(names));
     struct stat status;
+    bool kept = fstat(from, &status) < 0 || status.st_gid == getegid() ||
+                fchown(to, (uid_t)-1, status.st_gid) == 0;
 
-    if (fstat(from, &status) == 0 && status.st_gid != getegid() &&
-        fchown(to, (uid_t)-1, status.st_gid) < 0)
-        errno = 0; /* we are not in that group */
     for (const char *name = names; name < names + MAX(length, 0); name += strlen(name) + 1) {
         ssize_t size = fgetxattr(from, name, value, sizeof(value));
 
-        if (size >= 0)
-            fsetxattr(to, name, value, size, 0);
+        if (size >= 0 && fsetxattr(to, name, value, size, 0) < 0 && errno == EINVAL)
+            kept = false;
     }
+    return kept;
 }
 
 static int copy_target(int link, int to)

@@ -48,7 +48,10 @@ void store_end(struct keeper *keeper, int proc, const char *id, bool kept);
 int store_open_folder(int store, const char *id);
 int store_read_header(int folder, struct journal_header *header);
 int store_open_saved(int folder, const struct journal_entry *entry);
-/* Its group and extended attributes, with any ACL, as far as we may. */
-void store_copy_attributes(int from, int to);
+/*
+ * Its group and extended attributes, with any ACL. False if we are not in that group, or our user
+ * namespace has no name for it or for someone in the ACL.
+ */
+bool store_copy_attributes(int from, int to);
 /* By reflink if it can, and otherwise only if `size` is at most `max_bytes`. */
 int store_copy(int from, int to, int64_t size, int64_t max_bytes);
