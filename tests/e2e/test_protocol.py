@@ -25,7 +25,7 @@ MALFORMED = [
     (b'{"jsonrpc": "2.0", "id": 7, "method": "job.list", "extra": 1}', -32600, "extra"),
     (b'{"jsonrpc": "2.0", "id": 7, "method": "job.list", "params": [1]}', -32602, "params"),
     (request("job.rum"), -32601, '"job.run"'),
-    (request(workspace="/tmp"), -32602, "argv"),
+    (request(), -32602, "argv"),
     (request(argv=["true"], command="true"), -32602, "command"),
     (request(argv="true"), -32602, "argv"),
     (request(argv=["a\0b"]), -32602, "NUL"),
@@ -47,6 +47,7 @@ MALFORMED = [
 ]
 
 
+@pytest.mark.root
 def test_malformed_request_gets_its_code_and_a_line_that_names_the_cause(client):
     for line, code, named in MALFORMED:
         client.sock.sendall(line + b"\n")

@@ -2,17 +2,20 @@
 
 import json
 import os
+import shutil
 import statistics
+import subprocess
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from tools.bench.rig import CLI, Daemon, Row, compare, daemon, drive, percentile
+from tools.bench.rig import BUILD, CLI, ROOT, Daemon, Row, compare, daemon, drive, percentile
 
 JOB = "/bin/true"
 BARE = ["spawn", JOB, ";"]
 BWRAP = ["spawn", "/usr/bin/bwrap", "--unshare-all", "--die-with-parent", "--ro-bind", "/", "/",
          "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp", JOB, ";"]
+PLAIN_UID = 61900  # that of as_user.sh
 GAP_MS = 20
 WARM_UP_ROUNDS = 5
 RATE_SLICE_MS = 2000
@@ -63,6 +66,21 @@ def private() -> Iterator[Row]:
     alone = ["spawn", CLI, "run", "--policy", os.path.abspath("../policy.toml"), "--", JOB, ";"]
     ours, peer = medians_ms(100, alone, BWRAP)
     yield compare("`sandglass run` with no daemon, median", ours, peer, "ms", "bwrap", 2)
+
+
+def rootless() -> Iterator[Row]:
+    """bubblewrap runs as the same plain user, in a user namespace too."""
+    for folder in (".", ".."):
+        os.chown(folder, PLAIN_UID, PLAIN_UID)
+    for program in ("bench-driver", "sandglass", "sandglassd"):
+        shutil.copy(BUILD / program, "..")
+    alone = ["spawn", "../sandglass", "run", "--", JOB, ";"]
+    driver = ["tools/testing/as_user.sh", "env", "-C", os.getcwd(), "../bench-driver"]
+    lines = subprocess.check_output(
+        [*driver, "latency", str(WARM_UP_ROUNDS + 100), str(GAP_MS), *alone, *BWRAP], cwd=ROOT,
+        env={**os.environ, "SANDGLASS_BUILD": str(BUILD)}).splitlines()[WARM_UP_ROUNDS:]
+    ours, peer = (statistics.median(int(line.split()[i]) / 1e6 for line in lines) for i in (0, 1))
+    yield compare("The same without root", ours, peer, "ms", "bwrap", 2)
 
 
 def jobs_per_second(contender: list[str], callers: int) -> float:

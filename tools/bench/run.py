@@ -14,7 +14,8 @@ from tools.bench import (doubt, everyday, fairness, guards, hook, launch, networ
 from tools.bench.rig import Row
 
 MEASURES: dict[str, Callable[[], Iterator[Row]]] = {measure.__name__: measure for measure in (
-    launch.fresh, launch.named, launch.cli, launch.private, launch.rate, work.output, work.build,
+    launch.fresh, launch.named, launch.cli, launch.private, launch.rootless, launch.rate,
+    work.output, work.build,
     supervision.bystander, supervision.quiet, supervision.idle, supervision.lateness,
     doubt.doubt, stacks.stacks, undo.undo, network.allowlist, network.relay, guards.guards,
     fairness.neighbour, everyday.caches, everyday.patterns, everyday.blocked,

@@ -229,8 +229,9 @@ static int copy_target(int link, int to)
     return length < 0 ? -errno : io_write_all(to, target, length);
 }
 
+/* With `exactly`, a copy that cannot have the file's group and ACL fails. */
 static int save_copy(struct keeper *keeper, const char *path, const struct version *now,
-                     const char *name)
+                     const char *name, bool exactly)
 {
     CLEANUP_CLOSE int from =
         S_ISLNK(now->mode) ? version_open_any(path, O_PATH | O_NOFOLLOW) : version_open(path);
@@ -240,10 +241,10 @@ static int save_copy(struct keeper *keeper, const char *path, const struct versi
         return to;
     int result = S_ISLNK(now->mode) ? copy_target(from, to)
                                     : store_copy(from, to, now->size, MAX_COPIED_BYTES);
+    if (result == 0 && S_ISREG(now->mode) && !store_copy_attributes(from, to) && exactly)
+        result = -ENOTSUP;
     if (result < 0)
         unlinkat(keeper->folder, name, 0);
-    else if (S_ISREG(now->mode))
-        store_copy_attributes(from, to);
     return result;
 }
 
@@ -272,11 +273,13 @@ void store_save(struct keeper *keeper, const char *path, const struct version *n
 
     entry->content = CONTENT_LINKED;
     if (result == 0 && !(link_first && save_link(keeper, path, now, name.text))) {
-        result = save_copy(keeper, path, now, name.text);
-        if (result == 0)
-            entry->content = CONTENT_COPIED;
-        else if (doomed && !link_first && save_link(keeper, path, now, name.text))
+        result = save_copy(keeper, path, now, name.text, doomed && now->links == 1);
+        if (result < 0 && doomed && !link_first && save_link(keeper, path, now, name.text)) {
             result = 0;
+        } else {
+            result = result == -ENOTSUP ? save_copy(keeper, path, now, name.text, false) : result;
+            entry->content = CONTENT_COPIED;
+        }
     }
     entry->failure = -result;
     if (result < 0)
