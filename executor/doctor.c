@@ -260,6 +260,10 @@ static enum finding check_sandbox(struct doctor *doctor, struct error *detail)
     }
     if (sandboxes_open(doctor->loop, &sandboxes, detail) < 0)
         return FINDING_FAILED;
+    if (sandboxes_start_launcher(sandboxes, detail) < 0) {
+        sandboxes_free(sandboxes);
+        return FINDING_FAILED;
+    }
     run_trial(&trial, sandboxes);
     sandboxes_free(sandboxes);
     if (!trial.passed)

@@ -206,8 +206,13 @@ static int start(struct daemon *daemon, const struct options *options)
             return result;
         result = open_parts(executor, &error);
     }
+    /* With stdio the session goes first: it takes longer to start, and is needed sooner. */
+    if (result == 0 && !options->server.stdio)
+        result = sandboxes_start_launcher(executor->sandboxes, &error);
     if (result == 0)
         result = server_open(executor, &options->server, &daemon->server, &error);
+    if (result == 0 && options->server.stdio)
+        result = sandboxes_start_launcher(executor->sandboxes, &error);
     if (result == 0)
         result = privilege_limit(ROLE_MONITOR, &error);
     if (result < 0) {

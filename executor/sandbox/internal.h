@@ -42,7 +42,7 @@ struct sandboxes {
     void *stop_owner;
 };
 
-int launcher_open(struct sandboxes *sandboxes, struct error *error);
+void launcher_init(struct sandboxes *sandboxes);
 /* Has the launcher start an init on `channel`, restarting the launcher if it has died. */
 int launcher_start_init(struct sandboxes *sandboxes, int channel, bool pid_namespace,
                         struct error *error);

@@ -6,7 +6,7 @@
 
 extern const char launcher_image[], launcher_image_end[];
 
-static int start_launcher(struct sandboxes *sandboxes, struct error *error)
+int sandboxes_start_launcher(struct sandboxes *sandboxes, struct error *error)
 {
     const struct message setup = {
         .type = MESSAGE_SETUP,
@@ -42,7 +42,7 @@ int launcher_start_init(struct sandboxes *sandboxes, int channel, bool pid_names
 
     if (result == -EPIPE) {
         channel_close(&sandboxes->launcher);
-        result = start_launcher(sandboxes, error);
+        result = sandboxes_start_launcher(sandboxes, error);
         if (result < 0)
             return result;
         sandboxes->counters.launcher_restarts++;
@@ -64,10 +64,9 @@ static void on_launcher_closed(struct channel *channel)
     log_line("the launcher has died; the next job will restart it");
 }
 
-int launcher_open(struct sandboxes *sandboxes, struct error *error)
+void launcher_init(struct sandboxes *sandboxes)
 {
     sandboxes->launcher.received = on_launcher_message;
     sandboxes->launcher.closed = on_launcher_closed;
     channel_open(&sandboxes->launcher, sandboxes->loop, -1);
-    return start_launcher(sandboxes, error);
 }

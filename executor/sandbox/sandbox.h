@@ -26,10 +26,12 @@ struct controllers {
 };
 
 /*
- * Makes this daemon's cgroup, sweeps up after dead daemons, and starts the launcher. It raises the
- * process's soft limit on open files; jobs get the one that it found.
+ * Makes this daemon's cgroup, and sweeps up after dead daemons. It raises the process's soft limit
+ * on open files; jobs get the one that it found.
  */
 int sandboxes_open(struct loop *loop, struct sandboxes **opened, struct error *error);
+/* Before the first launch. */
+int sandboxes_start_launcher(struct sandboxes *sandboxes, struct error *error);
 /* Once every launch and shared sandbox is released: removes what is left, in bounded time, and
  * calls `done`. */
 void sandboxes_stop(struct sandboxes *sandboxes, void (*done)(void *owner), void *owner);

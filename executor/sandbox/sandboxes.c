@@ -55,11 +55,7 @@ int sandboxes_open(struct loop *loop, struct sandboxes **opened, struct error *e
     sandboxes->job_open_files = raise_open_files();
     timer_init(&sandboxes->stop_timer, loop, on_stop_timer);
     sandboxes->spares = spares_new(sandboxes);
-    result = launcher_open(sandboxes, error);
-    if (result < 0) {
-        sandboxes_free(sandboxes);
-        return result;
-    }
+    launcher_init(sandboxes);
     *opened = sandboxes;
     return 0;
 }

@@ -127,8 +127,18 @@ static void judge_tree(struct sweep *sweep, const char *folder, struct strings n
     }
 }
 
+static bool is_absent(const char *spelled)
+{
+    CLEANUP_CLOSE int fd = host_openat(AT_FDCWD, spelled, O_PATH, RESOLVE_NO_SYMLINKS);
+
+    return fd == -ENOENT && path_is_normal(spelled);
+}
+
 void sweep_protected(struct sweep *sweep, const char *spelled, const struct role *role)
 {
+    /* Most are. With events, each name on the way must be minded all the same. */
+    if (!sweep->guard->shared->activity.traced && is_absent(spelled))
+        return;
     const char *path = resolve(sweep, spelled, role);
     struct role whole = *role;
 
