@@ -56,8 +56,7 @@ static _Noreturn void await_child(int ready, const char *log)
 /* So that the folder it was started in can be unmounted. */
 static bool leave_folder(const struct options *options)
 {
-    const char *paths[] = {options->server.path, options->executor.state_dir,
-                           options->executor.policy_file ?: "/"};
+    const char *paths[] = {options->server.path, options->executor.policy_file ?: "/"};
 
     for (size_t i = 0; i < ARRAY_LENGTH(paths); i++)
         if (paths[i][0] != '/')

@@ -1,10 +1,12 @@
 #include "executor/options.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "executor/monitor/users.h"
 #include "lib/nearest.h"
+#include "lib/path.h"
 #include "lib/units.h"
 #include "lib/user_store.h"
 #include "sandglass.h"
@@ -154,6 +156,19 @@ static int parse_idle_exit(const char *text, int64_t *ms, struct error *error)
     return 0;
 }
 
+/* A plain user's policy and programs are that user's files, which a job could otherwise write. */
+static void find_own_files(struct arena *arena, struct executor_options *options)
+{
+    const char *policy = path_join(arena, options->state_dir, "policy.toml");
+    char program[PATH_MAX];
+
+    if (!options->policy_file && faccessat(AT_FDCWD, policy, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+        options->policy_file = policy;
+    if (realpath("/proc/self/exe", program) &&
+        strcmp(path_name(path_parent(arena, program)), "sbin") == 0)
+        options->prefix = path_parent(arena, path_parent(arena, program));
+}
+
 /* Only a plain user's daemon asks the user database, which may be slow. */
 static int choose_paths(const char *const given[FLAG_COUNT], struct options *options,
                         struct error *error)
@@ -161,15 +176,22 @@ static int choose_paths(const char *const given[FLAG_COUNT], struct options *opt
     struct identity self = {.uid = geteuid()};
     const char *state_dir = given[FLAG_STATE_DIR] ?: self.uid == 0 ? ROOT_STATE_DIR : NULL;
     int result = state_dir ? 0 : users_describe(&options->arena, &self);
-    char socket[PATH_MAX] = SANDGLASS_DEFAULT_SOCKET;
+    char socket[PATH_MAX] = SANDGLASS_DEFAULT_SOCKET, here[PATH_MAX];
 
     if (result == 0 && !given[FLAG_SOCKET] && !given[FLAG_STDIO] &&
         (self.uid != 0 || given[FLAG_BACKGROUND]))
         result = user_store_socket(socket);
     if (result < 0)
         return error_system(error, result, "cannot find your state folder");
-    options->executor.state_dir =
-        state_dir ?: user_store_path(&options->arena, self.uid, self.home);
+    state_dir = state_dir ?: user_store_path(&options->arena, self.uid, self.home);
+    /* It is hidden from jobs by this name. */
+    if (state_dir[0] != '/' && !getcwd(here, sizeof(here)))
+        return error_system(error, errno, "cannot find the state folder %s", state_dir);
+    if (state_dir[0] != '/')
+        state_dir = path_from_above(&options->arena, here, state_dir);
+    options->executor.state_dir = state_dir;
+    if (self.uid != 0)
+        find_own_files(&options->arena, &options->executor);
     options->server.path = given[FLAG_SOCKET] ?: arena_string(&options->arena, socket);
     return 0;
 }
@@ -215,7 +237,8 @@ int options_parse(int argc, char **argv, struct options *options, struct error *
     if (result == 0)
         result =
             parse_look_cost(given[FLAG_LOOK_COST], &options->executor.sampling.look_percent, error);
-    if (result == 0 && given[FLAG_BACKGROUND])
+    /* The daemon that a later command started would not have that policy. */
+    if (result == 0 && given[FLAG_BACKGROUND] && (given[FLAG_IDLE_EXIT] || !given[FLAG_POLICY]))
         result = parse_idle_exit(given[FLAG_IDLE_EXIT], &options->server.idle_ms, error);
     if (result == 0)
         result = choose_paths(given, options, error);

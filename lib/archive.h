@@ -52,6 +52,7 @@ struct archive_unpacking {
     const char *path;  /* the copy, or a folder to put it in */
     const char *name;  /* its name in that folder; NULL to take the stream's */
     bool follows;      /* a link in the copy's place leads to its target; else it is refused */
+    mode_t umask;      /* for the modes that the stream gives */
     bool make_parents; /* of `path` */
     /* Gives up to `capacity` bytes, and 0 at the end. */
     ssize_t (*read)(void *owner, void *data, size_t capacity, struct error *error);

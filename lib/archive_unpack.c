@@ -202,6 +202,8 @@ static int put_file(const struct unpacker *unpacker, int dir, const char *name, 
 {
     if (mode == ARCHIVE_NO_MODE && old->stx_mode)
         mode = old->stx_mode & ARCHIVE_MODE_BITS;
+    else if (mode != ARCHIVE_NO_MODE)
+        mode &= ~unpacker->unpacking->umask;
 
     CLEANUP_CLOSE int file =
         openat(dir, name_temporary(dir), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
@@ -281,7 +283,8 @@ static int put_entry(struct unpacker *unpacker, int dir, const char *name,
     struct statx old;
 
     if (record->type == ARCHIVE_FOLDER)
-        return put_folder(unpacker, dir, name, record->mode & ARCHIVE_MODE_BITS, depth);
+        return put_folder(unpacker, dir, name,
+                          record->mode & ARCHIVE_MODE_BITS & ~unpacker->unpacking->umask, depth);
     int result = check_replaceable(unpacker, dir, name, depth == 0, &old);
     if (result == 0)
         result = record->type == ARCHIVE_LINK ? put_link(unpacker, dir, name)

@@ -80,7 +80,7 @@ uninstall:
 	rm -f '$(DESTDIR)$(LIBDIR)/pkgconfig/sandglass.pc' '$(DESTDIR)$(UNITDIR)/sandglass.service'
 	[ ! -d '$(DESTDIR)$(DOCDIR)' ] || find '$(DESTDIR)$(DOCDIR)' -type d -empty -delete
 ifdef SYSTEM_WIDE
-	rm -f '$(DESTDIR)/etc/logrotate.d/sandglass'
+	rm -f '$(DESTDIR)/etc/logrotate.d/sandglass' '$(DESTDIR)/run/sandglass/sandglass.sock'
 ifndef DESTDIR
 	$(refresh_system)
 endif

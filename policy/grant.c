@@ -176,6 +176,17 @@ static void add_caches(struct resolver *resolver)
         resolver->policy->sections[SCOPE_DAEMON]->settings[KEY_CALLER_CACHE].number;
 }
 
+/* The client looks for the daemon beside itself first. */
+static void protect_programs(struct resolver *resolver)
+{
+    static const char *const names[] = {"bin/sandglass", "bin/sandglassd", "sbin/sandglassd"};
+    const char *prefix = resolver->context->prefix;
+
+    for (size_t i = 0; prefix && i < ARRAY_LENGTH(names); i++)
+        add_path(resolver, &resolver->spec->confinement.protected_paths,
+                 path_join(&resolver->spec->arena, prefix, names[i]));
+}
+
 static int resolve_paths(struct resolver *resolver)
 {
     const struct setting *granted = resolver->profile->settings;
@@ -193,10 +204,10 @@ static int resolve_paths(struct resolver *resolver)
               made_read_only ? &confinement->read_only_paths : &confinement->writable_paths,
               KEY_WRITABLE_PATHS);
     add_paths(resolver, &confinement->protected_paths, KEY_PROTECTED_PATHS);
+    protect_programs(resolver);
     add_paths(resolver, &confinement->hidden_paths, KEY_HIDDEN_PATHS);
     /* Above the workspace, it is out of sight anyway. */
     if (resolver->spec->user.uid == resolver->context->state_owner && state_dir &&
-        state_dir[0] == '/' &&
         !path_within(path_parent(&resolver->spec->arena, confinement->workspace), state_dir))
         add_path(resolver, &confinement->hidden_paths, state_dir);
     add_paths(resolver, &confinement->devices, KEY_DEVICES);

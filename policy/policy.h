@@ -51,6 +51,7 @@ struct call_context {
     const char
         *state_dir; /* which holds them, and which its owner's jobs must not reach; or NULL */
     uid_t state_owner;
+    const char *prefix; /* where a plain user has installed our programs, or NULL */
 };
 
 /*

@@ -12,8 +12,17 @@
 #define CONFIG_LINK_DEPTH 4
 #define MAX_SEARCHED_ENTRIES 100000
 
-static const char *const login_files[] = {".profile", ".bashrc", ".bash_profile", ".bash_history",
-                                          ".zshrc",   ".ssh",    ".netrc"};
+static const char *const login_files[] = {".profile",
+                                          ".bashrc",
+                                          ".bash_profile",
+                                          ".bash_history",
+                                          ".zshrc",
+                                          ".ssh",
+                                          ".netrc",
+                                          ".claude/sandglass-setup.json",
+                                          ".codex/sandglass-setup.json",
+                                          ".gemini/sandglass-setup.json",
+                                          ".config/opencode/sandglass-setup.json"};
 
 const char *home_variable(const struct layout *layout, const char *name)
 {

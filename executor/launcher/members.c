@@ -41,9 +41,12 @@ int members_read(const struct membership *members, struct buffer *pids)
         result = io_read_file(members->cgroup, "cgroup.procs", MAX_LIST_BYTES, &found);
         pids_parse(buffer_string(&found), pids);
     } else if (members->reaper) {
+        /* A name proves nothing, but only an unconfined job's init has helpers beside orphans. */
+        bool has_helpers = members->adopted && members->reaper != 1;
+
         result = pids_add_children(members->proc, members->reaper, &found);
         for (size_t i = 0; i < pids_count(&found); i++)
-            if (!members->adopted || !is_helper(members->proc, pids_at(&found, i)))
+            if (!has_helpers || !is_helper(members->proc, pids_at(&found, i)))
                 buffer_append(pids, &(pid_t){pids_at(&found, i)}, sizeof(pid_t));
         pids_add_descendants(members->proc, pids);
     }

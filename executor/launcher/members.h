@@ -7,7 +7,7 @@ struct membership {
     int proc;     /* borrowed */
     int cgroup;   /* or -1 */
     pid_t reaper; /* as `proc` has it; 0 if there is a cgroup, or if all of them are gone */
-    bool adopted; /* their own reaper was killed, and this one has our other helpers below it too */
+    bool adopted; /* their own reaper was killed, so this one is the anchor or the init */
 };
 
 /* Appends the pid_t of each. */

@@ -10,6 +10,7 @@
 struct executor_options {
     const char *policy_file; /* NULL for the system's */
     const char *state_dir;
+    const char *prefix; /* as in struct call_context */
     struct sampling sampling;
     bool lasting; /* it serves a socket, so results are to outlive it */
 };

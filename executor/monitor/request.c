@@ -120,6 +120,7 @@ int request_complete_call(struct request *request, struct resolution *resolution
         .umask = caller->umask,
         .state_dir = request->executor->options.state_dir,
         .state_owner = geteuid(),
+        .prefix = request->executor->options.prefix,
         .sandbox = resolution->named ? named_facts(resolution->named).spec : NULL,
     };
     find_saved_grants(request, resolution);

@@ -44,7 +44,6 @@ struct guard_shared {
     struct host_rewrites rewrites; /* of settings, in which only harmless ones changed */
     struct refusals refusals;
     struct activity activity;
-    int newer_in_use; /* sandboxes, whose jobs our broker does not see */
     struct lull_history lulls;
 };
 

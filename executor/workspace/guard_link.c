@@ -250,7 +250,6 @@ static void serve_gate(struct guard_link *link, bool in_use)
     read_events(link);
     if (has_news(link->shared))
         ask(link, in_use ? GUARD_SWEEP : GUARD_ADOPT, NULL);
-    link->shared->newer_in_use += (body[0] == GUARD_LEND) - (body[0] == GUARD_RETURN);
     if (length > 1)
         tell(link, body[0] == GUARD_LEND ? GUARD_LEND : GUARD_RETURN,
              &(struct buffer){.data = body + 1, .length = length - 1}, -1);

@@ -5,10 +5,7 @@
 #include "executor/workspace/guard.h"
 
 #define GUARD_LINK_POLLED 2
-/*
- * A gate takes a zero byte from a stub. From a newer sandbox it takes GUARD_LEND or GUARD_RETURN as
- * a byte and its body, as its first job starts and its last ends, and else GUARD_SWEEP.
- */
+/* A gate takes a zero byte from a stub, or GUARD_LEND or GUARD_RETURN as a byte and its body. */
 #define GATE_MAX_BYTES (64 * KIB)
 
 struct guard_link {

@@ -72,9 +72,7 @@ void guard_series_call(struct guard_link *link, bool in_use)
 
     if (link->elder_count == 0)
         return;
-    buffer_append_byte(&body, in_use == link->lends ? GUARD_SWEEP
-                              : in_use              ? GUARD_LEND
-                                                    : GUARD_RETURN);
+    buffer_append_byte(&body, in_use ? GUARD_LEND : GUARD_RETURN);
     for (size_t i = 0; in_use != link->lends && i < link->grants->count; i++)
         if (body.length + strlen(link->grants->items[i]) < GATE_MAX_BYTES)
             buffer_append(&body, link->grants->items[i], strlen(link->grants->items[i]) + 1);

@@ -1,7 +1,8 @@
 /*
  * Without fanotify, a broker can still tell some of the user's changes from a job's. A lull is a
  * time in which no job is in a call that makes, moves, links or opens a file for writing. A file
- * that was born in a lull, and has not changed since that lull, is no job's.
+ * that was born in a lull, and has not changed since that lull, is none of this sandbox's jobs'.
+ * If it is another's, that one's guard takes it back: see taken_back.h.
  *
  * The calls' paths are of no use here, as a job can change them after the broker has read them.
  */

@@ -182,8 +182,7 @@ void sweep_run(struct guard *guard, enum guard_message how)
                           .judges = how >= GUARD_SWEEP,
                           .follows = how == GUARD_FOLLOW,
                           .traced = activity->traced && how != GUARD_SWEEP_BLIND,
-                          .by_lulls = how == GUARD_SWEEP && !guard->shared->has_elders &&
-                                      guard->shared->newer_in_use == 0};
+                          .by_lulls = how == GUARD_SWEEP};
     struct walk walk = {&sweep, .entries_left = sweep.judges && !jobs_idle
                                                     ? INT64_MAX
                                                     : guard->order.first_walk_entries};

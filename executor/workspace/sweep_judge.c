@@ -10,6 +10,7 @@
 #include "executor/workspace/git_vet.h"
 #include "executor/workspace/guard_files.h"
 #include "executor/workspace/index_mask.h"
+#include "executor/workspace/taken_back.h"
 #include "executor/workspace/unsettled.h"
 #include "lib/alloc.h"
 #include "lib/path.h"
@@ -320,6 +321,8 @@ static bool take_back(struct sweep *sweep, const struct noted *was, struct noted
     bool restores = !keep.data && was && was->text.data;
     const char *aside;
 
+    taken_back_note(sweep, now->path, now->status.st_ctim,
+                    keep.data ? &(struct noted){.status = now->status, .text = keep} : was);
     int result = set_aside(sweep, now->path, unit, &aside);
     if (result == 0 && (restores || keep.data)) {
         CLEANUP_CLOSE int folder =
@@ -435,6 +438,12 @@ const struct noted *sweep_judge(struct sweep *sweep, const char *path, const str
     now->unit = role->unit ? arena_string(&sweep->next->arena, unit) : now->path;
     if (role->must_stay && !exempt)
         now->digest = activity_digest(&sweep->guard->shared->activity, path);
+    if (was && !exempt && sweep->judges && compare_inodes(was, now) != 0) {
+        was = taken_back_correct(sweep, was);
+        /* A job that changed it has changed it back. With events, other guards have followed. */
+        if (was && !sweep->traced && !S_ISDIR(now->status.st_mode) && is_same(was, now))
+            taken_back_note(sweep, path, now->status.st_ctim, now);
+    }
     bool changed = !exempt && (sweep->judges || sweep->follows) && !(was && is_same(was, now));
     bool by_job = changed && !sweep_is_lent(sweep, now) && !is_users_change(sweep, was, now, role);
     const char *fault = by_job ? find_fault(sweep, was, now, &keep) : NULL;

@@ -65,15 +65,13 @@ static int explain_dial(struct sandglass *client, const char *path, int code)
     char daemon[PATH_MAX];
     bool is_operators = geteuid() != 0 && strcmp(path, SANDGLASS_DEFAULT_SOCKET) == 0;
 
-    if (is_operators && code == ECONNREFUSED)
+    if (is_operators && nobody_listens(code))
         return error_set(&client->error, code,
                          "this machine's daemon, at %s, is not running; ask root to start it",
                          path);
     if (nobody_listens(code))
-        return error_set(&client->error, code,
-                         "no daemon at %s; start one with: %s%s --socket %s%s", path,
-                         is_operators ? "sudo " : "", locate_daemon(daemon), path,
-                         is_operators ? " --socket-group \"$(id -gn)\"" : "");
+        return error_set(&client->error, code, "no daemon at %s; start one with: %s --socket %s",
+                         path, locate_daemon(daemon), path);
     if (code == EPERM)
         return error_set(&client->error, code,
                          "%s is served by another user, and not by root's daemon", path);
@@ -201,7 +199,10 @@ static int connect_own(struct sandglass *client, unsigned flags)
                          path);
     if (fd == -ECONNREFUSED || (flags & SANDGLASS_ALLOW_LASTING))
         return start_lasting(client, path);
-    return explain_dial(client, SANDGLASS_DEFAULT_SOCKET, ENOENT);
+    return error_set(&client->error, ENOENT,
+                     "no daemon is running; `sandglass run --detach` starts one, and so does: %s "
+                     "--background",
+                     locate_daemon(path));
 }
 
 int sandglass_connect(struct sandglass *client, const char *path, unsigned flags)

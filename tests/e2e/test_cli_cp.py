@@ -184,3 +184,9 @@ def test_copy_out_that_is_cut_short_or_interrupted_leaves_the_old_file(sent, wor
     half = record("F", b"x") + record("B", b"half")
     assert (sent(half), sent(half, interrupt)) == (125, -signal.SIGTERM)
     assert on_host("ls -A; cat x", workspace) == "x\nold"
+
+
+def test_what_is_copied_out_is_under_the_umask(cp, caller, here):
+    succeeds(caller, "mkdir -m 777 /tmp/d; install -m 777 /dev/null /tmp/d/f", sandbox="dev")
+    cp("dev:/tmp/d", ".", umask=0o077)
+    assert [(here / name).stat().st_mode & 0o777 for name in ("d", "d/f")] == [0o700, 0o700]

@@ -170,3 +170,18 @@ def test_git_passes_over_untracked_files_that_are_hidden(site, setup, top):
         git add -A; git clean -fdq ..; git status -s""", hidden_paths=["**/.env*"]) == "A  new\n"
     assert site.host("cat .git/info/exclude 2>&1 || :") == before
     assert site.host(f"git -C {top} status -s").count("??") == 3
+
+
+@pytest.mark.parametrize("first_then, second_then", [
+    ("", ""), ("git -C lib config core.pager job", ""),
+    ("git -C lib config --unset core.fsmonitor", ""),
+    ("", "git -C lib config core.fsmonitor job"), ("", "git -C lib config core.pager job"),
+])
+def test_a_job_that_started_beside_a_plant_does_not_bring_it_back(site, first_then, second_then):
+    site.host("git init -q lib; git -C lib config core.editor vi")
+    first = site.paused("git -C lib config core.fsmonitor job", first_then)
+    second = site.paused("", second_then)
+    first()
+    assert ("guarded" in told(second())) == bool(second_then)
+    settings = site.host("git -C lib config --local --list")
+    assert "core.editor=vi" in settings and "job" not in settings

@@ -60,12 +60,24 @@ def test_a_job_cannot_pass_its_own_change_off_as_made_in_a_lull(site, first, the
     assert not (site.app / ".claude/settings.json").exists()
 
 
-def test_a_newer_sandboxs_job_is_not_taken_for_the_user(site):
+def test_the_user_may_save_again_and_again_beside_more_and_more_servers(site):
     where = site.named(undo=True)
-    server = site.paused("", "", **where)
+    servers = []
+    for text in "abc":
+        servers.append(site.paused("", "", **where))
+        let_a_lull_pass()
+        site.host(f"echo {text} >new; mv new .mcp.json")
+    assert not any("guarded" in told(server()) for server in servers)
+    assert site.host(f"cat .mcp.json; {UNTRUSTED}") == "c\n"
+
+
+def test_a_newer_sandboxs_plant_stays_for_neither_guard(site):
+    where = site.named(undo=True)
+    server = site.paused("", "echo job >opencode.json", **where)
     let_a_lull_pass()
     site.host("echo mine >.mcp.json")
     planter = site.paused("echo job >opencode.json", "", **where)
-    assert "opencode.json is guarded" in told(server())
+    site.client.run("true", **where)
     planter()
+    server()
     assert site.host("cat .mcp.json; ls opencode.json 2>/dev/null || :") == "mine\n"

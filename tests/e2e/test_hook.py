@@ -404,3 +404,25 @@ def test_codex_and_gemini_get_an_mcp_server_with_undo(cli, daemon, workspace, na
         assert (workspace / "notes").exists() != bool(options)
         assert host.close() == 0
     assert not sandboxes(daemon)
+
+
+def test_with_no_daemon_the_user_can_see_the_jobs_of_an_mcp_host(cli):
+    with cli("hook", "codex", env={"SANDGLASS_IDLE_EXIT": "1s"}, popen=True,
+             stdin=subprocess.PIPE) as process:
+        host = Host(process)
+        job = host.call("run", command="echo up; sleep 1000", background=True)["id"]
+        listed, status = cli("ps", "-q").stdout, cli("status", "--json").stdout
+        assert host.close() == 0
+    assert listed == f"{job}\n"
+    ended = os.pidfd_open(json.loads(status)["pid"])
+    assert select.select([ended], [], [], PATIENCE)[0]
+    os.close(ended)
+
+
+def test_a_job_cannot_change_the_wiring_in_a_bare_home_that_is_the_project(cli, daemon, workspace):
+    env = {"HOME": str(workspace), "SANDGLASS_PROJECT": str(workspace)}
+    assert cli("setup", "opencode", daemon=daemon, env=env).returncode == 0
+    script = workspace / ".config/opencode/sandglass-bash"
+    before = script.read_text()
+    cli("hook", "opencode", "--", "-c", f"echo x >>{script}; touch ran", daemon=daemon, env=env)
+    assert (workspace / "ran").exists() and script.read_text() == before

@@ -221,8 +221,11 @@ def test_a_job_gains_nothing_by_killing_or_stopping_its_reaper(start_own, place)
     _, client = start_own()
     ours, neighbours = sleeper(), sleeper()
     client.read_until(client.start(f"echo up; {neighbours}", **place), "up")
+    name = "sandglass-x" if "sandbox" in place else "unconfined"
     only_the_reaper = '[ "$(cat /proc/$PPID/comm)" = sandglass-reap ] || exit 99'
-    result = client.run(f"{only_the_reaper}; setsid {ours} & kill -9 $PPID; {ours}", **place)
+    result = client.run(f"""{only_the_reaper}; setsid {ours} & copy=$PWD/{name}
+        cp /bin/sleep $copy; (exec -a sleep $copy {ours.split()[1]}) &
+        until grep -q {name} /proc/$!/comm; do :; done; kill -9 $PPID; {ours}""", **place)
     assert result["signal"] == "SIGKILL" and not processes_with(ours), result
     assert client.run(f"{only_the_reaper}; kill -STOP $PPID; exit 3", **place)["exit_code"] == 3
     assert processes_with(neighbours)
@@ -289,3 +292,23 @@ def test_ssh_trusts_the_settings_that_the_system_includes(user):
         echo 'Port 2222' >more; ln -s ../more ssh_config.d/more.conf; cd "$OLDPWD" """
     done = user("run", "--profile", "online", "ssh", "-G", "example", scene=scene)
     assert "port 2222\n" in done.stdout, done
+
+
+def test_a_state_folder_that_is_named_from_here_is_hidden_too(user, workspace):
+    done = user("run", "ls", "-A", "st", become=[*BECOME, "env", "SANDGLASS_STATE_DIR=st"])
+    assert (done.returncode, done.stdout) == (0, "") and (workspace / "st/audit.jsonl").exists()
+
+
+@pytest.mark.parametrize("where", [[], ["--in", "dev"]])
+def test_every_daemon_of_the_user_reads_the_policy_in_the_state_folder(user, state, where):
+    (state / "policy.toml").write_text(profile(sandbox_mode="read_only"))
+    assert "Read-only" in user("run", *where, "touch", "file").stderr
+
+
+def test_a_job_cannot_replace_the_unpacked_programs(user, programs, workspace):
+    subprocess.run([*BECOME, "sh", "-ec", f"""mkdir bin sbin
+        cp {programs}/sandglass bin; cp {programs}/sandglassd sbin"""], cwd=workspace, check=True)
+    script = "for f in bin/sandglass bin/sandglassd sbin/sandglassd bin/other; do ln -sf x $f; done"
+    user("run", "-c", script, become=[*BECOME, "sh", "-c", 'exec bin/sandglass "$@"'])
+    links = [path.name for path in workspace.glob("*/*") if path.is_symlink()]
+    assert [name for name in links if ".untrusted-" not in name] == ["other"]

@@ -386,8 +386,25 @@ def test_a_mistake_changes_nothing(user, args, reason):
 def test_it_says_if_no_job_can_run(user, daemon):
     assert "cannot run a job for you yet" in user.run("setup", "claude").stderr
     assert user.run("setup", "claude", "--socket", daemon.socket).stderr == ""
-    assert 'unknown profile "x"' in user.run("setup", "claude", "--profile", "x",
+    assert 'unknown profile "x"' in user.run("setup", "claude", "--profile", "x", "--force",
                                              SANDGLASS_SOCKET=str(daemon.socket)).stderr
+    assert "/nonesuch" in user.run("setup", "claude", "--read", "/nonesuch", "--force",
+                                   SANDGLASS_SOCKET=str(daemon.socket)).stderr
+
+
+def test_new_options_drop_no_old_one_unasked(user):
+    assert "Options for its jobs: --hide .env\n" in user.setup("claude", "--hide", ".env")
+    for others in (["--no-undo"], ["--hide", "other"]):
+        assert "would replace --hide .env:" in user.is_refused("claude", *others)
+    assert "--hide .env --no-undo\n" in user.setup("claude", "--hide", ".env", "--no-undo")
+    assert "jobs: --no-undo\n" in user.setup("claude", "--no-undo", "--force")
+
+
+def test_claudes_hook_is_harmless_if_it_outlasts_the_removal(user):
+    user.setup("claude")
+    command = user.value("claude")["hooks"]["PostToolUse"][0]["hooks"][0]["command"]
+    user.setup("claude", "--remove")
+    assert subprocess.run(command, shell=True).returncode == 0
 
 
 def test_the_doctor_says_which_hosts_are_set_up(user, daemon):

@@ -30,3 +30,5 @@ extern const struct command hook_command;
 /* What `hook` takes besides confinement_options and socket_options. */
 extern const struct command_option hook_options[];
 extern const struct command rpc_command;
+
+int mcp_run(struct invocation *call, bool as_hook);

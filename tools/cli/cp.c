@@ -1,6 +1,7 @@
 /* sandglass cp */
 #include <poll.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "lib/archive.h"
 #include "lib/client/argument.h"
@@ -190,9 +191,11 @@ static int to_file(struct transfer *transfer, const char *source, const char *pa
     const char *name = archive_name(&arena, source);
     struct archive_unpacking unpacking = {.path = path,
                                           .name = strcmp(name, "~") == 0 ? "." : name,
+                                          .umask = umask(0),
                                           .read = receive,
                                           .owner = transfer};
 
+    umask(unpacking.umask);
     archive_tidy_on_signals();
     ssize_t result = archive_unpack(&unpacking, &arena, error);
     /* What follows the archive is the word on whether it lacks anything. */

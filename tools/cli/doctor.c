@@ -15,7 +15,6 @@
 
 #define ANSWER_WAIT_MS (10 * (int)SECOND_MS)
 /* As with the doctor's trial on a machine, the job can change nothing. */
-#define TRIAL_JOB "{\"command\": \":\", \"workspace\": \"/usr\", \"sandbox_mode\": \"read_only\""
 
 static const struct command_option doctor_options[] = {
     {"socket", OPTION_PATH, "PATH", .help = "check the daemon that listens here instead"},
@@ -72,16 +71,15 @@ static enum finding check_daemon(struct sandglass *client, const char *socket,
     return FINDING_OK;
 }
 
-enum finding doctor_try_job(struct sandglass *client, const char *profile, struct error *detail)
+enum finding doctor_try_job(struct sandglass *client, json_t *options, struct error *detail)
 {
     CLEANUP_MESSAGE struct sandglass_message *result = NULL;
-    CLEANUP_BUFFER struct buffer job = {0};
+    json_auto_t *job = json_pack("{ss ss}", "command", ":", "workspace", "/usr");
 
-    buffer_append_string(&job, TRIAL_JOB);
-    if (profile)
-        json_put_string(&job, "profile", profile);
-    json_end_object(&job);
-    int code = ask(client, "job.run", job.data, &result, detail);
+    json_object_update(job, options);
+    json_object_set_new(job, "sandbox_mode", json_string("read_only"));
+    CLEANUP_FREE char *text = json_dumps(job, 0);
+    int code = ask(client, "job.run", text, &result, detail);
 
     if (code == -ETIMEDOUT) {
         error_set(detail, 0, "a trial job is still waiting, for a slot or for approval");

@@ -45,11 +45,12 @@ static int serve(const struct mcp_options *options)
     return result < 0 ? command_fail("%s", error.message) : 0;
 }
 
-static int mcp_run(struct invocation *call)
+int mcp_run(struct invocation *call, bool as_hook)
 {
+    /* Set-up has raised the host's timeout. Gemini CLI takes five equal calls for a loop. */
+    int64_t wait_ms = as_hook ? HOUR_MS : command_number(call, "wait", DEFAULT_WAIT_MS);
     CLEANUP_BUFFER struct buffer sandbox_text = {0}, job_text = {0};
     json_auto_t *sandbox_pins = NULL, *job_pins = NULL;
-    int64_t wait_ms = command_number(call, "wait", DEFAULT_WAIT_MS);
 
     if (remote_check_choice(call) != 0)
         return EXIT_ERROR;
@@ -69,7 +70,13 @@ static int mcp_run(struct invocation *call)
                                        .sandbox_pins = sandbox_pins,
                                        .job_pins = job_pins,
                                        .wait_ms = wait_ms,
+                                       .lasting = as_hook,
                                        .publishes_servers = command_has(call, "publish-servers")});
+}
+
+static int run(struct invocation *call)
+{
+    return mcp_run(call, false);
 }
 
 const struct command mcp_command = {
@@ -82,5 +89,5 @@ const struct command mcp_command = {
     .examples = "sandglass mcp --workspace ~/src/app\n"
                 "sandglass mcp --profile online --stall 2m --memory 4G\n",
     .options = {server_options, confinement_options, socket_options, policy_options},
-    .run = mcp_run,
+    .run = run,
 };

@@ -1,6 +1,8 @@
 /* sandglass setup: the options of tools/setup. */
 #include <string.h>
 
+#include "lib/jsonread.h"
+#include "lib/jsonwrite.h"
 #include "lib/path.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/doctor.h"
@@ -59,9 +61,30 @@ static const char *value_of(const json_t *words, const char *option)
     return NULL;
 }
 
+/* The options that were just given, less those that a read-only job of no project cannot try. */
+static json_t *trial_options(struct invocation *call, const struct setup *setup)
+{
+    static const char *const left_out[] = {"workspace", "publish", "write", "hidden_paths",
+                                           "caller_env"};
+    CLEANUP_BUFFER struct buffer text = {0};
+
+    json_put_object(&text, NULL);
+    if (params_put_confinement_in(call, "/", &text) != 0 ||
+        params_put_options(call, hook_options, &text) != 0)
+        return NULL;
+    json_end_object(&text);
+    json_t *options = json_read_string(buffer_string(&text));
+
+    for (size_t i = 0; i < ARRAY_LENGTH(left_out); i++)
+        json_object_del(options, left_out[i]);
+    json_object_set_new(options, "profile", json_string(value_of(setup->options, "--profile")));
+    return options;
+}
+
 /* Not a failure: an image may be built where no job can run. */
 static void warn_if_no_job_runs(struct invocation *call, const struct setup *setup)
 {
+    json_auto_t *options = trial_options(call, setup);
     struct error why;
 
     call->client = sandglass_new();
@@ -70,8 +93,7 @@ static void warn_if_no_job_runs(struct invocation *call, const struct setup *set
     if (sandglass_connect(call->client, value_of(setup->options, "--socket"),
                           SANDGLASS_ALLOW_PRIVATE) < 0)
         error_set(&why, 0, "%s", sandglass_error(call->client));
-    else if (doctor_try_job(call->client, value_of(setup->options, "--profile"), &why) !=
-             FINDING_FAILED)
+    else if (doctor_try_job(call->client, options, &why) != FINDING_FAILED)
         return;
     log_line("Sandglass cannot run a job for you yet, so %s's commands will fail: %s",
              setup->host->title, why.message);
@@ -91,6 +113,11 @@ static void append_outcome(struct buffer *out, const struct setup *setup)
     else
         buffer_printf(out, "\nFrom its next start, %s %s.\nTo undo: sandglass setup %s --remove\n",
                       host->title, host->outcome, host->name);
+    if (!setup->remove && json_array_size(setup->options) > 0) {
+        buffer_append_string(out, "Options for its jobs:");
+        setup_append_options(out, setup->options);
+        buffer_append_byte(out, '\n');
+    }
 }
 
 static int run_setup(struct invocation *call)

@@ -41,9 +41,10 @@ static int session_connect(struct mcp_session *session, struct error *error)
     session->client = sandglass_new();
     if (!session->client)
         return error_set(error, ENOMEM, "out of memory");
-    result = options->policy
-                 ? sandglass_connect_private(session->client, options->policy)
-                 : sandglass_connect(session->client, options->socket, SANDGLASS_ALLOW_PRIVATE);
+    result = options->policy ? sandglass_connect_private(session->client, options->policy)
+                             : sandglass_connect(session->client, options->socket,
+                                                 options->lasting ? SANDGLASS_ALLOW_LASTING
+                                                                  : SANDGLASS_ALLOW_PRIVATE);
     if (result < 0) {
         client_fail(session, result, error);
         mcp_session_disconnect(session);

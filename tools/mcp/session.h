@@ -12,6 +12,7 @@ struct mcp_options {
     const char *socket, *policy;
     json_t *sandbox_pins, *job_pins; /* parameters of sandbox.open and of every job.start */
     int64_t wait_ms;
+    bool lasting;           /* a daemon that is started is one that the user can reach too */
     bool publishes_servers; /* the model may have any port of its own published */
 };
 

@@ -63,7 +63,7 @@ uninstall_all() {
     [ -f "$LIST" ] || fail "nothing is installed from a tarball: there is no $LIST"
     ! has_systemd || systemctl disable --now sandglass.socket sandglass.service
     remove_files /dev/null
-    rm -f "$LIST" /etc/logrotate.d/sandglass
+    rm -f "$LIST" /etc/logrotate.d/sandglass /run/sandglass/sandglass.sock
     find "${LIST%/*}" -type d -empty -delete
     ! has_systemd || systemctl daemon-reload
 }

@@ -111,6 +111,10 @@ static void plan_claude(struct host_plan *plan)
     const char *file = "settings.json", *script = want_script(plan, "sandglass-shell");
     CLEANUP_BUFFER struct buffer command = {0};
 
+    /* If the user edits this hook, it outlasts the script. */
+    buffer_append_string(&command, "test ! -e ");
+    text_append_shell_word(&command, script, SIZE_MAX);
+    buffer_append_string(&command, " || ");
     text_append_shell_word(&command, script, SIZE_MAX);
     patch_want(plan->wanted, "claim", file, "env.CLAUDE_CODE_SHELL_PREFIX", json_string(script));
     patch_want(plan->wanted, "raise", file, "env.BASH_DEFAULT_TIMEOUT_MS",

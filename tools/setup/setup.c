@@ -181,6 +181,46 @@ static int edit(const struct setup *setup, struct patch *patch, bool has_record,
     return result;
 }
 
+static bool has_word(const json_t *list, const json_t *word)
+{
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        if (json_equal(json_array_get(list, i), word))
+            return true;
+    }
+    return false;
+}
+
+/* New options replace all of the old ones, and with them perhaps a restriction. */
+static int check_nothing_dropped(const struct setup *setup, const json_t *old, struct error *error)
+{
+    CLEANUP_BUFFER struct buffer shown = {0};
+    const char *before = "";
+
+    for (size_t i = 0; !setup->force && i < json_array_size(old); i++) {
+        const char *word = json_string_value(json_array_get(old, i));
+
+        if ((strncmp(word, "--", 2) == 0 || strcmp(before, "--hide") == 0) &&
+            !has_word(setup->options, json_array_get(old, i))) {
+            setup_append_options(&shown, old);
+            return error_set(error, EPERM, "these options would replace%.600s: give those too; %s",
+                             shown.data, FORCE_ADVICE);
+        }
+        before = word;
+    }
+    return 0;
+}
+
+void setup_append_options(struct buffer *out, const json_t *options)
+{
+    for (size_t i = 0; i < json_array_size(options); i++) {
+        CLEANUP_BUFFER struct buffer word = {0};
+
+        text_append_shell_word(&word, json_string_value(json_array_get(options, i)), SIZE_MAX);
+        buffer_append_byte(out, ' ');
+        text_append_printable(out, word.data, word.length);
+    }
+}
+
 int setup_run(struct setup *setup, struct buffer *report, struct error *error)
 {
     CLEANUP_PATCH struct patch patch = {
@@ -193,7 +233,8 @@ int setup_run(struct setup *setup, struct buffer *report, struct error *error)
         return result;
     if (json_array_size(setup->options) == 0)
         json_array_extend(setup->options, record.options);
-    result = edit(setup, &patch, record.all, error);
+    result = check_nothing_dropped(setup, record.options, error)
+                 ?: edit(setup, &patch, record.all, error);
     if (result == 0 && !setup->dry_run)
         result = save(setup, &patch, &record, error);
     if (result == 0)

@@ -29,3 +29,5 @@ int setup_run(struct setup *setup, struct buffer *report, struct error *error);
 
 /* 1 if the host is set up, 0 if it has no record, or a negative errno if something is amiss. */
 int setup_check(const struct agent_host *host, const char *folder, struct error *error);
+/* Each after a space, and safe to show. */
+void setup_append_options(struct buffer *out, const json_t *options);

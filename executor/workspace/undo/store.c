@@ -208,9 +208,9 @@ bool store_copy_attributes(int from, int to)
 {
     static char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
     ssize_t length = flistxattr(from, names, sizeof(names));
-    struct stat status;
-    bool kept = fstat(from, &status) < 0 || status.st_gid == getegid() ||
-                fchown(to, (uid_t)-1, status.st_gid) == 0;
+    struct stat old, new;
+    bool kept = fstat(from, &old) < 0 || fstat(to, &new) < 0 || old.st_gid == new.st_gid ||
+                fchown(to, (uid_t)-1, old.st_gid) == 0;
 
     for (const char *name = names; name < names + MAX(length, 0); name += strlen(name) + 1) {
         ssize_t size = fgetxattr(from, name, value, sizeof(value));

@@ -67,3 +67,11 @@ export async function theBackendReportsEachFileAndEachGap(client) {
   const [, head, omitted, tail] = /^((?:€€€\n)+)\[\.{3} (\d+) .*\n((?:€€€\n)+)$/.exec(output);
   assert.deepEqual([truncated, Buffer.byteLength(head + tail) + Number(omitted)], [true, 10_000]);
 }
+
+export async function theNewsOfAClosedSandboxWaitsForACommand(client) {
+  const box = await client.openSandbox();
+  const backend = new SandglassBackend(box);
+  await client.call("sandbox.close", { name: box.name });
+  await backend.ls("/tmp");
+  assert.match((await backend.execute("true")).output, /had closed/);
+}

@@ -55,7 +55,7 @@ static int serve(struct invocation *call, const char *settings, const char *file
 {
     if (!wiring_enter(call, ".", settings, (const char *const[]){file, NULL}))
         return EXIT_ERROR;
-    return mcp_command.run(call);
+    return mcp_run(call, true);
 }
 
 static int run_codex(struct invocation *call)

@@ -12,11 +12,13 @@ export class Runner {
   constructor(readonly target: Client | Sandbox, readonly options: JobOptions & Abortable) {}
 
   /** `notes` is whole lines, or empty. The host's options prevail over `defaults`. */
-  async run(command: string, defaults: JobOptions): Promise<{ result: Result; notes: string }> {
+  async run(command: string, defaults: JobOptions,
+            modelReads = true): Promise<{ result: Result; notes: string }> {
     const options = { ...defaults, ...this.options };
     const result = await (await this.whileOpen(() => this.target.start(command, options))).result();
+    const news = modelReads ? this.#news.splice(0) : [];
 
-    return { result, notes: [...this.#news.splice(0), ...sentences(result)].map(note).join("") };
+    return { result, notes: [...news, ...sentences(result)].map(note).join("") };
   }
 
   /** A conversation can pause for longer than a sandbox may idle. */

@@ -1,5 +1,6 @@
 // A sandbox backend of deepagents: createDeepAgent({ backend: new SandglassBackend(sandbox) }).
 
+import { AsyncLocalStorage } from "node:async_hooks";
 import { BaseSandbox } from "deepagents";
 import type {
   DeleteResult, ExecuteResponse, FileDownloadResponse, FileOperationError, FileUploadResponse,
@@ -19,6 +20,8 @@ const FILE_ERRORS: Record<string, FileOperationError> = {
 };
 const INVALID_PARAMS = -32602;
 const CHARACTER_BYTES = 4;
+/** Set while BaseSandbox runs a command of its own, whose output only its parser reads. */
+const parsing = new AsyncLocalStorage<true>();
 
 /** What deepagents has no word for, such as a full disk, stays an exception. */
 function fileError(error: unknown): FileOperationError {
@@ -61,7 +64,7 @@ export class SandglassBackend extends BaseSandbox {
 
   /** Not the result's cleaned `text`, since BaseSandbox reads files and listings with this. */
   async execute(command: string): Promise<ExecuteResponse> {
-    const { result, notes } = await this.#runner.run(command, {});
+    const { result, notes } = await this.#runner.run(command, {}, !parsing.getStore());
     const { dropped } = result.raw.stdout;
     const bytes = toBytes(result.raw.stdout);
     const text = dropped ? markGap(bytes, dropped) : bytes.toString();
@@ -96,23 +99,23 @@ export class SandglassBackend extends BaseSandbox {
   }
 
   override read(path: string, offset?: number, limit?: number): Promise<ReadResult> {
-    return super.read(place(path), offset, limit);
+    return parsing.run(true, () => super.read(place(path), offset, limit));
   }
 
   override ls(path: string): Promise<LsResult> {
-    return super.ls(place(path));
+    return parsing.run(true, () => super.ls(place(path)));
   }
 
   override glob(pattern: string, path?: string): Promise<GlobResult> {
-    return super.glob(pattern, path && place(path));
+    return parsing.run(true, () => super.glob(pattern, path && place(path)));
   }
 
   override grep(pattern: string, path?: string, glob?: string | null,
                 maxCount?: number | null): Promise<GrepResult> {
-    return super.grep(pattern, path && place(path), glob, maxCount);
+    return parsing.run(true, () => super.grep(pattern, path && place(path), glob, maxCount));
   }
 
   override delete(path: string): Promise<DeleteResult> {
-    return super.delete(place(path));
+    return parsing.run(true, () => super.delete(place(path)));
   }
 }
