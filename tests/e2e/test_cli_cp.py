@@ -43,7 +43,7 @@ def test_folder_goes_in_and_comes_out_as_it_was(cp, caller, here, uid):
     expected = on_host(LISTING, here / "tree")
     cp("tree", "dev:/tmp")
     assert succeeds(caller, f"cd /tmp/tree; {LISTING}", sandbox="dev") == expected
-    assert cp("dev:/tmp/tree", "back").stderr == ""
+    assert cp("dev:/tmp/tree", "back", umask=0).stderr == ""
     assert on_host(LISTING, here / "back") == expected
 
 
@@ -84,7 +84,7 @@ def test_what_is_left_out_is_named_safely_and_the_rest_arrives(cp, caller, here,
     said = cp("dev:", "out", status=125).stderr
     assert r"./\x1b[2J\n: it is a FIFO" in said and "\x1b" not in said
     assert "secret: it is hidden on purpose" in said and "the copy lacks 2 entries" in said
-    assert on_host("stat -c '%n %a' *", here / "out") == "d 777\nf 755\n"
+    assert on_host("stat -c '%n %a' *", here / "out") == "d 755\nf 755\n"
     os.mkfifo(here / "out/fifo")
     assert "out/fifo: it is a FIFO" in cp("out", "dev:/tmp", status=125).stderr
     assert succeeds(caller, "ls /tmp/out", sandbox="dev") == "d\nf\n"

@@ -424,5 +424,5 @@ def test_a_job_cannot_change_the_wiring_in_a_bare_home_that_is_the_project(cli, 
     assert cli("setup", "opencode", daemon=daemon, env=env).returncode == 0
     script = workspace / ".config/opencode/sandglass-bash"
     before = script.read_text()
-    cli("hook", "opencode", "--", "-c", f"echo x >>{script}; touch ran", daemon=daemon, env=env)
-    assert (workspace / "ran").exists() and script.read_text() == before
+    done = cli("hook", "opencode", "--", "-c", f"echo >>{script}; echo ran", daemon=daemon, env=env)
+    assert done.stdout == "ran\n" and script.read_text() == before
