@@ -29,6 +29,6 @@ run-test-arm64: build-arm64
 	@status=0; for series in $(KERNELS); do \
 		GUEST_ARM64=$(ARM64) SANDGLASS_BUILD=$(ARM64) tools/guest/boot.sh $$series \
 			SANDGLASS_TEST_SLOWDOWN=$(GUEST_SLOWDOWN) $(PYTHON) -m tools.testing.run \
-			--unit $(ARM64_UNIT_TESTS) --pytest $(addprefix tests/e2e/,$(ARM64_TESTS)) -n0 $(TESTS) \
-			|| status=1; \
+			--unit $(ARM64_UNIT_TESTS) --pytest $(addprefix tests/e2e/,$(ARM64_TESTS)) -n0 --slow \
+			$(TESTS) || status=1; \
 	done; exit $$status
