@@ -124,7 +124,8 @@ class Internet:
 
     def prefix(self):
         """Runs a program as if on the host."""
-        return [*AS_ROOT, "nsenter", f"--net=/proc/{os.getpid()}/fd/{self.host.fd}", *after_mounting(
+        network = f"--net=/proc/{os.getpid()}/fd/{self.host.fd}"
+        return [*AS_ROOT, "nsenter", network, *after_mounting(
             f"mount --bind {self.resolv_conf} /etc/resolv.conf\n"
             f"mount --bind {self.hosts} /etc/hosts")]
 

@@ -25,7 +25,8 @@ def bounds(max_spool="256M", caller_spool="2G"):
 
 
 def output_on_disk(daemon, uid=0):
-    return sum(path.stat().st_size for path in daemon.state.glob(f"spool/{uid or os.geteuid()}/*.std*"))
+    files = daemon.state.glob(f"spool/{uid or os.geteuid()}/*.std*")
+    return sum(path.stat().st_size for path in files)
 
 
 @host

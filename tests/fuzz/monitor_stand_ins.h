@@ -189,7 +189,7 @@ static void advance_launch(struct launch *launch, bool fails)
     } else if (launch->stage == BUILDING) {
         launch->stage = STARTED;
         launch->events->prepared(launch->job, &(struct passed_fds){{-1}, 1});
-        launch->events->started(launch->job, 0, "");
+        launch->events->started(launch->job, &(struct launch_began){0, "", 0, false});
     } else if (launch->stage == STARTED) {
         launch->stage = EXITED;
         launch->events->exited(launch->job, &(struct launch_exit){0});
