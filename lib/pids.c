@@ -53,7 +53,7 @@ void pids_add_descendants(int proc, struct buffer *pids)
 
         if (listed[pid / 8] & 1 << pid % 8)
             continue;
-        listed[pid / 8] |= 1 << pid % 8;
+        listed[pid / 8] |= (uint8_t)(1 << pid % 8);
         buffer_append(pids, &pid, sizeof(pid));
         pids_add_children(proc, pid, &queue);
     }

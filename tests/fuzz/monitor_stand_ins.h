@@ -155,6 +155,7 @@ int sandboxes_configure(UNUSED struct sandboxes *sandboxes, UNUSED const struct 
                         UNUSED struct error *error) { return 0; }
 struct controllers sandboxes_controllers(UNUSED const struct sandboxes *sandboxes)
     { return (struct controllers){0}; }
+int sandboxes_cgroup_dir(UNUSED const struct sandboxes *sandboxes) { return -1; }
 struct sandbox_counters sandboxes_counters(UNUSED const struct sandboxes *sandboxes)
     { return (struct sandbox_counters){0}; }
 bool launch_total_refused_forks(UNUSED const struct launch *launch) { return false; }

@@ -19,7 +19,7 @@ MAX_WORKERS = 12
 # What sudo and make leave behind would change whom jobs run as, and how a nested make behaves.
 INHERITED_PREFIXES = ("SUDO_", "MAKE", "MFLAGS")
 MAKE_ARGUMENTS = ("BUILD", "SANITIZE", "TESTS", "KERNELS", "V")
-PREFIXES = {"root": [], "user": ["tools/testing/as_user.sh", "--for-tests"]}
+PREFIXES: dict[str, list[str]] = {"root": [], "user": ["tools/testing/as_user.sh", "--for-tests"]}
 
 
 @dataclass
