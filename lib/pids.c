@@ -3,11 +3,20 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "lib/io.h"
 
 #define MAX_LIST_BYTES (32 * MIB)
 #define PID_LIMIT (4 * 1024 * 1024) /* the kernel's PID_MAX_LIMIT */
+#define HOST_NAMESPACE 0xEFFFFFFCU  /* the kernel's PROC_PID_INIT_INO */
+
+bool pids_namespaced(void)
+{
+    struct stat namespace;
+
+    return stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino != HOST_NAMESPACE;
+}
 
 /* A process outside our namespace is listed as 0, which kill() must never get. */
 void pids_parse(const char *text, struct buffer *pids)

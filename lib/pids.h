@@ -5,6 +5,8 @@
 
 #include "lib/buffer.h"
 
+/* Whether this process is in a PID namespace other than the host's. */
+bool pids_namespaced(void);
 /* Appends each number above 0 in text such as cgroup.procs. */
 void pids_parse(const char *text, struct buffer *pids);
 /* Appends the children of each of its threads. -ESRCH if it is gone. */

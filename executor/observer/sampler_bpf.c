@@ -6,6 +6,7 @@
 
 #include "executor/observer/sampler.h"
 #include "lib/alloc.h"
+#include "lib/pids.h"
 #include "policy/deadline.h"
 
 #define READ_BYTES (32 * KIB)
@@ -185,12 +186,17 @@ static void close_sampler(struct sampler *sampler)
     free(bpf);
 }
 
-/* With ftrace off, an fentry program can be attached but never runs. */
-static bool ftrace_is_on(void)
+/*
+ * With ftrace off, an fentry program can be attached but never runs. In a PID namespace it can
+ * deadlock an older kernel until it is rebooted: detaching waits for every task that is exiting,
+ * and an init that exits waits for us.
+ */
+static bool can_use_fentry(void)
 {
     char text[8];
 
-    return io_read_small(AT_FDCWD, "/proc/sys/kernel/ftrace_enabled", text, sizeof text) > 0 &&
+    return !pids_namespaced() &&
+           io_read_small(AT_FDCWD, "/proc/sys/kernel/ftrace_enabled", text, sizeof text) > 0 &&
            text[0] != '0';
 }
 
@@ -210,7 +216,7 @@ static int choose_programs(struct bpf_sampler *bpf)
         if ((i == COUNT_DIRTIED || i == COUNT_TMPFS) && bpf->programs[COUNT_STAMPED])
             usable = false;
         if (i == COUNT_TMPFS)
-            usable = usable && ftrace_is_on();
+            usable = usable && can_use_fentry();
         bpf_program__set_autoload(program, usable);
         bpf->programs[i] = usable ? program : NULL;
     }

@@ -12,11 +12,11 @@
 #include "executor/sandbox/mountinfo.h"
 #include "lib/io.h"
 #include "lib/path.h"
+#include "lib/pids.h"
 #include "lib/text.h"
 
 #define LEAF "sandglass.leaf"
-#define OUR_NAMES "sandglass"          /* how the name of each of our programs starts */
-#define HOST_PID_NAMESPACE 0xEFFFFFFCU /* the kernel's PROC_PID_INIT_INO */
+#define OUR_NAMES "sandglass" /* how the name of each of our programs starts */
 #define MOVE_ATTEMPTS 50
 #define MOVE_RETRY_US 2000
 #define PROCS_MAX_BYTES (32 * MIB)
@@ -113,10 +113,8 @@ static bool holds_only(int dir, bool our_programs)
 static bool is_containers(int dir, const char *home)
 {
     char inits[PATH_MAX];
-    struct stat namespace;
 
-    return faccessat(dir, "cgroup.type", F_OK, AT_EACCESS) == 0 &&
-           stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino != HOST_PID_NAMESPACE &&
+    return faccessat(dir, "cgroup.type", F_OK, AT_EACCESS) == 0 && pids_namespaced() &&
            (strcmp(home, "/") == 0 ||
             (read_home("/proc/1/cgroup", inits) && strcmp(inits, home) == 0)) &&
            holds_only(dir, false);

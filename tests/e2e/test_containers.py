@@ -104,6 +104,14 @@ def test_another_users_job_is_watched_and_diagnosed(serve, sampler):
     assert "FIFO /tmp/f" in hung["error"]["message"]
 
 
+@pytest.mark.each_kernel
+def test_a_container_that_is_killed_with_ebpf_loaded_ends(serve):
+    container = serve(capabilities=oci.CAPABILITIES | {"BPF", "PERFMON"})
+    assert run(container, "--stall", str(SLOWDOWN), *IDLE)["isolation"]["sampler"] == "ebpf"
+    subprocess.run([*container.runtime, "kill", container.name, "KILL"], check=True)
+    wait_until(lambda: not container.is_running(), "the container to end")
+
+
 @pytest.mark.host
 def test_a_job_cannot_read_the_containers_secrets(serve, scratch):
     token = "/run/secrets/kubernetes.io/serviceaccount/token"
