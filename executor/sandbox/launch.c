@@ -198,8 +198,14 @@ void launch_put_published(struct launch *launch, struct buffer *out)
 
 static void on_prepared(struct launch *launch, struct message *message)
 {
+    const char *failure = launch->stub->sandbox->failure;
     struct passed_fds fds = {.count = 1};
 
+    /* We have refused its sandbox, whose init would kill the job on hearing of that. */
+    if (failure) {
+        on_false_start(launch, &(struct message){.type = MESSAGE_BROKEN, .body = failure});
+        return;
+    }
     if (message->fds.count != (launch->spec->pty ? 1U : 2U + launch->spec->stdin_open) ||
         launch->stub->socket < 0) {
         fail(launch, 0, "the daemon has run out of descriptors: raise its limit on open files");

@@ -1,6 +1,7 @@
 """The manual's commands and snippets work as they are written, for a user who has sudo.
 
-test_remote.py has those that need ssh, and systemd.sh those that need systemd.
+test_remote.py has those that need ssh, systemd.sh those that need systemd, and tests/pool those
+that need Kubernetes.
 """
 
 import json
@@ -20,13 +21,13 @@ SHOWN_ID = "7k2m9q"
 C_HEAD = "#include <err.h>\n#include <sandglass.h>\n#include <stdio.h>\nint main(void) {\n"
 
 # These would build or test the project again, so only their targets are checked.
-MAKE_TARGET = re.compile(r"^(?:sudo )?make ([a-z][a-z0-9-]*)", re.M)
+MAKE_TARGET = re.compile(r"^(?:sudo (?:env \S+ )?)?make ([a-z][a-z0-9-]*)", re.M)
 BUILDING = [block for block in blocks_in("sh") if MAKE_TARGET.search(block.text)]
-REMOTE = blocks_in("sh", "ssh buildhost")
-SERVING = blocks_in("sh", " &\n")
-FROM_CHECKOUT = [block for block in blocks_in("sh", "build/") if block not in BUILDING + SERVING]
+REMOTE = blocks_in("sh", "ssh buildhost") + blocks_in("sh", "kubectl apply")
+ALONE = [block for block in blocks_in("sh") if block.page == "docs/rootless.md"]
+FROM_CHECKOUT = [block for block in blocks_in("sh", "build/") if block not in BUILDING]
 INSTALLED = [block for block in blocks_in("sh")
-             if block not in BUILDING + REMOTE + SERVING + FROM_CHECKOUT]
+             if block not in BUILDING + REMOTE + ALONE + FROM_CHECKOUT]
 
 
 def each(blocks):
@@ -111,11 +112,9 @@ def test_commands_for_a_checkout_succeed(checkout, block):
     checkout(block.text)
 
 
-@each(SERVING)
-def test_a_daemon_from_a_checkout_serves_who_started_it(machine, checkout, block):
-    machine.start(f"env --chdir {APP} {block.text.strip().removesuffix('&')}", "me")
-    machine.await_daemon(f"{APP}/build/sandglass status", "me")
-    assert checkout("build/sandglass run whoami") == "me\n"
+@each(ALONE)
+def test_commands_succeed_with_no_daemon_installed(checkout, block):
+    assert "Jobs can run here" in checkout(f"PATH={APP}/build:$PATH\n{block.text}")
 
 
 @each(INSTALLED)
@@ -133,6 +132,7 @@ def test_a_transcript_prints_the_words_shown(member, block):
     member("git init -q; git add .; git -c user.name=me -c user.email=me@example.test commit -qm a"
            "; touch .env notes.txt")
     job = SHOWN_ID
+    assert block.text.startswith("$ ")
     for line, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block.text, re.M):
         printed = member(line.replace(SHOWN_ID, job), status=123 if ": stalled: " in shown else 0)
         pattern = re.escape(re.sub(r"pid \d+", "pid", shown)).replace(re.escape("...\n"), "(?s:.*)")

@@ -138,8 +138,13 @@ class Subject(Daemon):
     def wake_observer(self):
         """It starts with the first job that lasts, and stays."""
         job = self.client.start(["cat"], stdin_open=True)
-        wait_until(lambda: (self.client.call("job.status", id=job)["activity"] or {}).get("tasks"),
-                   "a first sample")
+
+        def is_sampled():
+            status = self.client.call("job.status", id=job)
+            assert status["state"] != "done", json.dumps(self.client.result(job))
+            return (status["activity"] or {}).get("tasks")
+
+        wait_until(is_sampled, "a first sample")
         self.client.call("job.write", id=job, data="alive", eof=True)
         assert_output(self.record(self.client.result(job)), b"alive")
 

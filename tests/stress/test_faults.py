@@ -19,7 +19,7 @@ from harness import (BUILD, NOBODY, PATIENCE, SLOWDOWN, RpcError, cgroup_trees, 
                      stdout, wait_until)
 from rig import (SANITIZED, SESSION, TOO_MUCH, assert_output, in_parallel, scale, seeded,
                  status_number, wait_for_equal)
-from sandboxing import children_named, inits_of
+from sandboxing import build_ahead, children_named, inits_of, launcher_of, parked_stubs
 
 STUBBORN = "trap '' TERM; echo up; setsid sleep 1000 & sleep 1000"
 MAX_REMAINS = 128
@@ -288,6 +288,39 @@ def test_running_out_of_descriptors_fails_jobs_one_by_one(daemon, victim):
     assert reasons - {"exited"}, "the limit was never felt"
 
 
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
+
+
+def test_a_spare_whose_sockets_were_lost_costs_no_later_job(daemon):
+    """The monitor has no room for them, and the spare's init is slow to hear that it must end."""
+    client = daemon.client
+    build_ahead(daemon)
+    with contextlib.ExitStack() as slow_init:
+        with contextlib.ExitStack() as deaf_monitor:
+            with stopped(launcher_of(daemon)):
+                client.run(["true"])
+                wait_until(lambda: client.call("daemon.status")["gauges"]["spare_sandboxes"],
+                           "the order for another")
+                deaf_monitor.enter_context(stopped(daemon.pid))
+            [stub] = wait_until(lambda: parked_stubs(daemon), "a spare")
+            slow_init.enter_context(stopped(status_number(stub, "PPid")))
+            with few_descriptors(daemon.pid, 0):
+                deaf_monitor.close()
+                client.call("daemon.status")
+        job = client.start("echo up; cat", stdin_open=True)
+        client.read_until(job, "up")
+    daemon.prove_alive(client)
+    client.call("job.write", id=job, data="whole", eof=True)
+    assert_output(daemon.record(client.result(job)), b"up\nwhole")
+
+
 def test_descriptors_that_others_have_in_flight_do_not_cost_a_session(daemon):
     """The kernel counts all of root's against the sender's limit."""
     session, other = daemon.sessions()[0], daemon.connect(NOBODY)
@@ -395,11 +428,8 @@ def stopped_sandbox(daemon, client):
     job = daemon.expect(client.start("echo up; sleep 1000", sandbox="stopped"))
     client.read_until(job, "up")
     [init] = inits_of(daemon)
-    os.kill(init, signal.SIGSTOP)
-    try:
+    with stopped(init):
         yield job
-    finally:
-        os.kill(init, signal.SIGCONT)
     client.call("sandbox.close", name="stopped")
 
 
