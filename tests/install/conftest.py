@@ -86,10 +86,7 @@ class Machine:
 
     def start_daemon(self):
         self.start("sandglassd")
-        self.await_daemon("sandglass status")
-
-    def await_daemon(self, probe, user=None):
-        wait_until(lambda: self.run(f"if {probe} >/dev/null; then echo up; fi", user) == "up\n",
+        wait_until(lambda: self.run("if sandglass status >/dev/null; then echo up; fi") == "up\n",
                    "the daemon")
 
     def mcp_host(self, command, user):
