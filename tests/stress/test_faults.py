@@ -17,9 +17,9 @@ import pytest
 from hanging_fs import HangingFs
 from harness import (BUILD, NOBODY, PATIENCE, SLOWDOWN, RpcError, cgroup_trees, environment,
                      stdout, wait_until)
-from rig import (SANITIZED, SESSION, TOO_MUCH, assert_output, descendants, in_parallel, scale,
-                 seeded, status_number, wait_for_equal)
-from sandboxing import build_ahead, children_named, inits_of, launcher_of, parked_stubs, status_of
+from rig import (SANITIZED, SESSION, TOO_MUCH, assert_output, in_parallel, scale, seeded,
+                 status_number, wait_for_equal)
+from sandboxing import build_ahead, children_named, inits_of, launcher_of, parked_stubs
 
 STUBBORN = "trap '' TERM; echo up; setsid sleep 1000 & sleep 1000"
 MAX_REMAINS = 128
@@ -310,11 +310,9 @@ def test_a_spare_whose_sockets_were_lost_costs_no_later_job(daemon):
                            "the order for another")
                 deaf_monitor.enter_context(stopped(daemon.pid))
             [stub] = wait_until(lambda: parked_stubs(daemon), "a spare")
-            init = status_number(stub, "PPid")
-            wait_until(lambda: all(status_of(pid)["State"].startswith("S") for pid in
-                                   [init, *(p.pid for p in descendants(init)), init]), "its rest")
-            slow_init.enter_context(stopped(init))
+            slow_init.enter_context(stopped(status_number(stub, "PPid")))
             with few_descriptors(daemon.pid, 0):
+                limit_descriptors(daemon.pid, 3)  # or it could reuse those of the last job
                 deaf_monitor.close()
                 client.call("daemon.status")
         job = client.start("echo up; cat", stdin_open=True)
