@@ -15,6 +15,7 @@ test-guest test-guest-full:
 # The first is the oldest, and so the least like the host.
 run-test-guest: IN_FIRST := kernel and not host
 run-test-guest: IN_OTHERS := each_kernel
+run-test-guest: export GUEST_SECONDS ?= 2700
 run-test-guest-full: IN_FIRST := not host
 run-test-guest-full: IN_OTHERS := not host
 run-test-guest-full: export GUEST_SECONDS ?= 3600
