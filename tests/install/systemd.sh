@@ -191,7 +191,10 @@ step "the daemon is stopped and started by hand"
 start_job
 documented 'systemctl stop sandglass.socket sandglass.service'
 job_was_cancelled
-nothing_runs
+[ ! -e $CGROUP ]
+# The socket stays, so that nobody gets a daemon of their own in place of the operator's.
+[[ $(as_member sandglass run touch ran 2>&1) == *$SOCKET* ]]
+[ ! -e /tmp/work/ran ]
 documented 'systemctl enable --now sandglass.service'
 systemctl is-active --quiet sandglass.service
 as_member sandglass run true
