@@ -24,11 +24,12 @@ build-arm64: $(ARM64)/unpacked
 test-arm64:
 	$(call provide,build guest arm64,run-$@)
 
+# The guests' root has gcc alone. `make test-slow` reads the stacks of clang's programs on the host.
 run-test-arm64: export GUEST_SECONDS ?= 3600
 run-test-arm64: build-arm64
 	@status=0; for series in $(KERNELS); do \
 		GUEST_ARM64=$(ARM64) SANDGLASS_BUILD=$(ARM64) tools/guest/boot.sh $$series \
 			SANDGLASS_TEST_SLOWDOWN=$(GUEST_SLOWDOWN) $(PYTHON) -m tools.testing.run \
 			--unit $(ARM64_UNIT_TESTS) --pytest $(addprefix tests/e2e/,$(ARM64_TESTS)) -n0 --slow \
-			$(TESTS) || status=1; \
+			-k 'not clang' $(TESTS) || status=1; \
 	done; exit $$status
