@@ -60,8 +60,8 @@ def test_a_program_that_exits_without_waiting_for_its_writes_loses_none(client):
     assert result["text"] == turns(0, 999)[1]
 
 
-def displacement(text):
-    """The furthest that a line which no cut has touched is from its place.
+def assert_cut_text_is_in_order(text):
+    """Of the lines that no cut has touched, each stream's are in order, and all near their places.
 
     Over 20,000 writes, the race that docs/rpc.md admits shifts one stream by a line in about one
     run of 200.
@@ -69,7 +69,9 @@ def displacement(text):
     text = re.sub(r"\d*\n?\[\.\.\. [^]]* omitted \.\.\.\]\n", "", text)
     numbers = [int(line) for line in text.split() if len(line) == 5]
     places = {number: place for place, number in enumerate(sorted(numbers))}
-    return max(abs(places[number] - place) for place, number in enumerate(numbers))
+    assert max(abs(places[number] - place) for place, number in enumerate(numbers)) <= 2
+    for stream in ([n for n in numbers if n % 3], [n for n in numbers if n % 3 == 0]):
+        assert stream == sorted(stream)
 
 
 @pytest.mark.parametrize("limit", [{"max_result_chars": 600}, {"max_output": 1024}])
@@ -77,7 +79,7 @@ def test_a_text_that_is_cut_keeps_the_order_of_head_and_tail(client, limit):
     command, text = turns(10000, 35000)
     cut = client.run(command, **limit)["text"]
     assert cut.startswith(text[:90]) and cut.endswith(text[-90:]) and cut.count("omitted") == 2
-    assert displacement(cut) <= 2
+    assert_cut_text_is_in_order(cut)
 
 
 def test_order_holds_after_a_flood(client):
@@ -103,7 +105,8 @@ def test_mcp_output_is_in_order_across_calls(host):
     assert host.read_until(host.call("write", id=report["id"], data="\n"), "899") == parts[1][1]
     cut = host.read_until(host.call("write", id=report["id"], data="\n"), "29999\n")
     assert cut.startswith(parts[2][1][:600]) and cut.endswith(parts[2][1][-600:])
-    assert "omitted" in cut and displacement(cut) <= 2
+    assert "omitted" in cut
+    assert_cut_text_is_in_order(cut)
 
 
 def test_text_that_was_overwritten_is_marked_and_stays_in_raw(client):

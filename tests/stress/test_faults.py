@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from daemon_parts import freeze
 from hanging_fs import HangingFs
 from harness import (BUILD, NOBODY, PATIENCE, SLOWDOWN, RpcError, cgroup_trees, environment,
                      stdout, wait_until)
@@ -290,7 +291,7 @@ def test_running_out_of_descriptors_fails_jobs_one_by_one(daemon, victim):
 
 @contextlib.contextmanager
 def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
+    freeze(pid)
     try:
         yield
     finally:
