@@ -152,6 +152,52 @@ static void fifo_may_really_be_held_outside_the_job(void **state)
     assert_non_null(strstr(diagnosis.summary, "outside the job"));
 }
 
+/* Of a shell that waits for a child, which the sample may have come too early to list. */
+static struct prospect prospect_of_waiting_shell(bool child_is_listed)
+{
+    int64_t quiet_since_ms = clock_now_ms() - WINDOW_MS;
+    struct thread_history threads[2];
+    struct job_history history = {
+        .terms = &terms,
+        .quiet_since_ms = quiet_since_ms,
+        .threads = threads,
+        .thread_count = child_is_listed ? 2 : 1,
+        .programs = "",
+    };
+    struct prospect prospect = {0};
+    struct blocked_call call;
+    int ends[2];
+
+    assert_int_equal(pipe(ends), 0);
+    pid_t shell = fork();
+
+    assert_true(shell >= 0);
+    if (shell == 0) {
+        if (fork() == 0)
+            act_as_shell(ends[0], false);
+        _exit(wait(NULL) < 0);
+    }
+    while (proc_blocked_call(shell, &call) < 0 || call.number != SYS_wait4)
+        usleep(1000);
+    threads[0] = (struct thread_history){.tid = shell, .pid = shell, .born_ms = 1};
+    threads[1] = once_it_reads(child_of(shell), 2, 0);
+    int status = diagnose(&history, &(struct diagnosis){0}, &prospect);
+
+    kill(threads[1].pid, SIGKILL);
+    waitpid(shell, NULL, 0);
+    close(ends[0]);
+    close(ends[1]);
+    assert_int_equal(status, 0);
+    return prospect;
+}
+
+static void shell_that_started_a_command_after_the_sample_gets_another_sample(void **state)
+{
+    (void)state;
+    assert_true(prospect_of_waiting_shell(false).running);
+    assert_false(prospect_of_waiting_shell(true).running);
+}
+
 /* Of a shell that loops, and whose command of that age waits for the disk. */
 static enum wait_kind cause_with_command_aged(int64_t age_ms)
 {
@@ -231,6 +277,7 @@ int main(void)
         cmocka_unit_test(so_is_one_whose_subshell_does),
         cmocka_unit_test(reader_that_does_not_wake_waits_for_its_pipe),
         cmocka_unit_test(fifo_may_really_be_held_outside_the_job),
+        cmocka_unit_test(shell_that_started_a_command_after_the_sample_gets_another_sample),
         cmocka_unit_test(command_that_is_still_being_loaded_is_not_the_cause),
         cmocka_unit_test(timer_of_a_sleep_that_has_just_ended_is_not_believed),
         cmocka_unit_test(nor_is_that_of_a_futex),

@@ -117,11 +117,21 @@ static void list(const struct member *member, size_t reserved, struct diagnosis 
     words_store(entry->waits_for, sizeof entry->waits_for, buffer_string(&text));
 }
 
+/* The child that the sample listed has ended, and the next has started since. */
+static bool has_moved_on(const struct family *family, const struct member *cause)
+{
+    for (size_t i = 0; i < family->count; i++)
+        if (family->members[i].parent_pid == cause->pid)
+            return false;
+    return cause->wait.kind == WAIT_CHILD && !family->truncated;
+}
+
 static void note_cause(struct family *family, const struct member *cause, struct prospect *prospect)
 {
     struct chain_evidence *chain = &prospect->chain;
     int64_t blocked_ms = family_blocked_ms(family, cause);
 
+    prospect->running |= has_moved_on(family, cause);
     prospect->awaits_input = cause->wait.kind == WAIT_INPUT;
     chain->awaits_peer = cause->wait.kind == WAIT_NETWORK && !cause->guessed;
     chain->polls |= cause->guessed;
