@@ -17,8 +17,13 @@
 
 #define LEAF "sandglass.leaf"
 #define OUR_NAMES "sandglass" /* how the name of each of our programs starts */
-#define MOVE_ATTEMPTS 50
-#define MOVE_RETRY_US 2000
+#define RETRY_US 2000
+/*
+ * A runtime's `exec`, such as a health check, passes through a container's cgroup from outside its
+ * PID namespace. The shorter wait is for where the stranger may be a shell that ran `unshare`.
+ */
+#define VISIT_MS 5000
+#define DOUBTFUL_VISIT_MS 1000
 #define PROCS_MAX_BYTES (32 * MIB)
 #define OPEN_FOLDER (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 
@@ -107,17 +112,24 @@ static bool holds_only(int dir, bool our_programs)
 }
 
 /*
- * A container's cgroup holds nothing from outside its PID namespace. It holds that namespace's
- * init or, in a pod that shares one, is the root of a cgroup namespace.
+ * A container's cgroup holds its PID namespace's init or, in a pod that shares one, is the root of
+ * a cgroup namespace. Nothing from outside that PID namespace stays in it.
  */
-static bool is_containers(int dir, const char *home)
+static bool is_containers(int dir, const char *home, int64_t patience_ms)
 {
+    int64_t until_ms = clock_now_ms() + patience_ms;
     char inits[PATH_MAX];
 
-    return faccessat(dir, "cgroup.type", F_OK, AT_EACCESS) == 0 && pids_namespaced() &&
-           (strcmp(home, "/") == 0 ||
-            (read_home("/proc/1/cgroup", inits) && strcmp(inits, home) == 0)) &&
-           holds_only(dir, false);
+    if (faccessat(dir, "cgroup.type", F_OK, AT_EACCESS) < 0 || !pids_namespaced())
+        return false;
+    if (strcmp(home, "/") != 0 && (!read_home("/proc/1/cgroup", inits) || strcmp(inits, home) != 0))
+        return false;
+    while (!holds_only(dir, false)) {
+        if (clock_now_ms() >= until_ms)
+            return false;
+        usleep(RETRY_US);
+    }
+    return true;
 }
 
 static bool has_flag(int dir, const char *attribute)
@@ -162,9 +174,11 @@ static bool move_to_leaf(int dir)
  */
 static void vacate(int dir, bool our_programs)
 {
-    for (int attempt = 0; attempt < MOVE_ATTEMPTS && is_occupied(dir); attempt++) {
-        if (attempt > 0)
-            usleep(MOVE_RETRY_US);
+    int64_t until_ms = clock_now_ms() + VISIT_MS;
+
+    for (bool again = false; is_occupied(dir) && clock_now_ms() < until_ms; again = true) {
+        if (again)
+            usleep(RETRY_US);
         if ((our_programs && !holds_only(dir, true)) || !move_to_leaf(dir))
             return;
         cgroup_hand_down(dir);
@@ -216,19 +230,26 @@ static int open_home(int top, const struct mount_line *line, const char *home, s
     CLEANUP_CLOSE int dir =
         checked(openat(top, *below ? below + (*below == '/') : ".", OPEN_FOLDER));
     int result = dir < 0 ? dir : check_writable(dir);
-    bool in_container = dir >= 0 && is_containers(dir, home);
+    bool was_read_only = result == -EROFS;
 
-    if (result == -EROFS && in_container) {
+    if (was_read_only) {
         CLEANUP_CLOSE int read_only = dir;
 
         dir = reopen_writable(read_only);
         result = dir < 0 ? dir : check_writable(dir);
+        if (result < 0 || !is_containers(dir, home, VISIT_MS))
+            result = -EROFS;
     }
     if (result < 0)
         return explain(-result, line->point, home, error);
     /* A job's cgroup belongs to the daemon that runs it. */
-    if (!cgroup_path_inside_a_tree(home) && (in_container || is_delegated(top, dir)))
-        vacate(dir, !in_container);
+    if (!cgroup_path_inside_a_tree(home)) {
+        bool in_container = was_read_only ||
+                            is_containers(dir, home, cgroup_withholds(dir) ? DOUBTFUL_VISIT_MS : 0);
+
+        if (in_container || is_delegated(top, dir))
+            vacate(dir, !in_container);
+    }
     cgroup_hand_down(dir);
     return fd_take(&dir);
 }

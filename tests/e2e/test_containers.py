@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import oci
-from cgroups import LEAF, members
+from cgroups import LEAF, joining, members
 from harness import IN_GUEST, NOBODY, SLOWDOWN, wait_until
 
 pytestmark = pytest.mark.root
@@ -110,6 +110,18 @@ def test_a_container_that_is_killed_with_ebpf_loaded_ends(serve):
     assert run(container, "--stall", str(SLOWDOWN), *IDLE)["isolation"]["sampler"] == "ebpf"
     subprocess.run([*container.runtime, "kill", container.name, "KILL"], check=True)
     wait_until(lambda: not container.is_running(), "the container to end")
+
+
+@pytest.mark.kernel
+def test_the_daemon_starts_while_a_runtimes_exec_passes_through_its_cgroup(start, workspace):
+    container = start(["sh", "-c", "until [ -e visited ]; do sleep 0.05; done; "
+                       "sandglass run --json true >result"])
+    subprocess.run([*joining(container.cgroup), "sh", "-c", "touch visited; sleep 2"],
+                   cwd=workspace, check=True)
+    wait_until(lambda: not container.is_running(), "the container to end")
+    assert container.log.read_text() == ""
+    result = json.loads((workspace / "result").read_text())
+    assert (result["exit_code"], result["limits"]["enforced_by"] == "cgroup") == (0, IN_GUEST)
 
 
 @pytest.mark.host
