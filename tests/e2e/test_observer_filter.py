@@ -1,13 +1,14 @@
 """The observer runs under a seccomp allow-list, which refuses nothing that it needs."""
 
 import contextlib
+import os
 import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, ROOTLESS, wait_until
+from harness import NOBODY, PATIENCE, ROOTLESS, wait_until
 
 pytestmark = pytest.mark.parametrize(
     "sampler", [pytest.param("ebpf", marks=pytest.mark.kernel), "proc"])
@@ -62,7 +63,10 @@ def test_the_observer_has_a_filter_and_two_capabilities(start_daemon, sampler):
 
 
 @pytest.mark.host
-def test_no_call_is_refused_and_no_pipe_or_terminal_is_read(start_daemon, scratch, sampler):
+def test_no_call_is_refused_and_no_pipe_or_terminal_is_read(start_daemon, scratch, workspace,
+                                                            sampler):
+    (workspace / "searched").mkdir()
+    os.chown(workspace, NOBODY, NOBODY)
     daemon = start_daemon(args=["--sampler", sampler])
     observer, log = sampling_observer(daemon), scratch / "trace"
     with subprocess.Popen(["strace", "-qqfy", "-o", log, "-p", str(observer)]) as tracer:
@@ -70,10 +74,12 @@ def test_no_call_is_refused_and_no_pipe_or_terminal_is_read(start_daemon, scratc
             wait_until(lambda: status_of(observer)["TracerPid"] != "0", "strace to attach")
             result = daemon.client.run(["/usr/bin/python3", "-ISc", HOLDS_EVERYTHING],
                                        stall="3s", memory="64M")
+            loop = daemon.connect(NOBODY).run(["perl", "-e", "sleep 1 while 1"], stall="3s")
         finally:
             tracer.terminate()
             tracer.wait(PATIENCE)
     assert result["reason"] == "stalled" and "/tmp/listener" in result["error"]["message"]
+    assert loop["reason"] == "stalled"
 
     trace = log.read_text()
     assert not re.findall(r".*ENOSYS.*", trace)
@@ -87,3 +93,5 @@ def test_no_call_is_refused_and_no_pipe_or_terminal_is_read(start_daemon, scratc
     if sampler == "ebpf":
         assert "BPF_MAP_UPDATE_ELEM" in trace and "BPF_ITER_CREATE" in trace
         assert not re.findall(r"bpf\(.* = -1 EPERM.*", trace)
+    else:
+        assert re.search(r'openat\(.*"searched"', trace)

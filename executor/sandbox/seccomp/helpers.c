@@ -78,7 +78,7 @@ const struct helper_rule helper_rules[] = {
 
     {OBSERVER,
      "getdents64 readlink readlinkat statx statfs getsockname getpeername memfd_create close_range "
-     "pidfd_open pidfd_getfd process_vm_readv kcmp ",
+     "pidfd_open pidfd_getfd process_vm_readv kcmp geteuid ",
      ALWAYS},
     /* It has uid 0, so with no capability at all it could still write root's files. */
     {OBSERVER, "openat ", UNLESS(2, O_ACCMODE | O_CREAT | O_TRUNC)},
