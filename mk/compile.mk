@@ -57,9 +57,11 @@ DAEMON_DIRS := policy executor executor/loop executor/sandbox executor/protocol 
 	executor/session executor/session/rpc \
 	executor/liveness executor/observer executor/observer/diagnosis
 DAEMON_MAIN := $(BUILD)/obj/executor/main.o
-# Loading the C++ runtime as a shared library would add a millisecond to each private daemon.
-DAEMON_LIBS := -luring -lseccomp -lcap -lbpf -ljansson -lm \
-	$(if $(SANITIZE),-lstdc++,-l:libstdc++.a -static-libgcc)
+# A private daemon loads its shared libraries twice, as the monitor and as the session: these would
+# add two milliseconds. Jansson reads what clients send, so it stays open to the system's updates.
+SLOW_TO_LOAD := uring cap bpf elf z stdc++
+DAEMON_LIBS := -lseccomp -ljansson \
+	$(if $(SANITIZE),$(SLOW_TO_LOAD:%=-l%),$(SLOW_TO_LOAD:%=-l:lib%.a) -static-libgcc) -lm
 $(DAEMON): $(filter-out $(DAEMON_MAIN),$(call objects,$(DAEMON_DIRS)))
 
 # The compiler's dependency files do not mention what the assembler includes.

@@ -16,7 +16,7 @@ $(DIST)/obj/proxy_image.o: executor/sandbox/proxy_image.S $(DIST)/obj/proxy.stri
 	$(call say,AS,$@) $(CC) $(ALL_CPPFLAGS) $(HARDENING) -Wa,-I$(DIST) -c -o $@ $<
 # Coming first, this image is taken in place of the archive's.
 $(DIST)/sandglassd: $(DAEMON_MAIN) $(OLD_LIBC) $(DIST)/obj/proxy_image.o $(DAEMON) $(COMMON)
-	$(call link_portably,$(DAEMON_LIBS) -lelf -lz)
+	$(call link_portably,$(DAEMON_LIBS))
 
 .PHONY: dist
 dist: all $(BUILD)/libsandglass.a $(DIST)/sandglassd

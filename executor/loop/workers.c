@@ -9,6 +9,7 @@
 
 #define IDLE_SECONDS 1
 #define STACK_BYTES (256 * (size_t)KIB)
+#define RECHECK_MS 1
 #define RETRY_MS 10
 #define CAN_WAIT_MS 5
 
@@ -16,6 +17,7 @@ struct workers {
     struct fd_watch finished_event;
     struct timer wake;
     int64_t unreported;
+    bool was_short; /* the last wake left tasks with no thread of their own */
 
     pthread_mutex_t lock; /* guards all below */
     pthread_cond_t has_work;
@@ -102,21 +104,22 @@ static bool start_thread(struct workers *workers)
 /*
  * At the end of the turn, so that an answer to a client goes first. It also means that no thread
  * starts before the loop runs, by when the daemon has dropped its capabilities.
+ * One thread does most batches sooner than a second could start. What it has not begun by the next
+ * wake gets a thread for each task, as any of them may hang.
  */
 static void wake_threads(struct timer *timer)
 {
     struct workers *workers = CONTAINER_OF(timer, struct workers, wake);
-    int waiting;
+    bool failed = false;
 
     pthread_mutex_lock(&workers->lock);
-    waiting = workers->waiting_count;
-    while (workers->idle_threads < waiting) {
-        if (!start_thread(workers)) {
-            timer_set(timer, clock_now_ms() + RETRY_MS);
-            break;
-        }
-    }
+    int waiting = workers->waiting_count;
+    while (!failed && workers->idle_threads < (workers->was_short ? waiting : MIN(waiting, 1)))
+        failed = !start_thread(workers);
+    workers->was_short = workers->idle_threads < waiting;
     pthread_mutex_unlock(&workers->lock);
+    if (workers->was_short)
+        timer_set(timer, clock_now_ms() + (failed ? RETRY_MS : RECHECK_MS));
     for (int i = 0; i < waiting; i++)
         pthread_cond_signal(&workers->has_work);
 }

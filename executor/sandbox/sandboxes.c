@@ -21,6 +21,9 @@ static void on_stop_timer(struct timer *timer)
     void (*stopped)(void *owner) = sandboxes->stopped;
 
     sandboxes->stopped = NULL;
+    /* It then exits while the daemon tidies up. */
+    if (LIST_EMPTY(&sandboxes->all))
+        channel_close(&sandboxes->launcher);
     stopped(sandboxes->stop_owner);
 }
 

@@ -6,7 +6,7 @@ umask 022
 
 OLDEST_GLIBC=2.34
 # Static in the tarball only.
-EMBEDDED=(libbpf-dev libc-ares-dev libhttp-parser-dev libssl-dev liburing-dev)
+EMBEDDED=(libc-ares-dev libhttp-parser-dev libssl-dev)
 
 here=$(dirname "$0") work=$1 tarball=$2
 name=$(basename "$tarball" .tar.gz)

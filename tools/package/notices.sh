@@ -5,7 +5,8 @@
 set -euo pipefail
 
 embedded=(libc6-dev libcap-dev libjansson-dev libmd-dev libstdc++6 libtomlplusplus-dev
-    libdw-dev libelf-dev libiberty-dev libbz2-dev liblzma-dev zlib1g-dev libxxhash-dev)
+    libdw-dev libelf-dev libiberty-dev libbz2-dev liblzma-dev zlib1g-dev libxxhash-dev
+    libbpf-dev liburing-dev)
 
 cat <<'EOF'
 
