@@ -58,9 +58,9 @@ DAEMON_DIRS := policy executor executor/loop executor/sandbox executor/protocol 
 	executor/liveness executor/observer executor/observer/diagnosis
 DAEMON_MAIN := $(BUILD)/obj/executor/main.o
 # A private daemon loads its shared libraries twice, as the monitor and as the session: these would
-# add two milliseconds. Jansson reads what clients send, so it stays open to the system's updates.
-SLOW_TO_LOAD := uring cap bpf elf z stdc++
-DAEMON_LIBS := -lseccomp -ljansson \
+# add two milliseconds.
+SLOW_TO_LOAD := uring cap bpf elf z jansson stdc++
+DAEMON_LIBS := -lseccomp \
 	$(if $(SANITIZE),$(SLOW_TO_LOAD:%=-l%),$(SLOW_TO_LOAD:%=-l:lib%.a) -static-libgcc) -lm
 $(DAEMON): $(filter-out $(DAEMON_MAIN),$(call objects,$(DAEMON_DIRS)))
 

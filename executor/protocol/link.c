@@ -71,7 +71,7 @@ static void lose(struct link *link, const char *why)
 /* recvmsg() stops after the bytes that came with descriptors, so it gives one set at most. */
 static ssize_t receive(struct link *link)
 {
-    char chunk[READ_BYTES];
+    static char chunk[READ_BYTES]; /* on the stack, each of its pages would be probed */
     struct passed_fds fds = {0};
     bool truncated = false;
     ssize_t got = link->distrusts
