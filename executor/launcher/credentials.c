@@ -9,6 +9,7 @@
 #include "executor/sandbox/privilege.h"
 
 #define UNCHANGED ((uid_t)-1)
+#define NETWORKING (CAPABILITY(CAP_SYS_ADMIN) | CAPABILITY(CAP_NET_ADMIN))
 #define MOUNTING (CAPABILITY(CAP_SYS_ADMIN) | CAPABILITY(CAP_MKNOD))
 
 /* Uid 0 means nothing special from here on, for us or for anything that we execute. */
@@ -51,6 +52,11 @@ int credentials_assume(const struct identity *user, struct error *error)
         setresuid(user->uid, user->uid, user->uid) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0)
         return error_system(error, errno, "cannot become user %u, group %u", user->uid, user->gid);
     return set_capabilities(0, error);
+}
+
+int credentials_raise_for_network(bool raised, struct error *error)
+{
+    return set_capabilities(raised ? NETWORKING : 0, error);
 }
 
 int credentials_raise_for_mounting(struct error *error)

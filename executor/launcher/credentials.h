@@ -18,6 +18,8 @@ bool credentials_are_rootless(void);
 
 /* Takes the caller's ids. Capabilities stay permitted, but none is effective. */
 int credentials_assume(const struct identity *user, struct error *error);
+/* Makes effective the capabilities that a new network needs, or with false none again. */
+int credentials_raise_for_network(bool raised, struct error *error);
 /* Makes effective the capabilities that mounting needs. None of them overrides a file's mode. */
 int credentials_raise_for_mounting(struct error *error);
 

@@ -191,12 +191,12 @@ static bool needs_parser(struct layout *layout)
     return true;
 }
 
-int git_parser_run(struct layout *layout, struct error *error)
+int git_parser_start(struct layout *layout, struct git_parser *parser, struct error *error)
 {
-    CLEANUP_BUFFER struct buffer report = {0};
     pid_t init = getpid();
     int ends[2];
 
+    *parser = (struct git_parser){0, -1};
     if (!needs_parser(layout))
         return 0;
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -208,12 +208,23 @@ int git_parser_run(struct layout *layout, struct error *error)
     close(ends[1]);
     if (pid < 0)
         return error_system(error, -pid, "cannot start the parser of git's files");
+    *parser = (struct git_parser){pid, fd_take(&in)};
+    return 0;
+}
+
+int git_parser_finish(struct layout *layout, const struct git_parser *parser, struct error *error)
+{
+    CLEANUP_BUFFER struct buffer report = {0};
+    CLEANUP_CLOSE int in = parser->report;
+
+    if (parser->pid == 0)
+        return 0;
     for (ssize_t got;
          report.length <= MAX_REPORT_BYTES &&
          (got = read(in, buffer_reserve(&report, READ_STEP_BYTES), READ_STEP_BYTES)) > 0;)
         buffer_commit(&report, got);
-    kill(pid, SIGKILL);
-    waitpid(pid, NULL, 0);
+    kill(parser->pid, SIGKILL);
+    waitpid(parser->pid, NULL, 0);
     if (report.length > MAX_REPORT_BYTES)
         host_fail(layout->host, E2BIG, "git's files");
     else if (!take_report(layout, (struct bytes){report.data, report.length}, error))

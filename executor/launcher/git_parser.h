@@ -7,5 +7,11 @@
 
 #include "executor/launcher/layout.h"
 
-/* Has the effect of git_survey(). Forks only if there is something to parse. */
-int git_parser_run(struct layout *layout, struct error *error);
+struct git_parser {
+    pid_t pid; /* 0 if there was nothing to parse */
+    int report;
+};
+
+/* Together these have the effect of git_survey(). The layout must not change between them. */
+int git_parser_start(struct layout *layout, struct git_parser *parser, struct error *error);
+int git_parser_finish(struct layout *layout, const struct git_parser *parser, struct error *error);

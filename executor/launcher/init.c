@@ -1,12 +1,9 @@
 #include "executor/launcher/init.h"
 
 #include <fcntl.h>
-#include <net/if.h>
 #include <sched.h>
 #include <signal.h>
-#include <sys/ioctl.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "executor/launcher/anchor.h"
@@ -14,6 +11,7 @@
 #include "executor/launcher/cloner.h"
 #include "executor/launcher/credentials.h"
 #include "executor/launcher/furniture.h"
+#include "executor/launcher/git_parser.h"
 #include "executor/launcher/grants.h"
 #include "executor/launcher/landlock.h"
 #include "executor/launcher/mounts.h"
@@ -35,6 +33,7 @@ struct build {
     /* By enum lasting_part: of the sandbox that this one replaces, then ours. */
     struct passed_fds lasting;
     bool replaces, beside_jobs;
+    struct git_parser parser;
 };
 
 static int receive_plan(struct build *build, struct error *error)
@@ -69,41 +68,29 @@ static int witness_host(struct build *build, struct error *error)
     return result < 0 ? error_system(error, -result, "cannot read the host's sockets") : 0;
 }
 
-static int raise_loopback(struct error *error)
-{
-    struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
-    CLEANUP_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-
-    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &request) < 0)
-        return error_system(error, errno, "cannot bring loopback up (CAP_NET_ADMIN needed)");
-    /* Nobody else is on this network. */
-    int result = proc_set("sys/net/ipv4/ip_unprivileged_port_start", "0");
-    return result < 0 ? proc_explain(-result, "open the sandbox's low ports", error) : 0;
-}
-
 static int leave_host_namespaces(struct build *build, struct error *error)
 {
     const struct passed_fds *lasting = &build->lasting;
-    int fresh =
-        CLONE_NEWIPC | (build->plan->confinement.network == NETWORK_HOST ? 0 : CLONE_NEWNET);
 
-    if (build->replaces) {
-        fresh = 0;
-        for (size_t i = LASTING_IPC; i < lasting->count; i++)
-            if (setns(lasting->fds[i], 0) < 0)
-                return error_system(error, errno, "cannot join the sandbox's namespaces");
-    }
-    if (unshare(CLONE_NEWNS | CLONE_NEWUTS | fresh) < 0)
+    for (size_t i = LASTING_IPC; i < lasting->count; i++)
+        if (setns(lasting->fds[i], 0) < 0)
+            return error_system(error, errno, "cannot join the sandbox's namespaces");
+    if (unshare(CLONE_NEWNS | CLONE_NEWUTS | (build->replaces ? 0 : CLONE_NEWIPC)) < 0)
         return error_system(error, errno, "cannot make namespaces (see `sandglass doctor`)");
     /* Before any mount, or ours would appear on the host. */
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return error_system(error, errno, "cannot detach from the host's mounts");
-    return fresh & CLONE_NEWNET ? raise_loopback(error) : 0;
+    return 0;
 }
 
-static int open_gateway(struct build *build, struct error *error)
+static int set_up_network(struct build *build, struct error *error)
 {
-    return network_open_gateway(build->plan, build->replaces, build->init->channel, error);
+    if (build->plan->confinement.network == NETWORK_HOST)
+        return 0;
+    return credentials_raise_for_network(true, error)
+               ?: (build->replaces ? 0 : network_make(error))
+               ?: network_open_gateway(build->plan, build->replaces, build->init->channel, error)
+               ?: credentials_raise_for_network(false, error);
 }
 
 static int open_lasting_namespaces(struct build *build, struct error *error)
@@ -164,11 +151,21 @@ static int open_undo_store(struct build *build, struct error *error)
     return init->plan.confinement.undo ? store_open(&init->layout, init->host_root, error) : 0;
 }
 
-static int find_the_rest(struct build *build, struct error *error)
+static int find_what_is_shown(struct build *build, struct error *error)
 {
-    grants_sift(&build->init->layout, &build->init->plan.confinement);
-    return survey_tree(&build->init->layout, &build->init->plan.confinement.hidden_paths,
-                       build->init->host_sockets, error);
+    struct layout *layout = &build->init->layout;
+
+    grants_sift(layout, &build->init->plan.confinement);
+    return survey_shown(layout, error) ?: git_parser_start(layout, &build->parser, error);
+}
+
+static int find_what_is_hidden(struct build *build, struct error *error)
+{
+    struct init *init = build->init;
+
+    return git_parser_finish(&init->layout, &build->parser, error)
+               ?: survey_hidden(&init->layout, &init->plan.confinement.hidden_paths,
+                                init->host_sockets, error);
 }
 
 static int open_undo_git(struct build *build, struct error *error)
@@ -312,17 +309,19 @@ static const struct {
     {prepare_guard, BOTH},
     /* Before any source is opened: Linux 6.1 cannot mount from another namespace. */
     {leave_host_namespaces, CONFINED},
-    {open_gateway, CONFINED},
-    {open_lasting_namespaces, SHARED},
     {stand_in_for_namespaces, UNCONFINED},
     /* Before any path is looked at: a caller gets nothing that it could not open itself. */
     {become_caller, BOTH},
     {find_workspace, BOTH},
     /* Before the rest: it makes the store, which only then can be hidden. */
     {open_undo_store, CONFINED},
-    {find_the_rest, CONFINED},
+    {find_what_is_shown, CONFINED},
+    /* While git's files are parsed, which takes as long. It opens no path of the caller's. */
+    {set_up_network, CONFINED},
+    {open_lasting_namespaces, SHARED},
+    {find_what_is_hidden, CONFINED},
     {open_undo_git, CONFINED},
-    /* Capabilities become effective only now that every source is an open descriptor. */
+    /* Those for mounting become effective only now that every source is an open descriptor. */
     {set_stage, CONFINED},
     {mount_outer_proc, SHARED},
     {find_anchor, SHARED},

@@ -3,9 +3,13 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
+#include <net/if.h>
+#include <sched.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/utsname.h>
 
+#include "executor/launcher/proc.h"
 #include "executor/launcher/redirect.h"
 #include "executor/launcher/sight.h"
 #include "executor/sandbox/proxy_wire.h"
@@ -14,6 +18,20 @@
 #define RESOLV_CONF "/etc/resolv.conf"
 /* For the lookups that arrive while the proxy starts. */
 #define STUB_BUFFER_BYTES (1024 * 1024)
+
+int network_make(struct error *error)
+{
+    struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
+
+    if (unshare(CLONE_NEWNET) < 0)
+        return error_system(error, errno, "cannot make namespaces (see `sandglass doctor`)");
+    CLEANUP_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &request) < 0)
+        return error_system(error, errno, "cannot bring loopback up (CAP_NET_ADMIN needed)");
+    /* Nobody else is on this network. */
+    int result = proc_set("sys/net/ipv4/ip_unprivileged_port_start", "0");
+    return result < 0 ? proc_explain(-result, "open the sandbox's low ports", error) : 0;
+}
 
 static int turn_on(int fd, int level, int option)
 {
@@ -95,8 +113,6 @@ int network_open_gateway(const struct plan *plan, bool replaces, int channel, st
         confinement->network == NETWORK_ALLOWLIST || confinement->host_ports.count > 0;
     struct message message = {.type = MESSAGE_GATEWAY};
 
-    if (confinement->network == NETWORK_HOST)
-        return 0;
     int result = enclose(&message, GATEWAY_STUB, replaces ? -EADDRINUSE : open_stub(), error);
     if (result == 0 && (needs_listeners || replaces))
         result = open_listeners(confinement, needs_listeners, &message, error);

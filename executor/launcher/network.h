@@ -3,6 +3,8 @@
 
 #include "executor/launcher/layout.h"
 
+/* Moves into a new network namespace, with loopback up. */
+int network_make(struct error *error);
 /*
  * In the sandbox's network namespace, with CAP_NET_ADMIN: sends the daemon those of the gateway's
  * sockets that the plan needs and that no sandbox which this one `replaces` has made.

@@ -7,7 +7,6 @@
 
 #include "executor/launcher/active.h"
 #include "executor/launcher/caches.h"
-#include "executor/launcher/git_parser.h"
 #include "executor/launcher/grants.h"
 #include "executor/launcher/home.h"
 #include "executor/launcher/names.h"
@@ -324,8 +323,7 @@ static void hide_above_workspace(struct layout *layout, struct strings *hidden)
     }
 }
 
-int survey_tree(struct layout *layout, struct strings *hidden_paths, int host_sockets,
-                struct error *error)
+int survey_shown(struct layout *layout, struct error *error)
 {
     const struct confinement *wanted = &layout->plan->confinement;
     const struct {
@@ -374,9 +372,14 @@ int survey_tree(struct layout *layout, struct strings *hidden_paths, int host_so
     for (size_t i = first_active; i < layout->count; i++)
         layout->entries[i].granted = true;
     names_survey(layout);
-    result = git_parser_run(layout, error);
-    if (result < 0)
-        return result;
+    return 0;
+}
+
+int survey_hidden(struct layout *layout, struct strings *hidden_paths, int host_sockets,
+                  struct error *error)
+{
+    const struct confinement *wanted = &layout->plan->confinement;
+
     for (const struct entry *at = layout->entries; at < layout->entries + layout->count; at++)
         if (at->kind == ENTRY_VETTED && !path_within(at->path, layout->workspace))
             layout->outer_git = at->path;
@@ -389,7 +392,7 @@ int survey_tree(struct layout *layout, struct strings *hidden_paths, int host_so
     for (size_t i = 0; i < wanted->hidden_paths.count; i++)
         if (!strchr(wanted->hidden_paths.items[i], '*'))
             hide(layout, wanted->hidden_paths.items[i]);
-    result = patterns_hide(layout, error);
+    int result = patterns_hide(layout, error);
     if (result < 0)
         return result;
     guard_survey(layout);
