@@ -27,6 +27,11 @@
 #define STOP_STEP_MS (4 * SECOND_MS)
 #define NO_MEMORY_PAUSE_US 1000
 #define NO_BOUND 0
+#ifdef __SANITIZE_ADDRESS__
+#define CHECKS_LEAKS true
+#else
+#define CHECKS_LEAKS false
+#endif
 
 struct daemon {
     struct loop *loop;
@@ -198,6 +203,7 @@ static int start(struct daemon *daemon, const struct options *options)
     if (result == 0)
         result = catch_signals(daemon, &error);
     if (result == 0) {
+        sandboxes_prepare_launcher();
         *executor = (struct executor){.loop = daemon->loop, .options = options->executor};
         TAILQ_INIT(&executor->named);
         result = policy_load(executor->options.policy_file, &executor->policy, &report);
@@ -371,8 +377,9 @@ int monitor_main(const struct options *options)
         stop(&daemon);
     if (daemon.broken)
         _exit(EXIT_ERROR); /* its sandboxes die with it, and the next start sweeps up */
-    if (daemon.loop && loop_has_tasks(daemon.loop))
-        _exit(status); /* a task that hangs may still use anything */
+    /* A task that hangs may still use anything. Only a leak check gains from the freeing. */
+    if (!CHECKS_LEAKS || (daemon.loop && loop_has_tasks(daemon.loop)))
+        _exit(status);
     free_parts(&daemon.executor);
     fd_watch_close(&daemon.signals);
     loop_free(daemon.loop);

@@ -493,10 +493,14 @@ int supervise(struct init *init, struct error *error)
     }
     if (init->plan.use == SANDBOX_SHARED)
         strays_keep_last(&init->strays);
-    if (supervisor.must_trim) {
-        /* The daemon takes this for our end, and so neither waits for us nor kills us. */
+    /*
+     * The daemon takes this for our end, and so neither waits for us nor kills us. An exit would
+     * tell it, and the guard, only after every mount is undone.
+     */
+    if (supervisor.must_trim || init->plan.use != SANDBOX_SHARED)
         shutdown(init->channel, SHUT_RDWR);
+    if (supervisor.must_trim)
         caches_trim(&init->layout, init->proc);
-    }
+    fd_close(&init->guard.socket);
     return 0;
 }

@@ -110,11 +110,8 @@ int helper_open_image(const char *name, const char *bytes, const char *end, stru
     return fd_take(&image);
 }
 
-int helper_start_image(const char *name, const char *bytes, const char *end, pid_t *pid,
-                       struct error *error)
+int helper_start_image(const char *name, int image, pid_t *pid, struct error *error)
 {
-    CLEANUP_CLOSE int image = helper_open_image(name, bytes, end, error);
-
     return image < 0
                ? image
                : start(image, (const char *const[]){name, NULL}, SOCK_SEQPACKET, true, pid, error);

@@ -18,11 +18,10 @@
 int helper_open_image(const char *name, const char *bytes, const char *end, struct error *error);
 
 /*
- * Runs a program that lies in memory. Returns the monitor's end of the channel, non-blocking.
- * `pid` may be NULL.
+ * Runs what helper_open_image() returned, or passes its failure on. Returns the monitor's end of
+ * the channel, non-blocking. `pid` may be NULL.
  */
-int helper_start_image(const char *name, const char *bytes, const char *end, pid_t *pid,
-                       struct error *error);
+int helper_start_image(const char *name, int image, pid_t *pid, struct error *error);
 /* The same for `sandglassd ARGUMENT`. */
 int helper_start_self(const char *argument, int socket_type, bool needs_capabilities, pid_t *pid,
                       struct error *error);

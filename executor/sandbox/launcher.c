@@ -1,10 +1,43 @@
 /* Runs the launcher program, and asks it for inits. */
+#include <pthread.h>
+
 #include "executor/loop/helper.h"
 #include "executor/sandbox/internal.h"
 
 #define LAUNCHER_NAME "sandglass-launcher"
 
 extern const char launcher_image[], launcher_image_end[];
+
+static struct {
+    pthread_t thread;
+    bool started;
+    int image;
+    struct error error;
+} copier;
+
+static void *copy_image(void *unused)
+{
+    copier.image =
+        helper_open_image(LAUNCHER_NAME, launcher_image, launcher_image_end, &copier.error);
+    return unused;
+}
+
+void sandboxes_prepare_launcher(void)
+{
+    copier.started = pthread_create(&copier.thread, NULL, copy_image, NULL) == 0;
+}
+
+static int open_image(struct error *error)
+{
+    if (copier.started)
+        pthread_join(copier.thread, NULL);
+    else
+        copy_image(NULL);
+    copier.started = false;
+    if (copier.image < 0)
+        *error = copier.error;
+    return copier.image;
+}
 
 int sandboxes_start_launcher(struct sandboxes *sandboxes, struct error *error)
 {
@@ -15,8 +48,8 @@ int sandboxes_start_launcher(struct sandboxes *sandboxes, struct error *error)
         .fds = {{sandboxes->tree.dir}, sandboxes->tree.dir >= 0},
     };
     pid_t pid;
-    CLEANUP_CLOSE int fd =
-        helper_start_image(LAUNCHER_NAME, launcher_image, launcher_image_end, &pid, error);
+    CLEANUP_CLOSE int image = open_image(error);
+    CLEANUP_CLOSE int fd = helper_start_image(LAUNCHER_NAME, image, &pid, error);
     int result = fd < 0 ? fd : cgroup_admit_launcher(&sandboxes->tree, pid, error);
 
     if (result < 0)

@@ -113,8 +113,8 @@ static void send_setup(struct proxy_link *proxy)
 static struct proxy_link *start(struct sandboxes *sandboxes, uid_t uid, struct error *error)
 {
     pid_t pid;
-    CLEANUP_CLOSE int channel =
-        helper_start_image(PROXY_PROCESS, proxy_image, proxy_image_end, &pid, error);
+    CLEANUP_CLOSE int image = helper_open_image(PROXY_PROCESS, proxy_image, proxy_image_end, error);
+    CLEANUP_CLOSE int channel = helper_start_image(PROXY_PROCESS, image, &pid, error);
 
     if (channel < 0)
         return NULL;

@@ -30,6 +30,8 @@ struct controllers {
  * on open files; jobs get the one that it found.
  */
 int sandboxes_open(struct loop *loop, struct sandboxes **opened, struct error *error);
+/* Optional: a thread begins to copy the launcher's program. The next call waits for its end. */
+void sandboxes_prepare_launcher(void);
 /* Before the first launch. */
 int sandboxes_start_launcher(struct sandboxes *sandboxes, struct error *error);
 /* Once every launch and shared sandbox is released: removes what is left, in bounded time, and
