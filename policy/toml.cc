@@ -8,6 +8,7 @@
 /* Compiled in: loading it and libstdc++ as shared libraries slows each private daemon's start. */
 #define TOML_HEADER_ONLY 1
 #define TOML_ENABLE_FORMATTERS 0
+#define TOML_FLOAT_CHARCONV 1 /* and not streams, whose locales every process would set up */
 /* Some of its assertions fail on malformed text that it then goes on to refuse properly. */
 #undef NDEBUG
 #define TOML_ASSERT(condition) static_cast<void>(0)
