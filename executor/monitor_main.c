@@ -225,6 +225,8 @@ static int start(struct daemon *daemon, const struct options *options)
         log_line("%s", error.message);
         return result;
     }
+    if (options->server.private)
+        sandboxes_expect_launch(executor->sandboxes);
     sessions_restore(executor);
     alloc_failed = wait_for_memory;
     return 0;

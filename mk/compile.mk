@@ -61,7 +61,7 @@ DAEMON_MAIN := $(BUILD)/obj/executor/main.o
 # add two milliseconds.
 SLOW_TO_LOAD := uring cap bpf elf z jansson stdc++
 DAEMON_LIBS := -lseccomp \
-	$(if $(SANITIZE),$(SLOW_TO_LOAD:%=-l%),$(SLOW_TO_LOAD:%=-l:lib%.a) -static-libgcc) -lm
+	$(if $(SANITIZE),$(SLOW_TO_LOAD:%=-l%),$(SLOW_TO_LOAD:%=-l:lib%.a) -static-libgcc)
 $(DAEMON): $(filter-out $(DAEMON_MAIN),$(call objects,$(DAEMON_DIRS)))
 
 # The compiler's dependency files do not mention what the assembler includes.

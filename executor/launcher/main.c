@@ -124,6 +124,8 @@ int main(int argc, char **argv)
             setup.job_open_files = message.value;
         } else if (message.type == MESSAGE_INIT && message.fds.count == 1) {
             start_init(&setup, message.fds.fds[0], message.value);
+        } else if (message.type == MESSAGE_LEAVE) {
+            _exit(EXIT_SUCCESS);
         }
         io_close_fds(&message.fds);
     }

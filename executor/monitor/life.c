@@ -113,7 +113,7 @@ static void finish(struct job *job)
         return;
     }
     enter_phase(job, PHASE_COUNTING, COUNTING_MS);
-    if (!job->emptied || job->in_named.named) {
+    if (!job->emptied || job->in_named.named || !executor->options.lasting) {
         release(job);
         return;
     }

@@ -28,6 +28,7 @@ struct sandboxes {
     struct loop *loop;
     struct cgroup_tree tree;
     struct channel launcher;
+    int early_init; /* the channel of one that waits for its plan, or -1 */
     int job_open_files;
     uint64_t last_stub, last_gateway;
     LIST_HEAD(, proxy_link) proxies;
@@ -43,8 +44,8 @@ struct sandboxes {
 };
 
 void launcher_init(struct sandboxes *sandboxes);
-/* Has the launcher start an init on `channel`, restarting the launcher if it has died. */
-int launcher_start_init(struct sandboxes *sandboxes, int channel, bool pid_namespace,
+/* Returns the channel to an init that has been sent `plan`. Restarts a launcher that has died. */
+int launcher_start_init(struct sandboxes *sandboxes, const struct message *plan, bool pid_namespace,
                         struct error *error);
 
 /*

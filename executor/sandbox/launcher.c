@@ -1,5 +1,6 @@
 /* Runs the launcher program, and asks it for inits. */
 #include <pthread.h>
+#include <sys/socket.h>
 
 #include "executor/loop/helper.h"
 #include "executor/sandbox/internal.h"
@@ -63,7 +64,7 @@ int sandboxes_start_launcher(struct sandboxes *sandboxes, struct error *error)
     return 0;
 }
 
-int launcher_start_init(struct sandboxes *sandboxes, int channel, bool pid_namespace,
+static int ask_for_init(struct sandboxes *sandboxes, int channel, bool pid_namespace,
                         struct error *error)
 {
     const struct message launch = {
@@ -84,6 +85,42 @@ int launcher_start_init(struct sandboxes *sandboxes, int channel, bool pid_names
     return result < 0 ? error_system(error, -result, "cannot reach the launcher") : 0;
 }
 
+/* The plan goes first, if there is one yet: the init then need not wait for it. */
+static int start_init(struct sandboxes *sandboxes, const struct message *plan, bool pid_namespace,
+                      struct error *error)
+{
+    int pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_system(error, errno, "cannot make a sandbox's channel");
+    CLEANUP_CLOSE int ours = pair[0];
+    CLEANUP_CLOSE int theirs = pair[1];
+    int result = plan ? wire_send(ours, plan, MSG_DONTWAIT) : 0;
+
+    if (result < 0)
+        return error_system(error, -result, "cannot send a sandbox its plan");
+    result = ask_for_init(sandboxes, theirs, pid_namespace, error);
+    return result < 0 ? result : fd_take(&ours);
+}
+
+void sandboxes_expect_launch(struct sandboxes *sandboxes)
+{
+    struct error ignored; /* the launch fails in the same way, and reports it */
+    int channel = start_init(sandboxes, NULL, true, &ignored);
+
+    sandboxes->early_init = channel < 0 ? -1 : channel;
+}
+
+int launcher_start_init(struct sandboxes *sandboxes, const struct message *plan, bool pid_namespace,
+                        struct error *error)
+{
+    CLEANUP_CLOSE int early = fd_take(&sandboxes->early_init);
+
+    if (early >= 0 && pid_namespace && wire_send(early, plan, MSG_DONTWAIT) >= 0)
+        return fd_take(&early);
+    return start_init(sandboxes, plan, pid_namespace, error);
+}
+
 /* The launcher answers on each init's channel, never on its own. */
 static void on_launcher_message(struct channel *channel, struct message *message)
 {
@@ -99,6 +136,7 @@ static void on_launcher_closed(struct channel *channel)
 
 void launcher_init(struct sandboxes *sandboxes)
 {
+    sandboxes->early_init = -1;
     sandboxes->launcher.received = on_launcher_message;
     sandboxes->launcher.closed = on_launcher_closed;
     channel_open(&sandboxes->launcher, sandboxes->loop, -1);

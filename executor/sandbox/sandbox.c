@@ -204,7 +204,6 @@ int sandbox_start(struct sandboxes *sandboxes, const struct sandbox_order *order
         .length = order->plan.length,
     };
     struct quota *quota;
-    int pair[2];
 
     int result = quotas_find(sandboxes, order->uid, &quota, error);
     if (result < 0)
@@ -214,16 +213,9 @@ int sandbox_start(struct sandboxes *sandboxes, const struct sandbox_order *order
                          "uid %u has %d named sandboxes that were closed and have not ended yet, "
                          "which is the limit; a file system that they need may be hanging",
                          order->uid, MAX_REMAINS);
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
-        return error_system(error, errno, "cannot make a sandbox's channel");
-    CLEANUP_CLOSE int ours = pair[0];
-    CLEANUP_CLOSE int theirs = pair[1];
-    result = wire_send(ours, &message, MSG_DONTWAIT);
-    if (result < 0)
-        return error_system(error, -result, "cannot send a sandbox its plan");
-    result = launcher_start_init(sandboxes, theirs, order->pid_namespace, error);
-    if (result < 0)
-        return result;
+    int channel = launcher_start_init(sandboxes, &message, order->pid_namespace, error);
+    if (channel < 0)
+        return channel;
 
     struct sandbox *sandbox = xcalloc(1, sizeof(*sandbox));
     sandbox->sandboxes = sandboxes;
@@ -234,7 +226,7 @@ int sandbox_start(struct sandboxes *sandboxes, const struct sandbox_order *order
     sandbox->started_us = clock_now_us();
     sandbox->channel.received = on_message;
     sandbox->channel.closed = on_closed;
-    channel_open(&sandbox->channel, sandboxes->loop, fd_take(&ours));
+    channel_open(&sandbox->channel, sandboxes->loop, channel);
     timer_init(&sandbox->kill_timer, sandboxes->loop, on_kill_timer);
     timer_init(&sandbox->park_timer, sandboxes->loop, on_park_timer);
     LIST_INSERT_HEAD(&sandboxes->all, sandbox, link);

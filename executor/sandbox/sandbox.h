@@ -34,6 +34,8 @@ int sandboxes_open(struct loop *loop, struct sandboxes **opened, struct error *e
 void sandboxes_prepare_launcher(void);
 /* Before the first launch. */
 int sandboxes_start_launcher(struct sandboxes *sandboxes, struct error *error);
+/* Optional, when a job is about to be asked for: has its init started meanwhile. */
+void sandboxes_expect_launch(struct sandboxes *sandboxes);
 /* Once every launch and shared sandbox is released: removes what is left, in bounded time, and
  * calls `done`. */
 void sandboxes_stop(struct sandboxes *sandboxes, void (*done)(void *owner), void *owner);

@@ -21,9 +21,11 @@ static void on_stop_timer(struct timer *timer)
     void (*stopped)(void *owner) = sandboxes->stopped;
 
     sandboxes->stopped = NULL;
-    /* It then exits while the daemon tidies up. */
-    if (LIST_EMPTY(&sandboxes->all))
+    /* It then exits while the last init does, and while the daemon tidies up. */
+    if (LIST_EMPTY(&sandboxes->all)) {
+        channel_send(&sandboxes->launcher, &(struct message){.type = MESSAGE_LEAVE});
         channel_close(&sandboxes->launcher);
+    }
     stopped(sandboxes->stop_owner);
 }
 
@@ -65,6 +67,7 @@ int sandboxes_open(struct loop *loop, struct sandboxes **opened, struct error *e
 
 void sandboxes_stop(struct sandboxes *sandboxes, void (*done)(void *owner), void *owner)
 {
+    fd_close(&sandboxes->early_init);
     spares_drop(sandboxes->spares);
     sandboxes->stopped = done;
     sandboxes->stop_owner = owner;
@@ -76,6 +79,7 @@ void sandboxes_free(struct sandboxes *sandboxes)
 {
     if (!sandboxes)
         return;
+    fd_close(&sandboxes->early_init);
     spares_free(sandboxes->spares);
     while (!LIST_EMPTY(&sandboxes->all))
         sandbox_destroy(LIST_FIRST(&sandboxes->all));
