@@ -308,6 +308,18 @@ static void cancel_everything(struct executor *executor)
         named_close(named, why);
 }
 
+static void end_sessions(struct daemon *daemon)
+{
+    struct executor *executor = &daemon->executor;
+
+    run_until(daemon, sessions_are_gone, STOP_STEP_MS);
+    sessions_kill(executor);
+    run_until(daemon, jobs_have_ended, NO_BOUND);
+    server_free(daemon->server);
+    daemon->server = NULL;
+    audit_retry(executor->audit);
+}
+
 /* Jobs and sandboxes bound their own ends, so only the other steps need a bound here. */
 static void stop(struct daemon *daemon)
 {
@@ -318,17 +330,13 @@ static void stop(struct daemon *daemon)
         cancel_everything(executor);
         run_until(daemon, jobs_have_ended, NO_BOUND);
         sessions_stop(executor);
-        run_until(daemon, sessions_are_gone, STOP_STEP_MS);
-        sessions_kill(executor);
-        run_until(daemon, jobs_have_ended, NO_BOUND);
-        server_free(daemon->server);
-        daemon->server = NULL;
-        audit_retry(executor->audit);
     }
-    if (executor->sandboxes) {
+    if (executor->sandboxes)
         sandboxes_stop(executor->sandboxes, note_sandboxes_stopped, daemon);
+    if (daemon->server)
+        end_sessions(daemon);
+    if (executor->sandboxes)
         run_until(daemon, sandboxes_are_gone, NO_BOUND);
-    }
     run_until(daemon, tasks_are_done, STOP_STEP_MS);
     loop_forget_tasks(daemon->loop);
     journal_close(executor->journal);

@@ -12,6 +12,7 @@
 
 #define LASTING_NAME "spool"
 #define PRIVATE_PREFIX "spool."
+#define REUSED_NAME PRIVATE_PREFIX "00000000"
 #define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 /* Another daemon's sweep can take a new folder before its maker has locked it. */
 #define MAX_ATTEMPTS 8
@@ -68,6 +69,11 @@ static void remove_tree(int parent, const char *name, int depth)
     unlinkat(parent, name, dir < 0 ? 0 : AT_REMOVEDIR);
 }
 
+static bool has_journal(int dir)
+{
+    return faccessat(dir, "journal", F_OK, 0) == 0;
+}
+
 static void open_lasting(struct store *store, const char *state_dir, store_found *found,
                          void *owner)
 {
@@ -92,6 +98,11 @@ static void open_private(struct store *store)
 {
     int result = -ENOENT;
 
+    memcpy(store->name, REUSED_NAME, sizeof(REUSED_NAME));
+    store->dir = make_folder(store);
+    if (store->dir >= 0 && !has_journal(store->dir))
+        return;
+    fd_close(&store->dir);
     for (int i = 0; i < MAX_ATTEMPTS && (result == -ENOENT || result == -EWOULDBLOCK); i++) {
         snprintf(store->name, sizeof(store->name), PRIVATE_PREFIX "%08x", arc4random());
         result = make_folder(store);
@@ -182,7 +193,7 @@ void store_close(struct store *store)
 {
     if (!store)
         return;
-    if (store->dir >= 0 && !store->lasting && faccessat(store->dir, "journal", F_OK, 0) < 0)
+    if (store->dir >= 0 && !store->lasting && strcmp(store->name, REUSED_NAME) != 0 && !has_journal(store->dir))
         remove_tree(store->parent, store->name, 2);
     fd_close(&store->dir);
     fd_close(&store->parent);

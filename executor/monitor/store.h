@@ -1,7 +1,8 @@
 /*
  * The daemon's folder inside the state folder: its journal, and a spool for each caller. A daemon
- * that serves a socket has `spool`. A private one has `spool.RANDOM`, and removes it. Each holds a
- * lock on its folder, so one that can be locked is a dead daemon's.
+ * that serves a socket has `spool`. A private one takes `spool.00000000` and leaves it empty for
+ * the next, as freeing folders waits for the disk. If that is in use it has `spool.RANDOM`, and
+ * removes it. Each holds a lock on its folder, so one that can be locked is a dead daemon's.
  */
 #pragma once
 

@@ -170,7 +170,10 @@ def test_a_private_daemon_leaves_no_output_behind(scratch, workspace, cli, kille
     assert not files_with(state, printed[:64])
     if killed:
         assert cli("run", "true").returncode == 0
-    assert os.listdir(state) == ["audit.jsonl"]
+    assert [path.name for path in state.rglob("*") if not path.is_dir()] == ["audit.jsonl"]
+    for _ in range(2):
+        assert cli("run", "true").returncode == 0
+        assert sorted(os.listdir(state)) == ["audit.jsonl", "spool.00000000"]
 
 
 @host
