@@ -23,9 +23,18 @@ static void *copy_image(void *unused)
     return unused;
 }
 
+/* On another CPU, or not at all: a new thread is often queued behind the one that made it. */
 void sandboxes_prepare_launcher(void)
 {
-    copier.started = pthread_create(&copier.thread, NULL, copy_image, NULL) == 0;
+    pthread_attr_t attributes;
+    cpu_set_t others;
+
+    if (sched_getaffinity(0, sizeof(others), &others) < 0 || pthread_attr_init(&attributes) != 0)
+        return;
+    CPU_CLR(sched_getcpu(), &others);
+    copier.started = pthread_attr_setaffinity_np(&attributes, sizeof(others), &others) == 0 &&
+                     pthread_create(&copier.thread, &attributes, copy_image, NULL) == 0;
+    pthread_attr_destroy(&attributes);
 }
 
 static int open_image(struct error *error)
