@@ -66,7 +66,12 @@ $(DAEMON): $(filter-out $(DAEMON_MAIN),$(call objects,$(DAEMON_DIRS)))
 
 # The compiler's dependency files do not mention what the assembler includes.
 $(BUILD)/obj/executor/session/rpc/schemas.o: $(wildcard executor/session/rpc/*.json)
-$(BUILD)/obj/policy/load.o: policy/default.toml
+
+$(BUILD)/obj/policy-generate: $(call objects,policy/generate) $(BUILD)/obj/policy/toml.o $(COMMON)
+	$(call say,LD,$@) $(CXX) -pie $(ALL_LDFLAGS) -o $@ $^
+$(BUILD)/generated/built_in_policy.h: $(BUILD)/obj/policy-generate policy/default.toml
+	$(call say,GEN,$@) $(EMULATOR) $^ >$@
+$(BUILD)/obj/policy/load.o: $(BUILD)/generated/built_in_policy.h
 
 $(BUILD)/sandglassd: $(DAEMON_MAIN) $(DAEMON) $(COMMON)
 	$(call say,LD,$@) $(CC) -pie $(ALL_LDFLAGS) -o $@ $^ $(DAEMON_LIBS)

@@ -6,13 +6,9 @@
 #include "policy/loader.h"
 #include "policy/steering.h"
 
-#define POLICY_FOLDER "/etc/sandglass"
+#include <built_in_policy.h> /* generated from default.toml */
 
-__asm__(".pushsection .rodata\n"
-        "default_toml: .incbin \"policy/default.toml\"\n"
-        ".byte 0\n"
-        ".popsection");
-extern const char default_toml[] __attribute__((visibility("hidden")));
+#define POLICY_FOLDER "/etc/sandglass"
 
 static void add_buffer(struct loader *loader, const char *file, struct buffer *text)
 {
@@ -22,19 +18,11 @@ static void add_buffer(struct loader *loader, const char *file, struct buffer *t
         sections_add(loader, file, &root);
 }
 
-static void add_text(struct loader *loader, const char *file, const char *data, size_t length)
-{
-    CLEANUP_BUFFER struct buffer text = {0};
-
-    buffer_append(&text, data, length);
-    add_buffer(loader, file, &text);
-}
-
 static void begin(struct loader *loader)
 {
     loader->policy = xcalloc(1, sizeof(*loader->policy));
     loader->policy->steering = steering_patterns(&loader->policy->arena);
-    add_text(loader, BUILT_IN, default_toml, strlen(default_toml));
+    sections_add(loader, BUILT_IN, &built_in_policy);
 }
 
 static void summarize(struct policy *policy)
@@ -78,13 +66,15 @@ static int finish(struct loader *loader, struct policy **policy, struct buffer *
 int policy_load_text(const char *name, const char *text, size_t length, struct policy **policy,
                      struct buffer *report)
 {
+    CLEANUP_BUFFER struct buffer copy = {0};
     struct loader loader = {0};
 
     begin(&loader);
     const char *file = arena_string(&loader.policy->arena, name);
 
     strings_add(&loader.policy->arena, &loader.policy->files, file);
-    add_text(&loader, file, text, length);
+    buffer_append(&copy, text, length);
+    add_buffer(&loader, file, &copy);
     return finish(&loader, policy, report);
 }
 

@@ -193,7 +193,8 @@ void store_close(struct store *store)
 {
     if (!store)
         return;
-    if (store->dir >= 0 && !store->lasting && strcmp(store->name, REUSED_NAME) != 0 && !has_journal(store->dir))
+    if (store->dir >= 0 && !store->lasting && strcmp(store->name, REUSED_NAME) != 0 &&
+        !has_journal(store->dir))
         remove_tree(store->parent, store->name, 2);
     fd_close(&store->dir);
     fd_close(&store->parent);

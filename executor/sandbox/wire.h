@@ -14,7 +14,7 @@ enum message_type {
     /* To the launcher. */
     /* value: the jobs' soft limit on open files; stub: not 0 if there is a cgroup tree; fd: that */
     MESSAGE_SETUP,
-    MESSAGE_INIT, /* value: whether to make a PID namespace; fd: the init's channel */
+    MESSAGE_INIT,  /* value: whether to make a PID namespace; fd: the init's channel */
     MESSAGE_LEAVE, /* the daemon is stopping, and will reap what the launcher leaves */
     /* To an init. */
     /* body: a plan; fds: `value` lasting parts, of the sandbox that it replaces; stub: not 0 if
