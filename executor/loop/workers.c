@@ -102,7 +102,7 @@ static bool start_thread(struct workers *workers)
 }
 
 /*
- * At the end of the turn, so that an answer to a client goes first. It also means that no thread
+ * At the end of the turn, so that an answer to a client goes first. It also means that no worker
  * starts before the loop runs, by when the daemon has dropped its capabilities.
  * One thread does most batches sooner than a second could start. What it has not begun by the next
  * wake gets a thread for each task, as any of them may hang.
