@@ -191,7 +191,8 @@ def test_a_journal_of_a_later_version_is_left_alone(daemon, restart):
     audit_of(daemon, leave_uncollected(daemon.client, "echo other"))
     daemon.stop()
     assert {path: path.read_bytes() for path in files_with(daemon.state / "spool", b"")} == before
-    assert sorted(os.listdir(daemon.state)) == ["audit.jsonl", "spool"]
+    assert sorted(os.listdir(daemon.state)) == ["audit.jsonl", "spool", "spool.00000000"]
+    assert all(path.is_dir() for path in (daemon.state / "spool.00000000").rglob("*"))
 
     journal.write_text(ours)
     assert stdout(restart(daemon).client.result(job)) == "output\n"
