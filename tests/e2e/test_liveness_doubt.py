@@ -47,7 +47,12 @@ def run_all(daemon, workspace, jobs, **params):
         folder = workspace / name
         folder.mkdir()
         os.chown(folder, NOBODY, NOBODY)
-        return client.run(jobs[name], workspace=folder, stall=WINDOW, tmp_size="1M", **params)
+        job = client.start(jobs[name], workspace=folder, stall=WINDOW, tmp_size="1M", notify=True,
+                           **params)
+        result = client.result(job)
+        told = [each["params"]["suspect"] for each in client.notifications
+                if each["method"] == "job.state"]
+        return {**result, "told": told}
 
     clients = [daemon.connect(NOBODY) for _ in jobs]
     with concurrent.futures.ThreadPoolExecutor(len(jobs)) as pool:
@@ -113,6 +118,9 @@ threading.Thread(target=retry).start()"""
         assert results[name]["reason"] == "timed_out", (name, results[name]["error"])
         if words is None:
             assert results[name]["suspect"] is None, name
+        elif words is not ... and IN_GUEST:
+            # Emulation can starve a job, which is then not suspect until it is seen active again.
+            assert any(words in told for told in results[name]["told"] if told), name
         elif words is not ...:
             assert words in results[name]["suspect"], name
             assert results[name]["suspect"] in results[name]["error"]["message"]
