@@ -469,9 +469,6 @@ void life_begin(struct job *job, struct named *named)
 
 void life_end(struct job *job, enum reason reason, const char *why)
 {
-    /* A daemon that is stopping waits for this, and a private one's caller waits for the daemon. */
-    if (job->tidy.armed)
-        timer_set(&job->tidy, 0);
     if (job->phase > PHASE_WORKING)
         return;
     outcome_decide(job, reason, "%s", why);
