@@ -220,6 +220,7 @@ def test_a_second_daemon_on_one_state_folder_leaves_the_firsts_jobs_alone(daemon
     seconds = leave_uncollected(second.client, "cat sample", max_output=4096)
     assert read_back(second.client, seconds, printed) == (len(printed), 0, 0)
     second.stop()
+    assert [path.name for path in daemon.state.glob("spool.*")] == ["spool.00000000"]
     assert all(path.is_dir() for path in daemon.state.glob("spool.*/**/*"))
 
     daemon.client.call("job.write", id=running, eof=True)

@@ -177,6 +177,18 @@ def test_a_private_daemon_leaves_no_output_behind(scratch, workspace, cli, kille
 
 
 @host
+def test_a_private_daemon_beside_another_removes_its_own_folder(scratch, workspace):
+    state = scratch / "state"
+    with stdio_daemon(state, workspace, "--private") as (_, first):
+        assert first.run(["true"])["exit_code"] == 0
+        with stdio_daemon(state, workspace, "--private") as (_, second):
+            assert second.run(["true"])["exit_code"] == 0
+            assert len(list(state.glob("spool.*/journal"))) == 2
+        assert [path.name for path in state.glob("spool.*")] == ["spool.00000000"]
+        assert (state / "spool.00000000/journal").exists()
+
+
+@host
 def test_with_no_usable_state_folder_jobs_run_and_output_stays_in_memory(start_daemon, scratch,
                                                                          workspace, uid):
     (scratch / "daemon").mkdir()
