@@ -1,6 +1,7 @@
 #include "executor/launcher/furniture.h"
 
 #include <fcntl.h>
+#include <fts.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
@@ -108,6 +109,60 @@ int furniture_place(int root, struct arena *arena, const struct entry *entry)
         result = furniture_write_file(dir, name, entry->text);
     /* A file that is there has the same text, or a job's changes to that. */
     return result == -EEXIST ? 0 : result;
+}
+
+/* Parents come first, so no path has a symlink in it. */
+struct piece {
+    struct piece *next;
+    const char *path;
+    const char *text; /* of a link, or of a file that is no mount point; else NULL */
+    mode_t mode;
+};
+
+static int read_piece(struct arena *arena, struct piece *piece, size_t size)
+{
+    if (S_ISDIR(piece->mode) || piece->mode == S_IFREG)
+        return 0;
+    char *text = arena_alloc(arena, size + 1, 1);
+
+    piece->text = text;
+    return (int)MIN(S_ISLNK(piece->mode) ? checked((int)readlink(piece->path, text, size))
+                                         : io_read_small(AT_FDCWD, piece->path, text, size + 1),
+                    0);
+}
+
+int furniture_record(struct layout *layout, const char *folder)
+{
+    FTS *walk = fts_open((char *[]){(char *)folder, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+    struct piece **last = &layout->furniture;
+    int result = walk ? 0 : -errno;
+
+    for (const FTSENT *at; result == 0 && (at = fts_read(walk));) {
+        if ((result = -at->fts_errno) < 0 || at->fts_level == 0 || at->fts_info == FTS_DP)
+            continue;
+        struct piece *piece = *last = arena_alloc(layout->arena, 1, sizeof(*piece));
+
+        piece->path = arena_string(layout->arena, at->fts_path);
+        piece->mode = at->fts_statp->st_mode;
+        result = read_piece(layout->arena, piece, (size_t)at->fts_statp->st_size);
+        last = &piece->next;
+    }
+    result = result ?: -errno;
+    if (walk)
+        fts_close(walk);
+    return result;
+}
+
+int furniture_replay(const struct layout *layout)
+{
+    int result = 0;
+
+    for (const struct piece *at = layout->furniture; result == 0 && at; at = at->next)
+        result = S_ISDIR(at->mode)   ? checked(mkdir(at->path, at->mode & ALLPERMS))
+                 : S_ISLNK(at->mode) ? make_link(AT_FDCWD, at->path, at->text)
+                 : at->text          ? furniture_write_file(AT_FDCWD, at->path, at->text)
+                                     : checked(mknod(at->path, S_IFREG, 0));
+    return result;
 }
 
 static const char *text_of(const char *record)

@@ -26,5 +26,10 @@ bool furniture_is_untouched(const struct stat *status);
  * jobs that are running, so `beside_jobs` those of their grants stay.
  */
 void furniture_renew(const struct layout *layout, int scratch, bool beside_jobs);
+/* For a template: notes all that a build has made below `folder`, which no job has seen. */
+int furniture_record(struct layout *layout, const char *folder);
+/* Makes that again, in a folder of that name that is empty and ours alone. */
+int furniture_replay(const struct layout *layout);
+
 /* Renames it to NAME.older-RANDOM. */
 int furniture_set_aside(int dir, const char *name);

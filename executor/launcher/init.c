@@ -22,6 +22,7 @@
 #include "executor/launcher/stage.h"
 #include "executor/launcher/supervise.h"
 #include "executor/launcher/survey.h"
+#include "executor/launcher/template.h"
 #include "executor/sandbox/landlock_abi.h"
 #include "executor/sandbox/mountinfo.h"
 #include "executor/sandbox/process_names.h"
@@ -34,6 +35,7 @@ struct build {
     struct passed_fds lasting;
     bool replaces, beside_jobs;
     struct git_parser parser;
+    struct template template;
 };
 
 static int receive_plan(struct build *build, struct error *error)
@@ -75,7 +77,9 @@ static int leave_host_namespaces(struct build *build, struct error *error)
     for (size_t i = LASTING_IPC; i < lasting->count; i++)
         if (setns(lasting->fds[i], 0) < 0)
             return error_system(error, errno, "cannot join the sandbox's namespaces");
-    if (unshare(CLONE_NEWNS | CLONE_NEWUTS | (build->replaces ? 0 : CLONE_NEWIPC)) < 0)
+    /* A template leaves the others to its inits. */
+    int others = CLONE_NEWUTS | (build->replaces ? 0 : CLONE_NEWIPC);
+    if (unshare(CLONE_NEWNS | (build->template.requests < 0 ? others : 0)) < 0)
         return error_system(error, errno, "cannot make namespaces (see `sandglass doctor`)");
     /* Before any mount, or ours would appear on the host. */
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
@@ -85,12 +89,19 @@ static int leave_host_namespaces(struct build *build, struct error *error)
 
 static int set_up_network(struct build *build, struct error *error)
 {
+    bool exists = build->replaces || build->init->template >= 0;
+
     if (build->plan->confinement.network == NETWORK_HOST)
         return 0;
     return credentials_raise_for_network(true, error)
-               ?: (build->replaces ? 0 : network_make(error))
+               ?: (exists ? 0 : network_make(error))
                ?: network_open_gateway(build->plan, build->replaces, build->init->channel, error)
                ?: credentials_raise_for_network(false, error);
+}
+
+static int make_template_network(struct build *build, struct error *error)
+{
+    return template_make_network(&build->template, build->plan, error);
 }
 
 static int open_lasting_namespaces(struct build *build, struct error *error)
@@ -131,7 +142,10 @@ static int attach_guard(struct build *build, struct error *error)
 
 static int start_guarding(struct build *build, struct error *error)
 {
-    return guard_link_ready(&build->init->guard, build->init->lifeline, build->init->proc, error);
+    struct init *init = build->init;
+
+    return (init->template < 0 ? guard_link_survey(&init->guard, init->proc, error) : 0)
+               ?: guard_link_ready(&init->guard, init->lifeline, error);
 }
 
 static int become_caller(struct build *build, struct error *error)
@@ -175,17 +189,28 @@ static int open_undo_git(struct build *build, struct error *error)
     return init->plan.confinement.undo ? store_open_git(&init->layout, init->host_root, error) : 0;
 }
 
+static int raise_for_mounting(struct build *build, struct error *error)
+{
+    (void)build;
+    return credentials_raise_for_mounting(error);
+}
+
 static int set_stage(struct build *build, struct error *error)
 {
-    int scratch = build->replaces ? build->lasting.fds[LASTING_SCRATCH] : -1;
+    int result = build->template.requests < 0 ? stage_enter() : template_enter_stage(build->plan);
 
-    int result = credentials_raise_for_mounting(error);
-    if (result < 0)
-        return result;
-    result = stage_enter(scratch, build->plan->confinement.tmp_bytes);
-    if (result == 0 && (build->init->strays.scratch = open(SCRATCH, O_PATH | O_CLOEXEC)) < 0)
-        result = -errno;
     return result < 0 ? error_system(error, -result, "cannot make the sandbox's root") : 0;
+}
+
+static int mount_scratch(struct build *build, struct error *error)
+{
+    int *scratch = &build->init->strays.scratch;
+    int result = stage_mount_scratch(build->replaces ? build->lasting.fds[LASTING_SCRATCH] : -1,
+                                     build->plan->confinement.tmp_bytes);
+
+    if (result == 0)
+        result = *scratch = checked(open(SCRATCH, O_PATH | O_CLOEXEC));
+    return result < 0 ? error_system(error, -result, "cannot make the sandbox's /tmp") : 0;
 }
 
 static int mount_outer_proc(struct build *build, struct error *error)
@@ -240,11 +265,26 @@ static int join_anchor(struct build *build, struct error *error)
     return result;
 }
 
-static int mount_and_enter(struct build *build, struct error *error)
+static int mount_layout(struct build *build, struct error *error)
 {
     if (build->plan->use == SANDBOX_SHARED)
         furniture_renew(&build->init->layout, build->init->strays.scratch, build->beside_jobs);
     return mounts_build(&build->init->layout, build->init->setup.user_namespace, error);
+}
+
+static int clone_inits(struct build *build, struct error *error)
+{
+    return template_serve(&build->template, build->init, error);
+}
+
+static int unpark_layout(struct build *build, struct error *error)
+{
+    return mounts_unpark(&build->init->layout, error);
+}
+
+static int enter_root(struct build *build, struct error *error)
+{
+    return mounts_enter(&build->init->layout, error);
 }
 
 static int drop_capabilities(struct build *build, struct error *error)
@@ -292,9 +332,11 @@ static int start_cloner(struct build *build, struct error *error)
 }
 
 enum {
-    ALONE = 1,
-    SHARED = 2,
-    UNCONFINED = 4,
+    DIRECT = 1,
+    TEMPLATE = 2,
+    SHARED = 4,
+    UNCONFINED = 8,
+    ALONE = DIRECT | TEMPLATE,
     CONFINED = ALONE | SHARED,
     BOTH = CONFINED | UNCONFINED
 };
@@ -317,19 +359,29 @@ static const struct {
     {open_undo_store, CONFINED},
     {find_what_is_shown, CONFINED},
     /* While git's files are parsed, which takes as long. It opens no path of the caller's. */
-    {set_up_network, CONFINED},
+    {set_up_network, DIRECT | SHARED},
+    {make_template_network, TEMPLATE},
     {open_lasting_namespaces, SHARED},
     {find_what_is_hidden, CONFINED},
     {open_undo_git, CONFINED},
     /* Those for mounting become effective only now that every source is an open descriptor. */
+    {raise_for_mounting, CONFINED},
     {set_stage, CONFINED},
+    {mount_scratch, CONFINED},
     {mount_outer_proc, SHARED},
     {find_anchor, SHARED},
     /* At once: a detached mount can be attached only one time, and a later step may fail. */
     {hand_on, SHARED},
     {join_anchor, SHARED},
     {attach_guard, CONFINED},
-    {mount_and_enter, CONFINED},
+    {mount_layout, CONFINED},
+    /* A template stays here. Each init that it clones takes the steps below. */
+    {clone_inits, TEMPLATE},
+    {set_up_network, TEMPLATE},
+    {raise_for_mounting, TEMPLATE},
+    {mount_scratch, TEMPLATE},
+    {unpark_layout, TEMPLATE},
+    {enter_root, CONFINED},
     {drop_capabilities, ALONE | UNCONFINED},
     /* Here and not in each stub, so that the jobs of a shared sandbox can reach each other. */
     {close_host_sockets, CONFINED},
@@ -342,13 +394,13 @@ static const struct {
     {start_cloner, SHARED},
 };
 
-static int build_sandbox(struct init *init, struct error *error)
+static int build_sandbox(struct init *init, int requests, struct error *error)
 {
-    struct build build = {.init = init, .plan = &init->plan};
+    struct build build = {.init = init, .plan = &init->plan, .template.requests = requests};
     int result = receive_plan(&build, error);
     int mode = init->plan.confinement.mode == MODE_NONE ? UNCONFINED
                : init->plan.use == SANDBOX_SHARED       ? SHARED
-                                                        : ALONE;
+               : requests >= 0 ? TEMPLATE : DIRECT;
 
     umask(0); /* a stub sets the job's */
     for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(steps); i++)
@@ -368,7 +420,7 @@ static int build_sandbox(struct init *init, struct error *error)
     return result;
 }
 
-void init_main(const struct launcher_setup *setup, const struct guard_link *guard, int channel)
+void init_main(const struct launcher_setup *setup, const struct guard_link *guard, int channel, int requests)
 {
     static struct inbox inbox;
     struct init init = {
@@ -388,20 +440,21 @@ void init_main(const struct launcher_setup *setup, const struct guard_link *guar
         .guard = *guard,
         .cloner = -1,
         .lifeline = -1,
+        .template = -1,
         .host_root = -1,
         .host_sockets = -1,
         .host_mounts = -1,
     };
     struct error error;
 
-    prctl(PR_SET_NAME, INIT_PROCESS);
+    prctl(PR_SET_NAME, requests < 0 ? INIT_PROCESS : TEMPLATE_PROCESS);
     signal(SIGCHLD, SIG_DFL);
     process_keep_fds((const int[]){setup->cgroup_tree, setup->user_namespace, setup->tickets,
-                                   guard->socket, channel},
-                     5);
-    if (build_sandbox(&init, &error) == 0 && supervise(&init, &error) == 0)
+                                   guard->socket, channel, requests},
+                     6);
+    if (build_sandbox(&init, requests, &error) == 0 && supervise(&init, &error) == 0)
         _exit(EXIT_SUCCESS);
-    process_report(channel, MESSAGE_BROKEN, 0, init.host.failure == ESTALE ? FAILED_STALE : 0,
+    process_report(init.channel, MESSAGE_BROKEN, 0, init.host.failure == ESTALE ? FAILED_STALE : 0,
                    &error);
     _exit(EXIT_FAILURE);
 }

@@ -28,11 +28,13 @@ struct init {
     int proc;      /* of our own PID namespace, which a shared sandbox's /proc is not */
     int cloner;    /* the socket to its cloner, in a confined named sandbox; else -1 */
     int lifeline;  /* of a shared sandbox's anchor; else -1 */
+    int template;  /* see template_hand_back(); or -1 */
     int host_root; /* for a checker too */
     /* With these, a stub checks that the host has not changed since the build; else -1. */
     int host_sockets; /* see sockets.h */
     int host_mounts;  /* only in a spare, which costs nothing to throw away */
 };
 
+/* Unless `requests` is -1, it becomes a template with that channel: see template.h. */
 _Noreturn void init_main(const struct launcher_setup *setup, const struct guard_link *guard,
-                         int channel);
+                         int channel, int requests);

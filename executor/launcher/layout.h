@@ -45,6 +45,7 @@ struct entry {
     bool in_system;    /* it lands in an ENTRY_SYSTEM */
     bool in_cache;     /* it lands in an ENTRY_CACHE, or in something that does */
     bool placed;       /* ENTRY_PINNED, once it is */
+    bool doubled;      /* ENTRY_WRITABLE, by a second mount that covers its pins */
     bool dropped;
 };
 
@@ -82,6 +83,7 @@ struct layout {
     const char *cache_by_name;   /* the way from it to itself */
     struct strings unfilled_caches; /* its folders that the real offline_paths stand in for */
     struct patterns *patterns;      /* or NULL: see patterns.h */
+    struct piece *furniture;        /* of a template: see furniture_record() */
     const char *outer_git;          /* the workspace's git folder if that is outside it, or NULL */
     int undo_store, undo_workspace, undo_git; /* with `undo`: on the host's mounts; else negative */
     struct strings left_out;                  /* a sentence on each grant or cache that is */

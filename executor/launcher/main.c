@@ -68,11 +68,13 @@ static void open_sanitizer_log(void)
 #endif
 }
 
-static void start_init(const struct launcher_setup *setup, int channel, bool pid_namespace)
+static void start_init(const struct launcher_setup *setup, const struct message *request)
 {
+    int channel = request->fds.fds[0];
+    int requests = request->fds.count > 1 ? request->fds.fds[1] : -1;
     CLEANUP_CLOSE int pidfd = -1;
     struct clone_args arguments = {
-        .flags = CLONE_PIDFD | (pid_namespace ? CLONE_NEWPID : 0),
+        .flags = CLONE_PIDFD | (request->value ? CLONE_NEWPID : 0),
         .pidfd = (uintptr_t)&pidfd,
     };
     struct guard_link guard;
@@ -81,7 +83,7 @@ static void start_init(const struct launcher_setup *setup, int channel, bool pid
     /* Only we can put the guard outside the init's PID namespace. */
     pid_t pid = guard_link_start(&guard, setup->tickets);
     if (pid == 0 && (pid = process_clone(&arguments)) == 0)
-        init_main(setup, &guard, channel);
+        init_main(setup, &guard, channel, requests);
     guard_link_close(&guard);
     if (pid > 0) {
         wire_send(channel, &(struct message){.type = MESSAGE_BORN, .fds = {{pidfd}, 1}}, 0);
@@ -122,8 +124,8 @@ int main(int argc, char **argv)
             setup.has_cgroups = message.stub != 0;
             setup.cgroup_tree = message.fds.count == 1 ? fd_take(&message.fds.fds[0]) : -1;
             setup.job_open_files = message.value;
-        } else if (message.type == MESSAGE_INIT && message.fds.count == 1) {
-            start_init(&setup, message.fds.fds[0], message.value);
+        } else if (message.type == MESSAGE_INIT && message.fds.count > 0) {
+            start_init(&setup, &message);
         } else if (message.type == MESSAGE_LEAVE) {
             _exit(EXIT_SUCCESS);
         }

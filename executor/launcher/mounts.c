@@ -16,6 +16,7 @@
 
 /* Read-only stops chmod on a device, not writing to it. */
 #define DEVICE (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC | MOUNT_ATTR_RDONLY)
+#define PARKED_NAME_BYTES 48
 
 static const struct {
     const char *path;
@@ -143,12 +144,10 @@ static int place_way(struct entry *entry, const char *name, struct spot target)
  * on one copy of the folder, which a second covers: rename() across a pin in sight would give
  * EXDEV.
  */
-static int place_writable(int root, struct layout *layout, const struct entry *entry,
-                          struct spot target)
+static int place_writable(int root, struct layout *layout, struct entry *entry, struct spot target)
 {
     const struct spot source = {entry->source, ""};
     int result = bind(source, target, entry->frozen ? READ_ONLY : WRITABLE);
-    bool pinned = false;
 
     for (struct entry *pin = layout->entries;
          result == 0 && !entry->frozen && pin < layout->entries + layout->count; pin++) {
@@ -157,9 +156,9 @@ static int place_writable(int root, struct layout *layout, const struct entry *e
             continue;
         CLEANUP_CLOSE int place = open_in_host_part(root, pin);
         result = place < 0 ? place : bind((struct spot){place, ""}, (struct spot){place, ""}, 0);
-        pinned = pin->placed = true;
+        entry->doubled = pin->placed = true;
     }
-    return result == 0 && pinned ? bind(source, target, WRITABLE) : result;
+    return result == 0 && entry->doubled ? bind(source, target, WRITABLE) : result;
 }
 
 /* In a named sandbox, an earlier job may have left a link on the way to it. */
@@ -190,12 +189,16 @@ static int place_vetted(const struct entry *entry, struct spot target)
     return result;
 }
 
+static mode_t type_of(const struct entry *entry)
+{
+    return entry->kind <= ENTRY_WAY ? S_IFDIR : entry->status.st_mode;
+}
+
 static int place_mount(int root, struct layout *layout, int user_namespace, struct entry *entry)
 {
-    mode_t type = entry->kind <= ENTRY_WAY ? S_IFDIR : entry->status.st_mode;
-    CLEANUP_CLOSE int opened = entry->own
-                                   ? furniture_open_node(root, layout->arena, entry->path, type)
-                                   : open_in_host_part(root, entry);
+    CLEANUP_CLOSE int opened =
+        entry->own ? furniture_open_node(root, layout->arena, entry->path, type_of(entry))
+                   : open_in_host_part(root, entry);
     const struct spot target = {opened, ""};
     const struct spot source = {entry->source, ""};
     char name[32];
@@ -233,7 +236,7 @@ static int place_mount(int root, struct layout *layout, int user_namespace, stru
     case ENTRY_PROTECTED:
         return bind(target, target, READ_ONLY);
     case ENTRY_HIDDEN:
-        return bind(by_path(stage_stand_in(type)), target, 0);
+        return bind(by_path(stage_stand_in(type_of(entry))), target, 0);
     default:
         return bind(source, target, READ_ONLY);
     }
@@ -261,10 +264,7 @@ static int add_dev(int root)
                                  makedev(device_nodes[i].major, device_nodes[i].minor));
     for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(device_links); i++)
         result = checked(symlink(device_links[i].target, device_links[i].path));
-    /* The machine has few terminals to give, and one job must not take them all. */
-    return result < 0 ? result
-                      : checked(mount("devpts", ROOT "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC,
-                                      "newinstance,ptmxmode=0666,mode=0600,max=256"));
+    return result;
 }
 
 /* Leaves the mounts below it as they are. */
@@ -273,18 +273,6 @@ static int make_read_only(int mount)
     struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
 
     return checked(mount_setattr(mount, "", AT_EMPTY_PATH, &read_only, sizeof(read_only)));
-}
-
-static int enter(int root, const struct layout *layout)
-{
-    int result = make_read_only(root);
-
-    for (size_t i = 0; result == 0 && i < layout->count; i++)
-        if (layout->entries[i].kind == ENTRY_WAY && !layout->entries[i].dropped)
-            result = make_read_only(layout->entries[i].source);
-    if (result < 0)
-        return result;
-    return fchdir(root) < 0 ? -errno : stage_leave();
 }
 
 static int explain(const struct entry *entry, int code, struct error *error)
@@ -315,13 +303,102 @@ int mounts_build(struct layout *layout, int user_namespace, struct error *error)
         if (result < 0 && !(result == -EACCES && entry->in_cache && entry->kind < ENTRY_SCRATCH))
             return explain(entry, -result, error);
     }
-    result = sysfs_show_interfaces(root, layout);
+    for (const struct entry *at = layout->entries; at < layout->entries + layout->count; at++)
+        if (at->kind == ENTRY_WAY && !at->dropped && (result = make_read_only(at->source)) < 0)
+            return explain(at, -result, error);
+    return 0;
+}
+
+static bool stands_on_scratch(const struct entry *entry)
+{
+    return !entry->dropped && (entry->kind == ENTRY_SCRATCH ||
+                               (entry->in_scratch && entry->kind > ENTRY_SCRATCH &&
+                                entry->kind != ENTRY_PINNED));
+}
+
+/* `layer` counts from the lower of an entry's mounts. The scratch space's own go away with it. */
+static void name_parked(const struct layout *layout, const struct entry *entry, int layer,
+                        char name[PARKED_NAME_BYTES])
+{
+    snprintf(name, PARKED_NAME_BYTES, "%s%td.%d", entry->kind == ENTRY_SCRATCH ? SCRATCH "/" : "",
+             entry - layout->entries, layer);
+}
+
+static int park(int root, const struct layout *layout, const struct entry *entry)
+{
+    char name[PARKED_NAME_BYTES];
+    int result = 0;
+
+    for (int layer = entry->doubled; result == 0 && layer >= 0; layer--) {
+        CLEANUP_CLOSE int top = open_in_host_part(root, entry);
+
+        name_parked(layout, entry, layer, name);
+        result = MIN(top, 0)
+                     ?: furniture_make_node(AT_FDCWD, name, type_of(entry))
+                     ?: attach(top, by_path(name));
+    }
+    return result;
+}
+
+int mounts_park(struct layout *layout, struct error *error)
+{
+    CLEANUP_CLOSE int root = open(ROOT, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int result = furniture_record(layout, SCRATCH);
+
+    if (result < 0)
+        return error_system(error, -result, "cannot list the template's /tmp");
+    for (const struct entry *at = layout->entries + layout->count; at-- > layout->entries;)
+        if (stands_on_scratch(at) && (result = park(root, layout, at)) < 0)
+            return error_system(error, -result, "cannot set %s aside", at->path);
+    if (umount2(SCRATCH, MNT_DETACH) < 0)
+        return error_system(error, errno, "cannot unmount the template's /tmp");
+    return 0;
+}
+
+static int unpark(int root, const struct layout *layout, const struct entry *entry)
+{
+    CLEANUP_CLOSE int target = host_openat(root, entry->path + 1, O_PATH, RESOLVE_NO_SYMLINKS);
+    char name[PARKED_NAME_BYTES];
+    int result = MIN(target, 0);
+
+    if (result == 0 && entry->kind == ENTRY_SCRATCH)
+        return bind(by_path(path_join(layout->arena, SCRATCH, entry->text)),
+                    (struct spot){target, ""}, 0);
+    for (int layer = 0; result == 0 && layer <= entry->doubled; layer++) {
+        name_parked(layout, entry, layer, name);
+        result = checked(move_mount(AT_FDCWD, name, target, "", MOVE_MOUNT_T_EMPTY_PATH));
+    }
+    return result;
+}
+
+int mounts_unpark(const struct layout *layout, struct error *error)
+{
+    CLEANUP_CLOSE int root = open(ROOT, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int result = furniture_replay(layout);
+
+    if (result < 0)
+        return error_system(error, -result, "cannot make the sandbox's /tmp");
+    for (const struct entry *at = layout->entries; at < layout->entries + layout->count; at++)
+        if (stands_on_scratch(at) && (result = unpark(root, layout, at)) < 0)
+            return explain(at, -result, error);
+    return 0;
+}
+
+int mounts_enter(struct layout *layout, struct error *error)
+{
+    CLEANUP_CLOSE int root = open(ROOT, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+    /* The machine has few terminals to give, and one job must not take them all. */
+    if (root < 0 || mount("devpts", ROOT "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC,
+                          "newinstance,ptmxmode=0666,mode=0600,max=256") < 0)
+        return error_system(error, errno, "cannot make the sandbox's /dev");
+    int result = sysfs_show_interfaces(root, layout);
     if (result < 0)
         return error_system(error, -result, "cannot make the sandbox's /sys/class/net");
     result = proc_mount(layout->plan);
     if (result < 0)
         return proc_explain(-result, "mount the sandbox's /proc", error);
-    result = enter(root, layout);
+    result = make_read_only(root) ?: checked(fchdir(root)) ?: stage_leave();
     return result < 0 ? error_system(error, -result, "cannot enter the sandbox's root") : 0;
 }
 

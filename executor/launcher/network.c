@@ -106,11 +106,15 @@ static int open_listeners(const struct confinement *confinement, bool needed,
     return result < 0 ? result : redirect_set_up(confinement, ipv6, replaces, error);
 }
 
+bool network_is_redirected(const struct confinement *confinement)
+{
+    return confinement->network == NETWORK_ALLOWLIST || confinement->host_ports.count > 0;
+}
+
 int network_open_gateway(const struct plan *plan, bool replaces, int channel, struct error *error)
 {
     const struct confinement *confinement = &plan->confinement;
-    bool needs_listeners =
-        confinement->network == NETWORK_ALLOWLIST || confinement->host_ports.count > 0;
+    bool needs_listeners = network_is_redirected(confinement);
     struct message message = {.type = MESSAGE_GATEWAY};
 
     int result = enclose(&message, GATEWAY_STUB, replaces ? -EADDRINUSE : open_stub(), error);
@@ -124,6 +128,23 @@ int network_open_gateway(const struct plan *plan, bool replaces, int channel, st
         error_system(error, -result, "cannot hand on the sandbox's gateway");
     io_close_fds(&message.fds);
     return result;
+}
+
+int network_describe_use(struct buffer *text)
+{
+    static const char *const tables[] = {"dev", "snmp", "snmp6", "ip6_flowlabel"};
+    CLEANUP_CLOSE int net = checked(open("/proc/self/net", O_PATH | O_CLOEXEC));
+    char sockets[32];
+
+    ssize_t result = net < 0 ? net : io_read_small(net, "sockstat", sockets, sizeof(sockets));
+    if (result < 0)
+        return (int)result;
+    /* The later lines have figures of the whole machine. */
+    buffer_append(text, sockets, strcspn(sockets, "\n"));
+    for (size_t i = 0; i < ARRAY_LENGTH(tables); i++)
+        if ((result = io_read_file(net, tables[i], MIB, text)) < 0 && result != -ENOENT)
+            return (int)result;
+    return 0;
 }
 
 /* With no `search` line, the C library would search the domain of the host's name. */

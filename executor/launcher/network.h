@@ -5,11 +5,19 @@
 
 /* Moves into a new network namespace, with loopback up. */
 int network_make(struct error *error);
+/* True if network_open_gateway() will add routes and rules to the namespace. */
+bool network_is_redirected(const struct confinement *confinement);
 /*
  * In the sandbox's network namespace, with CAP_NET_ADMIN: sends the daemon those of the gateway's
  * sockets that the plan needs and that no sandbox which this one `replaces` has made.
  */
 int network_open_gateway(const struct plan *plan, bool replaces, int channel, struct error *error);
+
+/*
+ * Appends all that shows whether a job has used our network namespace: its sockets, counters and
+ * flow labels. The text is only for comparing.
+ */
+int network_describe_use(struct buffer *text);
 
 /* Points /etc/resolv.conf at the gateway. */
 void network_survey(struct layout *layout);

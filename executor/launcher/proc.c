@@ -12,7 +12,7 @@
 #include "lib/io.h"
 
 #define PROC ROOT "/proc"
-#define VIEW "proc"        /* in the stage, read-only */
+#define VIEW "proc-view"   /* in the stage, read-only */
 #define OUTER "outer-proc" /* in the stage too */
 #define SEGMENT_LIST "sysvipc/shm"
 #define MAX_FIRST_PID 900000

@@ -12,24 +12,23 @@
 #define BYTES_PER_INODE (4 * KIB)
 #define MIN_INODES 1024
 
-/* On failure, returns -1 with errno set. */
-static int mount_scratch(int scratch, int64_t bytes)
+int stage_mount_scratch(int scratch, int64_t bytes)
 {
     char options[96] = "size=0,nr_inodes=0";
 
     if (scratch >= 0)
-        return move_mount(scratch, "", AT_FDCWD, SCRATCH, MOVE_MOUNT_F_EMPTY_PATH);
+        return checked(move_mount(scratch, "", AT_FDCWD, SCRATCH, MOVE_MOUNT_F_EMPTY_PATH));
     if (bytes > 0)
         snprintf(options, sizeof(options), "size=%" PRId64 ",nr_inodes=%" PRId64, bytes,
                  MIN(MAX(bytes / BYTES_PER_INODE, MIN_INODES), INT32_MAX));
-    return mount("tmpfs", SCRATCH, "tmpfs", MS_NOSUID | MS_NODEV, options);
+    return checked(mount("tmpfs", SCRATCH, "tmpfs", MS_NOSUID | MS_NODEV, options));
 }
 
 int stage_read_only(const char *source, const char *name)
 {
     struct mount_attr read_only = {.attr_set = READ_ONLY};
 
-    if (mkdir(name, 0700) < 0 || mount(source, name, NULL, MS_BIND, NULL) < 0 ||
+    if ((mkdir(name, 0700) < 0 && errno != EEXIST) || mount(source, name, NULL, MS_BIND, NULL) < 0 ||
         mount_setattr(AT_FDCWD, name, 0, &read_only, sizeof(read_only)) < 0)
         return -errno;
     return 0;
@@ -42,15 +41,14 @@ const char *stage_stand_in(mode_t type)
     return S_ISDIR(type) ? STAND_INS "/" BLANK_FOLDER : STAND_INS "/" BLANK_FILE;
 }
 
-int stage_enter(int scratch, int64_t scratch_bytes)
+int stage_enter(void)
 {
     if (mount("tmpfs", STAGE, "tmpfs", MS_NOSUID, "mode=0711") < 0 || chdir(STAGE) < 0 ||
         mknod(BLANK_FILE, S_IFREG, 0) < 0 || mknod(BLANK_SOCKET, S_IFSOCK, 0) < 0 ||
         mkdir(BLANK_FOLDER, 0555) < 0 || mkdir(ROOT, 0755) < 0 ||
         mount(ROOT, ROOT, NULL, MS_BIND, NULL) < 0 || mkdir(SCRATCH, 0700) < 0)
         return -errno;
-    int result = stage_read_only(".", STAND_INS);
-    return result == 0 && mount_scratch(scratch, scratch_bytes) < 0 ? -errno : result;
+    return stage_read_only(".", STAND_INS);
 }
 
 /* pivot_root(".", ".") leaves the old root on top of the new, to be taken off. */

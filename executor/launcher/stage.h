@@ -1,6 +1,7 @@
 /*
  * A sandbox is built in a tmpfs over the old /proc, which no source can be in. This stage holds the
  * new root, the scratch space and the stand-ins for hidden files, and goes away with the old root.
+ * A template has its stage for a root.
  */
 #pragma once
 
@@ -21,11 +22,10 @@
 #define WRITABLE (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
 #define READ_ONLY (WRITABLE | MOUNT_ATTR_RDONLY)
 
-/*
- * Makes the stage our current folder. The scratch space is the detached mount `scratch`, or if that
- * is -1 a new tmpfs of `scratch_bytes`. The process must have a private mount namespace.
- */
-int stage_enter(int scratch, int64_t scratch_bytes);
+/* Makes the stage our current folder. The process must have a private mount namespace. */
+int stage_enter(void);
+/* The scratch space is the detached mount `scratch`, or if that is -1 a new tmpfs of `bytes`. */
+int stage_mount_scratch(int scratch, int64_t bytes);
 /* Makes the current folder, a mount, the root, and unmounts the old root. */
 int stage_leave(void);
 /* What covers a hidden file of that type. A socket stays one, which archivers pass over. */

@@ -19,6 +19,7 @@
 #include "executor/launcher/network.h"
 #include "executor/launcher/process.h"
 #include "executor/launcher/reaper.h"
+#include "executor/launcher/template.h"
 #include "executor/workspace/broker.h"
 #include "executor/workspace/undo/tracker.h"
 #include "lib/alloc.h"
@@ -53,6 +54,7 @@ struct supervisor {
     int jobs_proc; /* with reapers: the /proc that jobs see */
     int maker;     /* see network_make_sockets() */
     bool childless;
+    bool ran_job;
     bool must_trim; /* the user's caches */
     bool ending;
 };
@@ -392,6 +394,7 @@ static bool settle(const struct supervisor *supervisor, struct stub *stub)
 
 static void release_cache(struct supervisor *supervisor)
 {
+    supervisor->ran_job = true;
     supervisor->must_trim |= caches_release(&supervisor->init->layout, any_used(supervisor, NULL));
     if (supervisor->must_trim && supervisor->init->plan.use == SANDBOX_SHARED &&
         !supervisor->ending) {
@@ -493,6 +496,7 @@ int supervise(struct init *init, struct error *error)
     }
     if (init->plan.use == SANDBOX_SHARED)
         strays_keep_last(&init->strays);
+    template_hand_back(init, supervisor.ran_job);
     /*
      * The daemon takes this for our end, and so neither waits for us nor kills us. An exit would
      * tell it, and the guard, only after every mount is undone.

@@ -57,29 +57,38 @@ static int show_cards(int root, struct layout *layout)
 }
 
 /* Only root may mount a sysfs of the host's network. */
-static int bind_hosts(void)
+static int bind_hosts(const char *name)
 {
     struct mount_attr read_only = {.attr_set = READ_ONLY};
 
-    if (mount("/sys", VIEW, NULL, MS_BIND | MS_REC, NULL) < 0)
+    if (mount("/sys", name, NULL, MS_BIND | MS_REC, NULL) < 0)
         return -errno;
-    return checked(mount_setattr(AT_FDCWD, VIEW, 0, &read_only, sizeof(read_only)));
+    return checked(mount_setattr(AT_FDCWD, name, 0, &read_only, sizeof(read_only)));
+}
+
+int sysfs_mount(const struct plan *plan, const char *name)
+{
+    if (mkdir(name, 0555) < 0 && errno != EEXIST)
+        return -errno;
+    int result = plan->confinement.network == NETWORK_HOST && credentials_are_rootless()
+                     ? bind_hosts(name)
+                     : checked(mount("sysfs", name, "sysfs",
+                                     MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL));
+
+    /* A container may not let us mount one. The job then only sees less. */
+    if (result == -EPERM || result == -EACCES || result == -ENOENT)
+        return 0;
+    return result < 0 ? result : 1;
 }
 
 int sysfs_show_interfaces(int root, struct layout *layout)
 {
-    if (mkdir(VIEW, 0555) < 0)
-        return -errno;
-    bool is_hosts = layout->plan->confinement.network == NETWORK_HOST;
-    int result = is_hosts && credentials_are_rootless()
-                     ? bind_hosts()
-                     : checked(mount("sysfs", VIEW, "sysfs",
-                                     MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL));
-    /* A container may not let us mount one. The job then only sees less. */
-    if (result < 0)
-        return result == -EPERM || result == -EACCES || result == -ENOENT ? 0 : result;
+    int result = sysfs_mount(layout->plan, VIEW);
+
+    if (result <= 0)
+        return result;
     /* With only a loopback, one mount will do. */
-    if (!is_hosts)
+    if (layout->plan->confinement.network != NETWORK_HOST)
         return show(root, layout, VIRTUAL, CLASS);
     result = show(root, layout, CLASS, CLASS);
     if (result == 0)

@@ -6,6 +6,7 @@
  *   spares     sandboxes built ahead, each with its one stub parked
  *   shared     the series of sandboxes that makes a named sandbox
  *   sandbox    namespaces and their init, for one stub or for many
+ *   templates  the half-built sandboxes from which a kind of job gets its inits
  *   stub       a cgroup in a sandbox, and the process that waits in it to execute a job's program
  *   publish    ports on the host's loopback
  *   gateway    the sockets through which a network namespace reaches its user's proxy
@@ -33,6 +34,7 @@ struct sandboxes {
     uint64_t last_stub, last_gateway;
     LIST_HEAD(, proxy_link) proxies;
     size_t launches_starting;
+    TAILQ_HEAD(, template) idle_templates; /* the last used first */
     LIST_HEAD(, sandbox) all;
     LIST_HEAD(, quota) quotas;
     int64_t total_pids; /* 0 if no controller enforces one */
@@ -47,6 +49,21 @@ void launcher_init(struct sandboxes *sandboxes);
 /* Returns the channel to an init that has been sent `plan`. Restarts a launcher that has died. */
 int launcher_start_init(struct sandboxes *sandboxes, const struct message *plan, bool pid_namespace,
                         struct error *error);
+/* The same, but by way of a new template whose own channel is `requests`. */
+int launcher_start_template(struct sandboxes *sandboxes, const struct message *plan, int requests,
+                            struct error *error);
+
+struct template_pool {
+    struct sandboxes *sandboxes;
+    LIST_HEAD(, template) all;
+    size_t count, max_count;
+};
+
+bool templates_have_room(const struct template_pool *pool);
+/* If there is room: as launcher_start_init(). All of a pool's inits must have the same plan. */
+int templates_start_init(struct template_pool *pool, const struct message *plan,
+                         struct error *error);
+void templates_drop(struct template_pool *pool);
 
 /*
  * A cancelled job gives up its slot, but its sandbox may still be waiting to be built, or be stuck
@@ -107,6 +124,7 @@ struct sandbox {
 struct sandbox_order {
     struct buffer plan;        /* encoded; the order's owner frees it */
     struct passed_fds lasting; /* by enum lasting_part, if it replaces a sandbox */
+    struct template_pool *templates; /* or NULL */
     uid_t uid;
     bool pid_namespace, shared;
     bool beside_jobs; /* earlier sandboxes of its series still have some */
@@ -151,6 +169,7 @@ struct stub {
     int socket;
     bool empty;
     bool abandoned;
+    bool built_ahead;
     int signals_queued; /* since the init last kept up */
     int kill_fd;        /* open while a write to cgroup.kill is in flight */
     bool removing;
@@ -179,9 +198,12 @@ void stub_destroy(struct stub *stub);
 
 struct spares *spares_new(struct sandboxes *sandboxes);
 void spares_free(struct spares *spares);
-/* A stub built ahead for such a job, or NULL. The call also schedules the next build. */
+/* A stub for such a job, built ahead or from a template; or NULL. It schedules the next build. */
 struct stub *spares_take(struct spares *spares, const struct job_spec *spec,
                          const struct limits *limits);
+/* Such a stub has proved stale, so the rest of its kind will be too. */
+void spares_drop_kind(struct spares *spares, const struct job_spec *spec,
+                      const struct limits *limits);
 /* A job has ended, so building now delays nobody. */
 void spares_refill_now(struct spares *spares);
 void spares_drop(struct spares *spares);
@@ -189,3 +211,5 @@ int64_t spares_count(const struct spares *spares);
 
 /* Building the next stub waits this long for a short job to get out of the way. */
 #define BUILD_AHEAD_DELAY_MS 5
+/* Of a spare or a template. */
+#define UNUSED_LIFE_MS 30000

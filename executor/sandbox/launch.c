@@ -29,7 +29,7 @@ struct launch {
     const struct quota *quota;
     struct timer wait_timer;
     struct stub *stub; /* NULL while it waits for its user's remains to end, or for a sandbox */
-    bool stub_was_parked;
+    bool stub_is_reused; /* it was parked, or is from a template */
     int attempts;
     int64_t asked_us;
     int64_t refused_before; /* forks, by the totals */
@@ -97,7 +97,7 @@ static int open_fresh_stub(const struct launch *launch, struct stub **stub, stru
 static int take_stub(struct launch *launch, struct stub *stub, struct error *error)
 {
     launch->attempts++;
-    launch->stub_was_parked = stub;
+    launch->stub_is_reused = stub;
     int result = stub ? 0 : open_fresh_stub(launch, &stub, error);
     if (result < 0)
         return result;
@@ -175,9 +175,11 @@ static void on_false_start(struct launch *launch, const struct message *message)
     const struct sandbox *sandbox = launch->stub->sandbox;
     struct error error;
 
-    if (stale && !launch->shared)
+    if (stale && !launch->shared) {
         launch->sandboxes->counters.spare_stale++;
-    if (launch->attempts < MAX_ATTEMPTS && (stale || launch->stub_was_parked || sandbox->raced ||
+        spares_drop_kind(launch->sandboxes->spares, launch->spec, &launch->limits);
+    }
+    if (launch->attempts < MAX_ATTEMPTS && (stale || launch->stub_is_reused || sandbox->raced ||
                                             (!sandbox->born && !sandbox->failure))) {
         if (try_again(launch, stale, &error) < 0)
             fail(launch, 0, error.message);
@@ -239,7 +241,7 @@ static void on_started(struct launch *launch, const struct message *message)
                                  launch->sandboxes->tree.dir < 0 ? pid_of(&message->fds) : 0,
                                  report.has_fuse};
 
-    if (launch->stub_was_parked && !launch->shared)
+    if (launch->stub->built_ahead && !launch->shared)
         launch->sandboxes->counters.spare_hits++;
     set_state(launch, LAUNCH_RUNNING);
     launch->events->started(launch->owner, &began);

@@ -73,13 +73,13 @@ int sandboxes_start_launcher(struct sandboxes *sandboxes, struct error *error)
     return 0;
 }
 
-static int ask_for_init(struct sandboxes *sandboxes, int channel, bool pid_namespace,
+static int ask_for_init(struct sandboxes *sandboxes, int channel, bool pid_namespace, int requests,
                         struct error *error)
 {
     const struct message launch = {
         .type = MESSAGE_INIT,
         .value = pid_namespace,
-        .fds = {{channel}, 1},
+        .fds = {{channel, requests}, requests < 0 ? 1 : 2},
     };
     int result = channel_send(&sandboxes->launcher, &launch);
 
@@ -96,7 +96,7 @@ static int ask_for_init(struct sandboxes *sandboxes, int channel, bool pid_names
 
 /* The plan goes first, if there is one yet: the init then need not wait for it. */
 static int start_init(struct sandboxes *sandboxes, const struct message *plan, bool pid_namespace,
-                      struct error *error)
+                      int requests, struct error *error)
 {
     int pair[2];
 
@@ -108,14 +108,14 @@ static int start_init(struct sandboxes *sandboxes, const struct message *plan, b
 
     if (result < 0)
         return error_system(error, -result, "cannot send a sandbox its plan");
-    result = ask_for_init(sandboxes, theirs, pid_namespace, error);
+    result = ask_for_init(sandboxes, theirs, pid_namespace, requests, error);
     return result < 0 ? result : fd_take(&ours);
 }
 
 void sandboxes_expect_launch(struct sandboxes *sandboxes)
 {
     struct error ignored; /* the launch fails in the same way, and reports it */
-    int channel = start_init(sandboxes, NULL, true, &ignored);
+    int channel = start_init(sandboxes, NULL, true, -1, &ignored);
 
     sandboxes->early_init = channel < 0 ? -1 : channel;
 }
@@ -127,7 +127,13 @@ int launcher_start_init(struct sandboxes *sandboxes, const struct message *plan,
 
     if (early >= 0 && pid_namespace && wire_send(early, plan, MSG_DONTWAIT) >= 0)
         return fd_take(&early);
-    return start_init(sandboxes, plan, pid_namespace, error);
+    return start_init(sandboxes, plan, pid_namespace, -1, error);
+}
+
+int launcher_start_template(struct sandboxes *sandboxes, const struct message *plan, int requests,
+                            struct error *error)
+{
+    return start_init(sandboxes, plan, false, requests, error);
 }
 
 /* The launcher answers on each init's channel, never on its own. */

@@ -4,6 +4,7 @@
 #define PROCESS_PREFIX "sandglass-"
 #define LAUNCHER_PROCESS "sandglass-launc"
 #define INIT_PROCESS "sandglass-init"
+#define TEMPLATE_PROCESS "sandglass-templ"
 #define CLONER_PROCESS "sandglass-clone"
 #define ANCHOR_PROCESS "sandglass-pid1"
 #define REAPER_PROCESS "sandglass-reap"

@@ -114,7 +114,9 @@ static void on_message(struct channel *channel, struct message *message)
     switch (message->type) {
     case MESSAGE_BORN:
         sandbox->born = true;
-        if (message->fds.count == 1 && sandbox->init.fd < 0) {
+        /* The launcher's word on a template may come after the template's on its init. */
+        if (message->fds.count == 1 && (sandbox->init.fd < 0 || message->value)) {
+            fd_watch_close(&sandbox->init);
             sandbox->init.fd = fd_take(&message->fds.fds[0]);
             fd_watch_set(&sandbox->init, sandbox->shared ? POLLIN : 0);
         }
@@ -213,7 +215,9 @@ int sandbox_start(struct sandboxes *sandboxes, const struct sandbox_order *order
                          "uid %u has %d named sandboxes that were closed and have not ended yet, "
                          "which is the limit; a file system that they need may be hanging",
                          order->uid, MAX_REMAINS);
-    int channel = launcher_start_init(sandboxes, &message, order->pid_namespace, error);
+    int channel = order->templates && templates_have_room(order->templates)
+                      ? templates_start_init(order->templates, &message, error)
+                      : launcher_start_init(sandboxes, &message, order->pid_namespace, error);
     if (channel < 0)
         return channel;
 

@@ -59,6 +59,7 @@ int sandboxes_open(struct loop *loop, struct sandboxes **opened, struct error *e
     sandboxes->loop = loop;
     sandboxes->job_open_files = raise_open_files();
     timer_init(&sandboxes->stop_timer, loop, on_stop_timer);
+    TAILQ_INIT(&sandboxes->idle_templates);
     sandboxes->spares = spares_new(sandboxes);
     launcher_init(sandboxes);
     *opened = sandboxes;

@@ -1,6 +1,6 @@
 /*
  * Sandboxes built ahead, each with its stub parked, for the kinds of job that have come more than
- * once. A kind is everything that shapes a sandbox: identity, confinement and limits. Whether the
+ * once, and the templates that they come from. A kind is everything that shapes a sandbox: identity, confinement and limits. Whether the
  * host has changed under a spare is for its stub to check, at the last moment.
  */
 #include <fcntl.h>
@@ -12,7 +12,8 @@
 
 #define MAX_KINDS 8
 #define SPARES_PER_KIND 2
-#define UNUSED_LIFE_MS 30000
+/* One serves a job, or is being readied for one, until its sandbox has ended. */
+#define TEMPLATES_PER_CPU 5
 
 struct kind {
     struct sandbox_order order; /* with an empty plan if this entry is free */
@@ -21,6 +22,7 @@ struct kind {
     size_t wanted; /* grows with each job that found none waiting */
     bool refill;
     struct stub *stubs[SPARES_PER_KIND];
+    struct template_pool templates;
 };
 
 struct spares {
@@ -31,10 +33,16 @@ struct spares {
     struct fd_watch mount_table;
 };
 
-static void forget_kind(struct kind *kind)
+static void drop_built(struct kind *kind)
 {
     for (size_t i = 0; i < SPARES_PER_KIND; i++)
         stub_drop_parked(&kind->stubs[i]);
+    templates_drop(&kind->templates);
+}
+
+static void forget_kind(struct kind *kind)
+{
+    drop_built(kind);
     buffer_free(&kind->order.plan);
     *kind = (struct kind){0};
 }
@@ -74,15 +82,34 @@ static void on_expiry_timer(struct timer *timer)
         timer_set(timer, next_ms);
 }
 
+/* NULL on failure, which the next job meets in the same way, and reports. */
+static struct stub *build(struct spares *spares, struct kind *kind)
+{
+    struct error ignored;
+    struct stub *stub;
+
+    if (spares->mount_table.fd < 0) {
+        fd_watch_init(&spares->mount_table, spares->sandboxes->loop,
+                      open(MOUNTINFO_PATH, O_RDONLY | O_CLOEXEC), on_mounts_changed);
+        if (spares->mount_table.fd < 0)
+            return NULL;
+        fd_watch_set(&spares->mount_table, POLLPRI);
+    }
+    if (!spares->expiry_timer.armed)
+        timer_set(&spares->expiry_timer, clock_now_ms() + UNUSED_LIFE_MS);
+    return sandbox_start_with_stub(spares->sandboxes, &kind->order, &kind->limits, &stub,
+                                   &ignored) == 0
+               ? stub
+               : NULL;
+}
+
 static void refill_kind(struct spares *spares, struct kind *kind)
 {
-    struct error ignored; /* the next job fails in the same way, and reports it */
     struct stub *stub;
 
     kind->refill = false;
     for (size_t i = 0; i < kind->wanted; i++)
-        if (!kind->stubs[i] && sandbox_start_with_stub(spares->sandboxes, &kind->order,
-                                                       &kind->limits, &stub, &ignored) == 0)
+        if (!kind->stubs[i] && (stub = build(spares, kind)))
             stub_park(stub, &kind->stubs[i]);
 }
 
@@ -90,21 +117,12 @@ static void on_refill_timer(struct timer *timer)
 {
     struct spares *spares = CONTAINER_OF(timer, struct spares, refill_timer);
 
-    /* With every CPU building for a job that waits, a spare only adds the cost of its check. */
+    /* With every CPU building for a job that waits, a spare would only delay those. */
     if (spares->sandboxes->launches_starting >= spares->cpus)
         return;
-    if (spares->mount_table.fd < 0) {
-        fd_watch_init(&spares->mount_table, spares->sandboxes->loop,
-                      open(MOUNTINFO_PATH, O_RDONLY | O_CLOEXEC), on_mounts_changed);
-        if (spares->mount_table.fd < 0)
-            return;
-        fd_watch_set(&spares->mount_table, POLLPRI);
-    }
     for (struct kind *kind = spares->kinds; kind < spares->kinds + MAX_KINDS; kind++)
         if (kind->refill)
             refill_kind(spares, kind);
-    if (!spares->expiry_timer.armed)
-        timer_set(&spares->expiry_timer, clock_now_ms() + UNUSED_LIFE_MS);
 }
 
 void spares_refill_now(struct spares *spares)
@@ -138,33 +156,52 @@ static struct stub *take_known(struct spares *spares, struct kind *kind)
     kind->refill = true;
     if (!spares->refill_timer.armed)
         timer_set(&spares->refill_timer, kind->used_ms + BUILD_AHEAD_DELAY_MS);
+    if (!stub && kind->order.templates && templates_have_room(&kind->templates))
+        stub = build(spares, kind);
     return stub;
 }
 
-static bool is_kind(const struct kind *kind, const struct buffer *plan, const struct limits *limits)
+static struct kind *find_kind(struct spares *spares, const struct buffer *plan,
+                              const struct limits *limits)
 {
-    return kind->order.plan.length == plan->length &&
-           memcmp(kind->order.plan.data, plan->data, plan->length) == 0 &&
-           memcmp(&kind->limits, limits, sizeof(*limits)) == 0;
+    for (struct kind *kind = spares->kinds; kind < spares->kinds + MAX_KINDS; kind++)
+        if (kind->order.plan.length == plan->length &&
+            memcmp(kind->order.plan.data, plan->data, plan->length) == 0 &&
+            memcmp(&kind->limits, limits, sizeof(*limits)) == 0)
+            return kind;
+    return NULL;
 }
 
 struct stub *spares_take(struct spares *spares, const struct job_spec *spec,
                          const struct limits *limits)
 {
     struct sandbox_order order = sandbox_order_for(spec, SANDBOX_SPARE);
-    struct kind *coldest = spares->kinds;
+    struct kind *known = find_kind(spares, &order.plan, limits), *coldest = spares->kinds;
 
-    for (struct kind *kind = spares->kinds; kind < spares->kinds + MAX_KINDS; kind++) {
-        if (is_kind(kind, &order.plan, limits)) {
-            buffer_free(&order.plan);
-            return take_known(spares, kind);
-        }
+    if (known) {
+        buffer_free(&order.plan);
+        return take_known(spares, known);
+    }
+    for (struct kind *kind = spares->kinds; kind < spares->kinds + MAX_KINDS; kind++)
         if (kind->used_ms < coldest->used_ms)
             coldest = kind;
-    }
     forget_kind(coldest);
-    *coldest = (struct kind){order, *limits, .used_ms = clock_now_ms()};
+    order.templates = order.pid_namespace ? &coldest->templates : NULL;
+    *coldest = (struct kind){
+        order, *limits, .used_ms = clock_now_ms(),
+        .templates = {spares->sandboxes, .max_count = TEMPLATES_PER_CPU * spares->cpus}};
     return NULL;
+}
+
+void spares_drop_kind(struct spares *spares, const struct job_spec *spec,
+                      const struct limits *limits)
+{
+    struct sandbox_order order = sandbox_order_for(spec, SANDBOX_SPARE);
+    struct kind *kind = find_kind(spares, &order.plan, limits);
+
+    if (kind)
+        drop_built(kind);
+    buffer_free(&order.plan);
 }
 
 int64_t spares_count(const struct spares *spares)

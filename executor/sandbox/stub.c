@@ -199,6 +199,7 @@ static void on_parked_report(void *place, struct message *message)
 
 void stub_park(struct stub *stub, struct stub **place)
 {
+    stub->built_ahead = true;
     stub->report = on_parked_report;
     stub->owner = place;
     *place = stub;

@@ -14,7 +14,9 @@ enum message_type {
     /* To the launcher. */
     /* value: the jobs' soft limit on open files; stub: not 0 if there is a cgroup tree; fd: that */
     MESSAGE_SETUP,
-    MESSAGE_INIT,  /* value: whether to make a PID namespace; fd: the init's channel */
+    /* value: whether to make a PID namespace; fds: the init's channel and, if it is to come from a
+       new template, that one's. A template takes this message too. */
+    MESSAGE_INIT,
     MESSAGE_LEAVE, /* the daemon is stopping, and will reap what the launcher leaves */
     /* To an init. */
     /* body: a plan; fds: `value` lasting parts, of the sandbox that it replaces; stub: not 0 if
@@ -26,10 +28,10 @@ enum message_type {
     /* To a stub, on its socket. Closing that calls the command off. */
     MESSAGE_COMMAND, /* body: a command */
     /* To the daemon, on the init's channel. */
-    MESSAGE_BORN,     /* fd: the init's pidfd */
+    MESSAGE_BORN,     /* fd: the init's pidfd, or for now its template's; value: 1 from a template */
     MESSAGE_GATEWAY,  /* value: a bit for each enum gateway_socket; fds: those sockets */
     MESSAGE_LASTING,  /* fds: `value` lasting parts, of a sandbox for many stubs */
-    MESSAGE_READY,    /* a sandbox for many stubs is built */
+    MESSAGE_READY,    /* a sandbox for many stubs is built; on a template's channel: it is idle */
     MESSAGE_BROKEN,   /* value: 0 or FAILED_STALE; body: why the sandbox could not be built */
     MESSAGE_PREPARED, /* fds: a pty's master, or stdout, stderr, [stdin] */
     MESSAGE_STARTED,  /* body: a struct start_report; fd: with no cgroup, its reaper's pidfd */

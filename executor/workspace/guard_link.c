@@ -88,6 +88,7 @@ static void trace(struct guard_link *link, const struct layout *layout)
     if (result >= 0 && layout->cache >= 0)
         activity_ignore_times(link->group, layout->cache);
     link->shared->activity.traced = result >= 0;
+    link->lacks_ticket = link->group == -EMFILE;
     if (result < 0) {
         fd_close(&link->group);
         fd_close(&link->tickets);
@@ -137,22 +138,37 @@ int guard_link_attach(struct guard_link *link, struct layout *layout, struct err
     return result < 0 ? error_system(error, -result, "cannot reach the sandbox's guard") : 0;
 }
 
-int guard_link_ready(struct guard_link *link, int anchor, int proc, struct error *error)
+int guard_link_survey(const struct guard_link *link, int proc, struct error *error)
+{
+    int result = link->socket < 0 ? 0 : tell(link, GUARD_SURVEY, NULL, proc);
+
+    return result < 0 ? error_system(error, -result, "cannot reach the sandbox's guard") : 0;
+}
+
+int guard_link_ready(struct guard_link *link, int anchor, struct error *error)
 {
     if (link->socket < 0)
         return 0;
     link->anchor = anchor;
-    int result = link->gate[0] >= 0
-                     ? 0
-                     : checked(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link->gate));
-    if (result == 0)
-        result = tell(link, GUARD_SURVEY, NULL, proc);
-    return result < 0 ? error_system(error, -result, "cannot reach the sandbox's guard") : 0;
+    /* What a template's earlier job left. */
+    link->shared->lulls.count = link->shared->refusals.count = link->shared->refusals.omitted = 0;
+    if (link->gate[0] < 0 && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link->gate) < 0)
+        return error_system(error, errno, "cannot reach the sandbox's guard");
+    return 0;
 }
 
 static bool is_readable(int fd)
 {
     return poll(&(struct pollfd){fd, POLLIN, 0}, 1, 0) != 0;
+}
+
+bool guard_link_hand_on(struct guard_link *link)
+{
+    /* They would count as a use of the network namespace. */
+    fd_close(&link->gate[0]);
+    fd_close(&link->gate[1]);
+    return link->socket < 0 || (!link->lost && !link->lacks_ticket && !link->shared->job_may_run &&
+                                !is_readable(link->socket));
 }
 
 /* A named sandbox's init is outside the jobs' PID namespace, so its anchor reads for it. */

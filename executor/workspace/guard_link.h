@@ -18,7 +18,8 @@ struct guard_link {
                   */
     int anchor;  /* a named sandbox's lifeline, borrowed; else -1 */
     int64_t next_read_ms;
-    bool lost; /* the guard has died */
+    bool lost;         /* the guard has died */
+    bool lacks_ticket; /* so there are no events, though a later sandbox may have them */
     /* See guard_series.h. */
     int *elders; /* their gates */
     size_t elder_count;
@@ -30,11 +31,13 @@ struct guard_link {
 int guard_link_start(struct guard_link *link, int tickets);
 void guard_link_close(struct guard_link *link);
 
-/* For the init as it builds: while it is root; from the stage; and once it has dropped privilege.
- */
+/* For the init as it builds: while it is root; from the stage; and, both, once all is mounted. */
 int guard_link_prepare(struct guard_link *link, struct layout *layout, struct error *error);
 int guard_link_attach(struct guard_link *link, struct layout *layout, struct error *error);
-int guard_link_ready(struct guard_link *link, int anchor, int proc, struct error *error);
+int guard_link_survey(const struct guard_link *link, int proc, struct error *error);
+int guard_link_ready(struct guard_link *link, int anchor, struct error *error);
+/* As an init ends: true if its template's next init can take the guard over. */
+bool guard_link_hand_on(struct guard_link *link);
 
 /* Where the broker is to record lulls; NULL if there are events, or it sees too few calls. */
 struct lull_history *guard_link_lulls(const struct guard_link *link, const struct layout *layout);

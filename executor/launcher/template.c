@@ -1,0 +1,147 @@
+#include "executor/launcher/template.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "executor/launcher/caches.h"
+#include "executor/launcher/credentials.h"
+#include "executor/launcher/mounts.h"
+#include "executor/launcher/network.h"
+#include "executor/launcher/process.h"
+#include "executor/launcher/stage.h"
+#include "executor/launcher/sysfs.h"
+#include "executor/sandbox/process_names.h"
+
+#define INIT_NAMESPACES (CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS)
+
+/* In a user namespace, an init may mount a /proc or /sys only where it can see a whole one already. */
+int template_enter_stage(const struct plan *plan)
+{
+    CLEANUP_CLOSE int proc =
+        checked(open_tree(AT_FDCWD, "/proc", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE));
+    int result = MIN(proc, 0)
+                     ?: stage_enter()
+                     ?: checked(mkdir("proc", 0555))
+                     ?: checked(move_mount(proc, "", AT_FDCWD, "proc", MOVE_MOUNT_F_EMPTY_PATH));
+
+    return result ?: sysfs_mount(plan, "sys");
+}
+
+/* Lets go of the scratch space and the host's mounts. The guard's pids are those of our /proc. */
+static int settle(struct init *init, struct error *error)
+{
+    fd_close(&init->strays.scratch);
+    fd_close(&init->setup.user_namespace);
+    for (struct entry *at = init->layout.entries; at < init->layout.entries + init->layout.count;
+         at++)
+        if (!at->sockets)
+            fd_close(&at->source);
+    int result = mounts_park(&init->layout, error);
+    if (result < 0)
+        return result;
+    CLEANUP_CLOSE int proc = stage_leave() ?: checked(open("/proc", O_PATH | O_CLOEXEC));
+    return proc < 0 ? error_system(error, -proc, "cannot leave the host's mounts")
+                    : guard_link_survey(&init->guard, proc, error);
+}
+
+int template_make_network(struct template *template, const struct plan *plan, struct error *error)
+{
+    struct buffer *unused = &template->unused_network;
+
+    buffer_free(unused);
+    if (plan->confinement.network == NETWORK_HOST)
+        return 0;
+    int result = credentials_raise_for_network(true, error)
+                     ?: network_make(error)
+                     ?: credentials_raise_for_network(false, error);
+    if (result == 0 && !network_is_redirected(&plan->confinement) &&
+        network_describe_use(unused) < 0)
+        buffer_free(unused);
+    return result;
+}
+
+static int renew_network(struct template *template, const struct plan *plan, struct error *error)
+{
+    CLEANUP_BUFFER struct buffer now = {0};
+
+    if (template->unused_network.length > 0 && network_describe_use(&now) == 0 &&
+        strcmp(buffer_string(&now), buffer_string(&template->unused_network)) == 0)
+        return 0;
+    return template_make_network(template, plan, error) ?: credentials_raise_for_mounting(error);
+}
+
+/* Returns 0 in the init, and in the template the pipe from it. The launcher is its parent. */
+static int clone_init(struct template *template, struct init *init, struct error *error)
+{
+    CLEANUP_CLOSE int pidfd = -1;
+    struct clone_args arguments = {.flags = INIT_NAMESPACES | CLONE_PARENT | CLONE_PIDFD,
+                                   .pidfd = (uintptr_t)&pidfd};
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_system(error, errno, "cannot start a sandbox");
+    CLEANUP_CLOSE int ours = ends[0];
+    pid_t pid = process_clone(&arguments);
+    if (pid == 0) {
+        prctl(PR_SET_NAME, INIT_PROCESS);
+        fd_close(&template->requests);
+        init->template = ends[1];
+        return 0;
+    }
+    close(ends[1]);
+    if (pid < 0)
+        return error_system(error, -pid, "cannot start a sandbox");
+    wire_send(init->channel,
+              &(struct message){.type = MESSAGE_BORN, .value = 1, .fds = {{pidfd}, 1}}, 0);
+    fd_close(&init->channel);
+    return fd_take(&ours);
+}
+
+/* The sandbox's /etc/hosts may have the machine's name. */
+static bool is_same_machine(const struct template *template)
+{
+    struct utsname now;
+
+    return uname(&now) == 0 && strcmp(now.nodename, template->system.nodename) == 0;
+}
+
+static bool await_request(struct template *template, struct init *init, int from_init)
+{
+    struct message request;
+
+    if (TEMP_FAILURE_RETRY(read(from_init, &(char){0}, 1)) != 1 ||
+        wire_send(template->requests, &(struct message){.type = MESSAGE_READY}, 0) < 0 ||
+        wire_receive(template->requests, init->inbox, NULL, &request, 0) <= 0 ||
+        request.fds.count != 1)
+        return false;
+    init->channel = request.fds.fds[0];
+    return is_same_machine(template);
+}
+
+int template_serve(struct template *template, struct init *init, struct error *error)
+{
+    int result = settle(init, error);
+
+    uname(&template->system);
+    while (result == 0) {
+        CLEANUP_CLOSE int from_init = clone_init(template, init, error);
+
+        if (from_init <= 0)
+            return fd_take(&from_init);
+        if (!await_request(template, init, from_init))
+            _exit(EXIT_SUCCESS);
+        result = renew_network(template, &init->plan, error);
+    }
+    return result;
+}
+
+void template_hand_back(struct init *init, bool ran_job)
+{
+    /* An overlay would keep what this job has looked up, whatever the host does to it. */
+    if (init->template >= 0 && ran_job && !init->layout.may_lag &&
+        caches_are_intact(&init->layout) && guard_link_hand_on(&init->guard))
+        io_write_all(init->template, "", 1);
+    fd_close(&init->template);
+}
