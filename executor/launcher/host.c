@@ -215,7 +215,8 @@ static bool children_hold(const struct host_files *host, const struct node *pare
     for (const struct node *node = parent->children; node; node = node->sibling) {
         bool untouched = false;
 
-        if (node->result == -ENOENT && parent_untouched)
+        /* A symlink can change only by being replaced. */
+        if ((node->result == -ENOENT || node->target) && parent_untouched)
             continue;
         if (!still_holds(host, node, root, &untouched) ||
             !children_hold(host, node, untouched, root))

@@ -75,7 +75,9 @@ void sweep_mind(struct sweep *sweep, const char *folder, const char *name)
     if (!guard_order_writable(&sweep->guard->order, folder))
         return;
     activity_mind_name(activity, name);
-    activity_mind_folder(activity, AT_FDCWD, folder);
+    if (!sweep->minded || strcmp(sweep->minded, folder) != 0)
+        activity_mind_folder(activity, AT_FDCWD, folder);
+    sweep->minded = folder;
 }
 
 bool sweep_is_lent(const struct sweep *sweep, const struct noted *noted)

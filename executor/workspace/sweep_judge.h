@@ -32,6 +32,9 @@ struct sweep {
     bool traced;   /* events tell who did what */
     bool by_lulls; /* failing that, lulls may */
     struct unlocked *unlocked;
+    /* Most paths start as the last did. These are NULL at first. */
+    const char *walked; /* a folder with no symlink on the way, all of which is minded */
+    const char *minded; /* the folder last given to sweep_mind() */
 };
 
 /* Why a path is a control. */

@@ -40,12 +40,18 @@ static const char *resolve(struct sweep *sweep, const char *spelled, const struc
     const char *real = "/";
     int followed = 0;
 
+    if (sweep->walked && path_is_normal(spelled) && path_within(spelled, sweep->walked))
+        rest += strlen(real = sweep->walked);
     of_link.kind = role->kind == CONTROL_HOOK ? CONTROL_HOOK : CONTROL_FIXED;
     for (const char *part; (part = strsep(&rest, "/"));) {
         const char *path = guard_tidy_path(sweep->scratch, real, part);
         const struct noted *link = NULL;
         struct stat status;
 
+        if (sweep->walked && path_within(sweep->walked, path)) {
+            real = path;
+            continue;
+        }
         sweep_mind(sweep, real, part);
         of_link.unit = role->unit && path_within(path, role->unit) ? role->unit : NULL;
         if (sweep_stat(sweep, path, &status) == 0 && S_ISLNK(status.st_mode))
@@ -59,6 +65,7 @@ static const char *resolve(struct sweep *sweep, const char *spelled, const struc
         real = link->text.data[0] == '/' ? "/" : real;
         rest = arena_printf(sweep->scratch, "%s/%s", link->text.data, rest ? rest : "");
     }
+    sweep->walked = path_parent(sweep->scratch, real);
     return real;
 }
 
@@ -358,6 +365,7 @@ static bool is_project(struct sweep *sweep, const char *folder)
 static void judge_project(struct sweep *sweep, const char *folder, const char *main_top)
 {
     const struct strings *paths = &sweep->guard->order.project_paths;
+    const char *absent = "";
     bool judges = sweep->judges;
 
     sweep->judges = judges && (main_top || !sweep_is_jobs_own(sweep, folder));
@@ -366,7 +374,9 @@ static void judge_project(struct sweep *sweep, const char *folder, const char *m
             arena_copy(sweep->scratch, paths->items[i], strcspn(paths->items[i], "/"));
 
         activity_mind_name(&sweep->guard->shared->activity, first);
-        if (has(sweep, folder, first))
+        if (strcmp(first, absent) == 0 || !has(sweep, folder, first))
+            absent = first;
+        else
             sweep_protected(sweep, path_join(sweep->scratch, folder, paths->items[i]),
                             &(struct role){CONTROL_FIXED, .top = folder, .main_top = main_top});
     }
