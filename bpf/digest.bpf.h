@@ -14,6 +14,7 @@
 #include "bpf/kernel.h"
 #include "bpf/sampler.h"
 
+/* A larger message is news. A command is known by this much of each end of its arguments. */
 #define DIGEST_MAX_BYTES 1024
 #define SEEN_MAX 16384
 #define EPOCH_DIGITS 10 /* a number this long is a time */

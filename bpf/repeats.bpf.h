@@ -12,7 +12,7 @@
 #define DNS_PORT 53
 #define QUOTA_CALLS 2048 /* of one job, that are read in each epoch of about a quarter second */
 #define QUOTA_EPOCH_SHIFT 28
-#define SPIN_GAP_NS 10000
+#define SPIN_GAP_NS 10000 /* failures that come closer together leave no time for work */
 #define SPIN_STREAK 1024
 #define STARTUP_NS 500000000
 #define TURN_GAP_NS 20000000

@@ -1,6 +1,7 @@
 /*
  * A file or a folder as a stream, which is how `sandglass cp` and a transfer's job talk. It is
  * ARCHIVE_MAGIC and then one entry's records. Whoever reads it must take it for hostile.
+ * A record is a letter, 2 bytes of mode and 4 of length (big-endian), and then that many bytes.
  */
 #pragma once
 

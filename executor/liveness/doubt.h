@@ -2,6 +2,17 @@
  * Judges a job that is active: whether it only repeats itself, and whether that is in vain. This is
  * the part of the verdict that does not depend on quiet. Times are those of the verdict's own
  * clock, which stands still while the job is not observed.
+ *
+ * News is a line, message, file or command that the job has not had before. Times of day, durations
+ * and rates make nothing new. A count does, unless the thread that prints it keeps asking for the
+ * same thing and getting the same answer. Encrypted messages are compared by size.
+ *
+ * Activity is in vain if nothing else moves, and:
+ * - the same call is refused on the same target in every turn, for a window or more; or
+ * - for three quarters of its CPU time the job reads nothing or fails, and it prints no count; or
+ * - only times and rates change in what it redraws, and it waits on a connected socket.
+ * A count is not one of attempts if it falls, has an end, is part of a name, gets ahead of the
+ * refusals, or goes with a file that exists.
  */
 #pragma once
 

@@ -7,7 +7,7 @@
 #include "executor/liveness/screen.h"
 
 #define NOVELTY_TAIL_BYTES 160
-#define NOVELTY_BUDGET_BYTES (16 * KIB)
+#define NOVELTY_BUDGET_BYTES (16 * KIB) /* for each sample: more passes as progress, unread */
 
 struct novelty {
     struct screen screens[2];

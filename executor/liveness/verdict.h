@@ -1,10 +1,13 @@
 /*
  * Decides whether a job has stalled, as a pure function of its samples, its output and the time.
- * docs/liveness.md gives the reason for each threshold.
+ * docs/liveness.md has the rules.
  *
  * A stall takes two steps. A sample shows that the window is about to run out, and the verdict asks
  * for a diagnosis at that moment. The diagnosis then ends the job or buys it more time. A job
  * that is active (doubt.h) becomes suspect, or stalls as in vain, in the same two steps.
+ *
+ * Time is bought by a timed wait that is about to end, or by being on a CPU at the deadline.
+ * Neither takes a job more than a second past its second window.
  */
 #pragma once
 
@@ -16,7 +19,9 @@
 #define INTERVAL_MAX_MS 1000 /* between samples */
 #define REST_MS 2000         /* between those of a job that is not running, in a long window */
 #define LATE_SAMPLE_MS 250   /* beyond one missed sample: a longer gap was not observed */
+/* Of one CPU. A curl retry loop every 0.1 s takes about 11%. Lighter work shows as I/O. */
 #define BUSY_PERCENT 20
+/* Demand is averaged over half the window, up to this, so that one costly poll is not work. */
 #define DEMAND_SPAN_MAX_MS 5000
 #define NOTICE_MAX_MS 10000
 #define AFTER_SLEEP_MS 300 /* for a job to show life after a sleep that was waited out */

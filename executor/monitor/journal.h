@@ -1,6 +1,10 @@
 /*
  * The file from which the next daemon learns what this one still owed: an audit line, or a result
- * that nobody has collected. docs/architecture.md has the format.
+ * that nobody has collected.
+ *
+ * It is lines of JSON: {"version": 1}, then {"job": {...}} with the fields of protocol/record.c,
+ * where a job's later lines update its first, and {"forget": ID}. It is rewritten when it has
+ * doubled, and synced within a second, so a power cut can lose the last second's jobs.
  */
 #pragma once
 

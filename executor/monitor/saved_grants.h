@@ -1,6 +1,7 @@
 /*
  * What `sandglass allow` saves: a file in the state folder for each calling uid. It says what was
  * asked for, and never what is allowed: policy judges each grant again at each call.
+ * The file, grants.UID.json, has `version`, and `workspaces` as grants.list gives them.
  */
 #pragma once
 

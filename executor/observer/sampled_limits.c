@@ -2,6 +2,12 @@
  * Enforces the limits that the host's cgroups cannot. Measuring every job many times a second would
  * cost too much, but no job can grow by more than the machine does. So /proc/meminfo and
  * /proc/loadavg are polled, and the jobs are measured once the growth exceeds the least headroom.
+ * When a total is passed, the caller that uses most loses its largest job.
+ *
+ * Memory is a job's anonymous, shared and swapped pages, its open memfds, and its sandbox's tmpfs
+ * files and System V segments (stores.h). Page cache and the kernel's own memory do not count, nor
+ * do unmapped files on a tmpfs of the host's, or a memfd that the job has closed or sent away.
+ * Until a job nears a limit, its peak counts shared pages for each process, and no unmapped ones.
  */
 #include <fcntl.h>
 #include <string.h>

@@ -1,4 +1,10 @@
-/* Fills the eBPF sampler's task records from /proc, some twenty times more slowly. */
+/*
+ * Fills the eBPF sampler's task records from /proc, some twenty times more slowly.
+ *
+ * What /proc cannot show spares the job: system calls, semaphore hand-overs, where a write went,
+ * unix socket payload, whose traffic it is on a shared network, and without root the I/O of a
+ * process that forbids debuggers. A process that may have a signal timer gets a second window.
+ */
 #include <string.h>
 #include <time.h>
 

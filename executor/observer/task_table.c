@@ -4,6 +4,7 @@
 
 /* On a loaded machine a thread that wakes waits about this long, without being starved. */
 #define WAKE_LATENCY_US 10000
+/* A thread that runs this long between sleeps is not polling, so its CPU time weighs more. */
 #define PACED_RUN_US 20000
 #define PACED_WEIGHT 4
 #define WORKING_PERCENT 10 /* of a CPU */

@@ -1,7 +1,7 @@
 /* Turns one job's counters into a sample for the verdict, with a probe only if it needs one. */
 #include "executor/observer/observer.h"
 
-#define SETTLE_MAX_MS 500
+#define SETTLE_MAX_MS 500 /* a younger process is still reading its libraries */
 #define LISTINGS_PER_WINDOW 4
 /* A job that wants the CPU at this many samples running is starved, whatever its counters say. */
 #define RUNNABLE_STREAK 3

@@ -1,6 +1,10 @@
 /*
  * The files of one job in the spool, which is the session's current folder: ID.stdout and ID.stderr
- * in the layout of capture.h, and ID.index, which docs/architecture.md describes.
+ * in the layout of capture.h, and ID.index. None is synced: what is missing counts as dropped.
+ *
+ * The index is JSON: `version`; for each stream `limit`, `bytes` once it has ended, and `lost_from`
+ * and `lost_to` if it has a gap; `order`, as pairs of a stream and the offset at which its turn
+ * ends; and `prompt`. With no index, the files lie in order.
  */
 #pragma once
 
