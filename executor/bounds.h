@@ -1,4 +1,4 @@
-/* The most that a caller can make the daemon hold. docs/rpc.md states each of these. */
+/* The most that a caller can make the daemon hold. docs/rpc.md states the main ones. */
 #pragma once
 
 #include "lib/units.h"
@@ -21,7 +21,7 @@
 #define MAX_UNSENT_ANSWER_BYTES (256 * MIB)
 #define MAX_CALLER_MEMORY_BYTES (1 * GIB) /* of its session; and of its jobs in the monitor */
 
-/* The network, for each uid that jobs run as. docs/network.md states these. */
+/* The network, for each uid that jobs run as. docs/network.md states the main ones. */
 #define MAX_USER_CONNECTIONS 4096 /* outward, and again to published ports */
 #define MAX_USER_LOOKUPS 4096     /* that wait for a name server */
 #define MAX_USER_NAMES 65536

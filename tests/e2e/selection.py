@@ -1,4 +1,4 @@
-"""A pytest plugin that decides where each test runs. docs/testing.md explains the markers."""
+"""A pytest plugin that decides where each test runs."""
 
 import pytest
 from xdist.scheduler import LoadScheduling

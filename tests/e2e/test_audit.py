@@ -47,7 +47,7 @@ def test_each_job_gets_one_line_whatever_its_end(start_daemon, workspace):
 
 def test_the_manual_shows_every_key(daemon):
     daemon.client.run(["true"])
-    shown = re.search(r"```json\n(.*?)```", (ROOT / "docs/policy.md").read_text(), re.S)[1]
+    shown = re.search(r"```json\n(.*?)```", (ROOT / "docs/operating.md").read_text(), re.S)[1]
     assert json.loads(shown).keys() == lines_of(daemon, 1)[0].keys()
 
 

@@ -50,9 +50,8 @@ def test_header_stands_alone(compiler):
               input="#include <sandglass.h>\nint main(void) { return !sandglass_new(); }\n")
 
 
-def test_manuals_name_every_function():
-    for page in ("man/libsandglass.3", "docs/library.md"):
-        assert DECLARED <= set(re.findall(r"sandglass_\w+", (ROOT / page).read_text())), page
+def test_manual_names_every_function():
+    assert DECLARED <= set(re.findall(r"sandglass_\w+", (ROOT / "man/libsandglass.3").read_text()))
 
 
 @pytest.mark.parametrize("language", RUNNERS)

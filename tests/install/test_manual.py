@@ -130,11 +130,12 @@ def test_commands_succeed(machine, member, block):
 def test_a_transcript_prints_the_words_shown(member, block):
     """A line of three dots stands for any lines, and 7k2m9q for the first job's id."""
     member("git init -q; git add .; git -c user.name=me -c user.email=me@example.test commit -qm a"
-           "; touch .env notes.txt")
+           "; touch .env notes.txt; mkdir ../lib; echo 'int util(void);' >../lib/util.h")
     job = SHOWN_ID
     assert block.text.startswith("$ ")
     for line, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block.text, re.M):
-        printed = member(line.replace(SHOWN_ID, job), status=123 if ": stalled: " in shown else 0)
+        status = 123 if ": stalled: " in shown else 1 if ": blocked: " in shown else 0
+        printed = member(line.replace(SHOWN_ID, job), status=status)
         pattern = re.escape(re.sub(r"pid \d+", "pid", shown)).replace(re.escape("...\n"), "(?s:.*)")
         found = re.fullmatch(pattern.replace(SHOWN_ID, r"(\w{6})"),
                              re.sub(r"pid \d+", "pid", printed))
@@ -176,7 +177,7 @@ def test_script_examples_pass_on_the_variables_that_the_profile_allows(machine, 
 def test_c_snippet_runs_a_job(machine, member, block):
     machine.path(f"{APP}/snippet.c").write_text(C_HEAD + block.text + "}\n")
     output = member("cc -Wall -Werror snippet.c $(pkg-config --cflags --libs sandglass); ./a.out")
-    assert output in ("exited: tests pass\n", "status 0\n")
+    assert output == "exited: tests pass\n"
 
 
 @each(blocks_in("json", "mcpServers"))

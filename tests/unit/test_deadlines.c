@@ -1,4 +1,4 @@
-/* The tables of docs/deadlines.md. Those of the global timeout are in test_settings.c. */
+/* Cases for the rules of docs/deadlines.md. Those of the global timeout are in test_settings.c. */
 #include "policy/deadline.h"
 #include "tests/unit/policy_support.h"
 
