@@ -246,18 +246,6 @@ bool caches_stand(const struct layout *layout)
             ours.st_ino == named.st_ino);
 }
 
-bool caches_are_intact(const struct layout *layout)
-{
-    struct stat status;
-
-    for (const struct entry *at = layout->entries; at < layout->entries + layout->count; at++)
-        if (at->kind == ENTRY_CACHE && !at->dropped &&
-            (lstat(at->path, &status) < 0 || status.st_nlink == 0 ||
-             (status.st_mode & S_IRWXU) != S_IRWXU))
-            return false;
-    return true;
-}
-
 bool caches_claim(const struct layout *layout)
 {
     /* A trim holds it only to ask, or to rename the folder. */

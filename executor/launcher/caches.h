@@ -20,8 +20,6 @@ void caches_keep_clean(struct layout *layout);
 
 /* False if the cache has been removed since the survey. */
 bool caches_stand(const struct layout *layout);
-/* False if a job has locked one of its folders, or the user has removed it. A survey mends that. */
-bool caches_are_intact(const struct layout *layout);
 /* For a stub: marks the cache as in use until caches_release(). False if the layout is stale. */
 bool caches_claim(const struct layout *layout);
 /* For the init, as a job ends. True if it is time for caches_trim(). */

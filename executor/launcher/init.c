@@ -35,7 +35,7 @@ struct build {
     struct passed_fds lasting;
     bool replaces, beside_jobs;
     struct git_parser parser;
-    struct template template;
+    struct template_state as_template;
 };
 
 static int receive_plan(struct build *build, struct error *error)
@@ -79,7 +79,7 @@ static int leave_host_namespaces(struct build *build, struct error *error)
             return error_system(error, errno, "cannot join the sandbox's namespaces");
     /* A template leaves the others to its inits. */
     int others = CLONE_NEWUTS | (build->replaces ? 0 : CLONE_NEWIPC);
-    if (unshare(CLONE_NEWNS | (build->template.requests < 0 ? others : 0)) < 0)
+    if (unshare(CLONE_NEWNS | (build->as_template.requests < 0 ? others : 0)) < 0)
         return error_system(error, errno, "cannot make namespaces (see `sandglass doctor`)");
     /* Before any mount, or ours would appear on the host. */
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
@@ -89,7 +89,7 @@ static int leave_host_namespaces(struct build *build, struct error *error)
 
 static int set_up_network(struct build *build, struct error *error)
 {
-    bool exists = build->replaces || build->init->template >= 0;
+    bool exists = build->replaces || build->init->to_template >= 0;
 
     if (build->plan->confinement.network == NETWORK_HOST)
         return 0;
@@ -101,7 +101,7 @@ static int set_up_network(struct build *build, struct error *error)
 
 static int make_template_network(struct build *build, struct error *error)
 {
-    return template_make_network(&build->template, build->plan, error);
+    return template_make_network(&build->as_template, build->plan, error);
 }
 
 static int open_lasting_namespaces(struct build *build, struct error *error)
@@ -144,7 +144,7 @@ static int start_guarding(struct build *build, struct error *error)
 {
     struct init *init = build->init;
 
-    return (init->template < 0 ? guard_link_survey(&init->guard, init->proc, error) : 0)
+    return (init->to_template < 0 ? guard_link_survey(&init->guard, init->proc, error) : 0)
                ?: guard_link_ready(&init->guard, init->lifeline, error);
 }
 
@@ -197,7 +197,8 @@ static int raise_for_mounting(struct build *build, struct error *error)
 
 static int set_stage(struct build *build, struct error *error)
 {
-    int result = build->template.requests < 0 ? stage_enter() : template_enter_stage(build->plan);
+    int result =
+        build->as_template.requests < 0 ? stage_enter() : template_enter_stage(build->plan);
 
     return result < 0 ? error_system(error, -result, "cannot make the sandbox's root") : 0;
 }
@@ -274,7 +275,7 @@ static int mount_layout(struct build *build, struct error *error)
 
 static int clone_inits(struct build *build, struct error *error)
 {
-    return template_serve(&build->template, build->init, error);
+    return template_serve(&build->as_template, build->init, error);
 }
 
 static int unpark_layout(struct build *build, struct error *error)
@@ -396,11 +397,12 @@ static const struct {
 
 static int build_sandbox(struct init *init, int requests, struct error *error)
 {
-    struct build build = {.init = init, .plan = &init->plan, .template.requests = requests};
+    struct build build = {.init = init, .plan = &init->plan, .as_template.requests = requests};
     int result = receive_plan(&build, error);
     int mode = init->plan.confinement.mode == MODE_NONE ? UNCONFINED
                : init->plan.use == SANDBOX_SHARED       ? SHARED
-               : requests >= 0 ? TEMPLATE : DIRECT;
+               : requests >= 0                          ? TEMPLATE
+                                                        : DIRECT;
 
     umask(0); /* a stub sets the job's */
     for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(steps); i++)
@@ -420,7 +422,8 @@ static int build_sandbox(struct init *init, int requests, struct error *error)
     return result;
 }
 
-void init_main(const struct launcher_setup *setup, const struct guard_link *guard, int channel, int requests)
+void init_main(const struct launcher_setup *setup, const struct guard_link *guard, int channel,
+               int requests)
 {
     static struct inbox inbox;
     struct init init = {
@@ -440,7 +443,7 @@ void init_main(const struct launcher_setup *setup, const struct guard_link *guar
         .guard = *guard,
         .cloner = -1,
         .lifeline = -1,
-        .template = -1,
+        .to_template = -1,
         .host_root = -1,
         .host_sockets = -1,
         .host_mounts = -1,

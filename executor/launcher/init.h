@@ -25,11 +25,11 @@ struct init {
     struct layout layout;
     struct strays strays;
     struct guard_link guard;
-    int proc;      /* of our own PID namespace, which a shared sandbox's /proc is not */
-    int cloner;    /* the socket to its cloner, in a confined named sandbox; else -1 */
-    int lifeline;  /* of a shared sandbox's anchor; else -1 */
-    int template;  /* see template_hand_back(); or -1 */
-    int host_root; /* for a checker too */
+    int proc;        /* of our own PID namespace, which a shared sandbox's /proc is not */
+    int cloner;      /* the socket to its cloner, in a confined named sandbox; else -1 */
+    int lifeline;    /* of a shared sandbox's anchor; else -1 */
+    int to_template; /* see template_hand_back(); or -1 */
+    int host_root;   /* for a checker too */
     /* With these, a stub checks that the host has not changed since the build; else -1. */
     int host_sockets; /* see sockets.h */
     int host_mounts;  /* only in a spare, which costs nothing to throw away */

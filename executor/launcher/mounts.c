@@ -311,9 +311,9 @@ int mounts_build(struct layout *layout, int user_namespace, struct error *error)
 
 static bool stands_on_scratch(const struct entry *entry)
 {
-    return !entry->dropped && (entry->kind == ENTRY_SCRATCH ||
-                               (entry->in_scratch && entry->kind > ENTRY_SCRATCH &&
-                                entry->kind != ENTRY_PINNED));
+    return !entry->dropped &&
+           (entry->kind == ENTRY_SCRATCH ||
+            (entry->in_scratch && entry->kind > ENTRY_SCRATCH && entry->kind != ENTRY_PINNED));
 }
 
 /* `layer` counts from the lower of an entry's mounts. The scratch space's own go away with it. */
@@ -402,17 +402,27 @@ int mounts_enter(struct layout *layout, struct error *error)
     return result < 0 ? error_system(error, -result, "cannot enter the sandbox's root") : 0;
 }
 
+static bool stands(const struct entry *entry)
+{
+    struct statx status;
+
+    if (statx(AT_FDCWD, entry->path, AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC,
+              entry->kind == ENTRY_CACHE ? STATX_MODE | STATX_NLINK : 0, &status) < 0 ||
+        !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+        return false;
+    /* The user may have removed it, or a job locked it. A new survey mends both. */
+    return entry->kind != ENTRY_CACHE ||
+           (status.stx_nlink > 0 && (status.stx_mode & S_IRWXU) == S_IRWXU);
+}
+
 bool mounts_stand(const struct layout *layout)
 {
     for (const struct entry *at = layout->entries; at < layout->entries + layout->count; at++) {
-        struct statx status;
-
         /* Nothing else can reach a mount point in the tree of a sandbox for one job. */
-        if (at->own && !at->in_cache && layout->plan->use != SANDBOX_SHARED)
+        if (at->own && !at->in_cache && at->kind != ENTRY_CACHE &&
+            layout->plan->use != SANDBOX_SHARED)
             continue;
-        if (at->kind >= ENTRY_SCRATCH && at->kind != ENTRY_PINNED && !at->dropped &&
-            (statx(AT_FDCWD, at->path, AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC, 0, &status) < 0 ||
-             !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT)))
+        if (at->kind >= ENTRY_SCRATCH && at->kind != ENTRY_PINNED && !at->dropped && !stands(at))
             return false;
     }
     return true;

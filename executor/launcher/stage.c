@@ -28,7 +28,8 @@ int stage_read_only(const char *source, const char *name)
 {
     struct mount_attr read_only = {.attr_set = READ_ONLY};
 
-    if ((mkdir(name, 0700) < 0 && errno != EEXIST) || mount(source, name, NULL, MS_BIND, NULL) < 0 ||
+    if ((mkdir(name, 0700) < 0 && errno != EEXIST) ||
+        mount(source, name, NULL, MS_BIND, NULL) < 0 ||
         mount_setattr(AT_FDCWD, name, 0, &read_only, sizeof(read_only)) < 0)
         return -errno;
     return 0;

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/prctl.h>
 
-#include "executor/launcher/caches.h"
 #include "executor/launcher/credentials.h"
 #include "executor/launcher/mounts.h"
 #include "executor/launcher/network.h"
@@ -16,11 +15,16 @@
 
 #define INIT_NAMESPACES (CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS)
 
-/* In a user namespace, an init may mount a /proc or /sys only where it can see a whole one already. */
+static int copy_proc(void)
+{
+    return checked(
+        open_tree(AT_FDCWD, "/proc", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE));
+}
+
+/* In a user namespace, an init may mount a /proc or /sys only if it can see a whole one. */
 int template_enter_stage(const struct plan *plan)
 {
-    CLEANUP_CLOSE int proc =
-        checked(open_tree(AT_FDCWD, "/proc", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE));
+    CLEANUP_CLOSE int proc = copy_proc();
     int result = MIN(proc, 0)
                      ?: stage_enter()
                      ?: checked(mkdir("proc", 0555))
@@ -41,14 +45,16 @@ static int settle(struct init *init, struct error *error)
     int result = mounts_park(&init->layout, error);
     if (result < 0)
         return result;
-    CLEANUP_CLOSE int proc = stage_leave() ?: checked(open("/proc", O_PATH | O_CLOEXEC));
+    /* A detached one, or its ".." would let the guard into the stage. */
+    CLEANUP_CLOSE int proc = stage_leave() ?: copy_proc();
     return proc < 0 ? error_system(error, -proc, "cannot leave the host's mounts")
                     : guard_link_survey(&init->guard, proc, error);
 }
 
-int template_make_network(struct template *template, const struct plan *plan, struct error *error)
+int template_make_network(struct template_state *state, const struct plan *plan,
+                          struct error *error)
 {
-    struct buffer *unused = &template->unused_network;
+    struct buffer *unused = &state->unused_network;
 
     buffer_free(unused);
     if (plan->confinement.network == NETWORK_HOST)
@@ -62,18 +68,18 @@ int template_make_network(struct template *template, const struct plan *plan, st
     return result;
 }
 
-static int renew_network(struct template *template, const struct plan *plan, struct error *error)
+static int renew_network(struct template_state *state, const struct plan *plan, struct error *error)
 {
     CLEANUP_BUFFER struct buffer now = {0};
 
-    if (template->unused_network.length > 0 && network_describe_use(&now) == 0 &&
-        strcmp(buffer_string(&now), buffer_string(&template->unused_network)) == 0)
+    if (state->unused_network.length > 0 && network_describe_use(&now) == 0 &&
+        strcmp(buffer_string(&now), buffer_string(&state->unused_network)) == 0)
         return 0;
-    return template_make_network(template, plan, error) ?: credentials_raise_for_mounting(error);
+    return template_make_network(state, plan, error) ?: credentials_raise_for_mounting(error);
 }
 
 /* Returns 0 in the init, and in the template the pipe from it. The launcher is its parent. */
-static int clone_init(struct template *template, struct init *init, struct error *error)
+static int clone_init(struct template_state *state, struct init *init, struct error *error)
 {
     CLEANUP_CLOSE int pidfd = -1;
     struct clone_args arguments = {.flags = INIT_NAMESPACES | CLONE_PARENT | CLONE_PIDFD,
@@ -86,8 +92,8 @@ static int clone_init(struct template *template, struct init *init, struct error
     pid_t pid = process_clone(&arguments);
     if (pid == 0) {
         prctl(PR_SET_NAME, INIT_PROCESS);
-        fd_close(&template->requests);
-        init->template = ends[1];
+        fd_close(&state->requests);
+        init->to_template = ends[1];
         return 0;
     }
     close(ends[1]);
@@ -99,40 +105,31 @@ static int clone_init(struct template *template, struct init *init, struct error
     return fd_take(&ours);
 }
 
-/* The sandbox's /etc/hosts may have the machine's name. */
-static bool is_same_machine(const struct template *template)
-{
-    struct utsname now;
-
-    return uname(&now) == 0 && strcmp(now.nodename, template->system.nodename) == 0;
-}
-
-static bool await_request(struct template *template, struct init *init, int from_init)
+static bool await_request(struct template_state *state, struct init *init, int from_init)
 {
     struct message request;
 
     if (TEMP_FAILURE_RETRY(read(from_init, &(char){0}, 1)) != 1 ||
-        wire_send(template->requests, &(struct message){.type = MESSAGE_READY}, 0) < 0 ||
-        wire_receive(template->requests, init->inbox, NULL, &request, 0) <= 0 ||
+        wire_send(state->requests, &(struct message){.type = MESSAGE_READY}, 0) < 0 ||
+        wire_receive(state->requests, init->inbox, NULL, &request, 0) <= 0 ||
         request.fds.count != 1)
         return false;
     init->channel = request.fds.fds[0];
-    return is_same_machine(template);
+    return true;
 }
 
-int template_serve(struct template *template, struct init *init, struct error *error)
+int template_serve(struct template_state *state, struct init *init, struct error *error)
 {
     int result = settle(init, error);
 
-    uname(&template->system);
     while (result == 0) {
-        CLEANUP_CLOSE int from_init = clone_init(template, init, error);
+        CLEANUP_CLOSE int from_init = clone_init(state, init, error);
 
         if (from_init <= 0)
             return fd_take(&from_init);
-        if (!await_request(template, init, from_init))
+        if (!await_request(state, init, from_init))
             _exit(EXIT_SUCCESS);
-        result = renew_network(template, &init->plan, error);
+        result = renew_network(state, &init->plan, error);
     }
     return result;
 }
@@ -140,8 +137,8 @@ int template_serve(struct template *template, struct init *init, struct error *e
 void template_hand_back(struct init *init, bool ran_job)
 {
     /* An overlay would keep what this job has looked up, whatever the host does to it. */
-    if (init->template >= 0 && ran_job && !init->layout.may_lag &&
-        caches_are_intact(&init->layout) && guard_link_hand_on(&init->guard))
-        io_write_all(init->template, "", 1);
-    fd_close(&init->template);
+    if (init->to_template >= 0 && ran_job && !init->layout.may_lag &&
+        guard_link_hand_on(&init->guard))
+        io_write_all(init->to_template, "", 1);
+    fd_close(&init->to_template);
 }

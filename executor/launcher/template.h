@@ -11,20 +11,18 @@
  */
 #pragma once
 
-#include <sys/utsname.h>
-
 #include "executor/launcher/init.h"
 
-struct template {
+struct template_state {
     int requests; /* the daemon's channel for MESSAGE_INIT; -1 in a build that is no template */
-    struct utsname system;
     struct buffer unused_network; /* as network_describe_use() had it; empty if there is none */
 };
 
 /* In place of network_make() and stage_enter(). */
-int template_make_network(struct template *template, const struct plan *plan, struct error *error);
+int template_make_network(struct template_state *state, const struct plan *plan,
+                          struct error *error);
 int template_enter_stage(const struct plan *plan);
 /* Once the layout is mounted. Returns 0 in each init, and in the template only on failure. */
-int template_serve(struct template *template, struct init *init, struct error *error);
+int template_serve(struct template_state *state, struct init *init, struct error *error);
 /* For an init, when it is done with the guard. The template goes on only if all went well. */
 void template_hand_back(struct init *init, bool ran_job);

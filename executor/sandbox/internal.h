@@ -34,7 +34,7 @@ struct sandboxes {
     uint64_t last_stub, last_gateway;
     LIST_HEAD(, proxy_link) proxies;
     size_t launches_starting;
-    TAILQ_HEAD(, template) idle_templates; /* the last used first */
+    TAILQ_HEAD(, template_link) idle_templates; /* the last used first */
     LIST_HEAD(, sandbox) all;
     LIST_HEAD(, quota) quotas;
     int64_t total_pids; /* 0 if no controller enforces one */
@@ -55,7 +55,7 @@ int launcher_start_template(struct sandboxes *sandboxes, const struct message *p
 
 struct template_pool {
     struct sandboxes *sandboxes;
-    LIST_HEAD(, template) all;
+    LIST_HEAD(, template_link) all;
     size_t count, max_count;
 };
 
@@ -122,8 +122,8 @@ struct sandbox {
 
 /* All that it takes to start a sandbox. It holds nothing of the spec's. */
 struct sandbox_order {
-    struct buffer plan;        /* encoded; the order's owner frees it */
-    struct passed_fds lasting; /* by enum lasting_part, if it replaces a sandbox */
+    struct buffer plan;              /* encoded; the order's owner frees it */
+    struct passed_fds lasting;       /* by enum lasting_part, if it replaces a sandbox */
     struct template_pool *templates; /* or NULL */
     uid_t uid;
     bool pid_namespace, shared;

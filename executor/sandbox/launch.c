@@ -28,7 +28,7 @@ struct launch {
     struct limits limits; /* those that its cgroup enforces */
     const struct quota *quota;
     struct timer wait_timer;
-    struct stub *stub; /* NULL while it waits for its user's remains to end, or for a sandbox */
+    struct stub *stub;   /* NULL while it waits for its user's remains to end, or for a sandbox */
     bool stub_is_reused; /* it was parked, or is from a template */
     int attempts;
     int64_t asked_us;

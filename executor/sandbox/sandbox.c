@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
+#include <sys/utsname.h>
 
 #include "executor/sandbox/internal.h"
 
@@ -185,9 +186,10 @@ struct sandbox_order sandbox_order_for(const struct job_spec *spec, enum sandbox
         .pid_namespace = spec->confinement.mode != MODE_NONE && use != SANDBOX_SHARED,
         .shared = use == SANDBOX_SHARED,
     };
+    struct utsname system = {0};
+    struct plan plan = {spec->user, spec->confinement, use, spec->trace, system.nodename};
 
-    struct plan plan = {spec->user, spec->confinement, use, spec->trace};
-
+    uname(&system);
     /* Only the proxy reads these, so a change to them needs no other sandbox. */
     plan.confinement.allowed_hosts = plan.confinement.denied_hosts = (struct strings){0};
     plan_encode(&order.plan, &plan);

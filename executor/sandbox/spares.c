@@ -1,7 +1,8 @@
 /*
  * Sandboxes built ahead, each with its stub parked, for the kinds of job that have come more than
- * once, and the templates that they come from. A kind is everything that shapes a sandbox: identity, confinement and limits. Whether the
- * host has changed under a spare is for its stub to check, at the last moment.
+ * once, and the templates that they come from. A kind is everything that shapes a sandbox:
+ * identity, confinement and limits. Whether the host has changed under a spare is for its stub to
+ * check, at the last moment.
  */
 #include <fcntl.h>
 #include <sched.h>

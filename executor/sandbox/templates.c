@@ -6,40 +6,40 @@
 /* Each holds one of its user's few fanotify groups. */
 #define MAX_IDLE 8
 
-struct template {
-    LIST_ENTRY(template) link;
-    TAILQ_ENTRY(template) idle_link;
+struct template_link {
+    LIST_ENTRY(template_link) link;
+    TAILQ_ENTRY(template_link) idle_link;
     struct template_pool *pool;
     struct channel channel;
     struct timer idle_timer;
     bool idle;
 };
 
-static void set_idle(struct template *template, bool idle)
+static void set_idle(struct template_link *member, bool idle)
 {
-    struct sandboxes *sandboxes = template->pool->sandboxes;
+    struct sandboxes *sandboxes = member->pool->sandboxes;
 
-    if (template->idle)
-        TAILQ_REMOVE(&sandboxes->idle_templates, template, idle_link);
+    if (member->idle)
+        TAILQ_REMOVE(&sandboxes->idle_templates, member, idle_link);
     if (idle)
-        TAILQ_INSERT_HEAD(&sandboxes->idle_templates, template, idle_link);
-    template->idle = idle;
-    timer_stop(&template->idle_timer);
+        TAILQ_INSERT_HEAD(&sandboxes->idle_templates, member, idle_link);
+    member->idle = idle;
+    timer_stop(&member->idle_timer);
 }
 
 /* One that is busy ends with its sandbox. */
-static void drop(struct template *template)
+static void drop(struct template_link *member)
 {
-    set_idle(template, false);
-    channel_close(&template->channel);
-    LIST_REMOVE(template, link);
-    template->pool->count--;
-    free(template);
+    set_idle(member, false);
+    channel_close(&member->channel);
+    LIST_REMOVE(member, link);
+    member->pool->count--;
+    free(member);
 }
 
 void templates_drop(struct template_pool *pool)
 {
-    for (struct template *at = LIST_FIRST(&pool->all), *next; at; at = next) {
+    for (struct template_link *at = LIST_FIRST(&pool->all), *next; at; at = next) {
         next = LIST_NEXT(at, link);
         drop(at);
     }
@@ -47,37 +47,37 @@ void templates_drop(struct template_pool *pool)
 
 static void on_idle_timer(struct timer *timer)
 {
-    drop(CONTAINER_OF(timer, struct template, idle_timer));
+    drop(CONTAINER_OF(timer, struct template_link, idle_timer));
 }
 
 static void on_closed(struct channel *channel)
 {
-    drop(CONTAINER_OF(channel, struct template, channel));
+    drop(CONTAINER_OF(channel, struct template_link, channel));
 }
 
 static void on_ready(struct channel *channel, struct message *message)
 {
-    struct template *template = CONTAINER_OF(channel, struct template, channel);
+    struct template_link *member = CONTAINER_OF(channel, struct template_link, channel);
     size_t count = 0;
 
     if (message->type != MESSAGE_READY)
         return;
-    set_idle(template, true);
-    timer_set(&template->idle_timer, clock_now_ms() + UNUSED_LIFE_MS);
-    TAILQ_FOREACH (template, &template->pool->sandboxes->idle_templates, idle_link)
+    set_idle(member, true);
+    timer_set(&member->idle_timer, clock_now_ms() + UNUSED_LIFE_MS);
+    TAILQ_FOREACH (member, &member->pool->sandboxes->idle_templates, idle_link)
         if (++count > MAX_IDLE)
-            timer_set(&template->idle_timer, 0);
+            timer_set(&member->idle_timer, 0);
 }
 
 /* The one that was last used, so that those of a burst can expire. */
-static struct template *find_idle(const struct template_pool *pool)
+static struct template_link *find_idle(const struct template_pool *pool)
 {
-    struct template *template;
+    struct template_link *member;
 
-    TAILQ_FOREACH (template, &pool->sandboxes->idle_templates, idle_link)
-        if (template->pool == pool)
+    TAILQ_FOREACH (member, &pool->sandboxes->idle_templates, idle_link)
+        if (member->pool == pool)
             break;
-    return template;
+    return member;
 }
 
 bool templates_have_room(const struct template_pool *pool)
@@ -85,17 +85,17 @@ bool templates_have_room(const struct template_pool *pool)
     return pool->count < pool->max_count || find_idle(pool);
 }
 
-/* If it has died, the init's channel closes before any init is born, and the launch tries again. */
-static int ask(struct template *template, struct error *error)
+/* If it has died, the init's channel just closes, and the launch tries again. */
+static int ask(struct template_link *member, struct error *error)
 {
     int pair[2];
 
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return error_system(error, errno, "cannot make a sandbox's channel");
-    set_idle(template, false);
-    if (channel_send(&template->channel,
+    set_idle(member, false);
+    if (channel_send(&member->channel,
                      &(struct message){.type = MESSAGE_INIT, .fds = {{pair[1]}, 1}}) < 0)
-        drop(template);
+        drop(member);
     close(pair[1]);
     return pair[0];
 }
@@ -112,13 +112,13 @@ static int start(struct template_pool *pool, const struct message *plan, struct 
     close(pair[1]);
     if (init < 0)
         return init;
-    struct template *template = xcalloc(1, sizeof(*template));
-    template->pool = pool;
-    template->channel.received = on_ready;
-    template->channel.closed = on_closed;
-    channel_open(&template->channel, pool->sandboxes->loop, fd_take(&ours));
-    timer_init(&template->idle_timer, pool->sandboxes->loop, on_idle_timer);
-    LIST_INSERT_HEAD(&pool->all, template, link);
+    struct template_link *member = xcalloc(1, sizeof(*member));
+    member->pool = pool;
+    member->channel.received = on_ready;
+    member->channel.closed = on_closed;
+    channel_open(&member->channel, pool->sandboxes->loop, fd_take(&ours));
+    timer_init(&member->idle_timer, pool->sandboxes->loop, on_idle_timer);
+    LIST_INSERT_HEAD(&pool->all, member, link);
     pool->count++;
     return init;
 }
@@ -126,7 +126,7 @@ static int start(struct template_pool *pool, const struct message *plan, struct 
 int templates_start_init(struct template_pool *pool, const struct message *plan,
                          struct error *error)
 {
-    struct template *idle = find_idle(pool);
+    struct template_link *idle = find_idle(pool);
 
     return idle ? ask(idle, error) : start(pool, plan, error);
 }

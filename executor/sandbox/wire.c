@@ -112,6 +112,7 @@ static const struct field *const plan_tables[] = {
     (const struct field[]){
         PLAN(FIELD_COUNT, use),
         PLAN(FIELD_BOOL, trace),
+        PLAN(FIELD_STRING, host_name),
         PLAN(FIELD_STRING, user.name),
         PLAN(FIELD_STRING, user.home),
         PLAN(FIELD_STRINGS, user.variables),

@@ -28,11 +28,11 @@ enum message_type {
     /* To a stub, on its socket. Closing that calls the command off. */
     MESSAGE_COMMAND, /* body: a command */
     /* To the daemon, on the init's channel. */
-    MESSAGE_BORN,     /* fd: the init's pidfd, or for now its template's; value: 1 from a template */
-    MESSAGE_GATEWAY,  /* value: a bit for each enum gateway_socket; fds: those sockets */
-    MESSAGE_LASTING,  /* fds: `value` lasting parts, of a sandbox for many stubs */
-    MESSAGE_READY,    /* a sandbox for many stubs is built; on a template's channel: it is idle */
-    MESSAGE_BROKEN,   /* value: 0 or FAILED_STALE; body: why the sandbox could not be built */
+    MESSAGE_BORN,    /* fd: the init's pidfd, or for now its template's; value: 1 from a template */
+    MESSAGE_GATEWAY, /* value: a bit for each enum gateway_socket; fds: those sockets */
+    MESSAGE_LASTING, /* fds: `value` lasting parts, of a sandbox for many stubs */
+    MESSAGE_READY,   /* a sandbox for many stubs is built; on a template's channel: it is idle */
+    MESSAGE_BROKEN,  /* value: 0 or FAILED_STALE; body: why the sandbox could not be built */
     MESSAGE_PREPARED, /* fds: a pty's master, or stdout, stderr, [stdin] */
     MESSAGE_STARTED,  /* body: a struct start_report; fd: with no cgroup, its reaper's pidfd */
     MESSAGE_FAILED,   /* value: 0, 126, 127 or FAILED_STALE; body: why */
@@ -110,6 +110,7 @@ struct plan {
     struct confinement confinement;
     int64_t use; /* enum sandbox_use */
     bool trace;
+    const char *host_name; /* only so that a new name makes another plan */
 };
 
 /* What a stub makes sure of, if its sandbox was not built for it alone. */
