@@ -112,8 +112,8 @@
     OPTION(BOOL, pty, "pty", "Run on a terminal.", "pty", SWITCH, NULL, "run it on a terminal")    \
     OPTION(BOOL, trace, "trace", "Watch every path that it names, for `blocked`. It slows the job.",\
            "trace", SWITCH, NULL, "find every path that is blocked, at a cost in speed")           \
-    PARAM(BOOL, background, "background", "As a server: it may idle, and in a named sandbox it "   \
-          "lives while any of its processes does.")                                                \
+    PARAM(BOOL, background, "background", "As a server: it may idle, and it lives while any of "   \
+          "its processes does.")                                                                   \
     PARAM(BOOL, keep_leftovers, "keep_leftovers", "If its main process leaves others running, "    \
           "detach the job then, and do not kill them.")                                            \
     PARAM(STRING, sandbox, "sandbox", "The named sandbox to run in.")

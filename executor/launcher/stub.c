@@ -69,15 +69,6 @@ static bool is_stale(const struct init *init, enum check check)
            poll(&(struct pollfd){.fd = init->host_mounts, .events = POLLPRI}, 1, 0) != 0;
 }
 
-/* While it has no command, a stub takes the page faults that is_stale() would cost the job. */
-static void rehearse(const struct init *init, int socket)
-{
-    if (init->plan.use == SANDBOX_FOR_ONE || poll(&(struct pollfd){socket, POLLIN, 0}, 1, 0) != 0)
-        return;
-    host_unchanged(&init->host, init->host_root);
-    sockets_are_hidden(&init->layout, init->host_sockets);
-}
-
 /*
  * Made here, by the caller's uid, or the job could not reopen them as /dev/stdout. `far_ends` gets
  * the descriptors for the daemon, in the order of MESSAGE_PREPARED.
@@ -190,7 +181,6 @@ static int serve(struct init *init, const struct stub_setup *stub, struct error 
 
     if (prepare(init, stub, error) < 0)
         return 0;
-    rehearse(init, stub->socket);
     int result = wire_receive(stub->socket, init->inbox, &init->arena, &message, 0);
     if (result == 0)
         _exit(EXIT_SUCCESS);

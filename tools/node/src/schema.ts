@@ -80,7 +80,7 @@ export interface JobOptions extends Confinement {
   pty?: boolean;
   /** Watch every path that it names, for `blocked`. It slows the job. */
   trace?: boolean;
-  /** As a server: it may idle, and in a named sandbox it lives while any of its processes does. */
+  /** As a server: it may idle, and it lives while any of its processes does. */
   background?: boolean;
   /** If its main process leaves others running, detach the job then, and do not kill them. */
   keep_leftovers?: boolean;
