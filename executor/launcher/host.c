@@ -199,8 +199,9 @@ static bool still_holds(const struct host_files *host, const struct node *node, 
     if (!same_file(&now, then) || now.st_mode != then->st_mode || now.st_uid != then->st_uid)
         return false;
     *untouched = is_untouched(node, &now);
+    /* A new one may have the old one's inode number, but not its pin. */
     if (node->target)
-        return strcmp(node->target, target) == 0;
+        return same_ctime(&now, then) && strcmp(node->target, target) == 0;
     if (node->visible_listed && !same_ctime(&now, then) && has_new_name(node, root))
         return false;
     /* What was only found may change inside. What was read may not. */
@@ -325,7 +326,7 @@ static const char *describe(const struct node *node, bool was_read, struct buffe
     buffer_printf(out, "%d %ju %ju %o %u %s", node->result, (uintmax_t)status->st_dev,
                   (uintmax_t)status->st_ino, status->st_mode, status->st_uid,
                   node->target ? node->target : "");
-    if (was_read)
+    if (was_read || node->target)
         buffer_printf(out, "%jd %ju %jd.%ld", (intmax_t)status->st_size,
                       (uintmax_t)status->st_nlink, (intmax_t)status->st_ctim.tv_sec,
                       status->st_ctim.tv_nsec);

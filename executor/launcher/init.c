@@ -144,7 +144,8 @@ static int start_guarding(struct build *build, struct error *error)
 {
     struct init *init = build->init;
 
-    return (init->to_template < 0 ? guard_link_survey(&init->guard, init->proc, error) : 0)
+    return (init->to_template < 0 ? guard_link_give_proc(&init->guard, init->proc, error)
+                                  : guard_link_take_over(&init->guard, error))
                ?: guard_link_ready(&init->guard, init->lifeline, error);
 }
 

@@ -74,13 +74,14 @@ struct layout {
     const char *home;
     const char *other_home; /* or NULL, as may the next: see home.h */
     const char *second_home;
-    int real_home;               /* open if a home is the workspace, else -1 */
-    struct stray_place beside;   /* the workspace's parent, if that is private and writable */
-    struct strings mount_points; /* the host's, parents first */
-    bool may_lag;                /* once mounted: some of it is seen through an overlay's cache */
-    struct strings roots;        /* the workspace_roots that exist */
-    int cache;                   /* the workspace's, or -1: see caches.h */
-    const char *cache_by_name;   /* the way from it to itself */
+    int real_home;                 /* open if a home is the workspace, else -1 */
+    struct stray_place beside;     /* the workspace's parent, if that is private and writable */
+    struct strings mount_points;   /* the host's, parents first */
+    bool may_lag;                  /* once mounted: some of it is seen through an overlay's cache */
+    struct strings caching_mounts; /* those overlays and the guard's FUSE, from the stage */
+    struct strings roots;          /* the workspace_roots that exist */
+    int cache;                     /* the workspace's, or -1: see caches.h */
+    const char *cache_by_name;     /* the way from it to itself */
     struct strings unfilled_caches; /* its folders that the real offline_paths stand in for */
     struct patterns *patterns;      /* or NULL: see patterns.h */
     struct piece *furniture;        /* of a template: see furniture_record() */

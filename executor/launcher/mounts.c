@@ -79,18 +79,31 @@ static int open_in_host_part(int root, const struct entry *entry)
     return !expected || (status.st_mode & S_IFMT) == expected ? fd_take(&target) : -ESTALE;
 }
 
-static int place_public(int user_namespace, int source, struct spot target, bool *by_overlay)
+/* A template needs a name for it that no other mount covers, and no change of the host's moves. */
+static int note_overlay(struct layout *layout, struct spot overlay)
+{
+    const char *name = arena_printf(layout->arena, OVERLAY "%zu", layout->caching_mounts.count);
+
+    layout->may_lag = true;
+    strings_add(layout->arena, &layout->caching_mounts, name);
+    return checked(mkdir(name, 0700)) ?: bind(overlay, by_path(name), 0);
+}
+
+static int place_public(struct layout *layout, int user_namespace, int source, struct spot target,
+                        bool *by_overlay)
 {
     CLEANUP_CLOSE int tree = public_by_idmap(source, user_namespace);
 
     *by_overlay = tree < 0;
     if (tree < 0)
         tree = public_by_overlay(source, STAGE "/" BLANK_FOLDER);
-    return tree < 0 ? tree : attach(tree, target);
+    int result = tree < 0 ? tree : attach(tree, target);
+
+    return result == 0 && *by_overlay ? note_overlay(layout, (struct spot){tree, ""}) : result;
 }
 
 /* A mount that an overlay left out. One that not everyone can read stays out. */
-static int place_submount(int root, int user_namespace, const char *path)
+static int place_submount(int root, struct layout *layout, int user_namespace, const char *path)
 {
     CLEANUP_CLOSE int source = host_openat(AT_FDCWD, path, O_PATH, RESOLVE_NO_SYMLINKS);
     CLEANUP_CLOSE int target = host_openat(root, path + 1, O_PATH, RESOLVE_NO_SYMLINKS);
@@ -106,7 +119,8 @@ static int place_submount(int root, int user_namespace, const char *path)
         return 0;
     if (!S_ISDIR(status.st_mode))
         return bind((struct spot){source, ""}, (struct spot){target, ""}, READ_ONLY);
-    int result = place_public(user_namespace, source, (struct spot){target, ""}, &by_overlay);
+    int result =
+        place_public(layout, user_namespace, source, (struct spot){target, ""}, &by_overlay);
     /* Nor can an overlay hold every file system: autofs, for one. */
     return result == -EINVAL ? 0 : result;
 }
@@ -115,17 +129,16 @@ static int place_system(int root, struct layout *layout, int user_namespace,
                         const struct entry *entry, struct spot target)
 {
     bool by_overlay;
-    int result =
-        place_public(entry->keeps_owners ? -1 : user_namespace, entry->source, target, &by_overlay);
+    int result = place_public(layout, entry->keeps_owners ? -1 : user_namespace, entry->source,
+                              target, &by_overlay);
 
     if (!by_overlay)
         return result;
-    layout->may_lag = true;
     for (size_t i = 0; result == 0 && i < layout->mount_points.count; i++) {
         const char *point = layout->mount_points.items[i];
 
         if (path_within(point, entry->path) && strcmp(point, entry->path) != 0)
-            result = place_submount(root, user_namespace, point);
+            result = place_submount(root, layout, user_namespace, point);
     }
     return result;
 }

@@ -15,6 +15,7 @@
 #define SCRATCH "scratch"
 #define PIDS "pids"           /* a shared sandbox's /proc: see anchor.h */
 #define STAND_INS "stand-ins" /* the stage again, read-only */
+#define OVERLAY "overlay"     /* with a number: each overlay again */
 #define BLANK_FILE "blank-file"
 #define BLANK_SOCKET "blank-socket"
 #define BLANK_FOLDER "blank-folder"

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/pidfd.h>
 #include <sys/prctl.h>
 
 #include "executor/launcher/credentials.h"
@@ -48,7 +49,7 @@ static int settle(struct init *init, struct error *error)
     /* A detached one, or its ".." would let the guard into the stage. */
     CLEANUP_CLOSE int proc = stage_leave() ?: copy_proc();
     return proc < 0 ? error_system(error, -proc, "cannot leave the host's mounts")
-                    : guard_link_survey(&init->guard, proc, error);
+                    : guard_link_give_proc(&init->guard, proc, error);
 }
 
 int template_make_network(struct template_state *state, const struct plan *plan,
@@ -76,6 +77,21 @@ static int renew_network(struct template_state *state, const struct plan *plan, 
         strcmp(buffer_string(&now), buffer_string(&state->unused_network)) == 0)
         return 0;
     return template_make_network(state, plan, error) ?: credentials_raise_for_mounting(error);
+}
+
+/* FUSE and overlays keep what a job has looked up, whatever the host does. A remount drops that. */
+static int drop_lookups(const struct strings *mounts, struct error *error)
+{
+    for (size_t i = 0; i < mounts->count; i++) {
+        CLEANUP_CLOSE int context = fspick(AT_FDCWD, mounts->items[i], FSPICK_CLOEXEC);
+        bool is_overlay = strncmp(mounts->items[i], OVERLAY, strlen(OVERLAY)) == 0;
+
+        if (context < 0 ||
+            fsconfig(context, FSCONFIG_SET_FLAG, is_overlay ? "ro" : "rw", NULL, 0) < 0 ||
+            fsconfig(context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0) < 0)
+            return error_system(error, errno, "cannot refresh the sandbox's files");
+    }
+    return 0;
 }
 
 /* Returns 0 in the init, and in the template the pipe from it. The launcher is its parent. */
@@ -107,10 +123,12 @@ static int clone_init(struct template_state *state, struct init *init, struct er
 
 static bool await_request(struct template_state *state, struct init *init, int from_init)
 {
+    CLEANUP_CLOSE int self = pidfd_open(getpid(), 0);
+    const struct message ready = {.type = MESSAGE_READY, .fds = {{self}, 1}};
     struct message request;
 
     if (TEMP_FAILURE_RETRY(read(from_init, &(char){0}, 1)) != 1 ||
-        wire_send(state->requests, &(struct message){.type = MESSAGE_READY}, 0) < 0 ||
+        wire_send(state->requests, &ready, 0) < 0 ||
         wire_receive(state->requests, init->inbox, NULL, &request, 0) <= 0 ||
         request.fds.count != 1)
         return false;
@@ -129,16 +147,15 @@ int template_serve(struct template_state *state, struct init *init, struct error
             return fd_take(&from_init);
         if (!await_request(state, init, from_init))
             _exit(EXIT_SUCCESS);
-        result = renew_network(state, &init->plan, error);
+        result = renew_network(state, &init->plan, error)
+                     ?: drop_lookups(&init->layout.caching_mounts, error);
     }
     return result;
 }
 
 void template_hand_back(struct init *init, bool ran_job)
 {
-    /* An overlay would keep what this job has looked up, whatever the host does to it. */
-    if (init->to_template >= 0 && ran_job && !init->layout.may_lag &&
-        guard_link_hand_on(&init->guard))
+    if (init->to_template >= 0 && ran_job && guard_link_hand_on(&init->guard))
         io_write_all(init->to_template, "", 1);
     fd_close(&init->to_template);
 }

@@ -4,7 +4,7 @@
  *
  * Each init has new PID, mount, IPC and UTS namespaces, and its own scratch space, /proc and
  * terminals. With those before it, it shares the layout, which its stub checks against the host;
- * the guard; and the network namespace, if no job has used that.
+ * the guard's process, which starts afresh; and the network namespace, if no job has used that.
  *
  * A template keeps a build's capabilities. So it stays outside the jobs' PID namespaces, and takes
  * nothing from an init but one byte.

@@ -1,10 +1,14 @@
 /* The daemon's end of the templates that one kind of job has: see launcher/template.h. */
+#include <signal.h>
+#include <sys/pidfd.h>
 #include <sys/socket.h>
 
 #include "executor/sandbox/internal.h"
 
 /* Each holds one of its user's few fanotify groups. */
 #define MAX_IDLE 8
+/* What a stub does not check, such as a cache that could not be opened, must not last all day. */
+#define MAX_AGE_MS 60000
 
 struct template_link {
     LIST_ENTRY(template_link) link;
@@ -12,25 +16,24 @@ struct template_link {
     struct template_pool *pool;
     struct channel channel;
     struct timer idle_timer;
-    bool idle;
+    int64_t started_ms;
+    int idle; /* its pidfd while it is, and else -1 */
 };
 
-static void set_idle(struct template_link *member, bool idle)
+static void end_idleness(struct template_link *member)
 {
-    struct sandboxes *sandboxes = member->pool->sandboxes;
-
-    if (member->idle)
-        TAILQ_REMOVE(&sandboxes->idle_templates, member, idle_link);
-    if (idle)
-        TAILQ_INSERT_HEAD(&sandboxes->idle_templates, member, idle_link);
-    member->idle = idle;
+    if (member->idle >= 0)
+        TAILQ_REMOVE(&member->pool->sandboxes->idle_templates, member, idle_link);
+    fd_close(&member->idle);
     timer_stop(&member->idle_timer);
 }
 
-/* One that is busy ends with its sandbox. */
+/* One that is busy ends with its sandbox. One that is idle is killed, as its user can stop it. */
 static void drop(struct template_link *member)
 {
-    set_idle(member, false);
+    if (member->idle >= 0)
+        pidfd_send_signal(member->idle, SIGKILL, NULL, 0);
+    end_idleness(member);
     channel_close(&member->channel);
     LIST_REMOVE(member, link);
     member->pool->count--;
@@ -60,9 +63,13 @@ static void on_ready(struct channel *channel, struct message *message)
     struct template_link *member = CONTAINER_OF(channel, struct template_link, channel);
     size_t count = 0;
 
-    if (message->type != MESSAGE_READY)
+    if (message->fds.count != 1 || member->idle >= 0 ||
+        clock_now_ms() > member->started_ms + MAX_AGE_MS) {
+        channel_finish(channel);
         return;
-    set_idle(member, true);
+    }
+    member->idle = fd_take(&message->fds.fds[0]);
+    TAILQ_INSERT_HEAD(&member->pool->sandboxes->idle_templates, member, idle_link);
     timer_set(&member->idle_timer, clock_now_ms() + UNUSED_LIFE_MS);
     TAILQ_FOREACH (member, &member->pool->sandboxes->idle_templates, idle_link)
         if (++count > MAX_IDLE)
@@ -92,7 +99,10 @@ static int ask(struct template_link *member, struct error *error)
 
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return error_system(error, errno, "cannot make a sandbox's channel");
-    set_idle(member, false);
+    /* As the launcher does for a new one, so that the sandbox can end it if it hangs. */
+    wire_send(pair[1], &(struct message){.type = MESSAGE_BORN, .fds = {{member->idle}, 1}},
+              MSG_DONTWAIT);
+    end_idleness(member);
     if (channel_send(&member->channel,
                      &(struct message){.type = MESSAGE_INIT, .fds = {{pair[1]}, 1}}) < 0)
         drop(member);
@@ -114,6 +124,8 @@ static int start(struct template_pool *pool, const struct message *plan, struct 
         return init;
     struct template_link *member = xcalloc(1, sizeof(*member));
     member->pool = pool;
+    member->started_ms = clock_now_ms();
+    member->idle = -1;
     member->channel.received = on_ready;
     member->channel.closed = on_closed;
     channel_open(&member->channel, pool->sandboxes->loop, fd_take(&ours));

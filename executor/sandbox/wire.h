@@ -31,7 +31,7 @@ enum message_type {
     MESSAGE_BORN,    /* fd: the init's pidfd, or for now its template's; value: 1 from a template */
     MESSAGE_GATEWAY, /* value: a bit for each enum gateway_socket; fds: those sockets */
     MESSAGE_LASTING, /* fds: `value` lasting parts, of a sandbox for many stubs */
-    MESSAGE_READY,   /* a sandbox for many stubs is built; on a template's channel: it is idle */
+    MESSAGE_READY,   /* a sandbox for many stubs is built; or a template is idle, with its pidfd */
     MESSAGE_BROKEN,  /* value: 0 or FAILED_STALE; body: why the sandbox could not be built */
     MESSAGE_PREPARED, /* fds: a pty's master, or stdout, stderr, [stdin] */
     MESSAGE_STARTED,  /* body: a struct start_report; fd: with no cgroup, its reaper's pidfd */

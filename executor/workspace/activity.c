@@ -186,6 +186,12 @@ void activity_forward(int group, int out)
             return;
 }
 
+void activity_skip(int group)
+{
+    for (int i = 0; i < MAX_BATCHES && read(group, batch, sizeof(batch)) > 0; i++)
+        continue;
+}
+
 void activity_read(struct activity *activity, int from)
 {
     struct fanotify_event_metadata event;

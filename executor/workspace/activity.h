@@ -57,6 +57,8 @@ int activity_ignore_times(int group, int dir);
 void activity_forward(int group, int out);
 /* Takes in events until `from`, the group or the other end of that socket, has no more. */
 void activity_read(struct activity *activity, int from);
+/* Throws the waiting events away. */
+void activity_skip(int group);
 void activity_lose_track(struct activity *activity);
 
 /* For the guard. */

@@ -87,6 +87,7 @@ static bool take_order(struct guard *guard)
         return false;
     const struct strings *served = &guard->order.served;
     guard->order.protected = strings_copy(&guard->arena, &guard->order.protected); /* to grow */
+    guard->ordered_protected = guard->order.protected.count;
     guard->device = message.fds.count > 0 ? message.fds.fds[0] : -1;
     guard->roots = arena_alloc(&guard->arena, served->count + 1, sizeof(int));
     guard->root_parents = arena_alloc(&guard->arena, served->count + 1, sizeof(int));
@@ -132,9 +133,9 @@ static void obey(struct guard *guard, enum guard_message what)
         tell(guard, GUARD_DONE, &taken, sizeof(taken));
         return;
     }
-    /* Without events, there is a walk before each job anyway. */
-    if (what != GUARD_SURVEY || guard->shared->activity.traced)
-        sweep_run(guard, what);
+    if (what == GUARD_SURVEY)
+        guard->order.protected.count = guard->ordered_protected;
+    sweep_run(guard, what);
     guard->shared->surveyed = true;
     if (what != GUARD_SURVEY)
         tell(guard, GUARD_DONE, NULL, 0);
@@ -156,9 +157,9 @@ void guard_main(int init, struct guard_shared *shared)
     if (!become_caller(&guard) || !take_order(&guard))
         _exit(EXIT_SUCCESS);
     while (receive(&guard, &message)) {
-        if (message.fds.count > 0)
-            guard.proc = message.fds.fds[0];
-        if (message.value == GUARD_LEND || message.value == GUARD_RETURN)
+        if (message.value == GUARD_PROC)
+            guard.proc = message.fds.count > 0 ? message.fds.fds[0] : -1;
+        else if (message.value == GUARD_LEND || message.value == GUARD_RETURN)
             follow_grants(&guard, &message);
         else
             obey(&guard, (enum guard_message)message.value);

@@ -18,7 +18,8 @@ enum guard_message {
     /* To the guard, which does not answer. */
     GUARD_PLAN,   /* body: a plan */
     GUARD_ORDER,  /* body: a struct guard_order; fd: /dev/fuse, if anything is served */
-    GUARD_SURVEY, /* the sandbox is built, so note what there is; fd: the init's /proc */
+    GUARD_PROC,   /* fd: the /proc of whoever mounted what is served */
+    GUARD_SURVEY, /* a sandbox is built, so forget any earlier one, and note what there is */
     GUARD_RESUME,
     GUARD_LEND,   /* body: a newer sandbox's grants, each with its NUL; see guard_series.h */
     GUARD_RETURN, /* the same, once its jobs have ended */
@@ -50,7 +51,8 @@ struct guard_shared {
 struct guard {
     struct arena arena; /* lasts as long as the process */
     struct guard_order order;
-    struct strings borrowed; /* see GUARD_LEND; each is from malloc() */
+    size_t ordered_protected; /* how many of order.protected came with it */
+    struct strings borrowed;  /* see GUARD_LEND; each is from malloc() */
     struct guard_shared *shared;
     int init;
     size_t open_files; /* its limit */

@@ -125,6 +125,8 @@ int guard_link_attach(struct guard_link *link, struct layout *layout, struct err
     if (link->device >= 0 && (result = mount_served(link, &layout->plan->user)) < 0)
         return error_system(error, -result, "cannot mount the FUSE file system that guards %s",
                             order->served.items[0]);
+    if (link->device >= 0)
+        strings_add(layout->arena, &layout->caching_mounts, SERVED_FOLDER);
     if (layout->plan->use == SANDBOX_SHARED)
         guard_series_join(link, layout);
     trace(link, layout);
@@ -138,11 +140,28 @@ int guard_link_attach(struct guard_link *link, struct layout *layout, struct err
     return result < 0 ? error_system(error, -result, "cannot reach the sandbox's guard") : 0;
 }
 
-int guard_link_survey(const struct guard_link *link, int proc, struct error *error)
+int guard_link_give_proc(const struct guard_link *link, int proc, struct error *error)
 {
-    int result = link->socket < 0 ? 0 : tell(link, GUARD_SURVEY, NULL, proc);
+    int result = link->socket < 0 ? 0 : tell(link, GUARD_PROC, NULL, proc);
 
     return result < 0 ? error_system(error, -result, "cannot reach the sandbox's guard") : 0;
+}
+
+int guard_link_take_over(struct guard_link *link, struct error *error)
+{
+    if (link->socket < 0)
+        return 0;
+    /* They are relative to the template's survey of the host. */
+    const struct host_rewrites rewrites = link->shared->rewrites;
+
+    if (link->group >= 0)
+        activity_skip(link->group);
+    /* It zeroes the pages that are in use, and touches no other. */
+    if (madvise(link->shared, sizeof(*link->shared), MADV_REMOVE) < 0)
+        return error_system(error, errno, "cannot reset the sandbox's guard");
+    link->shared->rewrites = rewrites;
+    link->shared->activity.traced = link->group >= 0;
+    return 0;
 }
 
 int guard_link_ready(struct guard_link *link, int anchor, struct error *error)
@@ -150,11 +169,12 @@ int guard_link_ready(struct guard_link *link, int anchor, struct error *error)
     if (link->socket < 0)
         return 0;
     link->anchor = anchor;
-    /* What a template's earlier job left. */
-    link->shared->lulls.count = link->shared->refusals.count = link->shared->refusals.omitted = 0;
-    if (link->gate[0] < 0 && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link->gate) < 0)
-        return error_system(error, errno, "cannot reach the sandbox's guard");
-    return 0;
+    int result = link->gate[0] >= 0
+                     ? 0
+                     : checked(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link->gate));
+    if (result == 0)
+        result = tell(link, GUARD_SURVEY, NULL, -1);
+    return result < 0 ? error_system(error, -result, "cannot reach the sandbox's guard") : 0;
 }
 
 static bool is_readable(int fd)

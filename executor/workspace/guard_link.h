@@ -31,10 +31,12 @@ struct guard_link {
 int guard_link_start(struct guard_link *link, int tickets);
 void guard_link_close(struct guard_link *link);
 
-/* For the init as it builds: while it is root; from the stage; and, both, once all is mounted. */
+/* For a build: while it is root; from the stage; and once all is mounted. */
 int guard_link_prepare(struct guard_link *link, struct layout *layout, struct error *error);
 int guard_link_attach(struct guard_link *link, struct layout *layout, struct error *error);
-int guard_link_survey(const struct guard_link *link, int proc, struct error *error);
+int guard_link_give_proc(const struct guard_link *link, int proc, struct error *error);
+/* For an init with no privilege left: if it is a template's, forgets all earlier jobs; starts. */
+int guard_link_take_over(struct guard_link *link, struct error *error);
 int guard_link_ready(struct guard_link *link, int anchor, struct error *error);
 /* As an init ends: true if its template's next init can take the guard over. */
 bool guard_link_hand_on(struct guard_link *link);

@@ -187,6 +187,13 @@ void sweep_run(struct guard *guard, enum guard_message how)
                                                     ? INT64_MAX
                                                     : guard->order.first_walk_entries};
 
+    if (how == GUARD_SURVEY) {
+        inventory_free(&last);
+        last = (struct inventory){0};
+    }
+    /* Without events, there is a walk before each job anyway. */
+    if (how == GUARD_SURVEY && !activity->traced)
+        return;
     if (how != GUARD_SURVEY && sweep.traced && !activity->job_wrote && !activity->host_wrote &&
         !activity->may_have_moved)
         return;
@@ -208,6 +215,7 @@ void sweep_run(struct guard *guard, enum guard_message how)
             if (!is_known(&walk, next.folders.items[i]))
                 strings_add(&last.arena, &last.folders,
                             arena_string(&last.arena, next.folders.items[i]));
+        last.complete &= next.complete;
         inventory_free(&next);
         activity->host_wrote = activity->host_cloned = false;
         return;

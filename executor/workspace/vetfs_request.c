@@ -1,5 +1,7 @@
 #include "executor/workspace/vetfs_request.h"
 
+#include <string.h>
+
 #include "executor/launcher/credentials.h"
 
 /* A folder is only a path to us, so the kernel need not ask about one again. */
@@ -53,13 +55,23 @@ struct fuse_attr request_attributes(const struct vetfs_node *node)
     };
 }
 
+/* In refs and logs/refs, git puts a file where a folder was: for `a`, once `a/b` has gone. */
+static bool is_below_refs(const struct vetfs_node *node)
+{
+    while ((node = node->parent))
+        if (strcmp(node->name, "refs") == 0)
+            return true;
+    return false;
+}
+
 struct vetfs_node *request_answer_entry(struct vetfs_request *request, int server,
                                         const struct stat *status)
 {
     struct vetfs_node *node = vetfs_node_get(request->node, server, request->name, status);
+    bool lasts = !request->node || (S_ISDIR(status->st_mode) && !is_below_refs(node));
     const struct fuse_entry_out out = {
         .nodeid = (uintptr_t)node,
-        .entry_valid = S_ISDIR(status->st_mode) || !request->node ? FOLDER_VALID_SECONDS : 0,
+        .entry_valid = lasts ? FOLDER_VALID_SECONDS : 0,
         .attr = request_attributes(node),
     };
 

@@ -10,10 +10,12 @@ import pytest
 from harness import NOBODY, stdout, wait_until
 from people import Person
 from sandboxing import (after_mounting, children_named, folder_for, inits_of, launcher_of,
-                        parked_stubs, profile, status_of)
+                        parked_stubs, profile, status_of, succeeds)
 
 # More than one caller in turn can keep busy.
 ROUNDS = 12
+TURNS = 4
+RECVMSG = {"x86_64": "47", "aarch64": "212"}[os.uname().machine]
 PYTHON = "/usr/bin/python3 -ISc"
 TREE = r"""
 cut -d ' ' -f 5,6 /proc/self/mountinfo | sort
@@ -41,18 +43,19 @@ class Series:
         result["template"], _, result["said"] = stdout(result).partition("\n")
         return result
 
-    def next_from(self, template, script):
+    def pair(self, first, second, between=lambda: None):
+        """The results of two jobs from one template. The first may be run several times."""
         for _ in range(ROUNDS):
-            if (result := self.run(script))["template"] == template:
-                return result
-        raise AssertionError("the template served no later job")
+            earlier = self.run(first)
+            between()
+            for _ in range(TURNS):
+                later = self.run(f"[ $(stat -fc %i /) = {earlier['template']} ] || exit\n{second}")
+                if later["template"] == earlier["template"]:
+                    return earlier, later
+        raise AssertionError("no template served a second job")
 
     def warm_up(self):
-        """Returns once a template has served two jobs."""
-        first = self.run("id -u; grep -c ' - overlay ' /proc/self/mountinfo")["said"].split()
-        if first[0] == "0" and first[1] != "0":
-            pytest.skip("root's system folders are overlays here, so no template is used twice")
-        self.next_from(self.run(":")["template"], ":")
+        self.pair(":", ":")
         return self
 
 
@@ -140,9 +143,9 @@ def test_nothing_that_a_job_leaves_reaches_the_next(start_daemon, scratch, uid):
     for name, script in LEAVINGS.items():
         if name == "a flow label" and not Path("/proc/net/ip6_flowlabel").exists():
             continue
-        left = series.run(f"(set -e; {script}\n)")
+        left, later = series.pair(f"(set -e; {script}\n)", STATE)
         assert left["exit_code"] == 0, (name, left["text"])
-        assert series.next_from(left["template"], STATE)["said"] == clean, name
+        assert later["said"] == clean, name
 
 
 @pytest.mark.host
@@ -156,12 +159,12 @@ def test_each_of_those_shows_in_the_job_that_leaves_it(me, name):
 
 @pytest.mark.kernel
 def test_a_network_is_kept_only_until_a_job_uses_it(series):
-    def next_network(after):
-        return series.next_from(after["template"], NETWORK_ID)["said"]
+    def is_kept_after(script):
+        earlier, later = series.pair(f"{NETWORK_ID}; {script}", NETWORK_ID)
+        return earlier["said"] == later["said"]
 
-    wait_until(lambda: (idle := series.run(NETWORK_ID))["said"] == next_network(idle), "a reuse")
-    user = series.run(f"{NETWORK_ID}; {LEAVINGS['a datagram']}")
-    assert user["said"] != next_network(user)
+    wait_until(lambda: is_kept_after(":"), "a network to be kept")
+    assert not is_kept_after(LEAVINGS["a datagram"])
 
 
 @pytest.mark.host
@@ -172,10 +175,9 @@ def test_a_network_with_an_allow_list_is_never_kept(me):
 
 @pytest.mark.host
 def test_what_the_guard_refused_one_job_is_not_told_to_the_next(series):
-    refused = series.run("git config core.pager evil; echo x >.mcp.json")
+    refused, later = series.pair("git config core.pager evil; echo x >.mcp.json",
+                                 "git config core.pager; ls -a | grep -c mcp.json$")
     assert len(refused["blocked"]) >= 2
-    later = series.next_from(refused["template"],
-                             "git config core.pager; ls -a | grep -c mcp.json$")
     assert (later["said"], later.get("blocked") or []) == ("0\n", [])
 
 
@@ -191,6 +193,84 @@ def test_a_guard_that_is_kept_tells_the_users_changes_from_later_jobs(me, series
         seen.add(series.run(f"echo planted >{hook}")["template"])
         assert hook.read_text() == f"mine {number}\n"
     assert len(seen) < ROUNDS
+
+
+MANY_FILES = "cd src/app; for n in $(seq 30); do mkdir -p d$n/x/y; (cd d$n; touch $(seq 99)); done"
+DEEP = "d7/x/y"
+
+
+@pytest.mark.host
+def test_a_repository_that_the_user_made_during_an_earlier_job_is_guarded(me):
+    me.does(MANY_FILES)
+    series = Series(me.client)
+    series.pair("touch a", "touch a")
+    job = me.client.start("echo ready; until [ -e go ]; do sleep 0.05; done")
+    me.client.read_until(job, "ready")
+    me.does(f"cd src/app; git init -q {DEEP}; sleep 0.5; touch go")
+    me.client.result(job)
+    for _ in range(TURNS):
+        assert series.run(f"echo planted >{DEEP}/.git/hooks/pre-commit")["blocked"]
+        assert not (me.app / DEEP / ".git/hooks/pre-commit").exists()
+
+
+@pytest.mark.host
+def test_what_an_earlier_job_wrote_does_not_pass_for_the_users(me):
+    me.does(MANY_FILES)
+    series = Series(me.client).warm_up()
+    series.run(f"mkdir {DEEP}/.g; printf '[core]\\nfsmonitor=planted\\n' >{DEEP}/.g/config")
+    series.warm_up()
+    series.run(f"cd {DEEP}; mkdir .g/objects .g/refs; echo ref: refs/heads/a >.g/HEAD\n"
+               "echo gitdir: .g >.git")
+    assert (me.app / DEEP / ".git").exists()
+    assert me.does(f"git -C src/app/{DEEP} config core.fsmonitor || :") == ""
+
+
+@pytest.mark.host
+def test_a_file_that_the_user_put_beside_a_hook_is_put_back(me):
+    me.does("cd src/app; git init -q inner; echo a >inner/.git/hooks/pre-commit")
+    series = Series(me.client).warm_up()
+    me.does("echo mine >src/app/inner/.git/hooks/helper.sh")
+    series.warm_up().run("echo job >inner/.git/hooks/helper.sh")
+    assert (me.app / "inner/.git/hooks/helper.sh").read_text() == "mine\n"
+
+
+@pytest.mark.kernel
+def test_a_folder_that_an_earlier_job_saw_in_the_git_folder_can_become_a_file(me, series):
+    _, later = series.pair("rm -f .git/a; mkdir .git/a; ls .git/a", "echo text >.git/a; cat .git/a",
+                           lambda: me.does("rmdir src/app/.git/a"))
+    assert later["said"] == "text\n"
+
+
+@pytest.mark.host
+def test_a_branch_can_take_the_name_of_a_folder_of_branches_that_the_user_deleted(me):
+    me.does("git -C src/app -c user.name=a -c user.email=a@b commit -q --allow-empty -m a")
+    me.client.call("sandbox.open", name="dev", workspace=me.app)
+    succeeds(me.client, "git branch topic/a", sandbox="dev")
+    me.does("git -C src/app update-ref -d refs/heads/topic/a")
+    succeeds(me.client, "git branch topic", sandbox="dev")
+
+
+@pytest.mark.kernel
+@pytest.mark.root
+def test_an_overlay_shows_roots_job_what_was_installed_since_an_earlier_one(start_daemon, scratch):
+    layers = folder_for(0, scratch / "layers")
+    daemon = start_daemon(prefix=after_mounting(
+        f"mount -t tmpfs none {layers}; cd {layers}; mkdir lower upper work\n"
+        "mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work none /opt; cd /"))
+    series = Series(daemon.client).warm_up()
+    every_job_says(series, "grep -c ' /opt .* overlay ' /proc/self/mountinfo; ls /opt/new", "1\n")
+    wait_until(lambda: parked_stubs(daemon), "a spare")
+    Path(f"/proc/{daemon.pid}/root/opt/new").touch()
+    every_job_says(series, "ls /opt/new", "/opt/new\n")
+
+
+@pytest.mark.host
+def test_a_link_to_a_hidden_file_stays_pinned_when_the_user_makes_it_again(me):
+    me.does("cd src/app; mkdir real; echo secret >real/key; ln -s real link")
+    series = Series(me.client, hidden_paths=["link/key"]).warm_up()
+    wait_until(lambda: parked_stubs(me.daemon), "a spare")
+    me.does("cd src/app; ln link kept; rm link; mv kept link")
+    every_job_says(series, "rm link; echo $?; cat real/key", "1\n")
 
 
 @pytest.mark.host
@@ -295,6 +375,20 @@ def test_a_template_or_its_guard_that_is_killed_costs_no_job(me, series, name):
     for pid in children_named(launcher_of(me.daemon), name):
         os.kill(pid, signal.SIGKILL)
     every_job_says(series, "git rev-parse --git-dir", ".git\n")
+
+
+@pytest.mark.host
+@pytest.mark.root
+def test_an_idle_template_that_its_user_has_stopped_still_ends(me, series):
+    def idle():
+        """A busy one waits on a pipe from its init, and an idle one on the daemon's socket."""
+        return [pid for pid in templates_of(me.daemon)
+                if Path(f"/proc/{pid}/syscall").read_text().split()[0] == RECVMSG]
+
+    pid = wait_until(idle, "an idle template")[0]
+    os.kill(pid, signal.SIGSTOP)
+    me.daemon.client.call("policy.reload")
+    wait_until(lambda: pid not in templates_of(me.daemon), "it to be killed")
 
 
 @pytest.mark.slow
