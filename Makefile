@@ -1,6 +1,6 @@
 # `make` builds into $(BUILD) and installs nothing. Each file in mk/ adds one group of targets.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 BUILD ?= build
 PREFIX ?= /usr/local
 # Picks the random choices of the stress tests and the fuzzers.

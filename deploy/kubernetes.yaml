@@ -42,7 +42,7 @@ spec:
       nodeSelector: {kubernetes.io/os: linux}
       containers:
         - name: executor
-          image: localhost/sandglass:0.1.0
+          image: localhost/sandglass:0.2.0
           # An emptyDir starts as writable by all.
           command: [sh, -c, chmod 700 /var/lib/sandglass && exec sandglassd]
           securityContext:
@@ -91,7 +91,7 @@ spec:
             - {name: policy, mountPath: /etc/sandglass/policy.toml, subPath: policy.toml}
         # The only process that listens. It serves one file, and cannot reach the daemon.
         - name: metrics
-          image: localhost/sandglass:0.1.0
+          image: localhost/sandglass:0.2.0
           command: [sh, -c, "trap exit TERM; busybox httpd -f -p 9464 -h /metrics & wait $!"]
           ports:
             - {name: metrics, containerPort: 9464}

@@ -65,6 +65,10 @@ DAEMON_LIBS := -lseccomp \
 $(DAEMON): $(filter-out $(DAEMON_MAIN),$(call objects,$(DAEMON_DIRS)))
 
 # The compiler's dependency files do not mention what the assembler includes.
+# The version reaches these by a flag, which the compiler's lists of dependencies do not show.
+VERSIONED := $(shell grep -rl --include='*.c' SANDGLASS_VERSION executor lib tools)
+$(VERSIONED:%.c=$(BUILD)/obj/%.o): Makefile
+
 $(BUILD)/obj/executor/session/rpc/schemas.o: $(wildcard executor/session/rpc/*.json)
 
 $(BUILD)/obj/policy-generate: $(call objects,policy/generate) $(BUILD)/obj/policy/toml.o $(COMMON)

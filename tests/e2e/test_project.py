@@ -54,6 +54,17 @@ def test_a_job_option_is_named_in_at_most_four_source_files():
     assert "lib/options.h" in naming and len(naming) <= 4, naming
 
 
+@pytest.mark.parametrize("name, pattern", [
+    ("deploy/kubernetes.yaml", r"image: \S+:(.*)"),
+    ("package.json", r'"version": "(.*)"'),
+    ("tools/package/debian/changelog.in", r"\Asandglass \((.*)\)"),
+    ("tools/python/pyproject.toml", r'^version = "(.*)"'),
+])
+def test_each_file_that_names_the_version_agrees_with_the_makefile(name, pattern):
+    version = re.search("^VERSION := (.*)", (ROOT / "Makefile").read_text(), re.M)[1]
+    assert set(re.findall(pattern, (ROOT / name).read_text(), re.M)) == {version}
+
+
 def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
             for heading in re.findall(r"^#+ (.*)", page.read_text(), re.M)}

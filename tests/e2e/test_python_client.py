@@ -6,7 +6,6 @@ import io
 import json
 import os
 import random
-import re
 import signal
 import subprocess
 import sys
@@ -74,12 +73,9 @@ def running(daemon):
     return daemon.client.call("job.list")["jobs"]
 
 
-def test_generated_sources_and_versions_are_current(client):
+def test_generated_sources_are_current(client):
     for path, text in client_sources.sources(client.call("rpc.discover")).items():
         assert path.read_text() == text, "run `make client-sources`"
-    version = re.search("^VERSION := (.*)", (ROOT / "Makefile").read_text(), re.M)[1]
-    assert json.loads((ROOT / "package.json").read_text())["version"] == version
-    assert f'\nversion = "{version}"\n' in (ROOT / "tools/python/pyproject.toml").read_text()
 
 
 def test_a_job_runs_in_the_current_folder_with_the_variables_that_are_allowed(sg, workspace,
