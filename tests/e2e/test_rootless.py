@@ -120,6 +120,11 @@ def test_a_lasting_daemon_starts_for_detach_and_in_and_comes_back_with_its_resul
     assert user("logs", job).stdout == "kept\n"
 
 
+def test_a_lasting_daemon_exits_once_a_forgotten_sandbox_has_idled_out(user, state):
+    assert user("sandbox", "open", "--idle-timeout", "2s", "dev", idle="1s").returncode == 0
+    wait_until(lambda: not lasting(state), "the idle daemon to exit")
+
+
 def test_clients_that_come_at_once_start_one_lasting_daemon(user, state):
     runs = [user("run", "--detach", "true", popen=True) for _ in range(6)]
     jobs = [run.communicate(timeout=3 * PATIENCE) for run in runs]

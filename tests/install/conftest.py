@@ -1,7 +1,10 @@
 """A throwaway view of this machine, on which a test can install things."""
 
+import contextlib
+import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -13,6 +16,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "e2e"))
 
 from harness import BUILD, PATIENCE, ROOT, environment, wait_until  # noqa: E402
 from mcp_host import Host  # noqa: E402
+from sandboxing import status_of  # noqa: E402
 
 pytest_plugins = ["selection"]
 
@@ -40,6 +44,11 @@ exec cat
 """
 
 
+def terminate(process):
+    process.terminate()
+    process.wait(PATIENCE)
+
+
 class Machine:
     """Mount and network namespaces, in which the real /usr, /etc and /var cannot be changed."""
 
@@ -52,6 +61,7 @@ class Machine:
              folder / "layers", BUILD, ROOT], cwd="/", env=environment(), text=True,
             stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self._holder.stdout.readline() == "ready\n", "could not make the overlay"
+        self._network = os.readlink(f"/proc/{self._holder.pid}/ns/net")
 
     def _command(self, script, user):
         become = ["setpriv", "--reuid", user, "--regid", user, "--init-groups"] if user else []
@@ -94,9 +104,30 @@ class Machine:
         return Host(self.start(shlex.join(command), user, **pipes))
 
     def stop(self):
-        for process in [*reversed(self._started), self._holder]:
-            process.terminate()
-            process.wait(PATIENCE)
+        if self._holder.returncode is not None:
+            return
+        with contextlib.ExitStack() as stack:
+            stack.callback(terminate, self._holder)
+            stack.callback(self._stop_the_rest)
+            for process in self._started:
+                stack.callback(terminate, process)
+
+    def _stop_the_rest(self):
+        """A lasting daemon outlives the script that started it, and is no child of ours."""
+        for pid, parent in (rest := self.processes()).items():
+            with contextlib.suppress(ProcessLookupError):
+                if parent not in rest:
+                    os.kill(pid, signal.SIGTERM)
+        wait_until(lambda: not self.processes(), "the machine's processes to end")
+
+    def processes(self):
+        """The parent of each process in the machine's network namespace but the holder, by pid."""
+        found = {}
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            with contextlib.suppress(OSError):
+                if pid != self._holder.pid and os.readlink(f"/proc/{pid}/ns/net") == self._network:
+                    found[pid] = int(status_of(pid)["PPid"])
+        return found
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import subprocess
 
 import pytest
 
+from daemon_parts import ending
 from harness import BUILD, ROOT, SYSTEM_PATH, environment
 from manual import blocks_in, built, the_block
 
@@ -115,6 +116,12 @@ def test_commands_for_a_checkout_succeed(checkout, block):
 @each(ALONE)
 def test_commands_succeed_with_no_daemon_installed(checkout, block):
     assert "Jobs can run here" in checkout(f"PATH={APP}/build:$PATH\n{block.text}")
+
+
+def test_a_lasting_daemon_does_not_outlive_the_machine(machine, checkout):
+    checkout("build/sandglass run --in dev true")
+    with ending(json.loads(checkout("build/sandglass status --json"))["pid"]):
+        machine.stop()
 
 
 @each(INSTALLED)
