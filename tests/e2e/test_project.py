@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from harness import ROOT
+from links import dead_links
 
 pytestmark = pytest.mark.host
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -65,15 +66,20 @@ def test_each_file_that_names_the_version_agrees_with_the_makefile(name, pattern
     assert set(re.findall(pattern, (ROOT / name).read_text(), re.M)) == {version}
 
 
-def anchors(page):
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
-            for heading in re.findall(r"^#+ (.*)", page.read_text(), re.M)}
-
-
 def test_every_link_between_pages_leads_somewhere():
-    links = [(page, *link) for page in PAGES
-             for link in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())]
-    assert links
-    for page, name, anchor in links:
-        target = page.parent / name if name else page
-        assert target.exists() and (not anchor or anchor in anchors(target)), (page, name, anchor)
+    assert dead_links(PAGES, ROOT) == []
+
+
+@pytest.mark.parametrize("target, is_dead", [
+    ("b.md", False), ("b.md#the-top-2", False), ("#own", False), ("https://a.example/b", False),
+    ("c.md", True), ("b.md#own", True), ("#the-top-2", True), ("b.md#comment", True),
+    ("../outside.md", True),
+])
+@pytest.mark.parametrize("link", ["[a]({})", "[a]: {}"])
+def test_a_dead_link_is_found(tmp_path, link, target, is_dead):
+    top = tmp_path / "top"
+    top.mkdir()
+    (tmp_path / "outside.md").touch()
+    (top / "a.md").write_text(f"# Own\n\n{link.format(target)}\n")
+    (top / "b.md").write_text("## The `top`, 2\n\n```sh\n# comment\n```\n")
+    assert dead_links([top / "a.md"], top) == [f"a.md: {target}"] * is_dead

@@ -18,6 +18,7 @@ strip --strip-unneeded --remove-section=.comment "${binaries[@]}"
 find usr/share/man -type f -exec gzip -9n {} +
 
 mv "$docs"/{LICENSE,copyright}
+ln -s copyright "$docs/LICENSE" # the README links to it
 "$notices" >>"$docs/copyright"
 built_using=$(sed -n 's/^======== \(.* (= .*)\) ========$/\1/p' "$docs/copyright" | sort -u |
     paste -sd, | sed 's/,/, /g')
