@@ -41,17 +41,34 @@ static void note_failure(struct audit *audit, int result)
 }
 
 /* A crash or a full disk may have left half a line, which must not swallow the next. */
-static void finish_last_line(struct audit *audit)
+static int finish_last_line(int fd, off_t size)
 {
-    off_t size = audit->opened.st_size;
+    struct stat now;
     char last;
 
-    if (size == 0 || pread(audit->fd, &last, 1, size - 1) != 1 || last == '\n')
-        return;
+    if (size == 0 || pread(fd, &last, 1, size - 1) != 1 || last == '\n')
+        return 0;
     /* Another daemon may be half way through a write. This takes the lock that the write holds. */
-    futimens(audit->fd, NULL);
-    if (lseek(audit->fd, 0, SEEK_END) == size && write(audit->fd, "\n", 1) < 0)
-        note_failure(audit, -errno);
+    futimens(fd, NULL);
+    return fstat(fd, &now) == 0 && now.st_size == size ? io_write_all(fd, "\n", 1) : 0;
+}
+
+static void restart_line(struct audit *audit)
+{
+    while (audit->batch_written && audit->batch.data[audit->batch_written - 1] != '\n')
+        audit->batch_written--;
+}
+
+/* A line that was cut short goes on only if it is still the end of the log. */
+static int resume(struct audit *audit, off_t size)
+{
+    /* With O_APPEND, the offset is where our last write ended. */
+    if (lseek(audit->fd, 0, SEEK_CUR) == size)
+        return 0;
+    /* One that lacks only its newline is whole, and must not be there twice. */
+    if (audit->batch.data[audit->batch_written] != '\n')
+        restart_line(audit);
+    return finish_last_line(audit->fd, size);
 }
 
 static int open_current(struct audit *audit)
@@ -61,16 +78,13 @@ static int open_current(struct audit *audit)
 
     if (audit->fd >= 0 && stat(audit->path, &now) == 0 && now.st_ino == audit->opened.st_ino &&
         now.st_dev == audit->opened.st_dev)
-        return 0;
+        return resume(audit, now.st_size);
     fd_close(&audit->fd);
     audit->fd = open(audit->path, flags, 0600);
     if (audit->fd < 0 || fstat(audit->fd, &audit->opened) < 0)
         return -errno;
-    finish_last_line(audit);
-    /* A line that was cut short in the old file goes whole into the new one. */
-    while (audit->batch_written && audit->batch.data[audit->batch_written - 1] != '\n')
-        audit->batch_written--;
-    return 0;
+    restart_line(audit);
+    return finish_last_line(audit->fd, audit->opened.st_size);
 }
 
 static void put_time(struct buffer *out, int64_t epoch_ms)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from daemon_parts import crash, fill, small_disk
 from harness import NOBODY, ROOT, stdout, wait_until
 
 pytestmark = pytest.mark.host
@@ -103,6 +104,44 @@ def test_jobs_carry_on_through_a_full_disk_and_their_lines_follow(start_daemon, 
     results.append(daemon.client.run(["true"]))
     assert [result["exit_code"] for result in results] == [0] * 4
     assert [line["id"] for line in lines_of(daemon, 4)] == [result["id"] for result in results]
+
+
+@pytest.mark.parametrize("writer", ["itself", "a successor", "a neighbour"])
+@pytest.mark.root
+def test_a_line_that_a_full_disk_cut_short_spoils_no_other(start_daemon, scratch, writer):
+    """Whoever writes first once there is room, each job ends up with one whole line."""
+    with small_disk(scratch / "disk", "64k") as (prefix, disk):
+        def start(**options):
+            return start_daemon(f"audit_log = '{scratch}/disk/audit.jsonl'", prefix=prefix,
+                                **options)
+
+        def complaints():
+            return first.log.read_text().count("cannot write the audit log")
+
+        log, page = disk / "audit.jsonl", os.statvfs(disk).f_bsize
+        log.write_text("{}".rjust(page - 100) + "\n")
+        first, neighbour = start(), start()
+        jobs = []
+        if writer == "a neighbour":
+            jobs.append(neighbour.client.run(["true"])["id"])
+            wait_until(lambda: jobs[0] in log.read_text(), "it to open the log")
+            with log.open("a") as padding:
+                padding.write("{}".rjust(2 * page - 100 - log.stat().st_size) + "\n")
+        fill(disk)
+        jobs.append(first.client.run(["true"])["id"])
+        wait_until(complaints, "the complaint")
+        assert not log.read_text().endswith("\n")
+        if writer == "a successor":
+            crash(first.process)
+            first = start(folder=first.folder)
+            wait_until(lambda: complaints() > 1, "the successor's complaint")
+        (disk / "filler").unlink()
+        for daemon in [neighbour] * (writer == "a neighbour") + [first]:
+            jobs.append(daemon.client.run(["true"])["id"])
+            daemon.stop()
+        lines = [line for line in log.read_text().splitlines() if line.strip() != "{}"]
+    whole = [json.loads(line)["id"] for line in lines if line.endswith("}}")]
+    assert sorted(whole) == sorted(jobs) and len(lines) - len(whole) == (writer != "itself")
 
 
 def test_a_long_queue_that_ends_at_once_loses_no_line(start_daemon):
