@@ -255,6 +255,9 @@ int session_main(void)
     link_open(&session->link, loop_stray_lane(session->loop), HELPER_CHANNEL_FD);
     serve(&program);
     link_flush(&session->link);
+    /* After a crash the journal may bring a collected result back, so its files stay. */
+    if (program.stopping)
+        spool_forget_collected(session->spool);
     store_output(session);
     _exit(EXIT_SUCCESS); /* a thread may hang on a job's pipe, and still use anything */
 }

@@ -160,6 +160,14 @@ void spool_forget(struct job *job)
     job_remove(job);
 }
 
+void spool_forget_collected(struct spool *spool)
+{
+    for (struct job *job = TAILQ_FIRST(&spool->collected), *next; job; job = next) {
+        next = TAILQ_NEXT(job, on_shelf);
+        spool_forget(job);
+    }
+}
+
 static void evict(struct job *job)
 {
     job_tell_monitor(job, NOTICE_FORGET, (struct params){0});

@@ -24,3 +24,5 @@ void spool_finish(struct job *job);
 void spool_collect(struct job *job);
 /* Removes its files, and the job from the session. */
 void spool_forget(struct job *job);
+/* The same for each collected job, as the daemon stops: the next one will not know them. */
+void spool_forget_collected(struct spool *spool);

@@ -80,12 +80,23 @@ def test_a_result_expires_after_24_hours_with_its_files(daemon, restart):
     assert stdout(alice.result(kept)) == "output\n"
 
 
-def test_a_collected_result_and_its_files_are_gone_after_a_restart(daemon, restart, workspace):
+def test_a_daemon_that_stops_leaves_only_uncollected_output(daemon, workspace):
     alice = daemon.connect(ALICE)
     write_sample(workspace / "sample", 300 * KIB)
     collected, kept = alice.run("cat sample")["id"], leave_uncollected(alice, "cat sample")
     assert files_of(daemon, collected)
     daemon.stop()
+    assert files_of(daemon, kept) and not files_of(daemon, collected)
+
+
+def test_a_collected_result_and_its_files_are_gone_after_a_crash(daemon, restart, workspace):
+    alice = daemon.connect(ALICE)
+    write_sample(workspace / "sample", 300 * KIB)
+    collected, kept = alice.run("cat sample")["id"], leave_uncollected(alice, "cat sample")
+    assert files_of(daemon, collected)
+    wait_until(lambda: f'"forget":"{collected}"' in (daemon.state / "spool/journal").read_text(),
+               "the journal to have heard")
+    crash(daemon.process, with_sessions=True)
     daemon = restart(daemon)
     wait_until(lambda: not files_of(daemon, collected), "the files to go")
     assert files_of(daemon, kept) and list(listed(daemon.client)) == [kept]
