@@ -128,6 +128,10 @@ class RpcError(Exception):
         self.code, self.message, self.data = error["code"], error["message"], error.get("data")
 
 
+class HungUp(AssertionError):
+    pass
+
+
 class Client:
     """One connection. `workspace` is the default for run() and start()."""
 
@@ -162,7 +166,8 @@ class Client:
 
     def _file_next(self):
         message = self.receive()
-        assert message is not None, "the daemon closed the connection"
+        if message is None:
+            raise HungUp("the daemon closed the connection")
         if "method" in message:
             self.notifications.append(message)
         elif message["id"] is None:

@@ -1,5 +1,6 @@
 """Every scenario takes `rig`, which checks the invariants once the scenario is over."""
 
+import contextlib
 import ctypes
 import os
 import resource
@@ -9,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("rig")
+pytest.register_assert_rewrite("daemon_parts", "errands", "rig", "scene")
 from rig import FULL, SEED, Rig  # noqa: E402
+from scene import Scene  # noqa: E402
 
 pytest_plugins = ["selection"]
 
@@ -50,3 +52,9 @@ def rig():
 @pytest.fixture
 def daemon(rig):
     return rig.start()
+
+
+@pytest.fixture
+def scene(rig):
+    with contextlib.closing(Scene(rig)) as made:
+        yield made

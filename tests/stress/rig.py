@@ -13,6 +13,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from daemon_parts import descriptors
 from harness import (NOBODY, PATIENCE, ROOT, Daemon, cgroup_trees, descriptor_count, raw_bytes,
                      wait_until)
 from sandboxing import children_named
@@ -24,7 +25,9 @@ BPFTOOL = shutil.which("bpftool", path=f"{os.environ['PATH']}:/usr/sbin")
 QUICK_GRACE = 'grace = "300ms"\n'
 TOO_MUCH = -32004
 SESSION = b"sandglass-sess"
+PROXY = b"sandglass-proxy"
 ROOTS_SESSION_UID = 65535
+NUMBERS = b"".join(b"%d\n" % number for number in range(1, 200_000))
 
 Process = collections.namedtuple("Process", "pid parent name")
 
@@ -35,6 +38,11 @@ def scale(short, full):
 
 def seeded(*name):
     return random.Random(f"{SEED} {name}")
+
+
+def counted(last):
+    """What `seq` prints."""
+    return NUMBERS[:NUMBERS.index(b"\n%d\n" % (last + 1)) + 1] if last else b""
 
 
 def limit(name):
@@ -64,6 +72,10 @@ def descendants(ancestor):
 
 def status_number(pid, name):
     return int(re.search(rf"\n{name}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
+def socket_count(pid):
+    return sum(target.startswith("socket:") for target in descriptors(pid).values())
 
 
 def bpf_objects(pid):
@@ -122,8 +134,16 @@ def beside_a_victim(daemon, pest, pests=1, jobs=scale(50, 2000)):
 class Subject(Daemon):
     """A daemon that remembers what it held when idle, and the jobs that its clients heard of."""
 
-    def __init__(self, *args, **options):
-        super().__init__(*args, **options)
+    def __init__(self, folder, policy, audit_log=None, deaths=0, once_listening=None, **options):
+        """Each of the `deaths` of earlier daemons may have cut an audit line short."""
+        super().__init__(folder, f'audit_log = "{audit_log}"\n' * bool(audit_log) + policy,
+                         **options)
+        self.audit_log = audit_log or self.state / "audit.jsonl"
+        self.deaths = deaths
+        if once_listening:
+            once_listening()
+            # Lines that the disk refused are tried again on a reload.
+            self.client.call("policy.reload")
         self.reasons = {}
         self.was_ended = False
         # It may still be writing the lines that a dead daemon owed.
@@ -134,6 +154,12 @@ class Subject(Daemon):
         self.wake_observer()
         self.sampler = self.client.call("daemon.status")["sampler"]
         self.idle = self._settled_holdings(readings=10)
+
+    def audit_lines(self):
+        lines = self.audit_log.read_bytes().split(b"\n")[:-1] if self.audit_log.exists() else []
+        whole = [line for line in lines if line.endswith(b"}}")]
+        assert len(lines) - len(whole) <= self.deaths, "an audit line is cut short"
+        return whole
 
     def wake_observer(self):
         """It starts with the first job that lasts, and stays."""
@@ -185,18 +211,27 @@ class Subject(Daemon):
         """Of the monitor and its sessions together."""
         return sum(status_number(pid, "RssAnon") for pid in [self.pid, *self.sessions().values()])
 
+    def _stray_spool_files(self):
+        names = [path.name for path in self.state.glob("spool/*/*")]
+        jobs = names and {job["id"] for job in self.client.call("job.list", all=True)["jobs"]}
+        return [name for name in names if name.partition(".")[0] not in jobs]
+
     def _holdings(self):
         helpers, sessions = self.helpers(), self.sessions()
+        proxies = [p.pid for p in helpers if p.name == PROXY]
         for helper in helpers:
             self.bpf |= bpf_objects(helper.pid)
         return {
             "processes in sandboxes": [p.name for p in descendants(self.pid) if p not in helpers],
             "cgroups": sum(os.path.basename(path).startswith("job.")
                            for tree in cgroup_trees(self.pid) for path, _, _ in os.walk(tree)),
-            # The monitor has a socket and a pidfd for each session.
-            "descriptors": descriptor_count(self.pid) - 2 * len(sessions),
+            # The monitor has a socket and a pidfd for each session and proxy.
+            "descriptors": descriptor_count(self.pid) - 2 * (len(sessions) + len(proxies)),
             "helpers' descriptors": sorted((p.name, descriptor_count(p.pid)) for p in helpers
-                                           if p.name != SESSION),
+                                           if p.name not in (SESSION, PROXY)),
+            # A proxy outlasts its jobs by a minute, with a socket to the monitor and a netlink one.
+            "proxies with more sockets": [pid for pid in proxies if socket_count(pid) > 2],
+            "spool files of no job": self._stray_spool_files(),
             # A session outlasts its clients. All hold the same, but for our connection to root's.
             "each session's descriptors": {descriptor_count(pid) - (uid == 0)
                                            for uid, pid in sessions.items()},
@@ -224,7 +259,7 @@ class Subject(Daemon):
         finished = sum(self.client.call("daemon.status")["counters"]["jobs_finished"].values())
         wait_for_equal(lambda: len(self.audit_lines()) - self.lines_before, finished,
                        "an audit line for each job")
-        lines = self.audit(self.lines_before)
+        lines = self.audit()
         audited = {line["id"]: line["reason"] for line in lines}
         assert len(audited) == len(lines), "a job has two audit lines"
         for job_id, reason in self.reasons.items():
@@ -269,11 +304,20 @@ class Rig:
         self.workspace.chmod(0o777)
         self.daemons = []
         self._mounts = Path("/proc/self/mountinfo").read_text()
+        self._mounted = []
+
+    def mount(self, target, *arguments):
+        """Mounts something for the whole scenario, before any daemon starts."""
+        subprocess.run(["mount", *arguments, target], check=True)
+        self._mounted.append(target)
 
     def start(self, policy=QUICK_GRACE, folder=None, **options):
         folder = folder or self.folder / f"daemon-{len(self.daemons)}"
         folder.mkdir(exist_ok=True)
-        self.daemons.append(Subject(folder, policy, workspace=self.workspace, **options))
+        deaths = sum(each.folder == folder and each.process.returncode == -signal.SIGKILL
+                     for each in self.daemons)
+        self.daemons.append(Subject(folder, policy, deaths=deaths, workspace=self.workspace,
+                                    **options))
         return self.daemons[-1]
 
     def running(self):
@@ -295,6 +339,10 @@ class Rig:
         # A daemon of another test may be the one that is sweeping up after ours.
         wait_for_equal(lambda: [tree for each in self.daemons for tree in cgroup_trees(each.pid)],
                        [], "every cgroup to be removed")
+        # Not lazily, which would take a leaked mount below one of ours along.
+        while self._mounted:
+            subprocess.run(["umount", self._mounted[-1]], check=True)
+            self._mounted.pop()
         assert Path("/proc/self/mountinfo").read_text() == self._mounts
         held = set().union(*(daemon.bpf for daemon in self.daemons))
         assert held or not any(daemon.sampler == "ebpf" for daemon in self.daemons)
@@ -308,3 +356,5 @@ class Rig:
         for process in descendants(os.getpid()):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(process.pid, signal.SIGKILL)
+        for target in reversed(self._mounted):
+            subprocess.run(["umount", "--lazy", target], check=True)

@@ -6,16 +6,13 @@ import time
 
 import pytest
 
+import errands
 from harness import NOBODY, SLOWDOWN, RpcError, raw_bytes, stderr, stdout, wait_until
-from rig import (FULL, QUICK_GRACE, SANITIZED, TOO_MUCH, assert_output, in_parallel, limit,
-                 scale, seeded)
+from rig import (FULL, QUICK_GRACE, SANITIZED, TOO_MUCH, assert_output, counted, in_parallel,
+                 limit, scale, seeded)
 
 CLIENTS = 32
 WRONG_STATE = -32003
-
-
-def counted(last):
-    return "".join(f"{number}\n" for number in range(1, last + 1)).encode()
 
 
 def echo(daemon, client, random, **params):
@@ -90,17 +87,24 @@ def time_out(daemon, client, random):
 MIX = {echo: 40, echo_in_named_sandbox: 20, echo_read_only: 4, fail: 8, print_much: 4,
        copy_stdin: 4, stream: 4, use_terminal: 3, leave_a_child: 3, get_cancelled: 4,
        miss_the_program: 3, get_denied: 2, time_out: 1}
+# These cost several times as much. Each takes a caller, with a git workspace of its own.
+ERRAND_MIX = {errands.commit: 2, errands.plant: 1, errands.fetch: 2, errands.change_and_undo: 1,
+              errands.read_spooled: 1, errands.get_blocked: 2}
 
 
-def test_mixed_jobs_from_many_clients_are_all_right_and_memory_stays_flat(daemon):
+def test_mixed_jobs_from_many_clients_are_all_right_and_memory_stays_flat(scene):
     rounds, jobs = 5, scale(3200, 100_000)
-    clients = [daemon.connect(NOBODY if number % 4 == 0 else 0) for number in range(CLIENTS)]
-    generators = [seeded("mixed", number) for number in range(CLIENTS)]
+    daemon, mix = scene.start(), MIX | ERRAND_MIX
+    callers = scene.add_callers("mixed", [NOBODY, 0, 0, 0] * (CLIENTS // 4))
+    clients = [daemon.connect(caller.uid) for caller in callers]
 
     def work(number):
-        random = generators[number]
-        for kind in random.choices(list(MIX), MIX.values(), k=jobs // rounds // CLIENTS):
-            kind(daemon, clients[number], random)
+        random = callers[number].random
+        for kind in random.choices(list(mix), mix.values(), k=jobs // rounds // CLIENTS):
+            if kind in MIX:
+                kind(daemon, clients[number], random)
+            else:
+                callers[number].take_turn(kind)
 
     memory = []
     for _ in range(rounds):
@@ -110,6 +114,8 @@ def test_mixed_jobs_from_many_clients_are_all_right_and_memory_stays_flat(daemon
     for client in clients:
         for box in client.call("sandbox.list")["sandboxes"]:
             client.call("sandbox.close", name=box["name"])
+    assert len(daemon.reasons) >= jobs
+    scene.finish()
     # Finished jobs are kept up to a bound, which only the full form reaches.
     if FULL and not SANITIZED:
         assert memory[-1] < 1.1 * memory[1]

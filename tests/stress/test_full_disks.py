@@ -1,0 +1,120 @@
+"""A disk fills and empties again and again, while callers use every part of the daemon."""
+
+import os
+import subprocess
+import time
+
+import pytest
+
+from errands import ERRANDS
+from harness import NOBODY, wait_until
+from rig import scale, seeded, wait_for_equal
+from sandboxing import folder_for
+
+CALLERS = [NOBODY, NOBODY, 0, 0]
+POLICY = 'caller_spool = "64M"\n'
+NO_SPACE = "No space left|Out of diskspace"
+UNSAVED = "'reason': 'the (store cannot be written|disk is nearly full)"
+
+
+class Disk:
+    """A tmpfs. It is filled by shrinking it, which takes the same time whatever its size."""
+
+    ROOMY = {"nr_blocks": 1 << 17, "nr_inodes": 1 << 20}
+
+    def __init__(self, rig, path):
+        self.path = path
+        path.mkdir(parents=True, exist_ok=True)
+        mode = 700 if "state" in path.parts else 755
+        rig.mount(path, "-t", "tmpfs", "-o", f"mode={mode},{self._options(self.ROOMY)}", "small")
+
+    @staticmethod
+    def _options(sizes):
+        return ",".join(f"{name}={size}" for name, size in sizes.items())
+
+    def _resize(self, sizes):
+        """The kernel refuses a size below what is in use."""
+        return subprocess.run(["mount", "--options-mode=ignore", "-o",
+                               f"remount,{self._options(sizes)}", self.path],
+                              stderr=subprocess.DEVNULL).returncode == 0
+
+    def fill(self, resource="nr_blocks", room=0):
+        def attempt():
+            now = os.statvfs(self.path)
+            used = {"nr_blocks": now.f_blocks - now.f_bfree, "nr_inodes": now.f_files - now.f_ffree}
+            return self._resize({resource: max(used[resource] + room, 1)})
+        wait_until(attempt, "the disk to shrink")
+
+    def empty(self):
+        assert self._resize(self.ROOMY)
+
+
+def complaints(scene, about):
+    return scene.daemon.log.read_text().count(f"cannot write the {about}")
+
+
+def fill_and_empty(scene, disk, name, felt):
+    """Goes on until felt() shows that the daemon met a full disk."""
+    random = seeded("fill", name)
+
+    def fault(progress):
+        rounds = 0
+        while progress() and (rounds < scale(3, 60) or not felt()):
+            time.sleep(random.uniform(0, 0.05))
+            disk.fill(random.choice(["nr_blocks"] * 2 + ["nr_inodes"]), random.choice([0, 0, 1, 8]))
+            for _ in range(random.randrange(2, 6)):
+                progress()
+            disk.empty()
+            rounds += 1
+
+    scene.endure(ERRANDS, fault)
+    scene.finish()
+
+
+@pytest.mark.parametrize("folder", ["state", "state/spool"])
+def test_a_full_state_folder_or_spool_costs_only_output_and_says_so(rig, scene, folder):
+    disk = Disk(rig, scene.folder / folder)
+    scene.start(POLICY)
+    for caller in scene.add_callers(folder, CALLERS):
+        caller.tolerate(dropped=True)
+    fill_and_empty(scene, disk, folder, scene.excused)
+
+
+def test_a_full_undo_store_costs_only_undo_and_says_so(rig, scene):
+    disk = Disk(rig, scene.homes)
+    scene.start(POLICY)
+    for caller in scene.add_callers("store", CALLERS):
+        caller.tolerate(UNSAVED)
+    fill_and_empty(scene, disk, "store", scene.excused)
+
+
+def test_a_full_workspace_fails_only_writes_and_stays_guarded(rig, scene):
+    disk = Disk(rig, scene.workspaces)
+    scene.start(POLICY)
+    for caller in scene.add_callers("workspace", CALLERS):
+        caller.tolerate(NO_SPACE)
+    fill_and_empty(scene, disk, "workspace", scene.excused)
+
+
+def test_lines_that_a_full_audit_disk_refused_outlast_the_daemons_death(rig, scene):
+    """The successor starts on the full disk, and finds a line that was cut short."""
+    random = seeded("fill the audit log")
+    disk = Disk(rig, folder_for(0, rig.folder / "audit"))
+    start = {"policy": POLICY, "audit_log": disk.path / "audit.jsonl"}
+    scene.start(**start)
+    for caller in scene.add_callers("audit", CALLERS):
+        caller.tolerate("the daemon died", hangups=True, dropped=True)
+
+    def fault(progress):
+        for _ in range(scale(2, 40)):
+            before = complaints(scene, "audit log")
+            disk.fill(room=random.randrange(2))
+            if not progress(lambda: complaints(scene, "audit log") > before):
+                return
+            scene.daemon.kill()
+            wait_for_equal(rig.orphans, [], "the dead daemon's processes to end")
+            scene.start(**start, once_listening=disk.empty)
+            progress()
+
+    scene.endure(ERRANDS, fault)
+    scene.finish()
