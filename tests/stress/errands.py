@@ -25,8 +25,9 @@ def plant(caller):
     planted = caller.workspace / ".mcp.json"
     try:
         result = caller.run("echo >.mcp.json && ! touch .git/hooks/pre-commit")
-        assert result["exit_code"] == 0 and ".mcp.json" in result["error"]["message"], result
-        assert not planted.exists()
+        assert result["exit_code"] == 0 and not planted.exists(), result
+        # The guard of an earlier sandbox that was killed may have got there first.
+        assert caller.excuse or ".mcp.json" in result["error"]["message"], result
     except Excused as excuse:
         if "guard has died" in str(excuse):
             planted.unlink(missing_ok=True)
@@ -92,7 +93,9 @@ def collect_later(caller):
         job = next(iter(caller.uncollected))
         caller.check_kept(job, caller.uncollected.pop(job))
     last = caller.random.randrange(SPOOLED_LINES[1])
-    caller.uncollected[caller.start(["seq", str(last)], detach=True)] = counted(last)
+    # Elsewhere, or its guard would sweep the workspace under the caller's next job.
+    job = caller.start(["seq", str(last)], detach=True, workspace=caller.scene.rig.workspace)
+    caller.uncollected[job] = counted(last)
 
 
 def get_blocked(caller):

@@ -180,7 +180,7 @@ class Caller:
         try:
             return self.client.call(method, **params)
         except RpcError as error:
-            if self.is_excuse(error.message):
+            if self.is_excuse(f"{error.message} {error.data}"):
                 raise Excused(error.message) from error
             raise
         except (ConnectionError, HungUp) as error:
@@ -197,7 +197,7 @@ class Caller:
         unsaved = (result["changes"] or {}).get("unsaved")
         if unsaved:
             self.unsaved.add(job)
-        if self.is_excuse(f"{result['error']} {unsaved} {result['text']}"):
+        if self.is_excuse(f"{result['reason']} {result['error']} {unsaved} {result['text']}"):
             raise Excused(result)
         return result
 

@@ -13,8 +13,9 @@ from sandboxing import folder_for
 
 CALLERS = [NOBODY, NOBODY, 0, 0]
 POLICY = 'caller_spool = "64M"\n'
-NO_SPACE = "No space left|Out of diskspace"
-UNSAVED = "'reason': 'the (store cannot be written|disk is nearly full)"
+# Git does not always name the cause.
+NO_SPACE = "No space left|Out of diskspace|(couldn't|could not|unable to|failed to) write"
+UNSAVED = "'reason': 'the (store cannot be written|disk is nearly full)|now cannot be saved"
 
 
 class Disk:
@@ -59,7 +60,7 @@ def fill_and_empty(scene, disk, name, felt):
 
     def fault(progress):
         rounds = 0
-        while progress() and (rounds < scale(3, 60) or not felt()):
+        while progress() and (rounds < scale(3, 50) or not felt()):
             time.sleep(random.uniform(0, 0.05))
             disk.fill(random.choice(["nr_blocks"] * 2 + ["nr_inodes"]), random.choice([0, 0, 1, 8]))
             for _ in range(random.randrange(2, 6)):

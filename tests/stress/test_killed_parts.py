@@ -12,9 +12,11 @@ from harness import NOBODY, cgroup_trees
 from rig import descendants, scale, seeded, status_number, wait_for_equal
 
 CALLERS = [NOBODY, NOBODY, NOBODY, 0]
-LOST_SESSION = "its output was lost|held its streams was lost|cannot reach your session"
-LOST_INIT = "init was killed|init died|killed before its program|killed by SIGKILL"
-LOST_GUARD = "guard has died|Transport endpoint is not connected"
+LOST_SESSION = "its output was lost|held its streams was lost"
+# The message names whichever step of the launch was under way.
+LOST_LAUNCH = "failed_to_start|cannot open the sandbox"
+LOST_INIT = f"{LOST_LAUNCH}|init was killed|init died|killed by SIGKILL|there is no sandbox"
+LOST_GUARD = f"{LOST_LAUNCH}|guard has died"
 LOST_DAEMON = "the daemon died"
 
 # The names of the processes, and what their user's callers have to put up with.
@@ -23,7 +25,7 @@ VICTIMS = {
     "proxy": (["proxy"], {"excuse": "Connection reset"}),
     "guard": (["guard"], {"excuse": LOST_GUARD}),
     "init": (["init", "pid1"], {"excuse": LOST_INIT}),
-    "launcher": (["launc"], {"excuse": "launcher died"}),
+    "launcher": (["launc"], {"excuse": LOST_LAUNCH}),
 }
 
 
