@@ -122,7 +122,7 @@ class Scene:
         return sum(caller.excused for caller in self.callers)
 
     def finish(self):
-        """Collects every result, after which a daemon that stops must leave no file in its spool."""
+        """Once every result is collected, a daemon that stops must leave no file in its spool."""
         daemon = self.daemon
         for caller in self.callers:
             caller.finish()
@@ -233,8 +233,8 @@ class Caller:
             with contextlib.suppress(Excused):
                 self.check_kept(job, printed)
         self.uncollected.clear()
-        self.close_sandbox()
         self.tolerate()
+        self.close_sandbox()
         for kind in kinds:
             self.take_turn(kind)
 

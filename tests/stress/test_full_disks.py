@@ -9,7 +9,6 @@ import pytest
 from errands import ERRANDS
 from harness import NOBODY, wait_until
 from rig import scale, seeded, wait_for_equal
-from sandboxing import folder_for
 
 CALLERS = [NOBODY, NOBODY, 0, 0]
 POLICY = 'caller_spool = "64M"\n'
@@ -50,8 +49,8 @@ class Disk:
         assert self._resize(self.ROOMY)
 
 
-def complaints(scene, about):
-    return scene.daemon.log.read_text().count(f"cannot write the {about}")
+def complaints(scene):
+    return scene.daemon.log.read_text().count("cannot write the audit log")
 
 
 def fill_and_empty(scene, disk, name, felt):
@@ -100,7 +99,7 @@ def test_a_full_workspace_fails_only_writes_and_stays_guarded(rig, scene):
 def test_lines_that_a_full_audit_disk_refused_outlast_the_daemons_death(rig, scene):
     """The successor starts on the full disk, and finds a line that was cut short."""
     random = seeded("fill the audit log")
-    disk = Disk(rig, folder_for(0, rig.folder / "audit"))
+    disk = Disk(rig, rig.folder / "audit")
     start = {"policy": POLICY, "audit_log": disk.path / "audit.jsonl"}
     scene.start(**start)
     for caller in scene.add_callers("audit", CALLERS):
@@ -108,9 +107,9 @@ def test_lines_that_a_full_audit_disk_refused_outlast_the_daemons_death(rig, sce
 
     def fault(progress):
         for _ in range(scale(2, 40)):
-            before = complaints(scene, "audit log")
+            before = complaints(scene)
             disk.fill(room=random.randrange(2))
-            if not progress(lambda: complaints(scene, "audit log") > before):
+            if not progress(lambda: complaints(scene) > before):
                 return
             scene.daemon.kill()
             wait_for_equal(rig.orphans, [], "the dead daemon's processes to end")
