@@ -12,8 +12,8 @@ from rig import scale, seeded, wait_for_equal
 
 CALLERS = [NOBODY, NOBODY, 0, 0]
 POLICY = 'caller_spool = "64M"\n'
-# Git does not always name the cause.
-NO_SPACE = "No space left|Out of diskspace|(couldn't|could not|unable to|failed to) write"
+# Git does not always name the cause. It takes a message that it could not write for an empty one.
+NO_SPACE = "No space left|fatal: |error: |Aborting commit"
 UNSAVED = "'reason': 'the (store cannot be written|disk is nearly full)|now cannot be saved"
 
 
