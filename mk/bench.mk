@@ -1,4 +1,5 @@
-# Sandglass beside its peers. Some rows only: make bench ROWS='fresh rate'
+# Sandglass beside its peers. Some rows only, and one run of each: make bench ROWS='fresh rate' RUNS=1
+# Each row's method: make bench ROWS=--help
 # The stall detector on its workloads: make bench-liveness ARGS='--jobs 8'
 
 $(BUILD)/bench-driver: $(call objects,tools/bench) $(BUILD)/libsandglass.a $(COMMON)
@@ -11,11 +12,16 @@ $(BUILD)/bench-npm/cache: $(addprefix tests/e2e/mcp_clients/,package.json packag
 		npm ci --cache filling --ignore-scripts --no-audit --no-fund --no-update-notifier \
 			--loglevel error >/dev/null && rm -rf node_modules && mv filling cache
 
+$(BUILD)/bench-peers/installed: $(addprefix tools/bench/npm/,package.json package-lock.json library.mjs)
+	$(npm_install)
+
+BENCH_NEEDS := $(addprefix $(BUILD)/,bench-driver bench-npm/cache bench-peers/installed)
+
 .PHONY: bench bench-liveness
 
 bench:
-	$(call provide,build bench,all $(BUILD)/bench-driver $(BUILD)/bench-npm/cache)
-	@$(RUN_PYTHON) -m tools.bench.run $(ROWS)
+	$(call provide,build bench,all $(BENCH_NEEDS))
+	@$(RUN_PYTHON) -m tools.bench.run $(if $(RUNS),--runs $(RUNS)) $(ROWS)
 
 bench-liveness:
 	$(call provide,build e2e,all)

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tools.bench.launch import medians_ms, rpc
-from tools.bench.rig import Row, compare, daemon
+from tools.bench.rig import daemon
+from tools.bench.table import Row
 from tools.bench.work import median_seconds, run_line
 
-ROUNDS = 7
+ROUNDS = 3
 PACKAGES, FILES_IN_PACKAGE = 50, 40
 FOLDERS, FILES_IN_FOLDER = 10_000, 10
 # A named sandbox lists a folder again for as long as its last change is younger than this.
@@ -34,7 +35,7 @@ def make_packages() -> None:
     shell("cd packs; for p in *; do tar czf $p.tgz $p; done; echo {} >../package.json")
 
 
-def caches() -> Iterator[Row]:
+def fill_caches() -> None:
     Path("go.mod").write_text("module bench\n")
     Path("main.go").write_text(GO_PROGRAM)
     make_packages()
@@ -47,38 +48,47 @@ def caches() -> Iterator[Row]:
                   npm install --prefix .. --no-audit $(printf "http://localhost:8000/%s " *.tgz)
                   cp -r ~/.npm ../.npm; kill %1; wait'; mkdir ~; mv .npm ~; rm -r packs
                   {run} -- go vet .; go vet .""")
+
+
+def caches() -> Iterator[Row]:
+    """`go vet` on a program that imports net/http, and `npm ci --offline` of 50 packages of 40
+    files, once an earlier job has filled the caches. Medians of three turns."""
+    with daemon() as served:
         for name, line in (("go vet", "go vet ."),
-                           ("npm ci --offline", "npm ci --offline --no-audit --silent")):
-            inside, outside = median_seconds(ROUNDS, f"{run} -- {line}", line)
-            yield compare(f"A second `{name}`", inside, outside, "s", "outside", 1.2)
-    shell(f"{run.split()[0]} cache clear")
+                           ("npm ci", "npm ci --offline --no-audit --silent")):
+            inside, outside = median_seconds(ROUNDS, f"{run_line(served)} -- {line}", line)
+            yield Row(f"A second `{name}`", inside, "s", "outside", outside)
 
 
-def patterns() -> Iterator[Row]:
+def fill_folders() -> None:
     for number in range(FOLDERS):
         folder = Path(f"{number // 100}/{number}")
         folder.mkdir(parents=True)
         for name in range(FILES_IN_FOLDER):
             (folder / (".env" if number % 1000 == name == 0 else f"{name}.c")).touch()
     time.sleep(SETTLED_S)
+
+
+def patterns() -> Iterator[Row]:
+    """Jobs that hide `**/.env*` among 100,000 files in 10,000 folders, beside `find -name '.env*'`.
+    Medians of ten."""
     hidden = {"workspace": os.getcwd(), "hidden_paths": ["**/.env*"]}
     find = ["spawn", "/usr/bin/find", ".", "-name", ".env*", "-fprint", "/dev/null", ";"]
     with daemon() as served:
         served.call("sandbox.open", name="bench", **hidden)
-        named, = medians_ms(20, rpc(served, sandbox="bench"))
-        fresh, peer = medians_ms(20, rpc(served, **hidden), find)
+        named, = medians_ms(10, rpc(served, sandbox="bench"))
+        fresh, peer = medians_ms(10, rpc(served, **hidden), find)
     for where, ours in (("fresh", fresh), ("named", named)):
-        yield compare(f"A job that hides `**/.env*` in 100,000 files, {where} sandbox", ours, peer,
-                      "ms", "find", 1)
+        yield Row(f"Hiding `**/.env*`, {where} sandbox", ours, "ms", "find", peer)
 
 
 def blocked() -> Iterator[Row]:
+    """`sandglass run` of `false`, which is checked for blocked paths, and of `true`: 51 turns. Then
+    three turns at reading all of /usr/include, with and without `--trace`."""
     with daemon() as served:
         run = run_line(served)
         work = "find /usr/include -type f -exec cat {} + >/dev/null"
-        failed, succeeded = median_seconds(101, f"! {run} -- false", f"{run} -- true")
+        failed, succeeded = median_seconds(51, f"! {run} -- false", f"{run} -- true")
         traced, plain = median_seconds(ROUNDS, f"{run} --trace -c '{work}'", f"{run} -c '{work}'")
-    yield Row("A job that fails, and is checked for blocked paths", f"{failed * 1000:.2f} ms",
-              f"one that succeeds: {succeeded * 1000:.2f} ms")
-    yield Row("Reading all of /usr/include with `--trace`",
-              f"{traced:.2f} s ({traced / plain:.2f}×)", f"without: {plain:.2f} s")
+    yield Row("A job that fails", failed * 1000, "ms", "succeeds", succeeded * 1000)
+    yield Row("Reading files with `--trace`", traced, "s", "without", plain)

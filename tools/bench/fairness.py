@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tools.bench.crowd import Crowd
-from tools.bench.rig import Daemon, Row, daemon, percentile, request
+from tools.bench.rig import Daemon, daemon, request
+from tools.bench.table import Row
 
 CONNECTIONS = 500
-JOBS = 100
+JOBS = 40
 JOB_GAP_S = 0.02
 WARM_UP_S = 1
 
@@ -48,6 +49,9 @@ def job_times_ms(served: Daemon) -> list[float]:
 
 
 def neighbour() -> Iterator[Row]:
+    """40 runs of /bin/echo, 20 ms apart, alone and then while `nobody` repeats on 500 connections
+    `daemon.status`, a `policy.explain` of a 1 MiB script, or a `job.status` with 5 MiB of binary
+    output."""
     os.chmod("..", 0o755)
     for kind, what in (("status", "small requests"), ("requests", "1 MiB requests"),
                        ("results", "5 MiB results")):
@@ -64,7 +68,4 @@ def neighbour() -> Iterator[Row]:
             finally:
                 pest.kill()
                 pest.join()
-        median = statistics.median(times)
-        yield Row(f"A job, while another user floods {CONNECTIONS} connections with {what}",
-                  f"{median:.1f} ms ({median / alone:.1f}×); p99 {percentile(times, 0.99):.0f} ms",
-                  f"alone: {alone:.1f} ms")
+        yield Row(f"A job beside a flood of {what}", statistics.median(times), "ms", "alone", alone)

@@ -7,15 +7,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tools.bench.launch import medians_ms
-from tools.bench.rig import CLI, Row, daemon
-
-TARGET_MS = 10
+from tools.bench.rig import CLI, daemon
+from tools.bench.table import Row
 
 
 def hook() -> Iterator[Row]:
+    """`true` through the shell that `sandglass setup` gives each host, with root's daemon: 60 turns
+    with bash alone."""
     home = Path.cwd().parent / "home"
     snapshot = home / ".claude" / "shell-snapshots" / "snapshot.sh"
-    snapshot.parent.mkdir(parents=True)
+    snapshot.parent.mkdir(parents=True, exist_ok=True)
     snapshot.touch()
     os.environ.update(HOME=str(home), CLAUDE_PID=str(os.getpid()))
     line = f"source {snapshot} && eval 'true' < /dev/null && pwd -P >| {home}/cwd"
@@ -28,7 +29,5 @@ def hook() -> Iterator[Row]:
         for host, (hooked, bare) in calls.items():
             subprocess.run([CLI, "setup", host, "--socket", served.socket], check=True,
                            stdout=subprocess.DEVNULL)
-            ours, peer = medians_ms(150, ["spawn", *hooked, ";"], ["spawn", *bare, ";"])
-            yield Row(f"A command through `hook {host}`, median",
-                      f"{ours:.2f} ms (+{ours - peer:.2f})", f"without: {peer:.2f} ms",
-                      f"under {TARGET_MS} ms more", ours - peer < TARGET_MS)
+            ours, peer = medians_ms(60, ["spawn", *hooked, ";"], ["spawn", *bare, ";"])
+            yield Row(f"`hook {host}`", ours, "ms", "bash", peer)

@@ -12,28 +12,25 @@ from pathlib import Path
 
 from tools.bench import traffic
 from tools.bench.launch import medians_ms, rpc
-from tools.bench.rig import Row, daemon
+from tools.bench.rig import daemon
+from tools.bench.table import Row
 
-ROUNDS = 5
-ADDED_MS = 0.5
+ROUNDS = 2
 # The name is in a hosts file that only the daemon and the direct client see.
 WITH_NAME = ["unshare", "--mount", "sh", "-ec", 'mount --bind hosts /etc/hosts; exec "$@"', "sh"]
 
 
-def added(measure: str, ours_ms: float, peer_ms: float, peer_name: str) -> Row:
-    return Row(measure, f"{ours_ms:.2f} ms ({ours_ms - peer_ms:+.2f})",
-               f"{peer_name}: {peer_ms:.2f} ms", f"under {ADDED_MS} ms more",
-               ours_ms - peer_ms < ADDED_MS)
-
-
 def allowlist() -> Iterator[Row]:
+    """`fresh` with an allow-list and with no network: 100 turns."""
     with daemon() as served:
-        ours, peer = medians_ms(300, rpc(served, workspace=os.getcwd(), allow_hosts=[traffic.NAME]),
+        ours, peer = medians_ms(100, rpc(served, workspace=os.getcwd(), allow_hosts=[traffic.NAME]),
                                 rpc(served, workspace=os.getcwd()))
-    yield added("`job.run` with an allow-list, median", ours, peer, "no network")
+    yield Row("`job.run` with an allow-list", ours, "ms", "no network", peer)
 
 
 def relay() -> Iterator[Row]:
+    """Two turns against a server on loopback, through the proxy and direct: 2,000 lookups and
+    connections that each exchange a byte, a stream of 2 GiB, and 1,000 connections at once."""
     traffic.allow_many_files()
     Path("hosts").write_text(f"127.0.0.1 localhost\n0.0.0.0 {traffic.NAME}\n")
     client = ["/usr/bin/python3", shutil.copy(traffic.__file__, "client.py")]
@@ -48,10 +45,6 @@ def relay() -> Iterator[Row]:
                   for _ in range(ROUNDS)]
     medians: list[float] = [statistics.median(column) for column in zip(*rounds)]
     ours_ms, ours_rate, _, direct_ms, direct_rate, _ = medians
-    answered = min(each[2] for each in rounds)
-    yield added("A lookup and a connection through the proxy, median", ours_ms, direct_ms, "direct")
-    yield Row("One stream through the proxy",
-              f"{ours_rate:.2f} GiB/s ({ours_rate / direct_rate:.2f}×)",
-              f"direct: {direct_rate:.2f} GiB/s", "0.33× or more", 3 * ours_rate >= direct_rate)
-    yield Row("Connections at once through the proxy", f"{answered:,}", "", f"{traffic.AT_ONCE:,}",
-              answered == traffic.AT_ONCE)
+    yield Row("Proxy: lookup and connection", ours_ms, "ms", "direct", direct_ms)
+    yield Row("Proxy: one stream", ours_rate, "GiB/s", "direct", direct_rate)
+    yield Row("Proxy: connections at once", min(each[2] for each in rounds), "")

@@ -1,4 +1,4 @@
-"""What the measurements share: a daemon with the default policy, the C driver, and table rows."""
+"""What the measurements share: a workspace, a daemon with the default policy, and the C driver."""
 
 import contextlib
 import json
@@ -8,7 +8,6 @@ import socket
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,32 +19,32 @@ SLOTS = 2000
 START_LIMIT_S = 30
 
 
-@dataclass
-class Row:
-    measure: str
-    ours: str
-    peer: str = ""
-    target: str = ""
-    met: bool | None = None
-
-    def __str__(self) -> str:
-        verdict = {True: "yes", False: "no", None: ""}[self.met]
-        return f"| {self.measure} | {self.ours} | {self.peer} | {self.target} | {verdict} |"
+def commit_all(folder: str) -> None:
+    git = ["git", "-C", folder, "-c", "user.name=Bench", "-c", "user.email=bench@example.com"]
+    subprocess.run([*git, "add", "."], check=True)
+    subprocess.run([*git, "commit", "-qm", "Add files"], check=True)
 
 
-def compare(measure: str, ours: float, peer: float, unit: str, peer_name: str,
-            at_most: float) -> Row:
-    return Row(measure, f"{ours:.2f} {unit} ({ours / peer:.2f}×)",
-               f"{peer_name}: {peer:.2f} {unit}", f"{at_most:g}× or less", ours <= at_most * peer)
+def make_workspace(folder: str) -> None:
+    """An ordinary repository: git's own templates, a few files and one commit."""
+    subprocess.run(["git", "init", "-q", "-b", "main", folder], check=True)
+    Path(folder, "src").mkdir()
+    for name in ("README.md", "LICENSE", "src/main.txt", "src/util.txt"):
+        Path(folder, name).write_text(f"This is {name}.\n")
+    commit_all(folder)
+
+
+def give(folder: str, uid: int, gid: int) -> None:
+    subprocess.run(["chown", "-R", f"{uid}:{gid}", folder], check=True)
 
 
 def percentile(samples: Sequence[float], share: float) -> float:
     return sorted(samples)[math.ceil(share * len(samples)) - 1]
 
 
-def drive(*arguments: object) -> list[list[int]]:
+def drive(*arguments: object, driver: Sequence[str] = (DRIVER,)) -> list[list[int]]:
     """The numbers on each line that the driver prints."""
-    output = subprocess.check_output([DRIVER, *map(str, arguments)], text=True)
+    output = subprocess.check_output([*driver, *map(str, arguments)], text=True)
     return [[int(word) for word in line.split()] for line in output.splitlines()]
 
 

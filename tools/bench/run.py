@@ -2,24 +2,36 @@
 
 import argparse
 import contextlib
+import inspect
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from tools.bench import (doubt, everyday, fairness, guards, hook, launch, network, stacks,
+from tools.bench import (doubt, everyday, fairness, guards, hook, launch, network, peers, stacks,
                          supervision, undo, work)
-from tools.bench.rig import Row
+from tools.bench.rig import CLI, make_workspace
+from tools.bench.table import HEADER, Row, summarize
 
-MEASURES: dict[str, Callable[[], Iterator[Row]]] = {measure.__name__: measure for measure in (
-    launch.fresh, launch.named, launch.cli, launch.private, launch.rootless, launch.rate,
-    work.output, work.build,
+Measure = Callable[[], Iterator[Row]]
+
+MEASURES: dict[str, Measure] = {measure.__name__: measure for measure in (
+    launch.fresh, launch.named, launch.cli, launch.private, launch.rootless, peers.peers,
+    launch.rate, launch.mounts, work.output, work.build,
     supervision.bystander, supervision.quiet, supervision.idle, supervision.lateness,
     doubt.doubt, stacks.stacks, undo.undo, network.allowlist, network.relay, guards.guards,
     fairness.neighbour, everyday.caches, everyday.patterns, everyday.blocked,
     hook.hook)}
+
+# What a measure needs beyond a small repository. It is made once, for all of its runs.
+PREPARATIONS: dict[Measure, Callable[[], None]] = {
+    launch.rootless: launch.prepare_rootless, launch.rate: launch.prepare_rate,
+    work.build: work.copy_project, undo.undo: undo.fill_workspace,
+    guards.guards: guards.fill_repository, everyday.caches: everyday.fill_caches,
+    everyday.patterns: everyday.fill_folders}
 
 
 def describe_machine() -> str:
@@ -31,27 +43,44 @@ def describe_machine() -> str:
             f"load average {os.getloadavg()[0]:.1f} at the start.")
 
 
+def take(measure: Measure, runs: int) -> Iterator[list[Row]]:
+    """The rows of each run. The runs share a workspace, and no daemon or state."""
+    with tempfile.TemporaryDirectory(prefix="sandglass-bench-") as folder:
+        # Both sides get the same small environment, and sudo does not change whom jobs run as.
+        os.environ.clear()
+        os.environ.update(PATH="/usr/bin:/bin", SANDGLASS_STATE_DIR=f"{folder}/state")
+        Path(folder, "policy.toml").touch(0o644)
+        make_workspace(f"{folder}/workspace")
+        with contextlib.chdir(f"{folder}/workspace"):
+            if measure in PREPARATIONS:
+                PREPARATIONS[measure]()
+            for _ in range(runs):
+                yield list(measure())
+                shutil.rmtree(f"{folder}/state", ignore_errors=True)
+            # Jobs' caches lie in the user's own store. This fails if there are none.
+            subprocess.run([CLI, "cache", "clear"], capture_output=True)
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {' '.join(MEASURES)}")
-    rows = parser.parse_args().rows or list(MEASURES)
+    methods = "\n\n".join(f"{name}:\n{inspect.getdoc(each)}" for name, each in MEASURES.items())
+    parser = argparse.ArgumentParser(description=__doc__, epilog=methods,
+                                     formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--runs", type=int, default=3, help="of each measure (default: 3)")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help="any of those below (default: all)")
+    arguments = parser.parse_args()
+    rows = arguments.rows or list(MEASURES)
     for name in rows:
         if name not in MEASURES:
             parser.exit(2, f"There is no row '{name}'. Choose from: {' '.join(MEASURES)}\n")
+    if arguments.runs < 1:
+        parser.exit(2, "The number of runs must be 1 or more.\n")
     if os.geteuid() != 0:
         parser.exit(2, "The benchmark starts sandglassd, which needs root: run it with sudo.\n")
 
-    print(f"{describe_machine()}\n\n| Measure | Sandglass | Peer | Target | Met |\n{'|---' * 5}|")
+    print(f"{describe_machine()} Runs of each measure: {arguments.runs}.\n\n{HEADER}", flush=True)
     for name in rows:
-        with tempfile.TemporaryDirectory(prefix="sandglass-bench-") as folder:
-            Path(folder, "policy.toml").touch(0o644)
-            Path(folder, "workspace").mkdir()
-            # Both sides get the same small environment, and sudo does not change whom jobs run as.
-            os.environ.clear()
-            os.environ.update(PATH="/usr/bin:/bin", SANDGLASS_STATE_DIR=f"{folder}/state")
-            with contextlib.chdir(f"{folder}/workspace"):
-                for row in MEASURES[name]():
-                    print(row, flush=True)
+        for runs in zip(*take(MEASURES[name], arguments.runs), strict=True):
+            print(summarize(runs), flush=True)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from tools.bench.rig import Row, compare, daemon
+from tools.bench.rig import daemon
+from tools.bench.table import Row
 
-ROUNDS = 7
+ROUNDS = 5
 SOURCE = """#include <pthread.h>
 pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 void *take(void *unused) { pthread_mutex_lock(&mutex); return unused; }
@@ -21,6 +22,7 @@ int main(void) {
 
 
 def stacks() -> Iterator[Row]:
+    """`job.stacks` on a deadlocked C program, beside gdb's `thread apply all bt`. Medians of 5."""
     Path("hang.c").write_text(SOURCE)
     subprocess.run(["gcc", "-g", "-pthread", "-o", "hang", "hang.c"], check=True)
     ours, gdb = [], []
@@ -41,5 +43,4 @@ def stacks() -> Iterator[Row]:
                     raise RuntimeError(f"a stack is missing from:\n{text}")
         finally:
             outside.kill()
-    yield compare("The stacks of 17 native threads", statistics.median(ours),
-                  statistics.median(gdb), "ms", "gdb", 1)
+    yield Row("Stacks of 17 threads", statistics.median(ours), "ms", "gdb", statistics.median(gdb))

@@ -7,16 +7,18 @@ import shutil
 import statistics
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tools.bench.rig import DRIVER, Row, daemon, drive, percentile
+from tools.bench.rig import DRIVER, daemon, drive, percentile
+from tools.bench.table import Row
 
-JOB_COUNTS = (10, 100, 1000)
+FEW_JOBS, MANY_JOBS = 100, 1000
 WATCH_S = 10
+IDLE_S = 5
 SETTLE_S = 2
 BYSTANDER_ROUNDS = 10
-BYSTANDER_SLICE_MS = 1000
+BYSTANDER_SLICE_MS = 500
 PROBES = 300
 PROBE_GAP_S = 0.02
 PROBE_TIMEOUT_S = 1
@@ -82,63 +84,71 @@ def quiet_jobs(count: int) -> Iterator[Row]:
         served.start_quiet_jobs(count)
         time.sleep(SETTLE_S)
         outside, inits = our_processes(served.pid)
-        percent, later_percent = (share_of_a_core(outside + inits) for _ in range(2))
+        yield Row(f"{count:,} quiet jobs", share_of_a_core(outside + inits), "% of a core")
+        if count < MANY_JOBS:
+            return
+        yield Row("The same, later", share_of_a_core(outside + inits), "% of a core")
         daemon_kib = (memory_kib(daemon_pids) - empty_kib) / count
         init_kib = memory_kib(inits) / len(inits)
         helpers_kib = memory_kib([pid for pid in outside if pid not in daemon_pids])
-    cost = f"{percent:.2f}% of a core, then {later_percent:.2f}%; {daemon_kib:.1f} KiB each"
-    if count < max(JOB_COUNTS):
-        yield Row(f"{count:,} quiet jobs", cost)
-        return
-    yield Row(f"{count:,} quiet jobs", cost, "", "under 2%; under 64 KiB",
-              percent < 2 and daemon_kib < 64)
-    yield Row("Memory outside the daemon, with those jobs",
-              f"{init_kib:.0f} KiB for each init; {helpers_kib:,} KiB for all helpers")
+    yield Row("Memory a job: daemon", daemon_kib, "KiB")
+    yield Row("Memory a job: init", init_kib, "KiB")
+    yield Row("Memory a job: helpers", helpers_kib / count, "KiB")
 
 
 def quiet() -> Iterator[Row]:
-    for count in JOB_COUNTS:
+    """100 and 1,000 sleeping jobs. CPU is that of the monitor, the session, the helpers and the
+    inits over 10 s, which hold each job's first diagnosis, and for 1,000 over 10 s more. Memory is
+    the proportional share of pages that no file backs, plus page tables. The kernel's own memory
+    for namespaces and cgroups is not counted."""
+    for count in (FEW_JOBS, MANY_JOBS):
         yield from quiet_jobs(count)
 
 
 def idle() -> Iterator[Row]:
+    """How often any thread of the daemon or its helpers wakes in 5 s, after a job has ended."""
     with daemon() as served:
         served.call("job.run", command="sleep 1")
         time.sleep(SETTLE_S)
         outside, inits = our_processes(served.pid)
         before = times_slept(outside + inits)
-        time.sleep(WATCH_S)
+        time.sleep(IDLE_S)
         woken = times_slept(outside + inits) - before
-    yield Row(f"Wake-ups in {WATCH_S} s with no jobs", str(woken.total()), "", "none", not woken)
+    yield Row(f"Wake-ups in {IDLE_S} s, no jobs", woken.total(), "")
 
 
-def syscall_round_ns() -> float:
-    # Let the kernel finish building or freeing 100 sandboxes first.
+def syscall_round_us(ms: int) -> float:
+    # Let the kernel finish building or freeing sandboxes first.
     time.sleep(0.3)
-    rounds, ns = drive("syscalls", BYSTANDER_SLICE_MS)[0]
-    return ns / rounds
+    rounds, ns = drive("syscalls", ms)[0]
+    return ns / rounds / 1000
+
+
+def bystander_row(label: str, beside: Sequence[float], alone: Sequence[float]) -> Row:
+    """Each turn beside the daemon is compared with the turns alone before and after it."""
+    ratios = [us / statistics.mean(alone[turn:turn + 2]) for turn, us in enumerate(beside)]
+    return Row(label, statistics.median(beside), "µs", "no daemon", statistics.median(alone),
+               statistics.median(ratios))
 
 
 def bystander() -> Iterator[Row]:
-    changes = []
-    alone = [syscall_round_ns()]
+    """A round of getppid, fstat, pipe and loopback UDP calls, outside any sandbox. Ten turns of
+    0.5 s with 100 sleeping jobs, each compared with the turns around it, which have no daemon."""
+    beside, alone = [], [syscall_round_us(BYSTANDER_SLICE_MS)]
     for _ in range(BYSTANDER_ROUNDS):
         with daemon() as served:
-            served.start_quiet_jobs(100)
-            watched = syscall_round_ns()
-        alone.append(syscall_round_ns())
-        changes.append(100 * (watched / statistics.mean(alone[-2:]) - 1))
-    low, median, high = statistics.quantiles(changes, n=4)
-    yield Row("A syscall-heavy program outside, 100 jobs watched",
-              f"{median:+.1f}% time (quartiles {low:+.1f}%, {high:+.1f}%)", "no daemon",
-              "under +1%", median < 1)
+            served.start_quiet_jobs(FEW_JOBS)
+            beside.append(syscall_round_us(BYSTANDER_SLICE_MS))
+        alone.append(syscall_round_us(BYSTANDER_SLICE_MS))
+    yield bystander_row(f"System calls beside {FEW_JOBS} jobs", beside, alone)
 
 
 def lateness() -> Iterator[Row]:
-    """Counted from the moment that the request was sent, so never too low."""
+    """300 jobs with a timeout of 1 s, beside 1,000 sleeping ones and `yes`. Each reports when
+    SIGTERM reached it. The second counts from the sending of the request, launch included."""
     probe = shutil.copy(DRIVER, ".")
     with daemon() as served:
-        served.start_quiet_jobs(1000)
+        served.start_quiet_jobs(MANY_JOBS)
         flood = served.call("job.start", argv=["yes"])["id"]
         due_ns = {}
         for _ in range(PROBES):
@@ -150,7 +160,5 @@ def lateness() -> Iterator[Row]:
                    for job, due in due_ns.items()]
         if served.call("job.status", id=flood)["state"] != "running":
             raise RuntimeError("the flood ended early")
-    p99 = percentile(late_ms, 0.99)
-    yield Row("Lateness of a deadline, 1,000 jobs and a flood",
-              f"p99 {p99:.1f} ms; median {statistics.median(late_ms):.1f} ms", "",
-              "p99 under 20 ms", p99 < 20)
+    yield Row("A deadline's lateness, under load", statistics.median(late_ms), "ms")
+    yield Row("The same, p99", percentile(late_ms, 0.99), "ms")

@@ -9,12 +9,14 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 
-from tools.bench.rig import CLI, ROOT, Daemon, Row, compare, daemon
+from tools.bench.rig import CLI, ROOT, Daemon, daemon
+from tools.bench.table import Row
 
 OUTPUT_BYTES = 2 << 30
 PRODUCER = f"head -c {OUTPUT_BYTES} /dev/zero"
 OUTPUT_ROUNDS = 3
-BUILD_ROUNDS = 15
+BUILD_ROUNDS = 4
+MAKE = f"make -s -C project -j{len(os.sched_getaffinity(0))} V=1 build/sandglass"
 
 
 def median_seconds(rounds: int, *lines: str,
@@ -36,6 +38,8 @@ def run_line(served: Daemon) -> str:
 
 
 def output() -> Iterator[Row]:
+    """`head -c 2147483648 /dev/zero` under `sandglass run`, streamed into `wc -c` or captured with
+    `--json`, beside the same through one `cat`. Medians of three turns."""
     count = f"wc -c | grep -qx {OUTPUT_BYTES}"
     with daemon() as served:
         run = run_line(served)
@@ -45,15 +49,18 @@ def output() -> Iterator[Row]:
     with open("result.json") as result:
         if json.load(result)["raw"]["stdout"]["bytes"] != OUTPUT_BYTES:
             raise RuntimeError("the result did not count all of the output")
-    yield compare("2 GiB through `sandglass run`", streamed, relayed, "s", "one `cat`", 1)
-    yield compare("2 GiB captured, head and tail", captured, drained, "s", "one `cat`", 1)
+    yield Row("2 GiB streamed", streamed, "s", "one `cat`", relayed)
+    yield Row("2 GiB captured", captured, "s", "one `cat`", drained)
+
+
+def copy_project() -> None:
+    shutil.copytree(ROOT, "project", ignore=shutil.ignore_patterns(".*", "build", "node_modules"))
 
 
 def build() -> Iterator[Row]:
-    shutil.copytree(ROOT, "project", ignore=shutil.ignore_patterns(".*", "build", "node_modules"))
-    make = f"make -s -C project -j{len(os.sched_getaffinity(0))} V=1 build/sandglass"
+    """`make build/sandglass` from clean, on all cores, inside and outside. Medians of 4 turns."""
     with daemon() as served:
         inside, outside = median_seconds(
-            BUILD_ROUNDS, f"{run_line(served)} -- {make}", make,
+            BUILD_ROUNDS, f"{run_line(served)} -- {MAKE}", MAKE,
             prepare=lambda: shutil.rmtree("project/build", ignore_errors=True))
-    yield compare("Building this project's CLI", inside, outside, "s", "outside", 1.02)
+    yield Row("Building the CLI", inside, "s", "outside", outside)
