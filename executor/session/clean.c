@@ -162,12 +162,22 @@ static size_t take_escape(struct screen *screen, const char *data, size_t length
     return at + (at < length && data[at] >= '0' && data[at] <= '~');
 }
 
-/* As Unicode's picture of it, or the names from `find -print0` would run together. */
-static void put_picture(struct screen *screen, uint32_t control)
+static bool is_separator(char byte)
 {
-    const char picture[] = {'\xe2', '\x90', (char)(0x80 | control)};
+    return byte == 0 || (byte >= FIRST_SEPARATOR && byte < ' ');
+}
 
-    put_text(screen, picture, sizeof(picture));
+/* As Unicode's pictures of them, or the names from `find -print0` would run together. */
+static size_t take_separators(struct screen *screen, const char *data, size_t length)
+{
+    char pictures[256][3];
+    size_t run = 0;
+
+    for (; run < MIN(length, ARRAY_LENGTH(pictures)) && is_separator(data[run]); run++)
+        memcpy(pictures[run], (char[]){'\xe2', '\x90', (char)(0x80 | data[run])},
+               sizeof(*pictures));
+    put_text(screen, (const char *)pictures, run * sizeof(*pictures));
+    return run;
 }
 
 static size_t take_special(struct screen *screen, const char *data, size_t length)
@@ -185,8 +195,8 @@ static size_t take_special(struct screen *screen, const char *data, size_t lengt
         erase_character(screen);
     else if (code == ESCAPE)
         step += take_escape(screen, data + 1, length - 1);
-    else if (screen->separates && (code == 0 || (code >= FIRST_SEPARATOR && code < ' ')))
-        put_picture(screen, code);
+    else if (screen->separates && is_separator(data[0]))
+        step = take_separators(screen, data, length);
     else if (code >= 0xa0)
         put_text(screen, data, step);
     return MAX(step, 1);

@@ -118,3 +118,8 @@ def test_text_that_was_overwritten_is_marked_and_stays_in_raw(client):
 
 def test_separators_stay_in_the_text(client):
     assert client.run("touch a; find a a -print0")["text"] == "a␀a␀"
+
+
+def test_a_long_run_of_separators_is_shown_whole(client):
+    text = client.run(r"head -c 700 /dev/zero; printf '\34\37x\0'")["text"]
+    assert text == "␀" * 700 + "␜␟x␀"
