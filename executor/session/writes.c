@@ -17,9 +17,12 @@
  */
 #define MAX_WRITES_PER_SECOND 50000
 #define BUSY_WRITES_PER_SECOND 1000
+/* The queue keeps the order meanwhile, and a writer that wakes nobody is much faster. */
+#define REST_MS 2
 
 struct writes {
     struct fd_watch signals;
+    struct timer rest;
     struct write_watch **by_fd;
     size_t capacity;
     struct write_count budget;
@@ -90,8 +93,17 @@ static void take_signals(struct writes *writes)
 
 static void signals_ready(struct fd_watch *watch, unsigned revents)
 {
+    struct writes *writes = CONTAINER_OF(watch, struct writes, signals);
+
     (void)revents;
-    take_signals(CONTAINER_OF(watch, struct writes, signals));
+    take_signals(writes);
+    fd_watch_set(watch, 0);
+    timer_set(&writes->rest, clock_now_ms() + REST_MS);
+}
+
+static void rested(struct timer *timer)
+{
+    fd_watch_set(&CONTAINER_OF(timer, struct writes, rest)->signals, POLLIN);
 }
 
 int write_watch_start(struct write_watch *watch, struct writes *writes, int fd,
@@ -159,5 +171,6 @@ struct writes *writes_new(struct loop *loop)
     writes->pid = getpid();
     fd_watch_init(&writes->signals, loop, fd, signals_ready);
     fd_watch_set(&writes->signals, POLLIN);
+    timer_init(&writes->rest, loop, rested);
     return writes;
 }
