@@ -65,11 +65,17 @@ int relay_open(struct loop *loop, void (*changed)(void *owner), void *owner, str
 
 void relay_send(struct relay *relay, const char *data, size_t length)
 {
+    ssize_t taken = 0;
+
     if (length >= FLOOD_BYTES && !relay->enlarged) {
         setsockopt(relay->socket, SOL_SOCKET, SO_SNDBUF, &(int){LARGE_SOCKET_BYTES}, sizeof(int));
         relay->enlarged = true;
     }
-    buffer_append(&relay->waiting, data, length);
+    /* What the socket takes at once needs no copy. The ring's send will meet any error again. */
+    if (!relay->transfer.busy)
+        taken = send(relay->socket, data, length, MSG_DONTWAIT | MSG_NOSIGNAL);
+    taken = MAX(taken, 0);
+    buffer_append(&relay->waiting, data + taken, length - (size_t)taken);
     advance(relay);
 }
 
