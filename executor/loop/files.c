@@ -12,6 +12,7 @@ struct file_call {
     int fd;
     const void *data;
     size_t length;
+    unsigned microseconds;
     char name[];
 };
 
@@ -36,6 +37,11 @@ static int sync_file(struct task *task)
 static int remove_folder(struct task *task)
 {
     return unlinkat(call_of(task)->fd, call_of(task)->name, AT_REMOVEDIR) < 0 ? -errno : 0;
+}
+
+static int sleep_briefly(struct task *task)
+{
+    return usleep(call_of(task)->microseconds) < 0 ? -errno : 0;
 }
 
 static void report(struct task *task, int result)
@@ -73,4 +79,12 @@ void loop_fsync(struct loop *loop, struct task *task, int fd)
 void loop_rmdir(struct loop *loop, struct task *task, int dir, const char *name)
 {
     lane_submit(loop_own_lane(loop), &call_new(remove_folder, task, dir, name)->task);
+}
+
+void loop_sleep(struct loop *loop, struct task *task, unsigned microseconds)
+{
+    struct file_call *call = call_new(sleep_briefly, task, -1, "");
+
+    call->microseconds = microseconds;
+    lane_submit(loop_own_lane(loop), &call->task);
 }

@@ -17,8 +17,6 @@
 /* Enough that a hung disk and a slow kill leave others to work. */
 #define OWN_LANE_WIDTH 4
 #define STRAY_LANE_WIDTH 16
-/* Of the kernel's threads for regular files. A splice from a locked pipe holds one. */
-#define FILE_WORKERS 256
 /* Set in the user data of a transfer, to tell it from a poll. */
 #define TRANSFER_BIT 1
 
@@ -61,7 +59,6 @@ static int restrict_ring(struct io_uring *ring)
     for (size_t i = 0; i < ARRAY_LENGTH(allowed); i++)
         rules[i + 1] = (struct io_uring_restriction){.opcode = IORING_RESTRICTION_SQE_OP,
                                                      .sqe_op = allowed[i]};
-    io_uring_register_iowq_max_workers(ring, (unsigned[]){FILE_WORKERS, 0});
     /* Debian 12's liburing declares functions for these two, but does not export them. */
     result =
         io_uring_register(ring->ring_fd, IORING_REGISTER_RESTRICTIONS, rules, ARRAY_LENGTH(rules));
@@ -152,13 +149,20 @@ void loop_write_at(struct loop *loop, struct transfer *transfer, int file, uint6
     launch_transfer(entry, transfer);
 }
 
-void loop_splice(struct loop *loop, struct transfer *transfer, int pipe, int file, uint64_t offset,
-                 size_t length)
+void loop_splice(struct loop *loop, struct transfer *transfer, int pipe, int socket, size_t length)
 {
     struct io_uring_sqe *entry = next_entry(loop);
 
-    io_uring_prep_splice(entry, pipe, -1, file, (int64_t)offset, (unsigned)length,
-                         SPLICE_F_NONBLOCK);
+    io_uring_prep_splice(entry, pipe, -1, socket, -1, (unsigned)length, SPLICE_F_NONBLOCK);
+    launch_transfer(entry, transfer);
+}
+
+void loop_receive(struct loop *loop, struct transfer *transfer, int socket, void *data,
+                  size_t length)
+{
+    struct io_uring_sqe *entry = next_entry(loop);
+
+    io_uring_prep_read(entry, socket, data, (unsigned)length, 0);
     launch_transfer(entry, transfer);
 }
 

@@ -64,8 +64,10 @@ struct transfer {
 void loop_read(struct loop *loop, struct transfer *transfer, int pipe, void *data, size_t length);
 void loop_write_at(struct loop *loop, struct transfer *transfer, int file, uint64_t offset,
                    const void *data, size_t length);
-void loop_splice(struct loop *loop, struct transfer *transfer, int pipe, int file, uint64_t offset,
-                 size_t length);
+void loop_splice(struct loop *loop, struct transfer *transfer, int pipe, int socket, size_t length);
+/* Not for a socket whose peer could attach descriptors: see socket.h. */
+void loop_receive(struct loop *loop, struct transfer *transfer, int socket, void *data,
+                  size_t length);
 void loop_send(struct loop *loop, struct transfer *transfer, int socket, const void *data,
                size_t length);
 /* Hastens `done`, if the transfer only waits for readiness. */
@@ -78,6 +80,8 @@ void loop_cancel(struct loop *loop, struct transfer *transfer);
 void loop_write(struct loop *loop, struct task *task, int fd, const void *data, size_t length);
 void loop_fsync(struct loop *loop, struct task *task, int fd);
 void loop_rmdir(struct loop *loop, struct task *task, int dir, const char *name);
+/* In the same lane, for a wait that is shorter than a timer's millisecond. */
+void loop_sleep(struct loop *loop, struct task *task, unsigned microseconds);
 
 /* For calls on pipes and sockets that another process shares, and can keep locked. */
 struct lane *loop_stray_lane(struct loop *loop);

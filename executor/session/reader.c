@@ -1,7 +1,7 @@
 #include "executor/session/reader.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
+#include <sys/socket.h>
 
 #include "executor/session/progress.h"
 #include "executor/session/relay.h"
@@ -17,6 +17,12 @@
 /* Two full pipes. A process that outlives the job could write on for ever. */
 #define LAST_READS_BYTES (2 * MIB)
 #define RETRY_MS 10
+/*
+ * Each transfer takes several wake-ups, which also slow the job. So after a small one, a flood is
+ * given a moment to gather in its enlarged pipe.
+ */
+#define GATHERED_BYTES (256 * KIB) /* less than the stage takes if net.core.wmem_max is low */
+#define GATHER_US 100
 
 /* It holds its job. While a transfer or a task is under way, it outlives reader_stop(). */
 struct reader {
@@ -25,12 +31,13 @@ struct reader {
     struct write_watch writes; /* if the job has two streams to keep in order */
     struct relay *relay;
     struct transfer transfer;
-    struct task enlarge;
+    struct task enlarge, gather;
     struct timer retry;
     struct buffer chunk;
     size_t stored; /* of the chunk */
-    struct range place;
-    bool busy, hung_up, flooded, enlarged;
+    int stage[2];  /* once the pipe is enlarged, else -1: see open_stage() */
+    size_t staged; /* bytes that wait there */
+    bool busy, hung_up, flooded, enlarged, gathers;
     bool finishing;
     int64_t last_bytes; /* that may still be read, then */
 };
@@ -46,12 +53,13 @@ static unsigned poll_now(const struct reader *reader)
 {
     struct pollfd state = {.fd = reader->source.fd, .events = POLLIN};
 
-    return poll(&state, 1, 0) < 0 ? POLLIN : (unsigned)state.revents;
+    return reader->staged || poll(&state, 1, 0) < 0 ? POLLIN : (unsigned)state.revents;
 }
 
 bool reader_is_caught_up(const struct stream *stream)
 {
-    return !stream->reader || (!stream->reader->busy && !(poll_now(stream->reader) & POLLIN));
+    return !stream->reader ||
+           (!stream->reader->transfer.busy && !(poll_now(stream->reader) & POLLIN));
 }
 
 static void on_write(struct write_watch *watch)
@@ -82,12 +90,34 @@ static enum order_state catch_up(struct reader *reader)
     return complete ? ORDER_CAUGHT_UP : ORDER_INCOMPLETE;
 }
 
+/*
+ * The job cannot write while a read() copies from its pipe, as both take the pipe's lock. A splice
+ * into a socket moves only references to pages, so a flood goes there first and is read from there.
+ */
+static void open_stage(struct reader *reader)
+{
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
+        return;
+    setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &(int){LARGE_PIPE_BYTES}, sizeof(int));
+    reader->stage[0] = ends[0];
+    reader->stage[1] = ends[1];
+}
+
+static void close_stage(struct reader *reader)
+{
+    fd_close(&reader->stage[0]);
+    fd_close(&reader->stage[1]);
+}
+
 static void destroy(struct reader *reader)
 {
     struct job *job = reader->stream->job;
 
     job->session->enlarged_pipes -= reader->flooded;
     lane_close(loop_stray_lane(job->session->loop), reader->source.fd);
+    close_stage(reader);
     buffer_free(&reader->chunk);
     free(reader);
     job_release(job);
@@ -221,6 +251,10 @@ static void was_read(struct transfer *transfer, int result)
         reader->flooded = true;
         session->enlarged_pipes++;
     }
+    if (reader->staged) {
+        reader->staged -= (size_t)result;
+        reader->gathers = result >= FLOOD_BYTES && result < GATHERED_BYTES;
+    }
     buffer_commit(&reader->chunk, (size_t)result);
     reader->stored = 0;
     if (reader->relay)
@@ -228,54 +262,36 @@ static void was_read(struct transfer *transfer, int result)
     store(reader);
 }
 
-/* The verdict and the order look at little of a flood, so a mapping spares most of the copy. */
 static void spliced(struct transfer *transfer, int result)
 {
     struct reader *reader = CONTAINER_OF(transfer, struct reader, transfer);
-    struct capture *capture = &reader->stream->capture;
-    size_t lead = reader->place.from % (size_t)getpagesize(), length = (size_t)MAX(result, 0);
-    char *pages;
 
-    if (was_stopped(reader))
+    if (was_stopped(reader) || should_retry(reader, result))
         return;
-    if (should_retry(reader, result)) {
-        capture_end_write(capture, 0);
-        return;
-    }
-    if (result < 0)
-        spool_leave_disk(reader->stream);
+    if (result > 0)
+        reader->staged = (size_t)result;
     else
-        capture_end_write(capture, length);
+        close_stage(reader); /* as for a terminal, which can only be read */
     reader->busy = false;
-    if (result > 0) {
-        while ((pages = mmap(NULL, lead + length, PROT_READ, MAP_SHARED, capture->fd,
-                             (off_t)(reader->place.from - lead))) == MAP_FAILED)
-            alloc_failed();
-        announce(reader, pages + lead, length);
-        munmap(pages, lead + length);
-    }
     advance(reader);
 }
 
 static void start_transfer(struct reader *reader)
 {
-    struct capture *capture = &reader->stream->capture;
+    struct transfer *transfer = &reader->transfer;
     struct loop *loop = reader->source.loop;
     size_t most = reader->flooded ? LARGE_PIPE_BYTES : USUAL_PIPE_BYTES;
-    bool splices = reader->flooded && !reader->relay && capture->in_file;
 
     reader->busy = true;
-    if (splices)
-        spool_make_room(reader->stream, most);
-    if (splices && capture->in_file) {
-        reader->place = capture_begin_write(capture, most);
-        reader->transfer.done = spliced;
-        loop_splice(loop, &reader->transfer, reader->source.fd, capture->fd, reader->place.from,
-                    reader->place.to - reader->place.from);
+    transfer->done = was_read;
+    if (reader->staged) {
+        loop_receive(loop, transfer, reader->stage[0],
+                     buffer_reserve(&reader->chunk, reader->staged), reader->staged);
+    } else if (reader->stage[1] >= 0) {
+        transfer->done = spliced;
+        loop_splice(loop, transfer, reader->source.fd, reader->stage[1], most);
     } else {
-        reader->transfer.done = was_read;
-        loop_read(loop, &reader->transfer, reader->source.fd, buffer_reserve(&reader->chunk, most),
-                  most);
+        loop_read(loop, transfer, reader->source.fd, buffer_reserve(&reader->chunk, most), most);
     }
 }
 
@@ -300,15 +316,27 @@ static int enlarge(struct task *task)
                  (int)LARGE_PIPE_BYTES);
 }
 
-static void enlarged(struct task *task, int result)
+static void task_ended(struct reader *reader)
 {
-    struct reader *reader = CONTAINER_OF(task, struct reader, enlarge);
-
-    (void)result;
     if (was_stopped(reader))
         return;
     reader->busy = false;
     advance(reader);
+}
+
+static void enlarged(struct task *task, int result)
+{
+    struct reader *reader = CONTAINER_OF(task, struct reader, enlarge);
+
+    if (result >= 0)
+        open_stage(reader);
+    task_ended(reader);
+}
+
+static void gathered(struct task *task, int result)
+{
+    (void)result;
+    task_ended(CONTAINER_OF(task, struct reader, gather));
 }
 
 /* The last reads do not wait for a slow client, or the job's result would. */
@@ -325,7 +353,9 @@ static void advance(struct reader *reader)
     if (reader->busy || reader->chunk.length)
         return;
     fd_watch_set(&reader->source, 0);
-    if (reader->finishing) {
+    if (reader->staged) {
+        start_transfer(reader);
+    } else if (reader->finishing) {
         if (reader->last_bytes > 0 && (poll_now(reader) & POLLIN))
             start_transfer(reader);
         else
@@ -335,6 +365,10 @@ static void advance(struct reader *reader)
     } else if (reader->flooded && !reader->enlarged) {
         reader->busy = reader->enlarged = true;
         lane_submit(loop_stray_lane(reader->source.loop), &reader->enlarge);
+    } else if (reader->gathers) {
+        reader->gathers = false;
+        reader->busy = true;
+        loop_sleep(reader->source.loop, &reader->gather, GATHER_US);
     } else if (!blocked) {
         fd_watch_set(&reader->source, POLLIN);
     }
@@ -365,7 +399,10 @@ int reader_start(struct stream *stream, int source)
     struct job *job = stream->job;
     struct reader *reader = stream->reader = xcalloc(1, sizeof(*reader));
 
-    *reader = (struct reader){.stream = stream, .enlarge = {.work = enlarge, .done = enlarged}};
+    *reader = (struct reader){.stream = stream,
+                              .stage = {-1, -1},
+                              .enlarge = {.work = enlarge, .done = enlarged},
+                              .gather.done = gathered};
     job_hold(job);
     fd_watch_init(&reader->source, job->session->loop, source, source_ready);
     fd_watch_set(&reader->source, POLLIN);

@@ -120,6 +120,19 @@ def test_pipes_carry_every_byte_past_the_cap(client):
     assert stderr(client.result(result["id"])) == "end\n"
 
 
+@pytest.mark.kernel
+@pytest.mark.parametrize("writer", [
+    "dd if=sample bs=4099 status=none", "dd if=sample bs=4M status=none",
+    "python3 -c 'import os; f = os.open(\"sample\", 0)\nwhile os.sendfile(1, f, None, 99999): 0'"])
+def test_a_flood_reaches_its_pipe_and_the_result_byte_for_byte(client, workspace, writer):
+    sample = random.randbytes((12 << 20) + 1)
+    (workspace / "sample").write_bytes(sample)
+    request = client.send("job.run", **client.job(writer, max_output="13M", pipes=["stdout"]))
+    client.notification("job.pipes")
+    assert read_to_end(client.fds[-1]) == sample
+    assert raw_bytes(client.result(client.answer(request)["id"])["raw"]["stdout"]) == sample
+
+
 def test_deadline_fires_while_the_client_is_not_reading_and_nothing_is_lost(client):
     result = with_time_to_get_ready(
         lambda timeout: client.run(["yes"], pipes=["stdout"], timeout=1.5 * timeout, stall=1),

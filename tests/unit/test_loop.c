@@ -288,26 +288,33 @@ static int await(struct loop *loop, struct moved *moved)
     return moved->result;
 }
 
-static void ring_reads_writes_and_splices_at_the_given_offsets(void **state)
+static void ring_reads_writes_at_an_offset_and_splices(void **state)
 {
     CLEANUP_CLOSE int file = memfd_create("spool", MFD_CLOEXEC);
     struct moved moved = {.transfer.done = keep_count};
     char text[16] = "";
-    int ends[2];
+    int ends[2], sockets[2];
 
     assert_int_equal(pipe(ends), 0);
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets), 0);
     assert_int_equal(io_write_all(ends[1], "abcdef", 6), 0);
     close(ends[1]);
     loop_read(*state, &moved.transfer, ends[0], text, 2);
     assert_int_equal(await(*state, &moved), 2);
     loop_write_at(*state, &moved.transfer, file, 4, text, 2);
     assert_int_equal(await(*state, &moved), 2);
-    loop_splice(*state, &moved.transfer, ends[0], file, 0, sizeof(text));
+    loop_splice(*state, &moved.transfer, ends[0], sockets[1], sizeof(text));
+    assert_int_equal(await(*state, &moved), 4);
+    loop_receive(*state, &moved.transfer, sockets[0], text, sizeof(text));
+    assert_int_equal(await(*state, &moved), 4);
+    loop_write_at(*state, &moved.transfer, file, 0, text, 4);
     assert_int_equal(await(*state, &moved), 4);
     loop_read(*state, &moved.transfer, ends[0], text, sizeof(text));
     assert_int_equal(await(*state, &moved), 0);
     assert_int_equal(pread(file, text, sizeof(text), 0), 6);
     assert_string_equal(text, "cdefab");
+    close(sockets[0]);
+    close(sockets[1]);
     close(ends[0]);
 }
 
@@ -384,7 +391,7 @@ int main(void)
         WITH_LOOP(full_lane_holds_up_its_own_tasks_and_no_others),
         WITH_LOOP(close_on_a_lane_waits_for_the_stopped_poll),
         WITH_LOOP(poll_stopped_just_after_an_idle_wake_up_lets_go),
-        WITH_LOOP(ring_reads_writes_and_splices_at_the_given_offsets),
+        WITH_LOOP(ring_reads_writes_at_an_offset_and_splices),
         WITH_LOOP(send_to_a_closed_peer_fails_without_a_signal),
         WITH_LOOP(send_that_waits_for_room_can_be_cancelled),
         WITH_LOOP(ring_refuses_what_is_not_on_its_allow_list),
