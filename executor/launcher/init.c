@@ -271,7 +271,12 @@ static int mount_layout(struct build *build, struct error *error)
 {
     if (build->plan->use == SANDBOX_SHARED)
         furniture_renew(&build->init->layout, build->init->strays.scratch, build->beside_jobs);
-    return mounts_build(&build->init->layout, build->init->setup.user_namespace, error);
+    int result = mounts_build(&build->init->layout, build->init->setup.user_namespace, error);
+
+    /* A path has gone or been replaced since the survey, so the daemon may try again. */
+    if (result == -ENOENT || result == -ENOTDIR || result == -ELOOP || result == -ESTALE)
+        host_fail(&build->init->host, ESTALE, "a mount point");
+    return result;
 }
 
 static int clone_inits(struct build *build, struct error *error)

@@ -145,6 +145,17 @@ def test_a_job_whose_spare_was_stale_keeps_its_input_and_output(daemon, client, 
 
 
 @pytest.mark.host
+def test_a_protected_file_that_goes_during_a_launch_costs_no_job(client, workspace):
+    for number in range(60):
+        (workspace / ".mcp.json").touch()
+        # Each is of a new kind, and so is built while it waits.
+        request = client.send("job.run", **client.job(["true"], hidden_paths=[f"none-{number}"]))
+        time.sleep(number / 5000)
+        (workspace / ".mcp.json").unlink()
+        assert (result := client.answer(request))["reason"] == "exited", result
+
+
+@pytest.mark.host
 def test_a_spare_undoes_nothing_that_the_user_did(daemon, client, workspace):
     on_host("git init -q --template= .", workspace)
     build_ahead(daemon)

@@ -18,7 +18,7 @@ import pytest
 from harness import NOBODY, PATIENCE, RpcError, wait_until
 from portrait import SELF_PORTRAIT, portrait
 from rig import SANITIZED, scale, seeded
-from sandboxing import build_ahead, children_named, inits_of, launcher_of
+from sandboxing import build_ahead, children_named, inits_of, launcher_of, parked_stubs
 
 NOT_FOUND = -32001
 # These cannot run out of memory. strace would skip them, a fault that no kernel has.
@@ -110,6 +110,26 @@ def at_a_parked_stub(daemon, client):
     yield build_ahead(daemon, client), [], {}
 
 
+@contextlib.contextmanager
+def at_a_template(daemon, client):
+    """With its spares gone, the next job is cloned by one that is idle."""
+    def idle():
+        for stub in parked_stubs(daemon):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(stub, signal.SIGKILL)
+        found = children_named(launcher_of(daemon), "sandglass-templ")
+        return not inits_of(daemon) and len(found) == 1 and found[0]
+
+    def prepare():
+        daemon.client.call("policy.reload")
+        for _ in range(2):
+            daemon.run(["true"], client)
+        with contextlib.suppress(AssertionError):
+            return wait_until(idle, "one idle template", PATIENCE / 30)
+
+    yield wait_until(prepare, "an idle template"), ["-f"], {}
+
+
 def result_beside_a_failure(daemon, client, **params):
     """None if the failure fell on the connection, or closed the sandbox before the job came."""
     with contextlib.suppress(ConnectionError):
@@ -131,10 +151,11 @@ def is_served(client):
     (at_the_monitor, False, {"socketpair", "sendmsg"}),
     (at_the_session, True, {"recvmsg", "ioctl"}),
     (at_the_launcher, False, {"unshare", "pivot_root"}),
+    (at_a_template, False, {"clone3", "move_mount", "pivot_root"}),
     (at_a_built_init, False, {"eventfd2", "sendmsg"}),
     (at_a_cloner, False, {"setresuid", "seccomp", "chdir", "dup2"}),
     (at_a_parked_stub, True, {"recvmsg", "openat", "ioctl"}),
-], ids=["monitor", "session, terminal", "launcher", "init", "cloner", "stub, terminal"])
+], ids=["monitor", "session, terminal", "launcher", "template", "init", "cloner", "stub, terminal"])
 def test_a_failed_step_fails_the_job_or_changes_nothing(rig, daemon, attach, pty, must_reach):
     if SANITIZED and attach not in (at_the_monitor, at_the_session):
         pytest.skip("LeakSanitizer cannot check a process that ends under strace")
