@@ -7,7 +7,7 @@ from harness import stdout
 
 SELF_PORTRAIT = r"""
 grep -E '^(Uid|Gid|Groups|Cap...|NoNewPrivs|Seccomp|SigBlk|SigIgn):' /proc/self/status
-cut -d ' ' -f 5,6 /proc/self/mountinfo
+cut -d ' ' -f 5,6 /proc/self/mountinfo | sort
 grep -c : /proc/net/dev
 echo /proc/self/fd/* /dev/*
 cat /proc/self/oom_score_adj /proc/self/limits

@@ -24,7 +24,7 @@ VICTIMS = {
     "session": (["sess"], {"excuse": LOST_SESSION, "hangups": True, "dropped": True}),
     "proxy": (["proxy"], {"excuse": "Connection reset"}),
     "guard": (["guard"], {"excuse": LOST_GUARD}),
-    "init": (["init", "pid1"], {"excuse": LOST_INIT}),
+    "init": (["init", "pid1", "templ"], {"excuse": LOST_INIT}),
     "launcher": (["launc"], {"excuse": LOST_LAUNCH}),
 }
 
