@@ -14,8 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from daemon_parts import descriptors
-from harness import (NOBODY, PATIENCE, ROOT, Daemon, cgroup_trees, descriptor_count, raw_bytes,
-                     wait_until)
+from harness import (NOBODY, PATIENCE, ROOT, Daemon, RpcError, cgroup_trees, descriptor_count,
+                     raw_bytes, wait_until)
 from sandboxing import children_named
 
 FULL = os.environ.get("SANDGLASS_STRESS") == "full"
@@ -163,7 +163,14 @@ class Subject(Daemon):
 
     def wake_observer(self):
         """It starts with the first job that lasts, and stays."""
-        job = self.client.start(["cat"], stdin_open=True)
+        def start():
+            """Clients that have just left may have requests that still fill the session."""
+            try:
+                return self.client.start(["cat"], stdin_open=True)
+            except RpcError as refusal:
+                assert refusal.code == TOO_MUCH
+
+        job = wait_until(start, "the session to have room for a job")
 
         def is_sampled():
             status = self.client.call("job.status", id=job)

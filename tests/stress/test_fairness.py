@@ -15,6 +15,7 @@ from tools.bench.supervision import cpu_seconds
 
 MIB = 1 << 20
 CONNECTIONS = scale(100, 500)
+HUGE_CALLERS = scale(3, 30)
 MAX_HOLD_S = 0.3 * SLOWDOWN
 needs_mallinfo = pytest.mark.skipif(SANITIZED, reason="mallinfo2() reads zero under ASan")
 
@@ -53,19 +54,20 @@ def repeating(daemon, line, connections, times):
     def flood():
         for client in clients:
             client.sock.sendall(times * line)
-        assert all(b'"result"' in client.sock.recv(100) for client in clients)
+        for client in clients:
+            assert b'"result"' in client.sock.recv(200)
     return flood
 
 
 def huge_calls(daemon):
     env = {f"V{number}": "x" * 20 for number in range(limit("MAX_LIST_ITEMS") - 1000)}
     line = request("policy.explain", workspace=str(daemon.workspace), argv=["true"], env=env)
-    return repeating(daemon, line, scale(3, 30), 1)
+    return repeating(daemon, line, HUGE_CALLERS, 1)
 
 
 def lists(daemon):
     long_lists(daemon)
-    return repeating(daemon, request("job.list"), CONNECTIONS, 20)
+    return repeating(daemon, request("job.list"), CONNECTIONS - HUGE_CALLERS, 20)
 
 
 def connects(daemon):
@@ -123,7 +125,8 @@ def test_large_answers_that_nobody_reads_are_bounded_and_their_clients_cut_off(d
         return any(has_event(sock, select.POLLRDHUP) for sock in deaf)
 
     wait_until(one_is_cut_off, "a client that takes nothing to be cut off")
-    assert SANITIZED or (max(memory) - before) << 10 < limit("MAX_UNSENT_ANSWER_BYTES") + 64 * MIB
+    # The rest is malloc's, and lists on their way from the monitor. In full, all would take 2 GiB.
+    assert SANITIZED or (max(memory) - before) << 10 < limit("MAX_UNSENT_ANSWER_BYTES") + 128 * MIB
     for sock in deaf:
         sock.close()
     daemon.prove_alive()
