@@ -10,19 +10,26 @@
 
 #define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 
-static void locate(char path[PATH_MAX], uid_t uid, const char *home)
+static void choose(char path[PATH_MAX], uid_t uid, const char *home, int found,
+                   const struct stat *status)
 {
     size_t length = strlen(home);
-    struct stat status;
 
     while (length > 0 && home[length - 1] == '/')
         length--;
     /* In doubt it is the home, or the wrong folder would be hidden from a job. */
-    if (stat(home, &status) == 0 ? S_ISDIR(status.st_mode) && status.st_uid == uid
-                                 : errno != ENOENT && errno != ENOTDIR && errno != EACCES)
+    if (found == 0 ? S_ISDIR(status->st_mode) && status->st_uid == uid
+                   : found != -ENOENT && found != -ENOTDIR && found != -EACCES)
         snprintf(path, PATH_MAX, "%.*s/.local/state/sandglass", (int)length, home);
     else
         snprintf(path, PATH_MAX, "/var/tmp/sandglass-%u", uid);
+}
+
+static void locate(char path[PATH_MAX], uid_t uid, const char *home)
+{
+    struct stat status;
+
+    choose(path, uid, home, checked(stat(home, &status)), &status);
 }
 
 const char *user_store_path(struct arena *arena, uid_t uid, const char *home)
@@ -30,6 +37,15 @@ const char *user_store_path(struct arena *arena, uid_t uid, const char *home)
     char path[PATH_MAX];
 
     locate(path, uid, home);
+    return arena_string(arena, path);
+}
+
+const char *user_store_path_by(struct arena *arena, uid_t uid, const char *home, int found,
+                               const struct stat *status)
+{
+    char path[PATH_MAX];
+
+    choose(path, uid, home, found, status);
     return arena_string(arena, path);
 }
 

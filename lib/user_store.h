@@ -5,7 +5,7 @@
 #pragma once
 
 #include <limits.h>
-#include <sys/types.h>
+#include <sys/stat.h>
 
 #include "lib/arena.h"
 
@@ -14,6 +14,9 @@
 
 /* In `home`, from the user database, if that is the user's own folder; else in /var/tmp. */
 const char *user_store_path(struct arena *arena, uid_t uid, const char *home);
+/* The same, for a caller that has looked `home` up, with the result `found`: 0 or -errno. */
+const char *user_store_path_by(struct arena *arena, uid_t uid, const char *home, int found,
+                               const struct stat *status);
 /* The effective user's. A static program cannot ask a directory service, so HOME stands in. */
 const char *user_store_own(char path[PATH_MAX]);
 /* Where the lasting daemon that the effective user starts for itself listens. */

@@ -98,11 +98,6 @@ static void add_cache(struct layout *layout, struct host_files *host, const char
         pin_pnpm_store(layout, host, listed);
 }
 
-static const char *find_store(const struct layout *layout)
-{
-    return user_store_path(layout->arena, layout->plan->user.uid, layout->plan->user.home);
-}
-
 static int open_cache(struct layout *layout, const char *store)
 {
     CLEANUP_CLOSE int caches = user_store_open(store, CACHE_STORE_PART, true);
@@ -125,7 +120,7 @@ static void pass_on_failure(struct layout *layout, const struct host_files *from
 
 void caches_open(struct layout *layout)
 {
-    const char *store = find_store(layout);
+    const char *store = layout_user_store(layout);
     struct host_files unremembered = {.arena = layout->arena};
     struct place place;
 

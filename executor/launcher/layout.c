@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "lib/path.h"
+#include "lib/user_store.h"
 
 #define FIRST_CAPACITY 64
 
@@ -73,6 +74,15 @@ int layout_guard(struct layout *layout, enum entry_kind kind, const char *path)
     if (result == 0)
         layout_add(layout, kind, place.path)->status = place.status;
     return result;
+}
+
+const char *layout_user_store(const struct layout *layout)
+{
+    const struct identity *user = &layout->plan->user;
+    struct place home;
+    int found = host_resolve(layout->host, user->home, &home);
+
+    return user_store_path_by(layout->arena, user->uid, user->home, found, &home.status);
 }
 
 bool layout_within_roots(const struct layout *layout, const char *path)

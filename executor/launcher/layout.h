@@ -105,6 +105,8 @@ int layout_add_source(struct layout *layout, enum entry_kind kind, const struct 
 void layout_pin_links(struct layout *layout, const struct symlink *link);
 /* Pins, protects or hides whatever is at `path`. Returns -ENOENT if nothing is. */
 int layout_guard(struct layout *layout, enum entry_kind kind, const char *path);
+/* As user_store_path(), but a lookup that fails makes the build fail. */
+const char *layout_user_store(const struct layout *layout);
 /* True if the plan has no workspace_roots, or the real `path` is inside one. */
 bool layout_within_roots(const struct layout *layout, const char *path);
 

@@ -7,7 +7,6 @@
 #include "executor/workspace/guard_files.h"
 #include "executor/workspace/unsettled.h"
 #include "lib/path.h"
-#include "lib/user_store.h"
 
 #define GIT_SUFFIX ".git"
 
@@ -187,7 +186,7 @@ void guard_survey(struct layout *layout)
         protect(layout, named[GIT_NAMED_HOOKS].items[i], &order->hook_folders);
     order->relative_hooks = named[GIT_NAMED_RELATIVE_HOOKS];
     order->home = layout->home ? git_paths_home(layout) : layout->plan->user.home;
-    order->store = user_store_path(layout->arena, layout->plan->user.uid, layout->plan->user.home);
+    order->store = layout_user_store(layout);
     if (layout->can_serve)
         unsettled_visit(layout, serve_unsettled);
     else

@@ -78,8 +78,7 @@ static int open_root(int host_root, const char *path, int *folder, struct error 
 
 int store_open(struct layout *layout, int host_root, struct error *error)
 {
-    const struct identity *user = &layout->plan->user;
-    const char *top = user_store_path(layout->arena, user->uid, user->home);
+    const char *top = layout_user_store(layout);
     const char *path = path_join(layout->arena, top, UNDO_STORE);
     CLEANUP_CLOSE int store = user_store_open(top, UNDO_STORE, true);
     struct place place;
