@@ -506,5 +506,7 @@ int supervise(struct init *init, struct error *error)
     if (supervisor.must_trim)
         caches_trim(&init->layout, init->proc);
     fd_close(&init->guard.socket);
+    if (init->plan.use == SANDBOX_FOR_ONE)
+        activity_close_later(&init->guard.group);
     return 0;
 }

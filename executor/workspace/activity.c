@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/fanotify.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 
 #include "lib/io.h"
 
@@ -184,6 +185,19 @@ void activity_forward(int group, int out)
     for (int i = 0; i < MAX_BATCHES && (length = read(group, batch, sizeof(batch))) > 0; i++)
         if (io_send(out, batch, length, NULL, 0) < 0)
             return;
+}
+
+void activity_close_later(int *group)
+{
+    int pair[2];
+
+    if (*group < 0 || socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return;
+    /* The receiver is in its own queue, so only the collector can free that. */
+    io_send(pair[0], "", 1, &(struct passed_fds){{*group, pair[1]}, 2}, MSG_DONTWAIT);
+    fd_close(group);
+    close(pair[1]);
+    close(pair[0]);
 }
 
 void activity_skip(int group)

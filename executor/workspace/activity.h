@@ -57,6 +57,12 @@ int activity_ignore_times(int group, int dir);
 void activity_forward(int group, int out);
 /* Takes in events until `from`, the group or the other end of that socket, has no more. */
 void activity_read(struct activity *activity, int from);
+/*
+ * The last close() of a group sleeps for some 15 ms, and a private daemon would wait for that. This
+ * leaves it to the kernel's collector of descriptors in flight, which newer kernels run in a
+ * thread.
+ */
+void activity_close_later(int *group);
 /* Throws the waiting events away. */
 void activity_skip(int group);
 void activity_lose_track(struct activity *activity);
