@@ -256,15 +256,17 @@ def test_a_session_that_dies_of_a_failed_allocation_costs_only_its_caller(daemon
 
     def outcome_of(failing):
         nonlocal client
-        outcome = None
+        outcome, session = None, daemon.sessions()[NOBODY]
         try:
-            with failing(daemon.sessions()[NOBODY]):
+            with failing(session):
                 outcome = work(daemon, client)
             client.call("sandbox.list")
         except (AssertionError, ConnectionError):
             if not is_closed(client, PATIENCE / 10):
                 raise
             client.close()
+            # Until the monitor knows, it hands new connections to the one that is dying.
+            wait_until(lambda: not os.path.exists(f"/proc/{session}"), "the session to be reaped")
             wait_until(has_settled, "the dead session's jobs to end")
             client = daemon.connect(NOBODY)
             assert new_endings() <= right
