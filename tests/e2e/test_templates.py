@@ -372,8 +372,10 @@ def test_a_template_is_out_of_a_jobs_sight_and_an_init_keeps_none_of_its_privile
 @pytest.mark.parametrize("name", ["sandglass-templ", "sandglass-guard"])
 def test_a_template_or_its_guard_that_is_killed_costs_no_job(me, series, name):
     wait_until(lambda: parked_stubs(me.daemon), "a spare")
-    for pid in children_named(launcher_of(me.daemon), name):
+    victims = children_named(launcher_of(me.daemon), name)
+    for pid in victims:
         os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not any(Path(f"/proc/{pid}").exists() for pid in victims), "their end")
     every_job_says(series, "git rev-parse --git-dir", ".git\n")
 
 
