@@ -16,6 +16,7 @@
 #include "executor/launcher/landlock.h"
 #include "executor/launcher/mounts.h"
 #include "executor/launcher/network.h"
+#include "executor/launcher/parking.h"
 #include "executor/launcher/proc.h"
 #include "executor/launcher/process.h"
 #include "executor/launcher/sockets.h"
@@ -286,7 +287,7 @@ static int clone_inits(struct build *build, struct error *error)
 
 static int unpark_layout(struct build *build, struct error *error)
 {
-    return mounts_unpark(&build->init->layout, error);
+    return parking_unpark(&build->init->layout, error);
 }
 
 static int enter_root(struct build *build, struct error *error)

@@ -76,13 +76,18 @@ int layout_guard(struct layout *layout, enum entry_kind kind, const char *path)
     return result;
 }
 
-const char *layout_user_store(const struct layout *layout)
+const char *layout_user_store(struct layout *layout)
 {
     const struct identity *user = &layout->plan->user;
     struct place home;
-    int found = host_resolve(layout->host, user->home, &home);
 
-    return user_store_path_by(layout->arena, user->uid, user->home, found, &home.status);
+    if (!layout->user_store) {
+        int found = host_resolve(layout->host, user->home, &home);
+
+        layout->user_store =
+            user_store_path_by(layout->arena, user->uid, user->home, found, &home.status);
+    }
+    return layout->user_store;
 }
 
 bool layout_within_roots(const struct layout *layout, const char *path)

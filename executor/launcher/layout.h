@@ -74,14 +74,16 @@ struct layout {
     const char *home;
     const char *other_home; /* or NULL, as may the next: see home.h */
     const char *second_home;
-    int real_home;                 /* open if a home is the workspace, else -1 */
-    struct stray_place beside;     /* the workspace's parent, if that is private and writable */
-    struct strings mount_points;   /* the host's, parents first */
-    bool may_lag;                  /* once mounted: some of it is seen through an overlay's cache */
-    struct strings caching_mounts; /* those overlays and the guard's FUSE, from the stage */
-    struct strings roots;          /* the workspace_roots that exist */
-    int cache;                     /* the workspace's, or -1: see caches.h */
-    const char *cache_by_name;     /* the way from it to itself */
+    int real_home;               /* open if a home is the workspace, else -1 */
+    struct stray_place beside;   /* the workspace's parent, if that is private and writable */
+    struct strings mount_points; /* the host's, parents first */
+    bool may_lag;                /* once mounted: some of it is seen through an overlay's cache */
+    struct strings overlays;     /* of a spare: those, from the stage */
+    const char *fuse;            /* the guard's mount, from the stage, or NULL */
+    const char *user_store;      /* see layout_user_store() */
+    struct strings roots;        /* the workspace_roots that exist */
+    int cache;                   /* the workspace's, or -1: see caches.h */
+    const char *cache_by_name;   /* the way from it to itself */
     struct strings unfilled_caches; /* its folders that the real offline_paths stand in for */
     struct patterns *patterns;      /* or NULL: see patterns.h */
     struct piece *furniture;        /* of a template: see furniture_record() */
@@ -106,7 +108,7 @@ void layout_pin_links(struct layout *layout, const struct symlink *link);
 /* Pins, protects or hides whatever is at `path`. Returns -ENOENT if nothing is. */
 int layout_guard(struct layout *layout, enum entry_kind kind, const char *path);
 /* As user_store_path(), but a lookup that fails makes the build fail. */
-const char *layout_user_store(const struct layout *layout);
+const char *layout_user_store(struct layout *layout);
 /* True if the plan has no workspace_roots, or the real `path` is inside one. */
 bool layout_within_roots(const struct layout *layout, const char *path);
 

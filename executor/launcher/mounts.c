@@ -16,7 +16,6 @@
 
 /* Read-only stops chmod on a device, not writing to it. */
 #define DEVICE (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC | MOUNT_ATTR_RDONLY)
-#define PARKED_NAME_BYTES 48
 
 static const struct {
     const char *path;
@@ -64,8 +63,12 @@ static struct spot by_path(const char *path)
     return (struct spot){AT_FDCWD, path};
 }
 
-/* The host's part of the tree can change under us. No symlink may take a mount elsewhere. */
-static int open_in_host_part(int root, const struct entry *entry)
+int mounts_bind(const char *path, int target)
+{
+    return bind(by_path(path), (struct spot){target, ""}, 0);
+}
+
+int mounts_open_point(int root, const struct entry *entry)
 {
     CLEANUP_CLOSE int target =
         host_openat(root, entry->path + 1, O_PATH | O_NOFOLLOW, RESOLVE_NO_SYMLINKS);
@@ -79,13 +82,15 @@ static int open_in_host_part(int root, const struct entry *entry)
     return !expected || (status.st_mode & S_IFMT) == expected ? fd_take(&target) : -ESTALE;
 }
 
-/* A template needs a name for it that no other mount covers, and no change of the host's moves. */
+/* A spare's template needs a name for it that no mount covers, and that the host cannot move. */
 static int note_overlay(struct layout *layout, struct spot overlay)
 {
-    const char *name = arena_printf(layout->arena, OVERLAY "%zu", layout->caching_mounts.count);
-
     layout->may_lag = true;
-    strings_add(layout->arena, &layout->caching_mounts, name);
+    if (layout->plan->use != SANDBOX_SPARE)
+        return 0;
+    const char *name = arena_printf(layout->arena, OVERLAY "%zu", layout->overlays.count);
+
+    strings_add(layout->arena, &layout->overlays, name);
     return checked(mkdir(name, 0700)) ?: bind(overlay, by_path(name), 0);
 }
 
@@ -167,7 +172,7 @@ static int place_writable(int root, struct layout *layout, struct entry *entry, 
         if (pin->kind != ENTRY_PINNED || pin->dropped || pin->placed ||
             !path_within(pin->path, entry->path))
             continue;
-        CLEANUP_CLOSE int place = open_in_host_part(root, pin);
+        CLEANUP_CLOSE int place = mounts_open_point(root, pin);
         result = place < 0 ? place : bind((struct spot){place, ""}, (struct spot){place, ""}, 0);
         entry->doubled = pin->placed = true;
     }
@@ -202,7 +207,7 @@ static int place_vetted(const struct entry *entry, struct spot target)
     return result;
 }
 
-static mode_t type_of(const struct entry *entry)
+mode_t mounts_type_of(const struct entry *entry)
 {
     return entry->kind <= ENTRY_WAY ? S_IFDIR : entry->status.st_mode;
 }
@@ -210,8 +215,8 @@ static mode_t type_of(const struct entry *entry)
 static int place_mount(int root, struct layout *layout, int user_namespace, struct entry *entry)
 {
     CLEANUP_CLOSE int opened =
-        entry->own ? furniture_open_node(root, layout->arena, entry->path, type_of(entry))
-                   : open_in_host_part(root, entry);
+        entry->own ? furniture_open_node(root, layout->arena, entry->path, mounts_type_of(entry))
+                   : mounts_open_point(root, entry);
     const struct spot target = {opened, ""};
     const struct spot source = {entry->source, ""};
     char name[32];
@@ -230,7 +235,7 @@ static int place_mount(int root, struct layout *layout, int user_namespace, stru
         if (mkdir(name, strcmp(entry->text, SCRATCH_HOME) == 0 ? 0700 : 01777) < 0 &&
             errno != EEXIST)
             return -errno;
-        return bind(by_path(name), target, 0);
+        return mounts_bind(name, opened);
     case ENTRY_CACHE:
         return bind((struct spot){layout->cache, entry->text}, target, WRITABLE);
     case ENTRY_WAY:
@@ -249,7 +254,7 @@ static int place_mount(int root, struct layout *layout, int user_namespace, stru
     case ENTRY_PROTECTED:
         return bind(target, target, READ_ONLY);
     case ENTRY_HIDDEN:
-        return bind(by_path(stage_stand_in(type_of(entry))), target, 0);
+        return mounts_bind(stage_stand_in(mounts_type_of(entry)), opened);
     default:
         return bind(source, target, READ_ONLY);
     }
@@ -318,81 +323,6 @@ int mounts_build(struct layout *layout, int user_namespace, struct error *error)
     }
     for (const struct entry *at = layout->entries; at < layout->entries + layout->count; at++)
         if (at->kind == ENTRY_WAY && !at->dropped && (result = make_read_only(at->source)) < 0)
-            return explain(at, -result, error);
-    return 0;
-}
-
-static bool stands_on_scratch(const struct entry *entry)
-{
-    return !entry->dropped &&
-           (entry->kind == ENTRY_SCRATCH ||
-            (entry->in_scratch && entry->kind > ENTRY_SCRATCH && entry->kind != ENTRY_PINNED));
-}
-
-/* `layer` counts from the lower of an entry's mounts. The scratch space's own go away with it. */
-static void name_parked(const struct layout *layout, const struct entry *entry, int layer,
-                        char name[PARKED_NAME_BYTES])
-{
-    snprintf(name, PARKED_NAME_BYTES, "%s%td.%d", entry->kind == ENTRY_SCRATCH ? SCRATCH "/" : "",
-             entry - layout->entries, layer);
-}
-
-static int park(int root, const struct layout *layout, const struct entry *entry)
-{
-    char name[PARKED_NAME_BYTES];
-    int result = 0;
-
-    for (int layer = entry->doubled; result == 0 && layer >= 0; layer--) {
-        CLEANUP_CLOSE int top = open_in_host_part(root, entry);
-
-        name_parked(layout, entry, layer, name);
-        result = MIN(top, 0)
-                     ?: furniture_make_node(AT_FDCWD, name, type_of(entry))
-                     ?: attach(top, by_path(name));
-    }
-    return result;
-}
-
-int mounts_park(struct layout *layout, struct error *error)
-{
-    CLEANUP_CLOSE int root = open(ROOT, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    int result = furniture_record(layout, SCRATCH);
-
-    if (result < 0)
-        return error_system(error, -result, "cannot list the template's /tmp");
-    for (const struct entry *at = layout->entries + layout->count; at-- > layout->entries;)
-        if (stands_on_scratch(at) && (result = park(root, layout, at)) < 0)
-            return error_system(error, -result, "cannot set %s aside", at->path);
-    if (umount2(SCRATCH, MNT_DETACH) < 0)
-        return error_system(error, errno, "cannot unmount the template's /tmp");
-    return 0;
-}
-
-static int unpark(int root, const struct layout *layout, const struct entry *entry)
-{
-    CLEANUP_CLOSE int target = host_openat(root, entry->path + 1, O_PATH, RESOLVE_NO_SYMLINKS);
-    char name[PARKED_NAME_BYTES];
-    int result = MIN(target, 0);
-
-    if (result == 0 && entry->kind == ENTRY_SCRATCH)
-        return bind(by_path(path_join(layout->arena, SCRATCH, entry->text)),
-                    (struct spot){target, ""}, 0);
-    for (int layer = 0; result == 0 && layer <= entry->doubled; layer++) {
-        name_parked(layout, entry, layer, name);
-        result = checked(move_mount(AT_FDCWD, name, target, "", MOVE_MOUNT_T_EMPTY_PATH));
-    }
-    return result;
-}
-
-int mounts_unpark(const struct layout *layout, struct error *error)
-{
-    CLEANUP_CLOSE int root = open(ROOT, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    int result = furniture_replay(layout);
-
-    if (result < 0)
-        return error_system(error, -result, "cannot make the sandbox's /tmp");
-    for (const struct entry *at = layout->entries; at < layout->entries + layout->count; at++)
-        if (stands_on_scratch(at) && (result = unpark(root, layout, at)) < 0)
             return explain(at, -result, error);
     return 0;
 }

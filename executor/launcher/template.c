@@ -7,8 +7,8 @@
 #include <sys/prctl.h>
 
 #include "executor/launcher/credentials.h"
-#include "executor/launcher/mounts.h"
 #include "executor/launcher/network.h"
+#include "executor/launcher/parking.h"
 #include "executor/launcher/process.h"
 #include "executor/launcher/stage.h"
 #include "executor/launcher/sysfs.h"
@@ -43,7 +43,7 @@ static int settle(struct init *init, struct error *error)
          at++)
         if (!at->sockets)
             fd_close(&at->source);
-    int result = mounts_park(&init->layout, error);
+    int result = parking_park(&init->layout, error);
     if (result < 0)
         return result;
     /* A detached one, or its ".." would let the guard into the stage. */
@@ -79,19 +79,22 @@ static int renew_network(struct template_state *state, const struct plan *plan, 
     return template_make_network(state, plan, error) ?: credentials_raise_for_mounting(error);
 }
 
-/* FUSE and overlays keep what a job has looked up, whatever the host does. A remount drops that. */
-static int drop_lookups(const struct strings *mounts, struct error *error)
+static int remount(const char *path, const char *access)
 {
-    for (size_t i = 0; i < mounts->count; i++) {
-        CLEANUP_CLOSE int context = fspick(AT_FDCWD, mounts->items[i], FSPICK_CLOEXEC);
-        bool is_overlay = strncmp(mounts->items[i], OVERLAY, strlen(OVERLAY)) == 0;
+    CLEANUP_CLOSE int context = checked(fspick(AT_FDCWD, path, FSPICK_CLOEXEC));
 
-        if (context < 0 ||
-            fsconfig(context, FSCONFIG_SET_FLAG, is_overlay ? "ro" : "rw", NULL, 0) < 0 ||
-            fsconfig(context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0) < 0)
-            return error_system(error, errno, "cannot refresh the sandbox's files");
-    }
-    return 0;
+    return MIN(context, 0) ?: checked(fsconfig(context, FSCONFIG_SET_FLAG, access, NULL, 0))
+        ?: checked(fsconfig(context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0));
+}
+
+/* FUSE and overlays keep what a job has looked up, whatever the host does. A remount drops that. */
+static int drop_lookups(const struct layout *layout, struct error *error)
+{
+    int result = layout->fuse ? remount(layout->fuse, "rw") : 0;
+
+    for (size_t i = 0; result == 0 && i < layout->overlays.count; i++)
+        result = remount(layout->overlays.items[i], "ro");
+    return result < 0 ? error_system(error, -result, "cannot refresh the sandbox's files") : 0;
 }
 
 /* Returns 0 in the init, and in the template the pipe from it. The launcher is its parent. */
@@ -147,8 +150,7 @@ int template_serve(struct template_state *state, struct init *init, struct error
             return fd_take(&from_init);
         if (!await_request(state, init, from_init))
             _exit(EXIT_SUCCESS);
-        result = renew_network(state, &init->plan, error)
-                     ?: drop_lookups(&init->layout.caching_mounts, error);
+        result = renew_network(state, &init->plan, error) ?: drop_lookups(&init->layout, error);
     }
     return result;
 }

@@ -126,7 +126,7 @@ int guard_link_attach(struct guard_link *link, struct layout *layout, struct err
         return error_system(error, -result, "cannot mount the FUSE file system that guards %s",
                             order->served.items[0]);
     if (link->device >= 0)
-        strings_add(layout->arena, &layout->caching_mounts, SERVED_FOLDER);
+        layout->fuse = SERVED_FOLDER;
     if (layout->plan->use == SANDBOX_SHARED)
         guard_series_join(link, layout);
     trace(link, layout);

@@ -40,8 +40,6 @@ static const char *resolve(struct sweep *sweep, const char *spelled, const struc
     const char *real = "/";
     int followed = 0;
 
-    if (sweep->walked && path_is_normal(spelled) && path_within(spelled, sweep->walked))
-        rest += strlen(real = sweep->walked);
     of_link.kind = role->kind == CONTROL_HOOK ? CONTROL_HOOK : CONTROL_FIXED;
     for (const char *part; (part = strsep(&rest, "/"));) {
         const char *path = guard_tidy_path(sweep->scratch, real, part);

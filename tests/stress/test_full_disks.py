@@ -53,13 +53,23 @@ def complaints(scene):
     return scene.daemon.log.read_text().count("cannot write the audit log")
 
 
-def fill_and_empty(scene, disk, name, felt):
-    """Goes on until felt() shows that the daemon met a full disk."""
+@pytest.mark.parametrize("name, folder, cost", [
+    ("state", lambda scene: scene.folder / "state", {"dropped": True}),
+    ("spool", lambda scene: scene.folder / "state/spool", {"dropped": True}),
+    ("store", lambda scene: scene.homes, {"excuse": UNSAVED}),
+    ("workspace", lambda scene: scene.workspaces, {"excuse": NO_SPACE}),
+], ids=["state", "spool", "store", "workspace"])
+def test_a_full_disk_costs_only_what_it_would_hold_and_says_so(rig, scene, name, folder, cost):
+    """That is output, undo or a job's writes. It goes on until a caller has met the cost."""
     random = seeded("fill", name)
+    disk = Disk(rig, folder(scene))
+    scene.start(POLICY)
+    for caller in scene.add_callers(name, CALLERS):
+        caller.tolerate(**cost)
 
     def fault(progress):
         rounds = 0
-        while progress() and (rounds < scale(3, 50) or not felt()):
+        while progress() and (rounds < scale(3, 50) or not scene.excused()):
             time.sleep(random.uniform(0, 0.05))
             disk.fill(random.choice(["nr_blocks"] * 2 + ["nr_inodes"]), random.choice([0, 0, 1, 8]))
             for _ in range(random.randrange(2, 6)):
@@ -69,31 +79,6 @@ def fill_and_empty(scene, disk, name, felt):
 
     scene.endure(ERRANDS, fault)
     scene.finish()
-
-
-@pytest.mark.parametrize("folder", ["state", "state/spool"])
-def test_a_full_state_folder_or_spool_costs_only_output_and_says_so(rig, scene, folder):
-    disk = Disk(rig, scene.folder / folder)
-    scene.start(POLICY)
-    for caller in scene.add_callers(folder, CALLERS):
-        caller.tolerate(dropped=True)
-    fill_and_empty(scene, disk, folder, scene.excused)
-
-
-def test_a_full_undo_store_costs_only_undo_and_says_so(rig, scene):
-    disk = Disk(rig, scene.homes)
-    scene.start(POLICY)
-    for caller in scene.add_callers("store", CALLERS):
-        caller.tolerate(UNSAVED)
-    fill_and_empty(scene, disk, "store", scene.excused)
-
-
-def test_a_full_workspace_fails_only_writes_and_stays_guarded(rig, scene):
-    disk = Disk(rig, scene.workspaces)
-    scene.start(POLICY)
-    for caller in scene.add_callers("workspace", CALLERS):
-        caller.tolerate(NO_SPACE)
-    fill_and_empty(scene, disk, "workspace", scene.excused)
 
 
 def test_lines_that_a_full_audit_disk_refused_outlast_the_daemons_death(rig, scene):
