@@ -89,6 +89,10 @@ def inits_of(daemon):
     return children_named(launcher_of(daemon), "sandglass-init")
 
 
+def templates_of(daemon):
+    return children_named(launcher_of(daemon), "sandglass-templ")
+
+
 def anchors_of(daemon):
     return children_named(launcher_of(daemon), "sandglass-pid1")
 

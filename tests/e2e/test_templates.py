@@ -10,7 +10,7 @@ import pytest
 from harness import NOBODY, stdout, wait_until
 from people import Person
 from sandboxing import (after_mounting, children_named, folder_for, inits_of, launcher_of,
-                        parked_stubs, profile, status_of, succeeds)
+                        parked_stubs, profile, status_of, succeeds, templates_of)
 
 # More than one caller in turn can keep busy.
 ROUNDS = 12
@@ -57,10 +57,6 @@ class Series:
     def warm_up(self):
         self.pair(":", ":")
         return self
-
-
-def templates_of(daemon):
-    return children_named(launcher_of(daemon), "sandglass-templ")
 
 
 def person_with_repository(start_daemon, scratch, uid):

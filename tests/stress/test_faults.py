@@ -20,7 +20,8 @@ from harness import (BUILD, NOBODY, PATIENCE, SLOWDOWN, RpcError, cgroup_trees, 
                      stdout, wait_until)
 from rig import (SANITIZED, SESSION, TOO_MUCH, assert_output, in_parallel, scale, seeded,
                  status_number, wait_for_equal)
-from sandboxing import build_ahead, children_named, inits_of, launcher_of, parked_stubs
+from sandboxing import (build_ahead, children_named, inits_of, launcher_of, parked_stubs,
+                        templates_of)
 
 STUBBORN = "trap '' TERM; echo up; setsid sleep 1000 & sleep 1000"
 MAX_REMAINS = 128
@@ -305,7 +306,9 @@ def test_a_spare_whose_sockets_were_lost_costs_no_later_job(daemon):
     build_ahead(daemon)
     with contextlib.ExitStack() as slow_init:
         with contextlib.ExitStack() as deaf_monitor:
-            with stopped(launcher_of(daemon)):
+            with contextlib.ExitStack() as builders:
+                for pid in (launcher_of(daemon), *templates_of(daemon)):
+                    builders.enter_context(stopped(pid))
                 client.run(["true"])
                 wait_until(lambda: client.call("daemon.status")["gauges"]["spare_sandboxes"],
                            "the order for another")

@@ -18,7 +18,8 @@ import pytest
 from harness import NOBODY, PATIENCE, RpcError, wait_until
 from portrait import SELF_PORTRAIT, portrait
 from rig import SANITIZED, scale, seeded
-from sandboxing import build_ahead, children_named, inits_of, launcher_of, parked_stubs
+from sandboxing import (build_ahead, children_named, inits_of, launcher_of, parked_stubs,
+                        templates_of)
 
 NOT_FOUND = -32001
 # These cannot run out of memory. strace would skip them, a fault that no kernel has.
@@ -117,7 +118,7 @@ def at_a_template(daemon, client):
         for stub in parked_stubs(daemon):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(stub, signal.SIGKILL)
-        found = children_named(launcher_of(daemon), "sandglass-templ")
+        found = templates_of(daemon)
         return not inits_of(daemon) and len(found) == 1 and found[0]
 
     def prepare():
