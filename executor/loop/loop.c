@@ -149,20 +149,20 @@ void loop_write_at(struct loop *loop, struct transfer *transfer, int file, uint6
     launch_transfer(entry, transfer);
 }
 
-void loop_splice(struct loop *loop, struct transfer *transfer, int pipe, int socket, size_t length)
+void loop_splice(struct loop *loop, struct transfer *transfer, int from, int to, size_t length)
 {
     struct io_uring_sqe *entry = next_entry(loop);
 
-    io_uring_prep_splice(entry, pipe, -1, socket, -1, (unsigned)length, SPLICE_F_NONBLOCK);
+    io_uring_prep_splice(entry, from, -1, to, -1, (unsigned)length, SPLICE_F_NONBLOCK);
     launch_transfer(entry, transfer);
 }
 
-void loop_receive(struct loop *loop, struct transfer *transfer, int socket, void *data,
-                  size_t length)
+void loop_read_own(struct loop *loop, struct transfer *transfer, int pipe, void *data,
+                   size_t length)
 {
     struct io_uring_sqe *entry = next_entry(loop);
 
-    io_uring_prep_read(entry, socket, data, (unsigned)length, 0);
+    io_uring_prep_read(entry, pipe, data, (unsigned)length, (uint64_t)-1);
     launch_transfer(entry, transfer);
 }
 

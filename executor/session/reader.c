@@ -1,7 +1,6 @@
 #include "executor/session/reader.h"
 
 #include <fcntl.h>
-#include <sys/socket.h>
 
 #include "executor/session/progress.h"
 #include "executor/session/relay.h"
@@ -12,6 +11,7 @@
 /* A read this large shows a flood, which moves in far fewer wake-ups through a larger pipe. */
 #define FLOOD_BYTES (32 * KIB)
 #define LARGE_PIPE_BYTES ((size_t)MIB)
+#define STAGE_BYTES (512 * (int)KIB)
 /* Pipe memory counts against a user's quota, past which all of its new pipes are tiny. */
 #define MAX_ENLARGED 8
 /* Two full pipes. A process that outlives the job could write on for ever. */
@@ -21,7 +21,7 @@
  * Each transfer takes several wake-ups, which also slow the job. So after a small one, a flood is
  * given a moment to gather in its enlarged pipe.
  */
-#define GATHERED_BYTES (256 * KIB) /* less than the stage takes if net.core.wmem_max is low */
+#define GATHERED_BYTES (256 * KIB)
 #define GATHER_US 100
 
 /* It holds its job. While a transfer or a task is under way, it outlives reader_stop(). */
@@ -34,9 +34,10 @@ struct reader {
     struct task enlarge, gather;
     struct timer retry;
     struct buffer chunk;
-    size_t stored; /* of the chunk */
-    int stage[2];  /* once the pipe is enlarged, else -1: see open_stage() */
-    size_t staged; /* bytes that wait there */
+    size_t stored;  /* of the chunk */
+    int stage[2];   /* once the pipe is enlarged, else -1: see open_stage() */
+    size_t staged;  /* bytes that wait there */
+    size_t relayed; /* of those, the ones that the relay has had */
     bool busy, hung_up, flooded, enlarged, gathers;
     bool finishing;
     int64_t last_bytes; /* that may still be read, then */
@@ -92,17 +93,15 @@ static enum order_state catch_up(struct reader *reader)
 
 /*
  * The job cannot write while a read() copies from its pipe, as both take the pipe's lock. A splice
- * into a socket moves only references to pages, so a flood goes there first and is read from there.
+ * moves only references to pages, so a flood goes to a pipe of our own, and is read from there.
  */
 static void open_stage(struct reader *reader)
 {
-    int ends[2];
-
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
+    if (pipe2(reader->stage, O_NONBLOCK | O_CLOEXEC) < 0)
         return;
-    setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &(int){LARGE_PIPE_BYTES}, sizeof(int));
-    reader->stage[0] = ends[0];
-    reader->stage[1] = ends[1];
+    fcntl(reader->stage[1], F_SETPIPE_SZ, STAGE_BYTES);
+    if (reader->relay)
+        relay_enlarge(reader->relay, STAGE_BYTES);
 }
 
 static void close_stage(struct reader *reader)
@@ -257,8 +256,11 @@ static void was_read(struct transfer *transfer, int result)
     }
     buffer_commit(&reader->chunk, (size_t)result);
     reader->stored = 0;
+    size_t relayed = MIN(reader->relayed, (size_t)result);
+
+    reader->relayed -= relayed;
     if (reader->relay)
-        relay_send(reader->relay, reader->chunk.data, reader->chunk.length);
+        relay_send(reader->relay, reader->chunk.data + relayed, reader->chunk.length - relayed);
     store(reader);
 }
 
@@ -272,6 +274,8 @@ static void spliced(struct transfer *transfer, int result)
         reader->staged = (size_t)result;
     else
         close_stage(reader); /* as for a terminal, which can only be read */
+    if (result > 0 && reader->relay)
+        reader->relayed = relay_tee(reader->relay, reader->stage[0], reader->staged);
     reader->busy = false;
     advance(reader);
 }
@@ -285,8 +289,8 @@ static void start_transfer(struct reader *reader)
     reader->busy = true;
     transfer->done = was_read;
     if (reader->staged) {
-        loop_receive(loop, transfer, reader->stage[0],
-                     buffer_reserve(&reader->chunk, reader->staged), reader->staged);
+        loop_read_own(loop, transfer, reader->stage[0],
+                      buffer_reserve(&reader->chunk, reader->staged), reader->staged);
     } else if (reader->stage[1] >= 0) {
         transfer->done = spliced;
         loop_splice(loop, transfer, reader->source.fd, reader->stage[1], most);

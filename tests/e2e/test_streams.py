@@ -4,6 +4,7 @@ import base64
 import os
 import random
 import re
+import time
 
 import pytest
 
@@ -124,12 +125,17 @@ def test_pipes_carry_every_byte_past_the_cap(client):
 @pytest.mark.parametrize("writer", [
     "dd if=sample bs=4099 status=none", "dd if=sample bs=4M status=none",
     "python3 -c 'import os; f = os.open(\"sample\", 0)\nwhile os.sendfile(1, f, None, 99999): 0'"])
-def test_a_flood_reaches_its_pipe_and_the_result_byte_for_byte(client, workspace, writer):
+@pytest.mark.parametrize("lag", [0, 0.002])
+def test_a_flood_reaches_its_pipe_and_the_result_byte_for_byte(client, workspace, writer, lag):
     sample = random.randbytes((12 << 20) + 1)
     (workspace / "sample").write_bytes(sample)
     request = client.send("job.run", **client.job(writer, max_output="13M", pipes=["stdout"]))
     client.notification("job.pipes")
-    assert read_to_end(client.fds[-1]) == sample
+    received = bytearray()
+    while part := os.read(client.fds[-1], 100_003):
+        received += part
+        time.sleep(lag)
+    assert received == sample
     assert raw_bytes(client.result(client.answer(request)["id"])["raw"]["stdout"]) == sample
 
 

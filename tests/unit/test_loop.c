@@ -293,19 +293,19 @@ static void ring_reads_writes_at_an_offset_and_splices(void **state)
     CLEANUP_CLOSE int file = memfd_create("spool", MFD_CLOEXEC);
     struct moved moved = {.transfer.done = keep_count};
     char text[16] = "";
-    int ends[2], sockets[2];
+    int ends[2], stage[2];
 
     assert_int_equal(pipe(ends), 0);
-    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets), 0);
+    assert_int_equal(pipe2(stage, O_NONBLOCK), 0);
     assert_int_equal(io_write_all(ends[1], "abcdef", 6), 0);
     close(ends[1]);
     loop_read(*state, &moved.transfer, ends[0], text, 2);
     assert_int_equal(await(*state, &moved), 2);
     loop_write_at(*state, &moved.transfer, file, 4, text, 2);
     assert_int_equal(await(*state, &moved), 2);
-    loop_splice(*state, &moved.transfer, ends[0], sockets[1], sizeof(text));
+    loop_splice(*state, &moved.transfer, ends[0], stage[1], sizeof(text));
     assert_int_equal(await(*state, &moved), 4);
-    loop_receive(*state, &moved.transfer, sockets[0], text, sizeof(text));
+    loop_read_own(*state, &moved.transfer, stage[0], text, sizeof(text));
     assert_int_equal(await(*state, &moved), 4);
     loop_write_at(*state, &moved.transfer, file, 0, text, 4);
     assert_int_equal(await(*state, &moved), 4);
@@ -313,8 +313,8 @@ static void ring_reads_writes_at_an_offset_and_splices(void **state)
     assert_int_equal(await(*state, &moved), 0);
     assert_int_equal(pread(file, text, sizeof(text), 0), 6);
     assert_string_equal(text, "cdefab");
-    close(sockets[0]);
-    close(sockets[1]);
+    close(stage[0]);
+    close(stage[1]);
     close(ends[0]);
 }
 
