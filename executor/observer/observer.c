@@ -90,6 +90,7 @@ static int obey(struct observer *observer, const struct observer_request *reques
 {
     struct watched_job *job = observer_find(observer, request->id);
 
+    observer->jobs_changed = true;
     if (request->type == OBSERVER_WATCH)
         return watch(observer, request, error);
     if (request->type == OBSERVER_TOTALS)
@@ -162,6 +163,7 @@ static int sample_round(struct observer *observer, bool at_risk, struct error *e
         sampled_limits_measure_all(observer);
     int64_t pause_ms = (own_cpu_us() - before_us) * PASS_PAUSE_FACTOR / 1000;
 
+    observer->jobs_changed = true;
     observer->next_pass_ms = now_ms + MIN(pause_ms, PASS_PAUSE_MAX_MS);
     FOR_EACH_WATCHED_JOB (job, observer) {
         if (due_ms(job) <= now_ms)
@@ -175,20 +177,28 @@ static int work(struct observer *observer, struct error *error)
     struct sampler *sampler = observer->sampler;
     int64_t now_ms = clock_now_ms();
 
+    observer->jobs_changed |= observer->probes != NULL;
     probes_continue(observer);
+    if (observer->jobs_changed)
+        observer->first_due_ms = first_due_ms(observer);
     if (observer->next_pass_ms <= now_ms) {
         bool at_risk = sampled_limits_at_risk(observer, now_ms);
-        int status = at_risk || first_due_ms(observer) <= now_ms
+        int status = at_risk || observer->first_due_ms <= now_ms
                          ? sample_round(observer, at_risk, error)
                          : 0;
 
         if (status < 0)
             return status;
     }
-    sampled_limits_enforce(observer, now_ms);
-    flush(observer);
-    probes_start(observer);
-    flush(observer);
+    if (observer->jobs_changed || observer->limits.enforce_ms <= now_ms) {
+        sampled_limits_enforce(observer, now_ms);
+        flush(observer);
+        /* A probe that cannot start is answered at once, which is a change too. */
+        observer->jobs_changed = probes_start(observer);
+        flush(observer);
+        observer->first_due_ms = first_due_ms(observer);
+    }
+    sampled_limits_pace(&observer->limits, now_ms);
     if (sampler->ebpf) {
         sampler_count_local(sampler,
                             observer->count_local_until_ms > now_ms && observer->job_count > 0);
@@ -203,7 +213,7 @@ static void wait_for_work(const struct observer *observer)
     CLEANUP_BUFFER struct buffer polled = {0};
     struct pollfd daemon = {.fd = HELPER_CHANNEL_FD, .events = POLLIN};
     int64_t wake_ms = probes_awaited(observer, &polled);
-    int64_t round_ms = MIN(first_due_ms(observer), observer->limits.next_ms);
+    int64_t round_ms = MIN(observer->first_due_ms, observer->limits.next_ms);
 
     buffer_append(&polled, &daemon, sizeof daemon);
     if (observer->job_count > 0)
@@ -281,7 +291,8 @@ static void finish(struct observer *observer)
 
 int observer_main(void)
 {
-    struct observer observer = {.limits.cpus = MAX(sysconf(_SC_NPROCESSORS_ONLN), 1)};
+    struct observer observer = {.limits.cpus = MAX(sysconf(_SC_NPROCESSORS_ONLN), 1),
+                                .jobs_changed = true};
     struct error error;
 
     prctl(PR_SET_NAME, "sandglass-watch");

@@ -81,6 +81,11 @@ struct watched_job {
     bool doomed; /* it has been reported for memory or processes, and is being killed */
 };
 
+/* How much more the machine can grow before some limit may have been passed. */
+struct headroom {
+    int64_t tasks, bytes; /* NEVER if there is no limit */
+};
+
 /* The machine's totals, which are cheap to read, say when the jobs must be measured. */
 struct sampled_limits {
     struct limits totals;
@@ -88,6 +93,10 @@ struct sampled_limits {
     bool total_is_near; /* stores that have not been measured could take the jobs past it */
     int64_t cpus;
     int64_t next_ms;
+    /* As of the last sampled_limits_enforce(). */
+    struct headroom headroom;
+    int64_t possible_bytes;
+    int64_t enforce_ms; /* when that is due again, even if no job has changed */
     int64_t host_tasks, host_bytes;
     int64_t tasks_gained, bytes_gained; /* since every job was last measured */
 };
@@ -100,6 +109,9 @@ struct observer {
     struct probe *probes; /* those that are running */
     struct sampled_limits limits;
     int64_t next_pass_ms;
+    /* Most wake-ups only look at the machine's totals, and then no job is visited. */
+    bool jobs_changed;
+    int64_t first_due_ms;
     int64_t count_local_until_ms;
     struct look_budget look_budget;
     size_t open_looks;
@@ -151,8 +163,10 @@ void footprint_note_peak(const struct observer *observer, struct watched_job *jo
 /* True if the jobs may have grown past a limit since they were last measured. */
 bool sampled_limits_at_risk(struct observer *observer, int64_t now_ms);
 void sampled_limits_measure_all(struct observer *observer);
-/* Reports the limits that are exceeded, and sets the time of the next check. */
+/* Reports the limits that are exceeded. */
 void sampled_limits_enforce(struct observer *observer, int64_t now_ms);
+/* Sets the time of the next check. */
+void sampled_limits_pace(struct sampled_limits *limits, int64_t now_ms);
 /* True if with that much stored, the job or all jobs together may be past a limit on memory. */
 bool sampled_limits_in_doubt(const struct observer *observer, const struct watched_job *job,
                              int64_t stored_bytes);

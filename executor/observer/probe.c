@@ -237,10 +237,13 @@ static void refuse_if_stuck(struct observer *observer, struct watched_job *job,
     calls[type]->done(observer, job, (struct probe_answer){.status = -ETIMEDOUT});
 }
 
-void probes_start(struct observer *observer)
+bool probes_start(struct observer *observer)
 {
+    bool any = false;
+
     for (int type = 0; type < PROBE_TYPES; type++) {
         FOR_EACH_WATCHED_JOB (job, observer) {
+            any |= job->probes.wanted[type];
             if (job->probes.wanted[type])
                 refuse_if_stuck(observer, job, type);
         }
@@ -249,6 +252,7 @@ void probes_start(struct observer *observer)
                 start(observer, type, job->sampled.terms.caller);
         }
     }
+    return any;
 }
 
 int64_t probes_awaited(const struct observer *observer, struct buffer *polled)

@@ -49,8 +49,9 @@ struct probe_requests {
 void probe_requests_init(struct probe_requests *requests);
 void probe_requests_free(struct probe_requests *requests);
 
-/* Starts what is wanted, for each caller that has no probe of that type running. */
-void probes_start(struct observer *observer);
+/* Starts what is wanted, for each caller that has no probe of that type running. False if nothing
+ * is. */
+bool probes_start(struct observer *observer);
 /* Takes the answers that have come, and gives up on those that are overdue. */
 void probes_continue(struct observer *observer);
 /* Appends a struct pollfd for each running probe, and returns the first of their deadlines. */

@@ -23,10 +23,6 @@
 #define GROWTH_TASKS_PER_MS 20
 #define HEADROOM_MIN_BYTES MIB
 
-struct headroom {
-    int64_t tasks, bytes; /* NEVER if there is no limit */
-};
-
 void sampled_limits_set_totals(struct sampled_limits *limits, const struct limits *totals)
 {
     limits->totals = *totals;
@@ -164,7 +160,7 @@ static void check_cpu_time(struct observer *observer, struct watched_job *job, i
             breach(observer, job,
                    (struct limit_breach){LIMIT_CPU_TIME, false, limit_ms, used_ms, used_ms});
     }
-    observer->limits.next_ms = MIN(observer->limits.next_ms, job->next_cpu_check_ms);
+    observer->limits.enforce_ms = MIN(observer->limits.enforce_ms, job->next_cpu_check_ms);
 }
 
 static void check_job(struct observer *observer, struct watched_job *job, int64_t now_ms)
@@ -213,7 +209,7 @@ static void request_pss_if_due(struct observer *observer, struct watched_job *jo
     if (!in_doubt && !job->stores_due)
         return;
     if (job->next_pss_ms > now_ms) {
-        observer->limits.next_ms = MIN(observer->limits.next_ms, job->next_pss_ms);
+        observer->limits.enforce_ms = MIN(observer->limits.enforce_ms, job->next_pss_ms);
         return;
     }
     job->stores_due = false;
@@ -223,7 +219,7 @@ static void request_pss_if_due(struct observer *observer, struct watched_job *jo
         job->next_pss_ms = NEVER;
     } else if (in_doubt) {
         job->next_pss_ms = now_ms + PSS_PAUSE_MIN_MS;
-        observer->limits.next_ms = MIN(observer->limits.next_ms, job->next_pss_ms);
+        observer->limits.enforce_ms = MIN(observer->limits.enforce_ms, job->next_pss_ms);
     }
 }
 
@@ -284,7 +280,6 @@ static void narrow(struct headroom *headroom, const struct limits *limits, int64
             MIN(headroom->bytes, MAX(limits->memory_bytes - bytes, HEADROOM_MIN_BYTES));
 }
 
-/* How much more the machine can grow before some limit may have been passed. */
 static struct headroom find_headroom(const struct observer *observer)
 {
     struct headroom headroom = {NEVER, NEVER};
@@ -317,9 +312,10 @@ static void note_shmem(struct observer *observer, int64_t shmem_bytes)
     struct sampled_limits *limits = &observer->limits;
     bool was_near = limits->total_is_near;
 
-    limits->total_is_near = is_past(limits->totals.memory_bytes,
-                                    sum_of(observer, footprint_possible_bytes) + shmem_bytes);
+    limits->total_is_near =
+        is_past(limits->totals.memory_bytes, limits->possible_bytes + shmem_bytes);
     if (limits->total_is_near && !was_near) {
+        observer->jobs_changed = true;
         FOR_EACH_WATCHED_JOB (job, observer) {
             job->stores_due = true;
         }
@@ -333,7 +329,7 @@ bool sampled_limits_at_risk(struct observer *observer, int64_t now_ms)
 
     if (limits->next_ms > now_ms)
         return false;
-    struct headroom headroom = find_headroom(observer);
+    struct headroom headroom = observer->jobs_changed ? find_headroom(observer) : limits->headroom;
 
     if (headroom.tasks != NEVER &&
         io_read_small(AT_FDCWD, "/proc/loadavg", text, sizeof text) > 0 && strchr(text, '/'))
@@ -356,6 +352,7 @@ void sampled_limits_enforce(struct observer *observer, int64_t now_ms)
     struct sampled_limits *limits = &observer->limits;
     int64_t total = limits->totals.memory_bytes;
 
+    limits->enforce_ms = NEVER;
     FOR_EACH_WATCHED_JOB (job, observer) {
         if (!job->doomed)
             check_job(observer, job, now_ms);
@@ -363,16 +360,23 @@ void sampled_limits_enforce(struct observer *observer, int64_t now_ms)
     check_total(observer, LIMIT_PIDS, limits->totals.pids, tasks_of);
     check_total(observer, LIMIT_MEMORY, total,
                 limits->total_spares_swap ? proven_resident_bytes : footprint_proven_bytes);
-    bool total_in_doubt = is_past(total, sum_of(observer, footprint_possible_bytes));
+    limits->possible_bytes = sum_of(observer, footprint_possible_bytes);
+    bool total_in_doubt = is_past(total, limits->possible_bytes);
 
     FOR_EACH_WATCHED_JOB (job, observer) {
         if (!job->doomed)
             request_pss_if_due(observer, job, total_in_doubt, now_ms);
     }
-    struct headroom headroom = find_headroom(observer);
+    limits->headroom = find_headroom(observer);
+}
+
+void sampled_limits_pace(struct sampled_limits *limits, int64_t now_ms)
+{
+    struct headroom headroom = limits->headroom;
     int64_t safe_ms = MIN((headroom.tasks - limits->tasks_gained) / GROWTH_TASKS_PER_MS,
                           (headroom.bytes - limits->bytes_gained) / GROWTH_BYTES_PER_MS);
 
+    limits->next_ms = MIN(limits->next_ms, limits->enforce_ms);
     /* With room to spare, the check shares the wake-up of a round of samples. */
     if (headroom.tasks != NEVER || headroom.bytes != NEVER)
         limits->next_ms = MIN(limits->next_ms, now_ms + MIN(MAX(safe_ms, CHECK_MIN_MS),

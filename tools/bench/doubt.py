@@ -31,5 +31,5 @@ def doubt() -> Iterator[Row]:
         for _ in range(JOBS):
             served.call("job.start", command=RETRY)
         time.sleep(UNTIL_LOOKED_S)
-        percent = share_of_a_core(our_processes(served.pid)[0])
+        percent = share_of_a_core(served.pid, our_processes(served.pid)[0])
     yield Row(f"{JOBS} jobs in doubt", percent, "% of a core")

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import statistics
+import subprocess
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -41,16 +42,16 @@ def our_processes(daemon_pid: int) -> tuple[list[int], list[int]]:
                 depth[pid] = len(field(status, "NSpid"))
                 children[field(status, "PPid")[0]].append(pid)
     family = [daemon_pid]
+    observers = children_named(daemon_pid, "sandglass-watch")
     for pid in family:
-        family += children[pid]
+        family += [] if pid in observers else children[pid]
     return ([pid for pid in family if depth[pid] == depth[daemon_pid]],
             [pid for pid in family if depth[pid] > depth[daemon_pid]])
 
 
-def sessions(daemon_pid: int) -> list[int]:
-    children = Path(f"/proc/{daemon_pid}/task/{daemon_pid}/children").read_text().split()
-    return [int(pid) for pid in children
-            if Path(f"/proc/{pid}/comm").read_text() == "sandglass-sess\n"]
+def children_named(parent: int, name: str) -> list[int]:
+    children = Path(f"/proc/{parent}/task/{parent}/children").read_text().split()
+    return [int(pid) for pid in children if Path(f"/proc/{pid}/comm").read_text() == f"{name}\n"]
 
 
 def cpu_seconds(pids: list[int]) -> float:
@@ -58,10 +59,32 @@ def cpu_seconds(pids: list[int]) -> float:
     return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
-def share_of_a_core(pids: list[int]) -> float:
-    before = cpu_seconds(pids)
-    time.sleep(WATCH_S)
-    return 100 * (cpu_seconds(pids) - before) / WATCH_S
+@contextlib.contextmanager
+def own_cgroup(pid: int) -> Iterator[Path]:
+    """Holds it in a new cgroup, with the children that it starts meanwhile."""
+    mount = subprocess.check_output(["findmnt", "-fnt", "cgroup2", "-o", "TARGET"], text=True)
+    home = Path(mount.strip() + Path(f"/proc/{pid}/cgroup").read_text().split("0::")[-1].strip())
+    own = home / f"bench-{pid}"
+    own.mkdir()
+    try:
+        (own / "cgroup.procs").write_text(str(pid))
+        yield own
+    finally:
+        while members := (own / "cgroup.procs").read_text().split():
+            with contextlib.suppress(ProcessLookupError):
+                (home / "cgroup.procs").write_text(members[0])
+        own.rmdir()
+
+
+def share_of_a_core(daemon_pid: int, pids: list[int]) -> float:
+    """The observer reads jobs from children that nobody waits for. Only a cgroup counts those."""
+    [observer] = children_named(daemon_pid, "sandglass-watch")
+    others = [pid for pid in pids if pid != observer]
+    with own_cgroup(observer) as cgroup:
+        before = cpu_seconds(others)
+        time.sleep(WATCH_S)
+        observed_s = int((cgroup / "cpu.stat").read_text().split()[1]) / 1e6
+        return 100 * (cpu_seconds(others) - before + observed_s) / WATCH_S
 
 
 def memory_kib(pids: list[int]) -> int:
@@ -79,15 +102,16 @@ def times_slept(pids: list[int]) -> Counter[str]:
 def quiet_jobs(count: int) -> Iterator[Row]:
     with daemon() as served:
         served.call("job.run", argv=["/bin/true"])
-        daemon_pids = [served.pid, *sessions(served.pid)]
+        daemon_pids = [served.pid, *children_named(served.pid, "sandglass-sess")]
         empty_kib = memory_kib(daemon_pids)
         served.start_quiet_jobs(count)
         time.sleep(SETTLE_S)
         outside, inits = our_processes(served.pid)
-        yield Row(f"{count:,} quiet jobs", share_of_a_core(outside + inits), "% of a core")
+        ours = outside + inits
+        yield Row(f"{count:,} quiet jobs", share_of_a_core(served.pid, ours), "% of a core")
         if count < MANY_JOBS:
             return
-        yield Row("The same, later", share_of_a_core(outside + inits), "% of a core")
+        yield Row("The same, later", share_of_a_core(served.pid, ours), "% of a core")
         daemon_kib = (memory_kib(daemon_pids) - empty_kib) / count
         init_kib = memory_kib(inits) / len(inits)
         helpers_kib = memory_kib([pid for pid in outside if pid not in daemon_pids])
