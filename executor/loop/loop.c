@@ -50,7 +50,7 @@ struct loop {
 static int restrict_ring(struct io_uring *ring)
 {
     static const uint8_t allowed[] = {IORING_OP_POLL_ADD, IORING_OP_ASYNC_CANCEL, IORING_OP_READ,
-                                      IORING_OP_WRITE,    IORING_OP_SEND,         IORING_OP_SPLICE};
+                                      IORING_OP_WRITE, IORING_OP_SEND};
     struct io_uring_restriction rules[ARRAY_LENGTH(allowed) + 1] = {
         {.opcode = IORING_RESTRICTION_SQE_FLAGS_ALLOWED, .sqe_flags = IOSQE_ASYNC},
     };
@@ -146,23 +146,6 @@ void loop_write_at(struct loop *loop, struct transfer *transfer, int file, uint6
     struct io_uring_sqe *entry = next_entry(loop);
 
     io_uring_prep_write(entry, file, data, (unsigned)length, offset);
-    launch_transfer(entry, transfer);
-}
-
-void loop_splice(struct loop *loop, struct transfer *transfer, int from, int to, size_t length)
-{
-    struct io_uring_sqe *entry = next_entry(loop);
-
-    io_uring_prep_splice(entry, from, -1, to, -1, (unsigned)length, SPLICE_F_NONBLOCK);
-    launch_transfer(entry, transfer);
-}
-
-void loop_read_own(struct loop *loop, struct transfer *transfer, int pipe, void *data,
-                   size_t length)
-{
-    struct io_uring_sqe *entry = next_entry(loop);
-
-    io_uring_prep_read(entry, pipe, data, (unsigned)length, (uint64_t)-1);
     launch_transfer(entry, transfer);
 }
 

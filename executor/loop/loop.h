@@ -64,10 +64,6 @@ struct transfer {
 void loop_read(struct loop *loop, struct transfer *transfer, int pipe, void *data, size_t length);
 void loop_write_at(struct loop *loop, struct transfer *transfer, int file, uint64_t offset,
                    const void *data, size_t length);
-void loop_splice(struct loop *loop, struct transfer *transfer, int from, int to, size_t length);
-/* As loop_read(), for a pipe that nobody else has, and so with no thread. */
-void loop_read_own(struct loop *loop, struct transfer *transfer, int pipe, void *data,
-                   size_t length);
 void loop_send(struct loop *loop, struct transfer *transfer, int socket, const void *data,
                size_t length);
 /* Hastens `done`, if the transfer only waits for readiness. */

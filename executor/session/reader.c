@@ -11,7 +11,6 @@
 /* A read this large shows a flood, which moves in far fewer wake-ups through a larger pipe. */
 #define FLOOD_BYTES (32 * KIB)
 #define LARGE_PIPE_BYTES ((size_t)MIB)
-#define STAGE_BYTES (512 * (int)KIB)
 /* Pipe memory counts against a user's quota, past which all of its new pipes are tiny. */
 #define MAX_ENLARGED 8
 /* Two full pipes. A process that outlives the job could write on for ever. */
@@ -34,11 +33,8 @@ struct reader {
     struct task enlarge, gather;
     struct timer retry;
     struct buffer chunk;
-    size_t stored;  /* of the chunk */
-    int stage[2];   /* once the pipe is enlarged, else -1: see open_stage() */
-    size_t staged;  /* bytes that wait there */
-    size_t relayed; /* of those, the ones that the relay has had */
-    bool busy, hung_up, flooded, enlarged, gathers;
+    size_t stored; /* of the chunk */
+    bool busy, hung_up, flooded, enlarged, has_room, gathers;
     bool finishing;
     int64_t last_bytes; /* that may still be read, then */
 };
@@ -54,7 +50,7 @@ static unsigned poll_now(const struct reader *reader)
 {
     struct pollfd state = {.fd = reader->source.fd, .events = POLLIN};
 
-    return reader->staged || poll(&state, 1, 0) < 0 ? POLLIN : (unsigned)state.revents;
+    return poll(&state, 1, 0) < 0 ? POLLIN : (unsigned)state.revents;
 }
 
 bool reader_is_caught_up(const struct stream *stream)
@@ -91,32 +87,12 @@ static enum order_state catch_up(struct reader *reader)
     return complete ? ORDER_CAUGHT_UP : ORDER_INCOMPLETE;
 }
 
-/*
- * The job cannot write while a read() copies from its pipe, as both take the pipe's lock. A splice
- * moves only references to pages, so a flood goes to a pipe of our own, and is read from there.
- */
-static void open_stage(struct reader *reader)
-{
-    if (pipe2(reader->stage, O_NONBLOCK | O_CLOEXEC) < 0)
-        return;
-    fcntl(reader->stage[1], F_SETPIPE_SZ, STAGE_BYTES);
-    if (reader->relay)
-        relay_enlarge(reader->relay, STAGE_BYTES);
-}
-
-static void close_stage(struct reader *reader)
-{
-    fd_close(&reader->stage[0]);
-    fd_close(&reader->stage[1]);
-}
-
 static void destroy(struct reader *reader)
 {
     struct job *job = reader->stream->job;
 
     job->session->enlarged_pipes -= reader->flooded;
     lane_close(loop_stray_lane(job->session->loop), reader->source.fd);
-    close_stage(reader);
     buffer_free(&reader->chunk);
     free(reader);
     job_release(job);
@@ -250,53 +226,27 @@ static void was_read(struct transfer *transfer, int result)
         reader->flooded = true;
         session->enlarged_pipes++;
     }
-    if (reader->staged) {
-        reader->staged -= (size_t)result;
-        reader->gathers = result >= FLOOD_BYTES && result < GATHERED_BYTES;
-    }
+    reader->gathers = reader->has_room && result >= FLOOD_BYTES && result < GATHERED_BYTES;
     buffer_commit(&reader->chunk, (size_t)result);
     reader->stored = 0;
-    size_t relayed = MIN(reader->relayed, (size_t)result);
-
-    reader->relayed -= relayed;
     if (reader->relay)
-        relay_send(reader->relay, reader->chunk.data + relayed, reader->chunk.length - relayed);
+        relay_send(reader->relay, reader->chunk.data, reader->chunk.length);
     store(reader);
 }
 
-static void spliced(struct transfer *transfer, int result)
-{
-    struct reader *reader = CONTAINER_OF(transfer, struct reader, transfer);
-
-    if (was_stopped(reader) || should_retry(reader, result))
-        return;
-    if (result > 0)
-        reader->staged = (size_t)result;
-    else
-        close_stage(reader); /* as for a terminal, which can only be read */
-    if (result > 0 && reader->relay)
-        reader->relayed = relay_tee(reader->relay, reader->stage[0], reader->staged);
-    reader->busy = false;
-    advance(reader);
-}
-
+/*
+ * A splice would be faster, as it lets the job write during the copy. But it empties the pipe
+ * before the bytes are copied, and a job that used vmsplice() takes that as leave to reuse its
+ * buffer.
+ */
 static void start_transfer(struct reader *reader)
 {
-    struct transfer *transfer = &reader->transfer;
-    struct loop *loop = reader->source.loop;
     size_t most = reader->flooded ? LARGE_PIPE_BYTES : USUAL_PIPE_BYTES;
 
     reader->busy = true;
-    transfer->done = was_read;
-    if (reader->staged) {
-        loop_read_own(loop, transfer, reader->stage[0],
-                      buffer_reserve(&reader->chunk, reader->staged), reader->staged);
-    } else if (reader->stage[1] >= 0) {
-        transfer->done = spliced;
-        loop_splice(loop, transfer, reader->source.fd, reader->stage[1], most);
-    } else {
-        loop_read(loop, transfer, reader->source.fd, buffer_reserve(&reader->chunk, most), most);
-    }
+    reader->transfer.done = was_read;
+    loop_read(reader->source.loop, &reader->transfer, reader->source.fd,
+              buffer_reserve(&reader->chunk, most), most);
 }
 
 static void source_ready(struct fd_watch *watch, unsigned revents)
@@ -332,8 +282,7 @@ static void enlarged(struct task *task, int result)
 {
     struct reader *reader = CONTAINER_OF(task, struct reader, enlarge);
 
-    if (result >= 0)
-        open_stage(reader);
+    reader->has_room = result >= 0;
     task_ended(reader);
 }
 
@@ -357,9 +306,7 @@ static void advance(struct reader *reader)
     if (reader->busy || reader->chunk.length)
         return;
     fd_watch_set(&reader->source, 0);
-    if (reader->staged) {
-        start_transfer(reader);
-    } else if (reader->finishing) {
+    if (reader->finishing) {
         if (reader->last_bytes > 0 && (poll_now(reader) & POLLIN))
             start_transfer(reader);
         else
@@ -403,10 +350,8 @@ int reader_start(struct stream *stream, int source)
     struct job *job = stream->job;
     struct reader *reader = stream->reader = xcalloc(1, sizeof(*reader));
 
-    *reader = (struct reader){.stream = stream,
-                              .stage = {-1, -1},
-                              .enlarge = {.work = enlarge, .done = enlarged},
-                              .gather.done = gathered};
+    *reader = (struct reader){
+        .stream = stream, .enlarge = {.work = enlarge, .done = enlarged}, .gather.done = gathered};
     job_hold(job);
     fd_watch_init(&reader->source, job->session->loop, source, source_ready);
     fd_watch_set(&reader->source, POLLIN);

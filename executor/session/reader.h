@@ -1,6 +1,6 @@
 /*
  * Reads one of a job's outputs into its capture, and into a relay if the client asked for one. The
- * ring moves the bytes: a read and a write, and for a flood a splice out of the pipe before those.
+ * ring moves the bytes: a read, and then a write.
  */
 #pragma once
 

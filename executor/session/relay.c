@@ -1,11 +1,11 @@
 #include "executor/session/relay.h"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "executor/loop/socket.h"
 #include "lib/alloc.h"
 
+#define FLOOD_BYTES (64 * KIB)
 #define LARGE_SOCKET_BYTES ((int)MIB)
 
 struct relay {
@@ -16,15 +16,8 @@ struct relay {
     struct transfer transfer;
     struct buffer sending, waiting;
     size_t sent;
-    int pipe[2]; /* for relay_tee(), and empty in between */
-    bool lost;
+    bool lost, enlarged;
 };
-
-static void close_pipe(struct relay *relay)
-{
-    fd_close(&relay->pipe[0]);
-    fd_close(&relay->pipe[1]);
-}
 
 static void advance(struct relay *relay)
 {
@@ -65,10 +58,8 @@ int relay_open(struct loop *loop, void (*changed)(void *owner), void *owner, str
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return -errno;
     socket_refuse_fds(ends[1]);
-    io_set_nonblocking(ends[1]); /* for splice(), which has no flag for that */
     *opened = xcalloc(1, sizeof(**opened));
-    **opened =
-        (struct relay){loop, ends[1], changed, owner, .transfer.done = sent, .pipe = {-1, -1}};
+    **opened = (struct relay){loop, ends[1], changed, owner, .transfer.done = sent};
     return ends[0];
 }
 
@@ -76,42 +67,16 @@ void relay_send(struct relay *relay, const char *data, size_t length)
 {
     ssize_t taken = 0;
 
+    if (length >= FLOOD_BYTES && !relay->enlarged) {
+        setsockopt(relay->socket, SOL_SOCKET, SO_SNDBUF, &(int){LARGE_SOCKET_BYTES}, sizeof(int));
+        relay->enlarged = true;
+    }
     /* What the socket takes at once needs no copy. The ring's send will meet any error again. */
-    if (!relay->transfer.busy && length > 0)
+    if (!relay->transfer.busy)
         taken = send(relay->socket, data, length, MSG_DONTWAIT | MSG_NOSIGNAL);
     taken = MAX(taken, 0);
     buffer_append(&relay->waiting, data + taken, length - (size_t)taken);
     advance(relay);
-}
-
-void relay_enlarge(struct relay *relay, int pipe_bytes)
-{
-    setsockopt(relay->socket, SOL_SOCKET, SO_SNDBUF, &(int){LARGE_SOCKET_BYTES}, sizeof(int));
-    if (pipe2(relay->pipe, O_NONBLOCK | O_CLOEXEC) == 0)
-        fcntl(relay->pipe[1], F_SETPIPE_SZ, pipe_bytes);
-}
-
-size_t relay_tee(struct relay *relay, int pipe, size_t length)
-{
-    ssize_t teed = relay->transfer.busy ? 0 : tee(pipe, relay->pipe[1], length, SPLICE_F_NONBLOCK);
-
-    if (teed <= 0)
-        return 0;
-    ssize_t taken = splice(relay->pipe[0], NULL, relay->socket, NULL, teed, SPLICE_F_NONBLOCK);
-
-    taken = MAX(taken, 0);
-    if (taken < teed) {
-        ssize_t rest =
-            read(relay->pipe[0], buffer_reserve(&relay->waiting, teed - taken), teed - taken);
-
-        buffer_commit(&relay->waiting, MAX(rest, 0));
-        taken += MAX(rest, 0);
-    }
-    /* A page that the job spliced from a file can turn unreadable, and must not stay in the way. */
-    if (taken < teed)
-        close_pipe(relay);
-    advance(relay);
-    return (size_t)taken;
 }
 
 bool relay_is_blocked(const struct relay *relay)
@@ -129,6 +94,5 @@ void relay_finish(struct relay *relay)
     if (!relay)
         return;
     relay->changed = NULL;
-    close_pipe(relay);
     advance(relay);
 }

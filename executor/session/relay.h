@@ -11,11 +11,6 @@ struct relay;
 /* Returns the client's end. `changed` is told, from the loop, when it has room or has lost that. */
 int relay_open(struct loop *loop, void (*changed)(void *owner), void *owner, struct relay **opened);
 void relay_send(struct relay *relay, const char *data, size_t length);
-/* Readies it for a flood. */
-void relay_enlarge(struct relay *relay, int pipe_bytes);
-/* Sends from the front of a pipe of ours by reference, and leaves that as it is. Returns how much.
- */
-size_t relay_tee(struct relay *relay, int pipe, size_t length);
 /* True while the client is behind, so that the job should not be read. */
 bool relay_is_blocked(const struct relay *relay);
 /* True once the client has closed its end. */

@@ -14,7 +14,7 @@ from harness import RpcError, as_user, raw_bytes, stdout, wait_until
 
 host = pytest.mark.host
 
-IORING_OFF_SQES, SQE_BYTES, IORING_OP_SPLICE = 0x10000000, 64, 30
+IORING_OFF_SQES, SQE_BYTES, IORING_OP_WRITE = 0x10000000, 64, 23
 # What a stream keeps when it cannot be on disk, unless `max_output` is more.
 IN_MEMORY = 256 * KIB
 
@@ -249,7 +249,7 @@ def recent_ring_operations(pid):
 
 
 @pytest.mark.kernel
-def test_a_flood_moves_by_the_rings_splices_and_not_by_system_calls(start_daemon):
+def test_a_flood_moves_by_the_ring_and_not_by_system_calls(start_daemon):
     daemon = start_daemon(bounds(max_spool="2M"))
     client, session = daemon.client, session_of(daemon.pid, 0)
 
@@ -258,11 +258,11 @@ def test_a_flood_moves_by_the_rings_splices_and_not_by_system_calls(start_daemon
         return int(counts["rchar:"]) + int(counts["wchar:"])
 
     assert client.run(["echo"])["exit_code"] == 0
-    assert IORING_OP_SPLICE not in recent_ring_operations(session)
+    assert IORING_OP_WRITE not in recent_ring_operations(session)
     before = bytes_by_system_calls()
     job = client.run("dd if=/dev/zero bs=1M count=32 status=none")["id"]
     assert bytes_by_system_calls() - before < MIB
-    assert IORING_OP_SPLICE in recent_ring_operations(session)
+    assert IORING_OP_WRITE in recent_ring_operations(session)
 
     before = bytes_by_system_calls()
     client.call("job.read", id=job)

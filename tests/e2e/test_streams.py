@@ -139,6 +139,28 @@ def test_a_flood_reaches_its_pipe_and_the_result_byte_for_byte(client, workspace
     assert raw_bytes(client.result(client.answer(request)["id"])["raw"]["stdout"]) == sample
 
 
+LENDER = """
+import ctypes, fcntl, mmap, termios
+block = mmap.mmap(-1, 65536)
+vector = (ctypes.c_size_t * 2)(ctypes.addressof(ctypes.c_char.from_buffer(block)), len(block))
+for n in range(100):
+    block[:] = bytes([n]) * len(block)
+    assert ctypes.CDLL(None).vmsplice(1, vector, 1, 0) == len(block)
+    while fcntl.ioctl(1, termios.FIONREAD, bytes(4)) != bytes(4):
+        pass
+"""
+
+
+@pytest.mark.kernel
+def test_a_buffer_that_was_lent_to_the_pipe_can_be_reused_once_that_is_empty(client):
+    request = client.send("job.run", **client.job(["python3", "-c", LENDER], max_output="13M",
+                                                  pipes=["stdout"]))
+    client.notification("job.pipes")
+    sample = b"".join(bytes([n]) * 65536 for n in range(100))
+    assert read_to_end(client.fds[-1]) == sample
+    assert raw_bytes(client.result(client.answer(request)["id"])["raw"]["stdout"]) == sample
+
+
 def test_deadline_fires_while_the_client_is_not_reading_and_nothing_is_lost(client):
     result = with_time_to_get_ready(
         lambda timeout: client.run(["yes"], pipes=["stdout"], timeout=1.5 * timeout, stall=1),

@@ -288,24 +288,21 @@ static int await(struct loop *loop, struct moved *moved)
     return moved->result;
 }
 
-static void ring_reads_writes_at_an_offset_and_splices(void **state)
+static void ring_reads_and_writes_at_an_offset(void **state)
 {
     CLEANUP_CLOSE int file = memfd_create("spool", MFD_CLOEXEC);
     struct moved moved = {.transfer.done = keep_count};
     char text[16] = "";
-    int ends[2], stage[2];
+    int ends[2];
 
     assert_int_equal(pipe(ends), 0);
-    assert_int_equal(pipe2(stage, O_NONBLOCK), 0);
     assert_int_equal(io_write_all(ends[1], "abcdef", 6), 0);
     close(ends[1]);
     loop_read(*state, &moved.transfer, ends[0], text, 2);
     assert_int_equal(await(*state, &moved), 2);
     loop_write_at(*state, &moved.transfer, file, 4, text, 2);
     assert_int_equal(await(*state, &moved), 2);
-    loop_splice(*state, &moved.transfer, ends[0], stage[1], sizeof(text));
-    assert_int_equal(await(*state, &moved), 4);
-    loop_read_own(*state, &moved.transfer, stage[0], text, sizeof(text));
+    loop_read(*state, &moved.transfer, ends[0], text, sizeof(text));
     assert_int_equal(await(*state, &moved), 4);
     loop_write_at(*state, &moved.transfer, file, 0, text, 4);
     assert_int_equal(await(*state, &moved), 4);
@@ -313,8 +310,6 @@ static void ring_reads_writes_at_an_offset_and_splices(void **state)
     assert_int_equal(await(*state, &moved), 0);
     assert_int_equal(pread(file, text, sizeof(text), 0), 6);
     assert_string_equal(text, "cdefab");
-    close(stage[0]);
-    close(stage[1]);
     close(ends[0]);
 }
 
@@ -391,7 +386,7 @@ int main(void)
         WITH_LOOP(full_lane_holds_up_its_own_tasks_and_no_others),
         WITH_LOOP(close_on_a_lane_waits_for_the_stopped_poll),
         WITH_LOOP(poll_stopped_just_after_an_idle_wake_up_lets_go),
-        WITH_LOOP(ring_reads_writes_at_an_offset_and_splices),
+        WITH_LOOP(ring_reads_and_writes_at_an_offset),
         WITH_LOOP(send_to_a_closed_peer_fails_without_a_signal),
         WITH_LOOP(send_that_waits_for_room_can_be_cancelled),
         WITH_LOOP(ring_refuses_what_is_not_on_its_allow_list),

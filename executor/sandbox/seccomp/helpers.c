@@ -50,9 +50,7 @@ const struct helper_rule helper_rules[] = {
      "socketpair ",
      {{0, UINT32_MAX, AF_UNIX}, {1, ~(uint32_t)(SOCK_CLOEXEC | SOCK_NONBLOCK), SOCK_STREAM}}},
 
-    {SESSION,
-     "io_uring_enter pwrite64 ftruncate fsync fdatasync setsockopt tgkill pipe2 tee splice ",
-     ALWAYS},
+    {SESSION, "io_uring_enter pwrite64 ftruncate fsync fdatasync setsockopt tgkill ", ALWAYS},
     {SESSION_WITH_FILES, "openat unlink unlinkat renameat renameat2 getdents64 ", ALWAYS},
     /* A filter cannot read the flags of clone3(). On ENOSYS, libc falls back to clone(). */
     {SESSION, "clone ", {{0, CLONE_THREAD | NEW_NAMESPACES, CLONE_THREAD}}},
