@@ -249,11 +249,17 @@ static void withhold_command(struct git_config_writer *copy, struct git_setting 
         strcmp(setting->section, "alias") == 0 ? "!" WITHHELD_COMMAND : WITHHELD_COMMAND;
 }
 
+/* A word that is too long for a name, such as a token, must not fail the build. */
+static bool could_be_file(const char *path)
+{
+    return access(path, F_OK) == 0 || errno == ENOENT;
+}
+
 static void name_programs(struct git_survey *survey, const struct git_setting *setting)
 {
     struct layout *layout = survey->layout;
     struct strings arguments = {0};
-    struct stat status;
+    struct place place;
     const char *path;
 
     git_vet_command_paths(layout->arena, setting, &path, &arguments);
@@ -261,8 +267,8 @@ static void name_programs(struct git_survey *survey, const struct git_setting *s
         git_survey_name(survey, GIT_NAMED_FILES, git_paths_expand(layout, path, survey->top));
     for (size_t i = 0; i < arguments.count; i++)
         if ((path = git_paths_expand(layout, arguments.items[i], survey->top)) &&
-            sight_job_made(layout, &(struct place){.path = path}) && stat(path, &status) == 0 &&
-            S_ISREG(status.st_mode))
+            sight_job_made(layout, &(struct place){.path = path}) && could_be_file(path) &&
+            host_resolve(layout->host, path, &place) == 0 && S_ISREG(place.status.st_mode))
             git_survey_name(survey, GIT_NAMED_FILES, path);
 }
 

@@ -405,6 +405,14 @@ static int open_to_read(struct host_files *host, const char *path, mode_t type, 
     return host_open_place(host, place, O_RDONLY | O_NONBLOCK | O_NOCTTY);
 }
 
+void host_expect_same(struct host_files *host, const char *path)
+{
+    struct place place;
+
+    if (host_resolve(host, path, &place) == 0)
+        place.node->was_read = true;
+}
+
 char *host_read(struct host_files *host, const char *path, size_t max_bytes)
 {
     struct place place;

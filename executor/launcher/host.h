@@ -79,6 +79,8 @@ int host_list_visible(struct host_files *host, const char *path, size_t max_coun
 int host_list_folders(struct host_files *host, const char *path, size_t max_count,
                       struct strings *paths);
 
+/* It will be a change if that is written to, or if a name comes or goes in it. */
+void host_expect_same(struct host_files *host, const char *path);
 /* It will be no change if a regular file of that name comes, goes or is replaced. */
 void host_allow_any_file(struct host_files *host, const struct place *folder, const char *name);
 void host_note_rewrite(struct host_rewrites *rewrites, const struct stat *before,

@@ -13,6 +13,7 @@
 #include "executor/launcher/process.h"
 #include "executor/sandbox/process_names.h"
 #include "executor/workspace/guard_files.h"
+#include "executor/workspace/index_mask.h"
 #include "executor/workspace/sweep.h"
 #include "executor/workspace/vetfs.h"
 #include "lib/alloc.h"
@@ -133,8 +134,10 @@ static void obey(struct guard *guard, enum guard_message what)
         tell(guard, GUARD_DONE, &taken, sizeof(taken));
         return;
     }
-    if (what == GUARD_SURVEY)
+    if (what == GUARD_SURVEY) {
         guard->order.protected.count = guard->ordered_protected;
+        index_mask_forget();
+    }
     sweep_run(guard, what);
     guard->shared->surveyed = true;
     if (what != GUARD_SURVEY)

@@ -54,12 +54,16 @@ static struct writer *find_writer(uint32_t pid)
     return NULL;
 }
 
+void index_mask_forget(void)
+{
+    arena_free(&writers.arena);
+    memset(&writers, 0, sizeof(writers));
+}
+
 static void add_writer(uint32_t pid)
 {
-    if (writers.arena.bytes > MAX_WRITERS_BYTES) {
-        arena_free(&writers.arena);
-        memset(&writers, 0, sizeof(writers));
-    }
+    if (writers.arena.bytes > MAX_WRITERS_BYTES)
+        index_mask_forget();
     if (!find_writer(pid))
         writers.list[writers.count++ % MAX_WRITERS] = (struct writer){.pid = pid};
 }

@@ -25,3 +25,5 @@ bool index_mask_has_seen(const struct control *control, const char *name, struct
                          mode_t mode);
 /* Of any path. `result` is the lookup's, and what it returns takes that place. */
 int index_mask_see_lookup(struct control *control, int result);
+/* Of the gits that have run so far. */
+void index_mask_forget(void);

@@ -8,7 +8,6 @@
 #include "lib/path.h"
 #include "lib/user_store.h"
 
-#define PART "repositories"
 #define VERSION "1"
 #define SLOTS 251
 #define MAX_FILE_BYTES (256 * KIB)
@@ -25,7 +24,8 @@ static const char *slot_name(const struct guard_order *order, struct arena *aren
 /* A store that was made now would not be hidden from the sandbox's jobs. */
 static int open_part(const struct guard_order *order)
 {
-    return access(order->store, W_OK) < 0 ? -errno : user_store_open(order->store, PART, true);
+    return access(order->store, W_OK) < 0 ? -errno
+                                          : user_store_open(order->store, SWEEP_MEMORY_PART, true);
 }
 
 static void put_header(const struct guard_order *order, struct buffer *out)
@@ -62,10 +62,13 @@ void sweep_memory_save(const struct guard_order *order, const struct strings *fo
 
     if (part < 0)
         return;
+    /* The order in which they were found must not count as a change. */
+    struct strings sorted = strings_copy(&arena, folders);
+    strings_sort(&sorted);
     put_header(order, &out);
-    for (size_t i = 0;
-         i < folders->count && out.length + strlen(folders->items[i]) < MAX_FILE_BYTES; i++)
-        buffer_append(&out, folders->items[i], strlen(folders->items[i]) + 1);
+    for (size_t i = 0; i < sorted.count && out.length + strlen(sorted.items[i]) < MAX_FILE_BYTES;
+         i++)
+        buffer_append(&out, sorted.items[i], strlen(sorted.items[i]) + 1);
     guard_read(&arena, part, slot_name(order, &arena), MAX_FILE_BYTES, &before);
     if (!bytes_same(before, (struct bytes){out.data, out.length}))
         guard_install(part, slot_name(order, &arena), (struct bytes){out.data, out.length},

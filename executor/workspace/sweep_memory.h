@@ -9,6 +9,8 @@
 
 #include "executor/workspace/guard_order.h"
 
+#define SWEEP_MEMORY_PART "repositories"
+
 /* Adds to `folders`. False if a whole walk has yet to be made, and could be remembered. */
 bool sweep_memory_load(const struct guard_order *order, struct arena *arena,
                        struct strings *folders);

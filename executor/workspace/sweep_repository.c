@@ -242,10 +242,12 @@ static void follow_setting(void *context, const struct git_setting *setting)
     git_vet_command_paths(sweep->scratch, setting, &path, &arguments);
     if (path)
         judge_named(reading, expand(sweep, reading->role->top, path));
-    for (size_t i = 0; i < arguments.count; i++)
-        if (stat(path = expand(sweep, reading->role->top, arguments.items[i]), &status) == 0 &&
-            S_ISREG(status.st_mode))
+    for (size_t i = 0; i < arguments.count; i++) {
+        path = expand(sweep, reading->role->top, arguments.items[i]);
+        sweep_mind(sweep, path_parent(sweep->scratch, path), path_name(path));
+        if (stat(path, &status) == 0 && S_ISREG(status.st_mode))
             judge_named(reading, path);
+    }
 }
 
 static const struct noted *judge_as(struct sweep *sweep, enum control_kind kind, const char *folder,

@@ -79,11 +79,10 @@ def series(me):
 @pytest.mark.parametrize("setup, workspace, params", [
     (":", "src/app", {}),
     (":", "src/app", {"sandbox_mode": "read_only"}),
-    (":", ".", {}),
     ("ln -s src/app link; echo '[a]' >.gitconfig", "link", {"read": ["~/Documents"]}),
     ("mkdir -p src/app/a/b; touch src/app/a/b/key", "src/app", {"hidden_paths": ["a/b/key"]}),
     ("mkdir -p .cache/a .cargo/bin; touch .cache/a/b", "src/app", {"read": ["~/.cache/a/b"]}),
-], ids=["plain", "read-only", "home", "link", "pins", "inside a cache"])
+], ids=["plain", "read-only", "link", "pins", "inside a cache"])
 def test_a_template_gives_the_tree_that_the_first_job_had(start_daemon, scratch, uid, setup,
                                                           workspace, params):
     me = person_with_repository(start_daemon, scratch, uid)
@@ -207,6 +206,45 @@ def test_a_repository_that_the_user_made_during_an_earlier_job_is_guarded(me):
     for _ in range(TURNS):
         assert series.run(f"echo planted >{DEEP}/.git/hooks/pre-commit")["blocked"]
         assert not (me.app / DEEP / ".git/hooks/pre-commit").exists()
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("maker", ["job", "user"])
+def test_the_users_hook_is_put_back_in_a_repository_that_the_last_job_found(me, maker):
+    me.does(MANY_FILES)
+    series = Series(me.client).warm_up()
+    hook = me.app / DEEP / ".git/hooks/pre-push"
+    if maker == "user":
+        me.does(f"git init -q src/app/{DEEP}")
+    series.run(f"sleep 0.3; touch a; [ -e {DEEP}/.git ] || git init -q {DEEP}")
+    wait_until(lambda: parked_stubs(me.daemon), "a spare")
+    me.does(f"echo mine >{hook}")
+    series.run(f"echo job >{hook}")
+    assert hook.read_text() == "mine\n"
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("top", [".", "inner"])
+@pytest.mark.parametrize("job", ["echo job >s.sh", "rm s.sh; echo job >s.sh"])
+def test_a_script_that_git_runs_is_kept_if_it_came_after_the_template(me, top, job):
+    me.does(f"cd src/app; git init -q {top}\n"
+            f"git -C {top} config core.fsmonitor 'sh s.sh {'long' * 100} {'a/' * 3000}'")
+    series = Series(me.client).warm_up()
+    wait_until(lambda: parked_stubs(me.daemon), "a spare")
+    me.does(f"echo mine >src/app/{top}/s.sh")
+    series.run(f"cd {top}; {job}")
+    assert (me.app / top / "s.sh").read_text() == "mine\n"
+
+
+@pytest.mark.host
+def test_no_template_outlives_a_link_in_the_dot_folders_of_a_home_that_is_the_workspace(me):
+    me.does("mkdir -p dots .config/app; echo secret >dots/token")
+    series = Series(me.client, workspace=me.home)
+    every_job_says(series, "cat dots/token", "secret\n")
+    me.does("ln -s ../../dots/token .config/app/token")
+    for _ in range(TURNS):  # those that were built ahead
+        series.run(":")
+    every_job_says(series, "cat dots/token", "")
 
 
 @pytest.mark.host
