@@ -1,5 +1,6 @@
 """Repeated jobs get their sandboxes from a template, which must carry nothing over."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -307,11 +308,17 @@ def test_a_link_to_a_hidden_file_stays_pinned_when_the_user_makes_it_again(me):
     every_job_says(series, "rm link; echo $?; cat real/key", "1\n")
 
 
+def kill_all(pids):
+    """That of an earlier job may be ending by itself."""
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
 @pytest.mark.host
 def test_the_workspace_is_swept_if_an_init_from_a_template_is_killed(me, series):
     me.client.read_until(me.client.start("echo job >.mcp.json; echo ready; sleep 1000"), "ready")
-    for init in inits_of(me.daemon):
-        os.kill(init, signal.SIGKILL)
+    kill_all(inits_of(me.daemon))
     wait_until(lambda: not (me.app / ".mcp.json").exists(), "the sweep")
 
 
@@ -407,8 +414,7 @@ def test_a_template_is_out_of_a_jobs_sight_and_an_init_keeps_none_of_its_privile
 def test_a_template_or_its_guard_that_is_killed_costs_no_job(me, series, name):
     wait_until(lambda: parked_stubs(me.daemon), "a spare")
     victims = children_named(launcher_of(me.daemon), name)
-    for pid in victims:
-        os.kill(pid, signal.SIGKILL)
+    kill_all(victims)
     wait_until(lambda: not any(Path(f"/proc/{pid}").exists() for pid in victims), "their end")
     every_job_says(series, "git rev-parse --git-dir", ".git\n")
 
