@@ -10,6 +10,7 @@
 #include "executor/launcher/filter.h"
 #include "executor/launcher/git.h"
 #include "executor/launcher/git_paths.h"
+#include "executor/launcher/git_settings.h"
 #include "executor/launcher/landlock.h"
 #include "executor/launcher/process.h"
 #include "executor/sandbox/process_names.h"
@@ -197,6 +198,7 @@ int git_parser_start(struct layout *layout, struct git_parser *parser, struct er
     int ends[2];
 
     *parser = (struct git_parser){0, -1};
+    git_settings_watch(layout);
     if (!needs_parser(layout))
         return 0;
     if (pipe2(ends, O_CLOEXEC) < 0)

@@ -132,11 +132,30 @@ static void add_local(struct git_survey *survey, const struct git_repository *re
         }
 }
 
+static int is_list(const struct dirent *entry)
+{
+    return git_files_is_named_for(GIT_KEY_EXCLUDES, entry->d_name) ||
+           git_files_is_named_for(GIT_KEY_ATTRIBUTES, entry->d_name);
+}
+
+static int is_git_list(const struct dirent *entry)
+{
+    return strncmp(entry->d_name, ".git", strlen(".git")) == 0 && is_list(entry);
+}
+
+void git_settings_watch(struct layout *layout)
+{
+    if (!layout->home)
+        return;
+    host_watch_names(layout->host, layout->home, is_git_list);
+    host_watch_names(layout->host, path_join(layout->arena, layout->home, ".config/git"), is_list);
+}
+
 /*
  * Only the workspace's own repository is read, but one below it or one made later may name a list
  * too. So those with the usual names, such as ~/.gitignore_work, are shown in any case.
  */
-static void show_usual_lists(struct git_survey *survey, const char *folder, const char *prefix)
+static void show_usual_lists(struct git_survey *survey, const char *folder, host_filter *filter)
 {
     static const enum git_key_kind kinds[] = {GIT_KEY_EXCLUDES, GIT_KEY_ATTRIBUTES};
     struct layout *layout = survey->layout;
@@ -147,8 +166,7 @@ static void show_usual_lists(struct git_survey *survey, const char *folder, cons
 
     for (const struct dirent *at; listing && (at = readdir(listing));) {
         for (size_t i = 0; i < ARRAY_LENGTH(kinds); i++) {
-            if (strncmp(at->d_name, prefix, strlen(prefix)) != 0 ||
-                !git_files_is_named_for(kinds[i], at->d_name))
+            if (!filter(at) || !git_files_is_named_for(kinds[i], at->d_name))
                 continue;
             const char *spelled = path_join(layout->arena, folder, at->d_name), *path;
             if (git_survey_look_up(survey, spelled, &place) == 0 && !sight_hidden(layout, &place) &&
@@ -169,7 +187,7 @@ void git_settings_survey(struct layout *layout, const struct git_repository *rep
     add_global(&survey);
     if (repository)
         add_local(&survey, repository);
-    show_usual_lists(&survey, layout->home, ".git");
-    show_usual_lists(&survey, path_join(layout->arena, layout->home, ".config/git"), "");
+    show_usual_lists(&survey, layout->home, is_git_list);
+    show_usual_lists(&survey, path_join(layout->arena, layout->home, ".config/git"), is_list);
     git_survey_finish(&survey);
 }

@@ -19,3 +19,5 @@ struct git_repository {
  * past a limit set the host's `failure`.
  */
 void git_settings_survey(struct layout *layout, const struct git_repository *repository);
+/* Before that, and in the init: a new list of ignored files, say, then needs a new sandbox. */
+void git_settings_watch(struct layout *layout);

@@ -130,12 +130,14 @@ static void guard_link_target(struct layout *layout, const char *link)
 }
 
 /*
- * These folders change all day, so their listings are not remembered: a named sandbox would be
- * built again for every job.
+ * These folders change all day, so only a spare remembers them: a named sandbox would be built
+ * again for every job.
  */
 static void search_for_links(struct layout *layout, const char *folder, int depth, int deepest,
                              int *budget)
 {
+    if (layout->plan->use == SANDBOX_SPARE)
+        host_expect_same(layout->host, folder);
     CLEANUP_DIR DIR *listing = opendir(folder);
 
     if (!listing && errno != ENOENT && errno != ENOTDIR && errno != EACCES && errno != ELOOP)

@@ -24,9 +24,10 @@ struct node {
     struct stat status;
     const char *target; /* of a symlink */
     bool was_read;
-    bool was_settled;    /* its ctime was SETTLED_SECONDS old when it was looked up */
-    bool visible_listed; /* by host_list_visible() */
-    bool any_file;       /* see host_allow_any_file() */
+    bool was_settled;     /* its ctime was SETTLED_SECONDS old when it was looked up */
+    bool visible_listed;  /* by host_list_visible() */
+    bool any_file;        /* see host_allow_any_file() */
+    host_filter *watched; /* see host_watch_names() */
 };
 
 int host_openat(int dir, const char *path, uint64_t flags, uint64_t resolve)
@@ -125,10 +126,10 @@ static int is_visible(const struct dirent *entry)
 }
 
 /* A name that has gone is noticed at its own node. */
-static bool has_new_name(const struct node *folder, int root)
+static bool has_new_name(const struct node *folder, int root, host_filter *filter)
 {
     struct dirent **entries;
-    int count = scandirat(root, folder->path + 1, &entries, is_visible, NULL);
+    int count = scandirat(root, folder->path + 1, &entries, filter, NULL);
     bool found = count < 0;
 
     for (int i = 0; i < count; i++) {
@@ -202,7 +203,9 @@ static bool still_holds(const struct host_files *host, const struct node *node, 
     /* A new one may have the old one's inode number, but not its pin. */
     if (node->target)
         return same_ctime(&now, then) && strcmp(node->target, target) == 0;
-    if (node->visible_listed && !same_ctime(&now, then) && has_new_name(node, root))
+    if (!same_ctime(&now, then) &&
+        ((node->visible_listed && has_new_name(node, root, is_visible)) ||
+         (node->watched && has_new_name(node, root, node->watched))))
         return false;
     /* What was only found may change inside. What was read may not. */
     return !node->was_read || (now.st_size == then->st_size && now.st_nlink == then->st_nlink &&
@@ -411,6 +414,18 @@ void host_expect_same(struct host_files *host, const char *path)
 
     if (host_resolve(host, path, &place) == 0)
         place.node->was_read = true;
+}
+
+void host_watch_names(struct host_files *host, const char *path, host_filter *filter)
+{
+    struct place place;
+    CLEANUP_DIR DIR *listing = host_resolve(host, path, &place) == 0 ? opendir(place.path) : NULL;
+
+    if (listing)
+        place.node->watched = filter;
+    for (const struct dirent *entry; (entry = io_next_entry(listing));)
+        if (filter(entry))
+            host_lstat(host, path_join(host->arena, place.path, entry->d_name), &(struct stat){0});
 }
 
 char *host_read(struct host_files *host, const char *path, size_t max_bytes)

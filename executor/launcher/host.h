@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <dirent.h>
 #include <sys/stat.h>
 
 #include "lib/arena.h"
@@ -81,6 +82,9 @@ int host_list_folders(struct host_files *host, const char *path, size_t max_coun
 
 /* It will be a change if that is written to, or if a name comes or goes in it. */
 void host_expect_same(struct host_files *host, const char *path);
+typedef int host_filter(const struct dirent *entry);
+/* It will be a change if a name that passes comes, goes or is replaced in that folder. */
+void host_watch_names(struct host_files *host, const char *path, host_filter *filter);
 /* It will be no change if a regular file of that name comes, goes or is replaced. */
 void host_allow_any_file(struct host_files *host, const struct place *folder, const char *name);
 void host_note_rewrite(struct host_rewrites *rewrites, const struct stat *before,

@@ -157,9 +157,7 @@ int template_serve(struct template_state *state, struct init *init, struct error
 
 void template_hand_back(struct init *init, bool ran_job)
 {
-    /* No stub could tell that a link has been made in one of a home's dot-folders. */
-    if (init->to_template >= 0 && ran_job && init->layout.real_home < 0 &&
-        guard_link_hand_on(&init->guard))
+    if (init->to_template >= 0 && ran_job && guard_link_hand_on(&init->guard))
         io_write_all(init->to_template, "", 1);
     fd_close(&init->to_template);
 }

@@ -23,6 +23,7 @@ struct guard_order {
     struct strings allowed; /* the grants to write, each of which lifts a guard that it names */
     const char *home;
     const char *store;          /* see user_store.h; as it is spelled */
+    const char *memory;         /* see sweep_memory.h */
     int64_t first_walk_entries; /* how far to look for repositories before a job starts */
 };
 

@@ -188,9 +188,10 @@ void guard_survey(struct layout *layout)
     order->relative_hooks = named[GIT_NAMED_RELATIVE_HOOKS];
     order->home = layout->home ? git_paths_home(layout) : layout->plan->user.home;
     order->store = layout_user_store(layout);
+    order->memory = sweep_memory_path(layout->arena, order->store, layout->workspace);
     /* A spare's guard reads that before the job ahead of it has added what it found. */
     if (layout->plan->use == SANDBOX_SPARE)
-        host_expect_same(layout->host, path_join(layout->arena, order->store, SWEEP_MEMORY_PART));
+        host_expect_same(layout->host, order->memory);
     if (layout->can_serve)
         unsettled_visit(layout, serve_unsettled);
     else

@@ -8,24 +8,24 @@
 #include "lib/path.h"
 #include "lib/user_store.h"
 
+#define PART "repositories"
 #define VERSION "1"
 #define SLOTS 251
 #define MAX_FILE_BYTES (256 * KIB)
 
-static const char *slot_name(const struct guard_order *order, struct arena *arena)
+const char *sweep_memory_path(struct arena *arena, const char *store, const char *workspace)
 {
     unsigned slot = 0;
 
-    for (const char *at = order->areas.items[0]; *at; at++)
+    for (const char *at = workspace; *at; at++)
         slot = (slot * 256 + (unsigned char)*at) % SLOTS;
-    return arena_printf(arena, "%u", slot);
+    return arena_printf(arena, "%s/" PART "/%u", store, slot);
 }
 
 /* A store that was made now would not be hidden from the sandbox's jobs. */
 static int open_part(const struct guard_order *order)
 {
-    return access(order->store, W_OK) < 0 ? -errno
-                                          : user_store_open(order->store, SWEEP_MEMORY_PART, true);
+    return access(order->store, W_OK) < 0 ? -errno : user_store_open(order->store, PART, true);
 }
 
 static void put_header(const struct guard_order *order, struct buffer *out)
@@ -43,7 +43,7 @@ bool sweep_memory_load(const struct guard_order *order, struct arena *arena,
     if (part < 0)
         return true; /* nor could it be */
     put_header(order, &header);
-    guard_read(arena, part, slot_name(order, arena), MAX_FILE_BYTES, &text);
+    guard_read(arena, part, path_name(order->memory), MAX_FILE_BYTES, &text);
     if (text.length < header.length || memcmp(text.data, header.data, header.length) != 0)
         return false;
     for (const char *at = text.data + header.length; at < text.data + text.length;
@@ -69,8 +69,8 @@ void sweep_memory_save(const struct guard_order *order, const struct strings *fo
     for (size_t i = 0; i < sorted.count && out.length + strlen(sorted.items[i]) < MAX_FILE_BYTES;
          i++)
         buffer_append(&out, sorted.items[i], strlen(sorted.items[i]) + 1);
-    guard_read(&arena, part, slot_name(order, &arena), MAX_FILE_BYTES, &before);
+    guard_read(&arena, part, path_name(order->memory), MAX_FILE_BYTES, &before);
     if (!bytes_same(before, (struct bytes){out.data, out.length}))
-        guard_install(part, slot_name(order, &arena), (struct bytes){out.data, out.length},
+        guard_install(part, path_name(order->memory), (struct bytes){out.data, out.length},
                       &guard_private_file);
 }

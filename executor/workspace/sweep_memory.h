@@ -9,8 +9,7 @@
 
 #include "executor/workspace/guard_order.h"
 
-#define SWEEP_MEMORY_PART "repositories"
-
+const char *sweep_memory_path(struct arena *arena, const char *store, const char *workspace);
 /* Adds to `folders`. False if a whole walk has yet to be made, and could be remembered. */
 bool sweep_memory_load(const struct guard_order *order, struct arena *arena,
                        struct strings *folders);

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -79,6 +80,13 @@ def children_named(pid, name):
             if status["Name"].startswith(name) and not status["State"].startswith("Z"):
                 found.append(int(child))
     return found
+
+
+def kill_all(pids):
+    """That of an earlier job may be ending by itself."""
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
 
 
 def launcher_of(daemon):

@@ -12,7 +12,8 @@ import pytest
 
 from cgroups import joining, new_cgroup
 from harness import PATIENCE, environment, processes_with, wait_until
-from sandboxing import after_mounting, folder_for, inits_of, launcher_of, profile, succeeds
+from sandboxing import (after_mounting, folder_for, inits_of, kill_all, launcher_of, profile,
+                        succeeds)
 from test_cgroup_place import give
 from test_doctor import findings, without_call
 
@@ -244,8 +245,7 @@ def test_with_no_cgroup_jobs_die_with_what_holds_them(start_own, victim):
         client.read_until(client.start(f"setsid {ours} & echo up; {ours}", **place), "up")
     victims = {"daemon": [daemon.pid], "launcher and daemon": [launcher_of(daemon), daemon.pid],
                "init": inits_of(daemon)}
-    for pid in victims[victim]:
-        os.kill(pid, signal.SIGKILL)
+    kill_all(victims[victim])
     wait_until(lambda: not processes_with(ours), "the jobs to die")
     if victim != "init":
         daemon.process.wait()

@@ -10,7 +10,7 @@ import pytest
 
 from harness import NOBODY, stdout, wait_until
 from people import Person
-from sandboxing import (after_mounting, children_named, folder_for, inits_of, launcher_of,
+from sandboxing import (after_mounting, children_named, folder_for, inits_of, kill_all, launcher_of,
                         parked_stubs, profile, status_of, succeeds, templates_of)
 
 # More than one caller in turn can keep busy.
@@ -80,10 +80,11 @@ def series(me):
 @pytest.mark.parametrize("setup, workspace, params", [
     (":", "src/app", {}),
     (":", "src/app", {"sandbox_mode": "read_only"}),
+    (":", ".", {}),
     ("ln -s src/app link; echo '[a]' >.gitconfig", "link", {"read": ["~/Documents"]}),
     ("mkdir -p src/app/a/b; touch src/app/a/b/key", "src/app", {"hidden_paths": ["a/b/key"]}),
     ("mkdir -p .cache/a .cargo/bin; touch .cache/a/b", "src/app", {"read": ["~/.cache/a/b"]}),
-], ids=["plain", "read-only", "link", "pins", "inside a cache"])
+], ids=["plain", "read-only", "home", "link", "pins", "inside a cache"])
 def test_a_template_gives_the_tree_that_the_first_job_had(start_daemon, scratch, uid, setup,
                                                           workspace, params):
     me = person_with_repository(start_daemon, scratch, uid)
@@ -242,10 +243,36 @@ def test_no_template_outlives_a_link_in_the_dot_folders_of_a_home_that_is_the_wo
     me.does("mkdir -p dots .config/app; echo secret >dots/token")
     series = Series(me.client, workspace=me.home)
     every_job_says(series, "cat dots/token", "secret\n")
+    wait_until(lambda: parked_stubs(me.daemon), "a spare")
     me.does("ln -s ../../dots/token .config/app/token")
-    for _ in range(TURNS):  # those that were built ahead
-        series.run(":")
     every_job_says(series, "cat dots/token", "")
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("name", [".gitignore_work", ".config/git/work-excludes"])
+@pytest.mark.parametrize("named", [False, True])
+def test_no_sandbox_outlives_a_new_list_of_ignored_files(me, name, named):
+    me.does(f"mkdir -p .config/git; cd src/app; git init -q inner; touch inner/a.env\n"
+            f"git -C inner config core.excludesFile '~/{name}'")
+    if named:
+        me.client.call("sandbox.open", name="dev", workspace=me.app)
+    series = Series(me.client, sandbox="dev") if named else Series(me.client).warm_up()
+    every_job_says(series, "git -C inner add -An", "add 'a.env'\n")
+    me.does(f"echo '*.env' >{name}")
+    every_job_says(series, "git -C inner add -An", "")
+
+
+@pytest.mark.host
+def test_a_template_outlives_what_does_not_shape_it(me):
+    """Two paths that differ in their last letter never share a slot of the guard's memory."""
+    me.does(f"{MANY_FILES}; mkdir ../api")
+    me.client.run("touch a")
+    series = Series(me.client, workspace=me.home / "src/api")
+
+    def elsewhere():
+        me.does("mktemp .history.XXXX")
+        me.client.run("git init -q $(mktemp -d new.XXXX)")
+    series.pair(":", ":", elsewhere)
 
 
 @pytest.mark.host
@@ -306,13 +333,6 @@ def test_a_link_to_a_hidden_file_stays_pinned_when_the_user_makes_it_again(me):
     wait_until(lambda: parked_stubs(me.daemon), "a spare")
     me.does("cd src/app; ln link kept; rm link; mv kept link")
     every_job_says(series, "rm link; echo $?; cat real/key", "1\n")
-
-
-def kill_all(pids):
-    """That of an earlier job may be ending by itself."""
-    for pid in pids:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
 
 
 @pytest.mark.host
@@ -404,8 +424,9 @@ def test_a_template_is_out_of_a_jobs_sight_and_an_init_keeps_none_of_its_privile
     me.client.read_until(me.client.start("echo ready; sleep 1000"), "ready")
 
     def settled():
-        return all(int(status["CapPrm"], 16) == 0 and len(set(status["Uid"].split())) == 1
-                   for status in map(status_of, inits_of(me.daemon)))
+        with contextlib.suppress(OSError):  # an earlier job's has just ended
+            return all(int(status["CapPrm"], 16) == 0 and len(set(status["Uid"].split())) == 1
+                       for status in map(status_of, inits_of(me.daemon)))
     wait_until(settled, "every init to drop its privilege")
 
 

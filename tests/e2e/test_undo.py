@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import subprocess
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import pytest
 import test_mcp
 import undoing
 from harness import ROOTLESS, RpcError, environment, wait_until
-from sandboxing import after_mounting, fails, inits_of, on_host, profile, succeeds
+from sandboxing import after_mounting, fails, inits_of, kill_all, on_host, profile, succeeds
 from undoing import DONE, OWNER, PARTIAL, REFUSED, Desk, listed
 
 desk, serve = undoing.desk, test_mcp.serve
@@ -306,8 +305,7 @@ def test_an_undo_that_is_killed_is_finished_by_the_next(desk):
 def test_a_job_whose_init_is_killed_can_still_be_undone(desk):
     before = desk.host(PROJECT)
     job = desk.begin("rm -r src; exec 3>notes; echo ready; read")
-    for init in inits_of(desk.daemon):
-        os.kill(init, signal.SIGKILL)
+    kill_all(inits_of(desk.daemon))
     assert desk.client.result(job["id"])["changes"] is None
     assert "never recorded" in desk.undo(job, REFUSED)["text"]
     desk.undo(job, force=True)
