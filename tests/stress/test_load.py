@@ -9,7 +9,7 @@ import pytest
 import errands
 from harness import NOBODY, SLOWDOWN, RpcError, raw_bytes, stderr, stdout, wait_until
 from rig import (FULL, QUICK_GRACE, SANITIZED, TOO_MUCH, assert_output, counted, in_parallel,
-                 limit, scale, seeded)
+                 limit, scale, seeded, status_number)
 
 CLIENTS = 32
 WRONG_STATE = -32003
@@ -90,6 +90,7 @@ MIX = {echo: 40, echo_in_named_sandbox: 20, echo_read_only: 4, fail: 8, print_mu
 # These cost several times as much. Each takes a caller, with a git workspace of its own.
 ERRAND_MIX = {errands.commit: 2, errands.plant: 1, errands.fetch: 2, errands.change_and_undo: 1,
               errands.read_spooled: 1, errands.get_blocked: 2}
+FREE_HEAP_KIB = 8 << 10  # that a session may keep for the next flood
 
 
 def test_mixed_jobs_from_many_clients_are_all_right_and_memory_stays_flat(scene):
@@ -109,8 +110,9 @@ def test_mixed_jobs_from_many_clients_are_all_right_and_memory_stays_flat(scene)
     memory = []
     for _ in range(rounds):
         in_parallel(CLIENTS, work)
-        memory.append(daemon.resident_kib())
-    print("the daemon's KiB after each round:", memory)
+        memory.append([status_number(pid, "RssAnon")
+                       for pid in (daemon.pid, *map(daemon.sessions().get, (0, NOBODY)))])
+    print("KiB of the monitor and the sessions after each round:", memory)
     for client in clients:
         for box in client.call("sandbox.list")["sandboxes"]:
             client.call("sandbox.close", name=box["name"])
@@ -118,7 +120,10 @@ def test_mixed_jobs_from_many_clients_are_all_right_and_memory_stays_flat(scene)
     scene.finish()
     # Finished jobs are kept up to a bound, which only the full form reaches.
     if FULL and not SANITIZED:
-        assert memory[-1] < 1.1 * memory[1]
+        (monitor, *sessions), (monitor_at_last, *sessions_at_last) = memory[1], memory[-1]
+        assert monitor_at_last < 1.05 * monitor
+        for before, after in zip(sessions, sessions_at_last):
+            assert after - before < FREE_HEAP_KIB
 
 
 @pytest.mark.hazard
