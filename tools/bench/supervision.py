@@ -59,6 +59,15 @@ def cpu_seconds(pids: list[int]) -> float:
     return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
+def cpu_of_the_living(pids: list[int]) -> dict[int, float]:
+    """A sandbox that was built ahead, and never used, can end at any time."""
+    used = {}
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            used[pid] = cpu_seconds([pid])
+    return used
+
+
 @contextlib.contextmanager
 def own_cgroup(pid: int) -> Iterator[Path]:
     """Holds it in a new cgroup, with the children that it starts meanwhile."""
@@ -81,10 +90,11 @@ def share_of_a_core(daemon_pid: int, pids: list[int]) -> float:
     [observer] = children_named(daemon_pid, "sandglass-watch")
     others = [pid for pid in pids if pid != observer]
     with own_cgroup(observer) as cgroup:
-        before = cpu_seconds(others)
+        before = cpu_of_the_living(others)
         time.sleep(WATCH_S)
         observed_s = int((cgroup / "cpu.stat").read_text().split()[1]) / 1e6
-        return 100 * (cpu_seconds(others) - before + observed_s) / WATCH_S
+        others_s = sum(used - before[pid] for pid, used in cpu_of_the_living(others).items())
+        return 100 * (others_s + observed_s) / WATCH_S
 
 
 def memory_kib(pids: list[int]) -> int:
