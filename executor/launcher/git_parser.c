@@ -198,7 +198,7 @@ int git_parser_start(struct layout *layout, struct git_parser *parser, struct er
     int ends[2];
 
     *parser = (struct git_parser){0, -1};
-    git_settings_watch(layout);
+    git_settings_find_lists(layout);
     if (!needs_parser(layout))
         return 0;
     if (pipe2(ends, O_CLOEXEC) < 0)

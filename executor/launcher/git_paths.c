@@ -1,7 +1,6 @@
 #include "executor/launcher/git_paths.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <string.h>
 
 #include "executor/launcher/secrets.h"
@@ -51,32 +50,37 @@ const char *git_paths_expand(struct layout *layout, const char *value, const cha
 }
 
 /* The file system of a folder that has nothing to do with this job may hang, so it is not asked. */
-static bool meets_link(const struct layout *layout, const char *path)
+static bool meets_link(struct layout *layout, const char *path)
 {
-    bool found = false;
+    struct stat status = {0};
 
-    for (const char *end = path; !found && *end;) {
-        struct statx status;
+    for (const char *end = path; !S_ISLNK(status.st_mode) && *end;) {
+        struct statx cached = {0};
 
         end = strchrnul(end + 1, '/');
         const char *part = arena_copy(layout->arena, path, end - path);
-        if (statx(AT_FDCWD, part, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC,
-                  STATX_TYPE, &status) < 0 ||
-            ((status.stx_attributes & (STATX_ATTR_MOUNT_ROOT | STATX_ATTR_AUTOMOUNT)) &&
-             !path_within(layout->workspace, part) && !path_within(git_paths_home(layout), part)))
-            break;
-        found = S_ISLNK(status.stx_mode);
+        int result =
+            statx(AT_FDCWD, part, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC,
+                  STATX_TYPE, &cached);
+        if ((result < 0 && errno != ENOENT) ||
+            ((cached.stx_attributes & (STATX_ATTR_MOUNT_ROOT | STATX_ATTR_AUTOMOUNT)) &&
+             !path_within(layout->workspace, part) && !path_within(git_paths_home(layout), part)) ||
+            host_lstat(layout->host, part, &status) < 0)
+            return false;
     }
-    return found;
+    return S_ISLNK(status.st_mode);
 }
 
 /* Where `path` leads if that is through a link, else NULL. A failure is none of the sandbox's. */
 static const char *follow_links(struct layout *layout, const char *path)
 {
-    char real[PATH_MAX];
+    struct place place;
 
-    return meets_link(layout, path) && realpath(path, real) ? arena_string(layout->arena, real)
-                                                            : NULL;
+    return meets_link(layout, path) &&
+                   (faccessat(AT_FDCWD, path, F_OK, 0) == 0 || errno == ENOENT) &&
+                   host_resolve(layout->host, path, &place) == 0
+               ? place.path
+               : NULL;
 }
 
 /*

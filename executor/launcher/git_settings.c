@@ -1,5 +1,6 @@
 #include "executor/launcher/git_settings.h"
 
+#include <limits.h>
 #include <string.h>
 
 #include "executor/launcher/git_paths.h"
@@ -143,39 +144,41 @@ static int is_git_list(const struct dirent *entry)
     return strncmp(entry->d_name, ".git", strlen(".git")) == 0 && is_list(entry);
 }
 
-void git_settings_watch(struct layout *layout)
+static void find_lists(struct layout *layout, const char *folder, host_filter *filter)
+{
+    struct place place;
+
+    /* A link on the way may be made again for another setting, and must stay one. */
+    if (host_resolve(layout->host, folder, &place) == 0 && !place.symlinks)
+        host_list(layout->host, folder, filter, &(int){INT_MAX}, &layout->usual_git_lists);
+}
+
+void git_settings_find_lists(struct layout *layout)
 {
     if (!layout->home)
         return;
-    host_watch_names(layout->host, layout->home, is_git_list);
-    host_watch_names(layout->host, path_join(layout->arena, layout->home, ".config/git"), is_list);
+    find_lists(layout, layout->home, is_git_list);
+    find_lists(layout, path_join(layout->arena, layout->home, ".config/git"), is_list);
 }
 
 /*
  * Only the workspace's own repository is read, but one below it or one made later may name a list
  * too. So those with the usual names, such as ~/.gitignore_work, are shown in any case.
  */
-static void show_usual_lists(struct git_survey *survey, const char *folder, host_filter *filter)
+static void show_usual_list(struct git_survey *survey, const char *spelled)
 {
     static const enum git_key_kind kinds[] = {GIT_KEY_EXCLUDES, GIT_KEY_ATTRIBUTES};
     struct layout *layout = survey->layout;
     struct place place;
-    /* A link on the way may be made again for another setting, and must stay one. */
-    CLEANUP_DIR DIR *listing =
-        host_resolve(layout->host, folder, &place) == 0 && !place.symlinks ? opendir(folder) : NULL;
+    const char *path;
 
-    for (const struct dirent *at; listing && (at = readdir(listing));) {
-        for (size_t i = 0; i < ARRAY_LENGTH(kinds); i++) {
-            if (!filter(at) || !git_files_is_named_for(kinds[i], at->d_name))
-                continue;
-            const char *spelled = path_join(layout->arena, folder, at->d_name), *path;
-            if (git_survey_look_up(survey, spelled, &place) == 0 && !sight_hidden(layout, &place) &&
-                git_files_is_named_for(kinds[i], place.path) &&
-                git_files_show(&survey->files, kinds[i], &place, false, &path) &&
-                strcmp(path, spelled) != 0)
-                layout_add(layout, ENTRY_SYMLINK, spelled)->text = path;
-        }
-    }
+    for (size_t i = 0; i < ARRAY_LENGTH(kinds); i++)
+        if (git_files_is_named_for(kinds[i], spelled) &&
+            git_survey_look_up(survey, spelled, &place) == 0 && !sight_hidden(layout, &place) &&
+            git_files_is_named_for(kinds[i], place.path) &&
+            git_files_show(&survey->files, kinds[i], &place, false, &path) &&
+            strcmp(path, spelled) != 0)
+            layout_add(layout, ENTRY_SYMLINK, spelled)->text = path;
 }
 
 void git_settings_survey(struct layout *layout, const struct git_repository *repository)
@@ -187,7 +190,7 @@ void git_settings_survey(struct layout *layout, const struct git_repository *rep
     add_global(&survey);
     if (repository)
         add_local(&survey, repository);
-    show_usual_lists(&survey, layout->home, is_git_list);
-    show_usual_lists(&survey, path_join(layout->arena, layout->home, ".config/git"), is_list);
+    for (size_t i = 0; i < layout->usual_git_lists.count; i++)
+        show_usual_list(&survey, layout->usual_git_lists.items[i]);
     git_survey_finish(&survey);
 }

@@ -20,4 +20,4 @@ struct git_repository {
  */
 void git_settings_survey(struct layout *layout, const struct git_repository *repository);
 /* Before that, and in the init: a new list of ignored files, say, then needs a new sandbox. */
-void git_settings_watch(struct layout *layout);
+void git_settings_find_lists(struct layout *layout);

@@ -129,34 +129,39 @@ static void guard_link_target(struct layout *layout, const char *link)
     layout_guard(layout, ENTRY_HIDDEN, repository_around(layout, place.path));
 }
 
-/*
- * These folders change all day, so only a spare remembers them: a named sandbox would be built
- * again for every job.
- */
+static int may_be_link(const struct dirent *entry)
+{
+    return entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN;
+}
+
+static int may_lead_on(const struct dirent *entry)
+{
+    return may_be_link(entry) || entry->d_type == DT_DIR;
+}
+
+static int is_searched_dot_file(const struct dirent *entry)
+{
+    return entry->d_name[0] == '.' && strcmp(entry->d_name, ".cache") != 0 && may_lead_on(entry);
+}
+
+/* These folders change all day, but only a link, or a folder to search, needs a new sandbox. */
 static void search_for_links(struct layout *layout, const char *folder, int depth, int deepest,
                              int *budget)
 {
-    if (layout->plan->use == SANDBOX_SPARE)
-        host_expect_same(layout->host, folder);
-    CLEANUP_DIR DIR *listing = opendir(folder);
+    host_filter *deeper = depth < deepest ? may_lead_on : may_be_link;
+    struct strings paths = {0};
+    struct stat status;
 
-    if (!listing && errno != ENOENT && errno != ENOTDIR && errno != EACCES && errno != ELOOP)
-        host_fail(layout->host, errno, folder);
-    for (const struct dirent *at; listing && --*budget > 0 && (at = readdir(listing));) {
-        const char *name = at->d_name;
-        bool is_link = at->d_type == DT_LNK || at->d_type == DT_UNKNOWN;
-        bool descend = depth < deepest && (is_link || at->d_type == DT_DIR);
+    host_list(layout->host, folder, depth == 1 ? is_searched_dot_file : deeper, budget, &paths);
+    for (size_t i = 0; *budget >= 0 && i < paths.count; i++) {
+        const char *path = paths.items[i];
+        bool is_config = depth == 1 && strcmp(path_name(path), ".config") == 0;
 
-        if (!(is_link || descend) || strcmp(name, ".") == 0 || strcmp(name, "..") == 0 ||
-            (depth == 1 && (name[0] != '.' || strcmp(name, ".cache") == 0)))
-            continue;
-        const char *path = path_join(layout->arena, folder, name);
-        if (is_link && (at->d_type == DT_LNK || readlink(path, &(char){0}, 1) > 0))
+        if (host_lstat(layout->host, path, &status) == 0 && S_ISLNK(status.st_mode))
             guard_link_target(layout, path);
-        if (descend)
-            search_for_links(
-                layout, path, depth + 1,
-                depth == 1 && strcmp(name, ".config") == 0 ? CONFIG_LINK_DEPTH : deepest, budget);
+        if (depth < deepest)
+            search_for_links(layout, path, depth + 1, is_config ? CONFIG_LINK_DEPTH : deepest,
+                             budget);
     }
 }
 
@@ -216,12 +221,13 @@ int home_show_entries(struct layout *layout, struct error *error)
     struct strings entries = {0};
     int budget = MAX_SEARCHED_ENTRIES;
 
-    int result = host_list_visible(layout->host, layout->workspace, MAX_ENTRIES, &entries);
+    int result =
+        host_list(layout->host, layout->workspace, host_is_visible, &(int){MAX_ENTRIES}, &entries);
     if (result == 0) {
         search_for_links(layout, layout->workspace, 1, LINK_DEPTH, &budget);
         guard_named_by_variables(layout, &budget);
     }
-    if (result == -E2BIG || budget <= 0)
+    if (result == -E2BIG || budget < 0)
         return error_set(error, E2BIG,
                          "the home %s has over %d entries, or over %d in its dot-folders, too many "
                          "for a workspace: choose a project's folder with --workspace",

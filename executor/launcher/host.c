@@ -16,6 +16,11 @@
 #define SETTLED_SECONDS 3
 #define MAX_ARENA_BYTES (32 * MIB)
 
+struct watch {
+    host_filter *filter;
+    struct watch *next;
+};
+
 /* One name that was looked up. Its parents are nodes too, and all of them are folders. */
 struct node {
     struct node *parent, *children, *sibling;
@@ -24,10 +29,9 @@ struct node {
     struct stat status;
     const char *target; /* of a symlink */
     bool was_read;
-    bool was_settled;     /* its ctime was SETTLED_SECONDS old when it was looked up */
-    bool visible_listed;  /* by host_list_visible() */
-    bool any_file;        /* see host_allow_any_file() */
-    host_filter *watched; /* see host_watch_names() */
+    bool was_settled;      /* its ctime was SETTLED_SECONDS old when it was looked up */
+    bool any_file;         /* see host_allow_any_file() */
+    struct watch *watches; /* see host_list() */
 };
 
 int host_openat(int dir, const char *path, uint64_t flags, uint64_t resolve)
@@ -120,7 +124,7 @@ static bool same_ctime(const struct stat *a, const struct stat *b)
     return time_compare(a->st_ctim, b->st_ctim) == 0;
 }
 
-static int is_visible(const struct dirent *entry)
+int host_is_visible(const struct dirent *entry)
 {
     return entry->d_name[0] != '.' || entry->d_type == DT_LNK;
 }
@@ -133,7 +137,10 @@ static bool has_new_name(const struct node *folder, int root, host_filter *filte
     bool found = count < 0;
 
     for (int i = 0; i < count; i++) {
-        found = found || !child_of(folder, entries[i]->d_name, strlen(entries[i]->d_name));
+        const char *name = entries[i]->d_name;
+
+        found = found || (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 &&
+                          !child_of(folder, name, strlen(name)));
         free(entries[i]);
     }
     if (count >= 0)
@@ -203,10 +210,10 @@ static bool still_holds(const struct host_files *host, const struct node *node, 
     /* A new one may have the old one's inode number, but not its pin. */
     if (node->target)
         return same_ctime(&now, then) && strcmp(node->target, target) == 0;
-    if (!same_ctime(&now, then) &&
-        ((node->visible_listed && has_new_name(node, root, is_visible)) ||
-         (node->watched && has_new_name(node, root, node->watched))))
-        return false;
+    for (const struct watch *watch = node->watches; watch; watch = watch->next)
+        if (!(node->was_settled && same_ctime(&now, then)) &&
+            has_new_name(node, root, watch->filter))
+            return false;
     /* What was only found may change inside. What was read may not. */
     return !node->was_read || (now.st_size == then->st_size && now.st_nlink == then->st_nlink &&
                                same_ctime(&now, then));
@@ -392,47 +399,15 @@ int host_open_place(struct host_files *host, const struct place *place, uint64_t
     return noting(host, place->path, open_same(place, place->path, flags, RESOLVE_NO_SYMLINKS));
 }
 
-static int open_to_read(struct host_files *host, const char *path, mode_t type, bool whole,
-                        struct place *place)
-{
-    int result = host_resolve(host, path, place);
-
-    if (result < 0)
-        return result;
-    if ((place->status.st_mode & S_IFMT) != type)
-        return -ENOTDIR;
-    if (type == S_IFREG && !host_may_parse(host))
-        return -HOST_PARSE_REFUSED;
-    place->node->was_read |= whole;
-    place->node->visible_listed |= !whole;
-    return host_open_place(host, place, O_RDONLY | O_NONBLOCK | O_NOCTTY);
-}
-
-void host_expect_same(struct host_files *host, const char *path)
-{
-    struct place place;
-
-    if (host_resolve(host, path, &place) == 0)
-        place.node->was_read = true;
-}
-
-void host_watch_names(struct host_files *host, const char *path, host_filter *filter)
-{
-    struct place place;
-    CLEANUP_DIR DIR *listing = host_resolve(host, path, &place) == 0 ? opendir(place.path) : NULL;
-
-    if (listing)
-        place.node->watched = filter;
-    for (const struct dirent *entry; (entry = io_next_entry(listing));)
-        if (filter(entry))
-            host_lstat(host, path_join(host->arena, place.path, entry->d_name), &(struct stat){0});
-}
-
 char *host_read(struct host_files *host, const char *path, size_t max_bytes)
 {
     struct place place;
-    CLEANUP_CLOSE int fd = open_to_read(host, path, S_IFREG, true, &place);
 
+    if (host_resolve(host, path, &place) < 0 || !S_ISREG(place.status.st_mode) ||
+        !host_may_parse(host))
+        return NULL;
+    place.node->was_read = true;
+    CLEANUP_CLOSE int fd = host_open_place(host, &place, O_RDONLY | O_NONBLOCK | O_NOCTTY);
     if (fd < 0 || (size_t)place.status.st_size > max_bytes)
         return NULL;
     char *text = arena_alloc(host->arena, place.status.st_size + 1, 1);
@@ -441,40 +416,52 @@ char *host_read(struct host_files *host, const char *path, size_t max_bytes)
     return text;
 }
 
+static void watch_names(struct arena *arena, struct node *folder, host_filter *filter)
+{
+    struct watch **at = &folder->watches;
+
+    while (*at && (*at)->filter != filter)
+        at = &(*at)->next;
+    if (!*at)
+        *at = arena_alloc(arena, 1, sizeof(**at));
+    (*at)->filter = filter;
+}
+
+int host_list(struct host_files *host, const char *path, host_filter *filter, int *budget,
+              struct strings *paths)
+{
+    struct place place;
+    int fd = host_resolve(host, path, &place)
+                 ?: host_openat(AT_FDCWD, place.path, O_RDONLY | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
+
+    if (fd < 0)
+        return noting(host, path, fd);
+    CLEANUP_DIR DIR *listing = io_list_folder(fd);
+    if (!listing)
+        return noting(host, path, -ENOMEM);
+    watch_names(host->arena, place.node, filter);
+    for (const struct dirent *entry; (entry = io_next_entry(listing));) {
+        if (--*budget < 0 || host_overspent(host))
+            return -E2BIG;
+        if (!filter(entry))
+            continue;
+        look(host->arena, place.node, entry->d_name, strlen(entry->d_name));
+        strings_add(host->arena, paths, path_join(host->arena, path, entry->d_name));
+    }
+    return noting(host, path, -errno);
+}
+
 static int may_be_folder(const struct dirent *entry)
 {
     return entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN;
 }
 
-static int list(struct host_files *host, const char *path, size_t max_count, bool only_folders,
-                struct strings *paths)
+void host_list_folders(struct host_files *host, const char *path, int max_count,
+                       struct strings *paths)
 {
     struct place place;
-    int fd = open_to_read(host, path, S_IFDIR, only_folders, &place);
-    size_t count = 0;
 
-    if (fd < 0)
-        return fd;
-    CLEANUP_DIR DIR *listing = io_list_folder(fd);
-    if (!listing)
-        return noting(host, path, -ENOMEM);
-    for (const struct dirent *entry; (entry = io_next_entry(listing));) {
-        if (++count > max_count)
-            return -E2BIG;
-        if (only_folders ? may_be_folder(entry) : is_visible(entry))
-            strings_add(host->arena, paths, path_join(host->arena, path, entry->d_name));
-    }
-    return noting(host, path, -errno);
-}
-
-int host_list_visible(struct host_files *host, const char *path, size_t max_count,
-                      struct strings *paths)
-{
-    return list(host, path, max_count, false, paths);
-}
-
-int host_list_folders(struct host_files *host, const char *path, size_t max_count,
-                      struct strings *paths)
-{
-    return list(host, path, max_count, true, paths);
+    if (host_resolve(host, path, &place) == 0 && S_ISDIR(place.status.st_mode))
+        place.node->was_read = true;
+    host_list(host, path, may_be_folder, &max_count, paths);
 }

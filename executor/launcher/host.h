@@ -71,20 +71,21 @@ int host_open_place(struct host_files *host, const struct place *place, uint64_t
 int host_lstat(struct host_files *host, const char *path, struct stat *status);
 /* A regular file's text, or NULL if there is none of at most `max_bytes`. */
 char *host_read(struct host_files *host, const char *path, size_t max_bytes);
-/*
- * The paths of a folder's entries, less dot-files that are no links; or of its folders. -E2BIG past
- * `max_count` of any kind. After the first, look each path up: other dot-files may then change.
- */
-int host_list_visible(struct host_files *host, const char *path, size_t max_count,
-                      struct strings *paths);
-int host_list_folders(struct host_files *host, const char *path, size_t max_count,
-                      struct strings *paths);
 
-/* It will be a change if that is written to, or if a name comes or goes in it. */
-void host_expect_same(struct host_files *host, const char *path);
 typedef int host_filter(const struct dirent *entry);
-/* It will be a change if a name that passes comes, goes or is replaced in that folder. */
-void host_watch_names(struct host_files *host, const char *path, host_filter *filter);
+/*
+ * Adds the paths of a folder's entries that pass `filter`. It will be a change if such a name
+ * comes, goes or is replaced. Each entry, passed or not, takes one from `*budget`: -E2BIG once it
+ * is spent.
+ */
+int host_list(struct host_files *host, const char *path, host_filter *filter, int *budget,
+              struct strings *paths);
+/* Passes all but dot-files that are no links. */
+host_filter host_is_visible;
+/* As host_list(), for folders. Any new name is a change, which host_visit_lookups() can pass on. */
+void host_list_folders(struct host_files *host, const char *path, int max_count,
+                       struct strings *paths);
+
 /* It will be no change if a regular file of that name comes, goes or is replaced. */
 void host_allow_any_file(struct host_files *host, const struct place *folder, const char *name);
 void host_note_rewrite(struct host_rewrites *rewrites, const struct stat *before,

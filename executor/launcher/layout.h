@@ -93,6 +93,7 @@ struct layout {
     struct entry *entries;
     size_t count, capacity;
     struct strings named_by_git[GIT_NAMED_KINDS];
+    struct strings usual_git_lists; /* see git_settings_find_lists() */
     struct guard_order guards;
     bool can_serve; /* there is FUSE, for ENTRY_VETTED */
 };

@@ -99,18 +99,18 @@ void activity_note_write(struct activity *activity, const char *name)
         activity->may_have_moved = true;
 }
 
-static void mind_folder(struct activity *activity, uint64_t digest)
+static void add_folder(atomic_uchar *set, uint64_t digest)
 {
     size_t bit = (digest >> 32) % ACTIVITY_FOLDER_BITS;
 
-    activity->folders[bit / 8] |= (unsigned char)(1 << bit % 8);
+    set[bit / 8] |= (unsigned char)(1 << bit % 8);
 }
 
-static bool minds_folder(const struct activity *activity, uint64_t digest)
+static bool has_folder(const atomic_uchar *set, uint64_t digest)
 {
     size_t bit = (digest >> 32) % ACTIVITY_FOLDER_BITS;
 
-    return activity->folders[bit / 8] & 1 << bit % 8;
+    return set[bit / 8] & 1 << bit % 8;
 }
 
 static bool minds_name(const struct activity *activity, const char *name)
@@ -121,15 +121,15 @@ static bool minds_name(const struct activity *activity, const char *name)
 }
 
 static void take_name(struct activity *activity, enum activity_party party, uint64_t mask,
-                      const char *name)
+                      uint64_t folder, const char *name)
 {
     if ((mask & FAN_MOVED_TO) && (mask & FAN_ONDIR))
         activity->may_have_moved = true;
     if (party == ACTIVITY_JOBS)
         activity_note_write(activity, mask & PLACING ? name : "");
-    else if ((mask & PLACING) && (strcmp(name, ".git") == 0 || strcmp(name, "refs") == 0))
+    else if ((mask & PLACING) && is_structural(name) && strcasecmp(name, "HEAD") != 0)
         activity->host_wrote = activity->host_cloned = true;
-    else if (minds_name(activity, name))
+    else if (minds_name(activity, name) || has_folder(activity->folders.closely, folder))
         activity->host_wrote = true;
 }
 
@@ -142,9 +142,8 @@ static void take_event(struct activity *activity, const struct fanotify_event_me
     struct file_handle handle;
     bool removes_control = false;
     bool minded = false; /* the folder's record comes before the file's */
+    bool on_folder_itself = (event->mask & FAN_ONDIR) && !(event->mask & (PLACING | REMOVING));
 
-    if ((event->mask & FAN_ONDIR) && !(event->mask & (PLACING | REMOVING)))
-        return;
     for (; records + sizeof(info) + sizeof(handle) <= end; records += info.hdr.len) {
         const char *bytes = records + sizeof(info) + sizeof(handle);
 
@@ -152,22 +151,25 @@ static void take_event(struct activity *activity, const struct fanotify_event_me
         memcpy(&handle, records + sizeof(info), sizeof(handle));
         uint64_t digest =
             digest_handle(handle.handle_type, (const unsigned char *)bytes, handle.handle_bytes);
-        if (info.hdr.info_type == FAN_EVENT_INFO_TYPE_FID) {
+        if (on_folder_itself) {
+            if (has_folder(activity->folders.closely, digest))
+                activity->may_have_moved = true;
+        } else if (info.hdr.info_type == FAN_EVENT_INFO_TYPE_FID) {
             if ((removes_control && party == ACTIVITY_JOBS) ||
                 event->mask &
                     (PLACING | FAN_CLOSE_WRITE | (party == ACTIVITY_HOST ? FAN_ATTRIB : 0)))
                 remember(activity, party, digest);
             if (minded && (event->mask & FAN_ONDIR))
-                mind_folder(activity, digest);
+                add_folder(activity->folders.minded, digest);
         } else if (info.hdr.info_type == FAN_EVENT_INFO_TYPE_DFID_NAME) {
-            minded = minds_folder(activity, digest);
+            minded = has_folder(activity->folders.minded, digest);
             /* A control that has gone must be forgotten, or a job could bring it back. */
             removes_control = minded && (event->mask & REMOVING) &&
                               minds_name(activity, bytes + handle.handle_bytes);
             if (removes_control)
                 activity->may_have_moved = true;
             if ((minded || party == ACTIVITY_JOBS) && (event->mask & ~(REMOVING | FAN_ONDIR)))
-                take_name(activity, party, event->mask, bytes + handle.handle_bytes);
+                take_name(activity, party, event->mask, digest, bytes + handle.handle_bytes);
         }
     }
 }
@@ -176,6 +178,13 @@ void activity_lose_track(struct activity *activity)
 {
     activity->sets[ACTIVITY_JOBS].overflowed = activity->sets[ACTIVITY_HOST].overflowed = true;
     activity->job_wrote = activity->host_wrote = activity->may_have_moved = true;
+}
+
+bool activity_take_moves(struct activity *activity)
+{
+    bool cloned = atomic_exchange(&activity->host_cloned, false);
+
+    return atomic_exchange(&activity->may_have_moved, false) || cloned;
 }
 
 void activity_forward(int group, int out)
@@ -198,12 +207,6 @@ void activity_close_later(int *group)
     fd_close(group);
     close(pair[1]);
     close(pair[0]);
-}
-
-void activity_skip(int group)
-{
-    for (int i = 0; i < MAX_BATCHES && read(group, batch, sizeof(batch)) > 0; i++)
-        continue;
 }
 
 void activity_read(struct activity *activity, int from)
@@ -262,7 +265,13 @@ static uint64_t digest_file(int dir, const char *path)
 void activity_mind_folder(struct activity *activity, int dir, const char *path)
 {
     if (activity->traced)
-        mind_folder(activity, digest_file(dir, path));
+        add_folder(activity->folders.minded, digest_file(dir, path));
+}
+
+void activity_mind_closely(struct activity *activity, const char *path)
+{
+    if (activity->traced)
+        add_folder(activity->folders.closely, digest_file(AT_FDCWD, path));
 }
 
 bool activity_touched(const struct activity *activity, enum activity_party party, const char *path)

@@ -27,16 +27,21 @@ enum activity_party {
     ACTIVITY_HOST
 };
 
+/* Sets of digests. They outlast a template's jobs, so that its guard need not walk for each. */
+struct activity_folders {
+    atomic_uchar minded[ACTIVITY_FOLDER_BITS / 8], closely[ACTIVITY_FOLDER_BITS / 8];
+};
+
 /* What has happened since the last sweep. It lies in memory that the init and its guard share. */
 struct activity {
+    struct activity_folders folders;
     bool traced;                /* events are being read */
     atomic_bool job_wrote;      /* anything at all */
-    atomic_bool host_wrote;     /* a file with a name of interest */
+    atomic_bool host_wrote;     /* a file of interest */
     atomic_bool host_cloned;    /* it has made a repository */
     atomic_bool may_have_moved; /* a repository may have come, or be elsewhere */
     struct activity_set sets[2];
     uint8_t names[ACTIVITY_NAME_BITS / 8];
-    atomic_uchar folders[ACTIVITY_FOLDER_BITS / 8];
     uint64_t clock; /* counts events */
     uint64_t slots[2][ACTIVITY_SLOTS], times[2][ACTIVITY_SLOTS];
 };
@@ -63,15 +68,17 @@ void activity_read(struct activity *activity, int from);
  * thread.
  */
 void activity_close_later(int *group);
-/* Throws the waiting events away. */
-void activity_skip(int group);
 void activity_lose_track(struct activity *activity);
+/* Clears `host_cloned` and `may_have_moved`, and returns whether either was set. */
+bool activity_take_moves(struct activity *activity);
 
 /* For the guard. */
 
 void activity_forget(struct activity *activity);
 /* The host's doings matter only in such a folder, or one made in it; its writes, only by name. */
 void activity_mind_folder(struct activity *activity, int dir, const char *path);
+/* There any name matters. So does a change of the folder's own mode, which may uncover others. */
+void activity_mind_closely(struct activity *activity, const char *path);
 void activity_mind_name(struct activity *activity, const char *name);
 /* A write that was made on a job's behalf. */
 void activity_note_write(struct activity *activity, const char *name);

@@ -19,7 +19,7 @@ enum guard_message {
     GUARD_PLAN,   /* body: a plan */
     GUARD_ORDER,  /* body: a struct guard_order; fd: /dev/fuse, if anything is served */
     GUARD_PROC,   /* fd: the /proc of whoever mounted what is served */
-    GUARD_SURVEY, /* a sandbox is built, so forget any earlier one, and note what there is */
+    GUARD_SURVEY, /* a sandbox is built, so note what there is */
     GUARD_RESUME,
     GUARD_LEND,   /* body: a newer sandbox's grants, each with its NUL; see guard_series.h */
     GUARD_RETURN, /* the same, once its jobs have ended */
@@ -38,13 +38,13 @@ enum guard_message {
 /* The memory that the two share, with the init's stubs. Nothing in it can mislead an init's code.
  */
 struct guard_shared {
+    struct activity activity;
     atomic_bool surveyed;
     atomic_bool busy;              /* the init has taken events that are not yet dealt with */
     atomic_bool job_may_run;       /* if the init goes now, the guard must sweep */
     atomic_bool has_elders;        /* see guard_series.h */
     struct host_rewrites rewrites; /* of settings, in which only harmless ones changed */
     struct refusals refusals;
-    struct activity activity;
     struct lull_history lulls;
 };
 

@@ -17,6 +17,11 @@
 /* Every writer on the file system makes events, so they are left to gather. */
 #define READ_GAP_MS 50
 #define FOLLOW_REST_FACTOR 10
+/* Of the shared memory, from one init of a template to the next. */
+#define KEPT_BYTES sizeof(struct activity_folders)
+
+_Static_assert(offsetof(struct guard_shared, activity.folders) == 0 && KEPT_BYTES % (64 * KIB) == 0,
+               "what is kept must fill the first pages, of any size");
 
 int guard_link_start(struct guard_link *link, int tickets)
 {
@@ -130,9 +135,6 @@ int guard_link_attach(struct guard_link *link, struct layout *layout, struct err
     if (layout->plan->use == SANDBOX_SHARED)
         guard_series_join(link, layout);
     trace(link, layout);
-    order->first_walk_entries = link->group >= 0 && layout->plan->use != SANDBOX_SHARED
-                                    ? QUICK_WALK_ENTRIES
-                                    : LONG_WALK_ENTRIES;
     fields_pack(guard_order_tables, order, &body);
     result = tell(link, GUARD_ORDER, &body, link->device);
     /* If the guard dies, the last close makes every request fail, and none hang. */
@@ -155,10 +157,13 @@ int guard_link_take_over(struct guard_link *link, struct error *error)
     const struct host_rewrites rewrites = link->shared->rewrites;
 
     if (link->group >= 0)
-        activity_skip(link->group);
+        activity_read(&link->shared->activity, link->group);
+    bool moved = activity_take_moves(&link->shared->activity);
     /* It zeroes the pages that are in use, and touches no other. */
-    if (madvise(link->shared, sizeof(*link->shared), MADV_REMOVE) < 0)
+    if (madvise((char *)link->shared + KEPT_BYTES, sizeof(*link->shared) - KEPT_BYTES,
+                MADV_REMOVE) < 0)
         return error_system(error, errno, "cannot reset the sandbox's guard");
+    link->shared->activity.may_have_moved = moved;
     link->shared->rewrites = rewrites;
     link->shared->activity.traced = link->group >= 0;
     return 0;

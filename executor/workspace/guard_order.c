@@ -24,8 +24,6 @@ const struct field *const guard_order_tables[] = {
         LIST(allowed),
         FIELD("home", FIELD_STRING, struct guard_order, home, NULL),
         FIELD("store", FIELD_STRING, struct guard_order, store, NULL),
-        FIELD("memory", FIELD_STRING, struct guard_order, memory, NULL),
-        FIELD("first_walk_entries", FIELD_COUNT, struct guard_order, first_walk_entries, NULL),
         {0},
     },
     NULL,

@@ -3,10 +3,6 @@
 
 #include "lib/fields.h"
 
-/* How many entries are looked at before a job starts: in a moment, and where there is time. */
-#define QUICK_WALK_ENTRIES 2048
-#define LONG_WALK_ENTRIES 500000
-
 struct guard_order {
     struct strings areas;  /* the host's folders that jobs can write; sorted */
     struct strings closed; /* what they cannot write inside those; sorted */
@@ -22,9 +18,7 @@ struct guard_order {
     struct strings relative_hooks; /* core.hooksPath in the user's own settings, as it is spelled */
     struct strings allowed; /* the grants to write, each of which lifts a guard that it names */
     const char *home;
-    const char *store;          /* see user_store.h; as it is spelled */
-    const char *memory;         /* see sweep_memory.h */
-    int64_t first_walk_entries; /* how far to look for repositories before a job starts */
+    const char *store; /* see user_store.h; as it is spelled */
 };
 
 extern const struct field *const guard_order_tables[];

@@ -5,7 +5,6 @@
 #include "executor/launcher/git_paths.h"
 #include "executor/launcher/sight.h"
 #include "executor/workspace/guard_files.h"
-#include "executor/workspace/sweep_memory.h"
 #include "executor/workspace/unsettled.h"
 #include "lib/path.h"
 
@@ -188,10 +187,6 @@ void guard_survey(struct layout *layout)
     order->relative_hooks = named[GIT_NAMED_RELATIVE_HOOKS];
     order->home = layout->home ? git_paths_home(layout) : layout->plan->user.home;
     order->store = layout_user_store(layout);
-    order->memory = sweep_memory_path(layout->arena, order->store, layout->workspace);
-    /* A spare's guard reads that before the job ahead of it has added what it found. */
-    if (layout->plan->use == SANDBOX_SPARE)
-        host_expect_same(layout->host, order->memory);
     if (layout->can_serve)
         unsettled_visit(layout, serve_unsettled);
     else

@@ -5,20 +5,14 @@
 
 #include "executor/workspace/git_vet.h"
 #include "executor/workspace/guard_files.h"
-#include "executor/workspace/sweep_memory.h"
 #include "executor/workspace/sweep_repository.h"
 #include "lib/io.h"
 #include "lib/path.h"
 
-/* When a walk is cut short, this many of the folders that are left are asked for a `.git`. */
-#define LAST_PROBES 512
-
 struct walk {
     struct sweep *sweep;
-    /* Shallow folders come first, and those that seldom hold a user's repository last. */
-    struct strings soon, later;
+    struct strings queue;
     struct strings known; /* sorted: the repositories that are done already */
-    int64_t entries_left;
 };
 
 static bool is_known(const struct walk *walk, const char *folder)
@@ -26,12 +20,6 @@ static bool is_known(const struct walk *walk, const char *folder)
     const char *known = guard_order_holder(&walk->known, folder);
 
     return known && strcmp(known, folder) == 0;
-}
-
-static void visit_repository(struct walk *walk, const char *folder)
-{
-    if (!is_known(walk, folder))
-        sweep_repository(walk->sweep, folder);
 }
 
 static bool is_folder(DIR *listing, const struct dirent *entry)
@@ -57,7 +45,7 @@ static bool is_worth_entering(struct sweep *sweep, const char *folder, bool is_a
              control_is_in_git_folder(&control));
 }
 
-static void visit_folder(struct walk *walk, const char *folder, struct strings *queue)
+static void visit_folder(struct walk *walk, const char *folder)
 {
     struct sweep *sweep = walk->sweep;
     CLEANUP_DIR DIR *listing = sweep_list(sweep, folder);
@@ -67,46 +55,32 @@ static void visit_folder(struct walk *walk, const char *folder, struct strings *
         const char *name = entry->d_name;
         bool is_dot_git = strcasecmp(name, ".git") == 0;
 
-        if (--walk->entries_left < 0) {
-            may_be_repository = true;
-            break;
-        }
         may_be_repository |=
             is_dot_git || strcasecmp(name, "refs") == 0 || strcasecmp(name, "commondir") == 0;
         if (!is_folder(listing, entry))
             continue;
         const char *path = path_join(sweep->scratch, folder, name);
-        if (!is_worth_entering(sweep, path, false))
-            continue;
-        if (is_dot_git)
-            strings_add(sweep->scratch, &walk->later, path_join(sweep->scratch, path, "modules"));
-        else
-            strings_add(sweep->scratch, strcmp(name, "node_modules") == 0 ? &walk->later : queue,
-                        path);
+        if (is_worth_entering(sweep, path, false))
+            strings_add(sweep->scratch, &walk->queue,
+                        is_dot_git ? path_join(sweep->scratch, path, "modules") : path);
     }
-    if (listing && errno && walk->entries_left >= 0)
+    if (listing && errno)
         sweep_complain(sweep, folder, errno);
-    if (may_be_repository)
-        visit_repository(walk, folder);
+    if (may_be_repository && !is_known(walk, folder))
+        sweep_repository(sweep, folder);
 }
 
+/* It has no limit: only what has been found before a job starts can be put back. */
 static void walk_areas(struct walk *walk)
 {
     struct sweep *sweep = walk->sweep;
     const struct strings *areas = &sweep->guard->order.areas;
-    size_t next = 0;
 
     for (size_t i = 0; i < areas->count; i++)
         if (is_worth_entering(sweep, areas->items[i], true))
-            strings_add(sweep->scratch, &walk->soon, areas->items[i]);
-    for (; next < walk->soon.count && walk->entries_left >= 0; next++)
-        visit_folder(walk, walk->soon.items[next], &walk->soon);
-    for (size_t i = 0; i < walk->later.count && walk->entries_left >= 0; i++)
-        visit_folder(walk, walk->later.items[i], &walk->later);
-    for (size_t i = next; i < MIN(walk->soon.count, next + LAST_PROBES); i++)
-        if (guard_exists(AT_FDCWD, path_join(sweep->scratch, walk->soon.items[i], ".git")))
-            visit_repository(walk, walk->soon.items[i]);
-    sweep->next->complete &= walk->entries_left >= 0;
+            strings_add(sweep->scratch, &walk->queue, areas->items[i]);
+    for (size_t i = 0; i < walk->queue.count; i++)
+        visit_folder(walk, walk->queue.items[i]);
 }
 
 static void visit_known(struct walk *walk)
@@ -135,37 +109,18 @@ static void visit_known(struct walk *walk)
     }
 }
 
-/* After a quick walk that was cut short. The first time in a workspace, it goes on. */
-static void recall(struct walk *walk)
+/* Whether a repository may be missing from those that the last sweep left. */
+static bool must_walk(const struct sweep *sweep, enum guard_message how)
 {
-    struct sweep *sweep = walk->sweep;
-    struct strings folders = {0};
+    struct activity *activity = &sweep->guard->shared->activity;
 
-    walk->known = strings_copy(sweep->scratch, &sweep->next->folders);
-    strings_sort(&walk->known);
-    if (!sweep_memory_load(&sweep->guard->order, sweep->scratch, &folders)) {
-        *walk = (struct walk){sweep, .known = walk->known, .entries_left = LONG_WALK_ENTRIES};
-        sweep->next->complete = true;
-        walk_areas(walk);
-        sweep_memory_save(&sweep->guard->order, &sweep->next->folders);
-    }
-    for (size_t i = 0; i < folders.count; i++) {
-        CLEANUP_CLOSE int real = guard_open_folder(AT_FDCWD, folders.items[i]);
-
-        if (real >= 0)
-            visit_repository(walk, folders.items[i]);
-    }
-}
-
-static void search(struct walk *walk, enum guard_message how)
-{
-    int64_t allowed = walk->entries_left;
-
-    walk_areas(walk);
-    if (walk->entries_left >= 0 && allowed - walk->entries_left > QUICK_WALK_ENTRIES)
-        sweep_memory_save(&walk->sweep->guard->order, &walk->sweep->next->folders);
-    else if (walk->entries_left < 0 && allowed == QUICK_WALK_ENTRIES && how == GUARD_SURVEY)
-        recall(walk);
+    /* The init goes on reading events during a survey, and what comes now is for the next sweep. */
+    if (how == GUARD_SURVEY)
+        return activity_take_moves(activity) || sweep->last->since.tv_sec == 0;
+    /* In a repository that we do not know, a file of any name may be a control. */
+    return activity->host_cloned ||
+           (!sweep->follows && (!sweep->traced || activity->may_have_moved ||
+                                (activity->job_wrote && !sweep->last->complete)));
 }
 
 void sweep_run(struct guard *guard, enum guard_message how)
@@ -174,7 +129,6 @@ void sweep_run(struct guard *guard, enum guard_message how)
     struct activity *activity = &guard->shared->activity;
     CLEANUP_ARENA struct arena scratch = {0};
     struct inventory next = {.complete = true};
-    bool jobs_idle = how == GUARD_SWEEP && activity->traced && !activity->job_wrote;
     struct sweep sweep = {guard,
                           &last,
                           &next,
@@ -183,25 +137,15 @@ void sweep_run(struct guard *guard, enum guard_message how)
                           .follows = how == GUARD_FOLLOW,
                           .traced = activity->traced && how != GUARD_SWEEP_BLIND,
                           .by_lulls = how == GUARD_SWEEP};
-    struct walk walk = {&sweep, .entries_left = sweep.judges && !jobs_idle
-                                                    ? INT64_MAX
-                                                    : guard->order.first_walk_entries};
+    struct walk walk = {.sweep = &sweep};
 
-    if (how == GUARD_SURVEY) {
-        inventory_free(&last);
-        last = (struct inventory){0};
-    }
     /* Without events, there is a walk before each job anyway. */
     if (how == GUARD_SURVEY && !activity->traced)
         return;
     if (how != GUARD_SURVEY && sweep.traced && !activity->job_wrote && !activity->host_wrote &&
         !activity->may_have_moved)
         return;
-    /* In a repository that we do not know, a file of any name may be a control. */
-    bool walks = activity->host_cloned;
-    if (!sweep.follows)
-        walks |= how == GUARD_SURVEY || !sweep.traced || activity->may_have_moved ||
-                 (activity->job_wrote && !last.complete);
+    bool walks = must_walk(&sweep, how);
     clock_gettime(CLOCK_REALTIME_COARSE, &next.since);
     for (const char *const *name = git_hook_names; *name; name++)
         activity_mind_name(activity, *name);
@@ -209,7 +153,7 @@ void sweep_run(struct guard *guard, enum guard_message how)
         sweep_restore_removed(&sweep);
     visit_known(&walk);
     if (walks)
-        search(&walk, how);
+        walk_areas(&walk);
     if (sweep.follows) {
         for (size_t i = 0; i < next.folders.count; i++)
             if (!is_known(&walk, next.folders.items[i]))
@@ -224,7 +168,6 @@ void sweep_run(struct guard *guard, enum guard_message how)
     sweep_lock_again(&sweep);
     inventory_free(&last);
     last = next;
-    /* During the survey the init goes on reading events. */
     if (how != GUARD_SURVEY)
         activity_forget(activity);
 }

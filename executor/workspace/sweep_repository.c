@@ -18,6 +18,8 @@ DIR *sweep_list(struct sweep *sweep, const char *folder)
 {
     int fd = host_openat(AT_FDCWD, folder, O_RDONLY | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
 
+    if (fd == -EACCES)
+        activity_mind_closely(&sweep->guard->shared->activity, folder);
     if (fd == -EACCES && sweep_unlock(sweep, folder))
         fd = host_openat(AT_FDCWD, folder, O_RDONLY | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
     if (fd >= 0)
@@ -90,6 +92,13 @@ static struct strings names_in(struct sweep *sweep, const char *folder)
     return names;
 }
 
+/* Of a folder in which any file is a control, so that one which the user adds must be noticed. */
+static struct strings controls_in(struct sweep *sweep, const char *folder)
+{
+    activity_mind_closely(&sweep->guard->shared->activity, folder);
+    return names_in(sweep, folder);
+}
+
 static bool is_served(struct sweep *sweep, const char *path)
 {
     struct control control;
@@ -103,7 +112,7 @@ static void judge_tree(struct sweep *sweep, const char *folder, struct strings n
 {
     struct strings queue = {0}, seen = {0};
 
-    for (size_t next = 0;; folder = queue.items[next++], names = names_in(sweep, folder)) {
+    for (size_t next = 0;; folder = queue.items[next++], names = controls_in(sweep, folder)) {
         for (size_t i = 0; i < names.count; i++) {
             const char *path = path_join(sweep->scratch, folder, names.items[i]);
             struct role of_entry = *role;
@@ -158,17 +167,19 @@ static void judge_hooks(struct sweep *sweep, const char *spelled, bool only_hook
 {
     role.kind = CONTROL_HOOK;
     const char *folder = role.unit = resolve(sweep, spelled, &role);
-    struct strings names = folder ? names_in(sweep, folder) : (struct strings){0};
     struct strings hooks = {0}, all = {0};
 
+    if (!folder)
+        return;
+    if (only_hooks || path_within(role.top, folder))
+        role.unit = NULL;
+    struct strings names = (role.unit ? controls_in : names_in)(sweep, folder);
     for (size_t i = 0; i < names.count; i++) {
         if (git_vet_is_hook_name(names.items[i]))
             strings_add(sweep->scratch, &hooks, names.items[i]);
         if (!git_vet_is_sample(names.items[i]))
             strings_add(sweep->scratch, &all, names.items[i]);
     }
-    if (hooks.count > 0 && (only_hooks || path_within(role.top, folder)))
-        role.unit = NULL;
     if (hooks.count > 0)
         judge_tree(sweep, folder, role.unit ? all : hooks, &role);
 }
@@ -293,7 +304,7 @@ static const char *judge_git_folder(struct sweep *sweep, const char *top, const 
         const char *path = resolve(sweep, path_join(sweep->scratch, common, old_remotes[i]), &role);
 
         if (path)
-            judge_tree(sweep, path, names_in(sweep, path), &role);
+            judge_tree(sweep, path, controls_in(sweep, path), &role);
     }
     judge_hooks(sweep, path_join(sweep->scratch, common, "hooks"), false, role);
     for (size_t i = 0; i < relative_hooks->count; i++)

@@ -328,19 +328,18 @@ def test_a_repository_deep_in_a_large_workspace_keeps_the_users_settings(site):
     assert site.host("git -C big/a/b/c/lib config core.editor") == "vi\n"
 
 
-@pytest.mark.root
 def test_one_that_no_walk_has_seen_yet_is_guarded_and_keeps_the_users_hooks(site):
     site.host(BIG)
     quietly(site.client, "true")
     site.host(f"""cd big/a/b/c; {NESTED}
-        echo . lib.sh >lib/.git/hooks/pre-commit; touch lib/.git/hooks/lib.sh
+        echo . lib.sh >lib/.git/hooks/pre-commit; echo mine >lib/.git/hooks/lib.sh
         git -C lib config core.editor vi; sleep .02""")
     deep = site.app / "big/a/b/c/lib"
     result = site.client.run(f"""chmod -R g+w big; cd {deep}; git checkout -qb topic; {COMMIT}
         echo job >>.git/hooks/lib.sh""")
     assert [entry["target"] for entry in result["blocked"]] == [f"{deep}/.git/hooks/lib.sh"]
-    assert site.host("git config core.editor; ls .git/hooks/{pre-commit,lib.sh} 2>/dev/null || :",
-                     deep) == "vi\n.git/hooks/pre-commit\n"
+    assert site.host("git config core.editor; cat .git/hooks/{pre-commit,lib.sh}",
+                     deep) == "vi\n. lib.sh\nmine\n"
 
 
 @pytest.mark.slow

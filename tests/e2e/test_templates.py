@@ -66,6 +66,14 @@ def person_with_repository(start_daemon, scratch, uid):
     return me
 
 
+def reusing(me, named, workspace=None):
+    """Jobs in a named sandbox, or else from templates."""
+    if not named:
+        return Series(me.client, workspace=workspace or me.app).warm_up()
+    me.client.call("sandbox.open", name="dev", workspace=workspace or me.app)
+    return Series(me.client, sandbox="dev")
+
+
 @pytest.fixture
 def me(start_daemon, scratch):
     return person_with_repository(start_daemon, scratch, NOBODY)
@@ -238,14 +246,94 @@ def test_a_script_that_git_runs_is_kept_if_it_came_after_the_template(me, top, j
     assert (me.app / top / "s.sh").read_text() == "mine\n"
 
 
+REPOSITORY = "git init -q {0}; echo mine >{0}/.git/hooks/pre-push; git -C {0} config alias.a '!b'"
+ARRIVALS = {
+    "made": REPOSITORY.format(f"{DEEP}/lib"),
+    "moved in": REPOSITORY.format("../lib") + f"; mv ../lib {DEEP}",
+    "copied in": REPOSITORY.format("../lib") + f"; cp -r ../lib {DEEP}",
+    "in a flood": "seq 20000 | (cd d1; xargs touch); " + REPOSITORY.format(f"{DEEP}/lib"),
+}
+
+
+def overwrite_what_is_mine(me, series, top):
+    series.run(f"cd {top}/.git; echo job >hooks/pre-push; printf '[core]\\npager=job\\n' >config")
+    assert me.does(f"cd src/app/{top}; cat .git/hooks/pre-push; git config alias.a") == "mine\n!b\n"
+
+
 @pytest.mark.host
-def test_no_template_outlives_a_link_in_the_dot_folders_of_a_home_that_is_the_workspace(me):
-    me.does("mkdir -p dots .config/app; echo secret >dots/token")
-    series = Series(me.client, workspace=me.home)
+@pytest.mark.parametrize("arrival", ARRIVALS)
+@pytest.mark.parametrize("earlier_jobs", ["one", "many"])
+def test_a_repository_that_comes_between_jobs_is_put_back(me, arrival, earlier_jobs):
+    me.does(MANY_FILES)
+    series = Series(me.client)
+    series.run("touch a")
+    if earlier_jobs == "many":
+        series.warm_up()
+    me.does(f"cd src/app; {ARRIVALS[arrival]}")
+    overwrite_what_is_mine(me, series, f"{DEEP}/lib")
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("arrival", ARRIVALS)
+def test_a_template_that_was_idle_when_a_repository_came_puts_it_back(me, arrival):
+    me.does(MANY_FILES)
+    series = Series(me.client).warm_up()
+    jobs = [me.client.start("echo ready; until [ -e go ]; do sleep 0.05; done")
+            for _ in range(TURNS)]
+    for job in jobs:
+        me.client.read_until(job, "ready")
+    me.does("touch src/app/go")
+    for job in jobs:
+        me.client.result(job)
+    me.does(f"cd src/app; {ARRIVALS[arrival]}")
+    for _ in range(TURNS):
+        overwrite_what_is_mine(me, series, f"{DEEP}/lib")
+
+
+@pytest.mark.host
+@pytest.mark.root
+@pytest.mark.parametrize("named", [False, True])
+def test_a_repository_that_was_shut_away_is_put_back_once_it_is_opened(me, named):
+    me.does(f"cd src/app; {REPOSITORY.format('volume/lib')}; chmod 700 volume")
+    os.chown(me.app / "volume", 0, 0)
+    series = reusing(me, named)
+    for _ in range(TURNS):
+        series.run("touch a")
+    os.chown(me.app / "volume", NOBODY, -1)
+    for _ in range(TURNS):
+        overwrite_what_is_mine(me, series, "volume/lib")
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("link", [".token", ".app/token", ".config/app/token", ".new/a/token",
+                                  ".config/git/token", ".config/new/a/token"])
+@pytest.mark.parametrize("named", [False, True])
+def test_no_sandbox_outlives_a_link_in_the_dot_folders_of_its_home(me, link, named):
+    me.does("mkdir -p dots .app .config/app .config/git; echo secret >dots/token")
+    series = reusing(me, named, me.home)
     every_job_says(series, "cat dots/token", "secret\n")
-    wait_until(lambda: parked_stubs(me.daemon), "a spare")
-    me.does("ln -s ../../dots/token .config/app/token")
+    me.does(f"mkdir -p $(dirname {link}); ln -s $PWD/dots/token {link}")
     every_job_says(series, "cat dots/token", "")
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("named", [False, True])
+def test_a_sandbox_outlives_new_files_in_the_dot_folders_of_its_home(me, named):
+    me.does("mkdir -p .app/logs")
+    reusing(me, named, me.home).pair(":", ":", lambda: me.does(
+        "mktemp .history.XXXX; mktemp -p .app; mktemp -p .app/logs; mktemp -dp .app/logs"))
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("before", ["ln -s Documents work", "mkdir work", ":"])
+@pytest.mark.parametrize("named", [False, True])
+def test_no_sandbox_outlives_a_link_in_a_condition_of_gits(me, before, named):
+    me.does(f"{before}; git config -f .gitconfig-work user.name Work\n"
+            "git config -f .gitconfig includeIf.gitdir:~/work/.path .gitconfig-work")
+    series = reusing(me, named)
+    every_job_says(series, "git config user.name", "")
+    me.does("rm -rf work; ln -s src work")
+    every_job_says(series, "git config user.name", "Work\n")
 
 
 @pytest.mark.host
@@ -254,9 +342,7 @@ def test_no_template_outlives_a_link_in_the_dot_folders_of_a_home_that_is_the_wo
 def test_no_sandbox_outlives_a_new_list_of_ignored_files(me, name, named):
     me.does(f"mkdir -p .config/git; cd src/app; git init -q inner; touch inner/a.env\n"
             f"git -C inner config core.excludesFile '~/{name}'")
-    if named:
-        me.client.call("sandbox.open", name="dev", workspace=me.app)
-    series = Series(me.client, sandbox="dev") if named else Series(me.client).warm_up()
+    series = reusing(me, named)
     every_job_says(series, "git -C inner add -An", "add 'a.env'\n")
     me.does(f"echo '*.env' >{name}")
     every_job_says(series, "git -C inner add -An", "")
@@ -264,7 +350,6 @@ def test_no_sandbox_outlives_a_new_list_of_ignored_files(me, name, named):
 
 @pytest.mark.host
 def test_a_template_outlives_what_does_not_shape_it(me):
-    """Two paths that differ in their last letter never share a slot of the guard's memory."""
     me.does(f"{MANY_FILES}; mkdir ../api")
     me.client.run("touch a")
     series = Series(me.client, workspace=me.home / "src/api")
@@ -288,12 +373,16 @@ def test_what_an_earlier_job_wrote_does_not_pass_for_the_users(me):
 
 
 @pytest.mark.host
-def test_a_file_that_the_user_put_beside_a_hook_is_put_back(me):
-    me.does("cd src/app; git init -q inner; echo a >inner/.git/hooks/pre-commit")
-    series = Series(me.client).warm_up()
-    me.does("echo mine >src/app/inner/.git/hooks/helper.sh")
-    series.warm_up().run("echo job >inner/.git/hooks/helper.sh")
-    assert (me.app / "inner/.git/hooks/helper.sh").read_text() == "mine\n"
+@pytest.mark.parametrize("name", ["helper.sh", "lib/helper.sh", "new/helper.sh"])
+@pytest.mark.parametrize("named", [False, True])
+def test_a_file_that_the_user_put_beside_a_hook_is_put_back(me, name, named):
+    hooks = me.app / "inner/.git/hooks"
+    me.does(f"git init -q src/app/inner; cd {hooks}; mkdir lib; echo a >pre-commit")
+    series = reusing(me, named)
+    series.run("sleep 0.3")
+    me.does(f"cd {hooks}; mkdir -p $(dirname {name}); echo mine >{name}")
+    series.run(f"echo job >{hooks / name}")
+    assert (hooks / name).read_text() == "mine\n"
 
 
 @pytest.mark.kernel
