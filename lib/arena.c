@@ -117,6 +117,12 @@ void strings_sort(struct strings *list)
         qsort(list->items, list->count, sizeof(*list->items), compare_strings);
 }
 
+bool strings_search(const struct strings *sorted, const char *item)
+{
+    return sorted->count > 0 &&
+           bsearch(&item, sorted->items, sorted->count, sizeof(item), compare_strings);
+}
+
 bool strings_contain(const struct strings *list, const char *item)
 {
     for (size_t i = 0; i < list->count; i++)

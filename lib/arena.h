@@ -35,3 +35,5 @@ void strings_add(struct arena *arena, struct strings *list, const char *item);
 struct strings strings_copy(struct arena *arena, const struct strings *list);
 void strings_sort(struct strings *list);
 bool strings_contain(const struct strings *list, const char *item);
+/* The same, for a sorted list. */
+bool strings_search(const struct strings *sorted, const char *item);

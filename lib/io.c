@@ -179,6 +179,16 @@ const struct dirent *io_next_entry(DIR *listing)
     return NULL;
 }
 
+unsigned char io_entry_type(DIR *listing, const struct dirent *entry)
+{
+    struct stat status;
+
+    if (entry->d_type != DT_UNKNOWN ||
+        fstatat(dirfd(listing), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return entry->d_type;
+    return (unsigned char)IFTODT(status.st_mode);
+}
+
 void io_close_listing(DIR **listing)
 {
     if (*listing)

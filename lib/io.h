@@ -38,6 +38,8 @@ DIR *io_list_folder(int fd);
 /* The next entry other than "." and "..". At the end, NULL with errno 0; a NULL listing is empty.
  */
 const struct dirent *io_next_entry(DIR *listing);
+/* Its d_type, which some file systems must be asked for. DT_UNKNOWN if that fails. */
+unsigned char io_entry_type(DIR *listing, const struct dirent *entry);
 void io_close_listing(DIR **listing);
 
 #define CLEANUP_DIR __attribute__((cleanup(io_close_listing)))

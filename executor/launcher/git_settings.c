@@ -150,7 +150,7 @@ static void find_lists(struct layout *layout, const char *folder, host_filter *f
 
     /* A link on the way may be made again for another setting, and must stay one. */
     if (host_resolve(layout->host, folder, &place) == 0 && !place.symlinks)
-        host_list(layout->host, folder, filter, &(int){INT_MAX}, &layout->usual_git_lists);
+        host_list(layout->host, folder, filter, INT_MAX, &layout->usual_git_lists);
 }
 
 void git_settings_find_lists(struct layout *layout)

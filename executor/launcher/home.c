@@ -3,14 +3,11 @@
 #include <string.h>
 
 #include "executor/launcher/active.h"
+#include "executor/launcher/dot_links.h"
 #include "lib/path.h"
 #include "lib/text.h"
 
 #define MAX_ENTRIES 4096
-/* Links are looked for as deep as ~/.local/bin/tool, and ~/.config/fish/conf.d/paths.fish. */
-#define LINK_DEPTH 3
-#define CONFIG_LINK_DEPTH 4
-#define MAX_SEARCHED_ENTRIES 100000
 
 static const char *const login_files[] = {".profile",
                                           ".bashrc",
@@ -129,54 +126,18 @@ static void guard_link_target(struct layout *layout, const char *link)
     layout_guard(layout, ENTRY_HIDDEN, repository_around(layout, place.path));
 }
 
-static int may_be_link(const struct dirent *entry)
-{
-    return entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN;
-}
-
-static int may_lead_on(const struct dirent *entry)
-{
-    return may_be_link(entry) || entry->d_type == DT_DIR;
-}
-
-static int is_searched_dot_file(const struct dirent *entry)
-{
-    return entry->d_name[0] == '.' && strcmp(entry->d_name, ".cache") != 0 && may_lead_on(entry);
-}
-
-/* These folders change all day, but only a link, or a folder to search, needs a new sandbox. */
-static void search_for_links(struct layout *layout, const char *folder, int depth, int deepest,
-                             int *budget)
-{
-    host_filter *deeper = depth < deepest ? may_lead_on : may_be_link;
-    struct strings paths = {0};
-    struct stat status;
-
-    host_list(layout->host, folder, depth == 1 ? is_searched_dot_file : deeper, budget, &paths);
-    for (size_t i = 0; *budget >= 0 && i < paths.count; i++) {
-        const char *path = paths.items[i];
-        bool is_config = depth == 1 && strcmp(path_name(path), ".config") == 0;
-
-        if (host_lstat(layout->host, path, &status) == 0 && S_ISLNK(status.st_mode))
-            guard_link_target(layout, path);
-        if (depth < deepest)
-            search_for_links(layout, path, depth + 1, is_config ? CONFIG_LINK_DEPTH : deepest,
-                             budget);
-    }
-}
-
 /* ZDOTDIR can be the home itself, whose other folders are not searched. */
-static void search_settings(struct layout *layout, const char *folder, int *budget)
+static void add_settings(struct layout *layout, const char *folder, struct strings *settings)
 {
     struct place place;
 
     if (host_resolve(layout->host, folder, &place) == 0 &&
         strcmp(place.path, layout->workspace) != 0)
-        search_for_links(layout, place.path, 2, CONFIG_LINK_DEPTH, budget);
+        strings_add(layout->arena, settings, place.path);
 }
 
 /* As with ZDOTDIR=~/zsh, a variable can put dot-files where they need no dot. */
-static void guard_named_by_variables(struct layout *layout, int *budget)
+static void guard_named_by_variables(struct layout *layout, struct strings *settings)
 {
     const struct strings *variables = &layout->plan->user.variables;
 
@@ -192,7 +153,7 @@ static void guard_named_by_variables(struct layout *layout, int *budget)
             path = path_from(layout->arena, layout->workspace, path);
             guard_link_target(layout, path);
             if (strcmp(name, "XDG_CONFIG_HOME") == 0 || strcmp(name, "ZDOTDIR") == 0)
-                search_settings(layout, path, budget);
+                add_settings(layout, path, settings);
         }
     }
 }
@@ -218,20 +179,20 @@ static int show_entry(struct layout *layout, const char *path)
 
 int home_show_entries(struct layout *layout, struct error *error)
 {
-    struct strings entries = {0};
-    int budget = MAX_SEARCHED_ENTRIES;
+    struct strings entries = {0}, settings = {0}, links = {0};
 
-    int result =
-        host_list(layout->host, layout->workspace, host_is_visible, &(int){MAX_ENTRIES}, &entries);
+    int result = host_list(layout->host, layout->workspace, host_is_visible, MAX_ENTRIES, &entries);
     if (result == 0) {
-        search_for_links(layout, layout->workspace, 1, LINK_DEPTH, &budget);
-        guard_named_by_variables(layout, &budget);
+        guard_named_by_variables(layout, &settings);
+        result = dot_links_find(layout, &settings, &links) ? 0 : -E2BIG;
     }
-    if (result == -E2BIG || budget < 0)
+    if (result == -E2BIG)
         return error_set(error, E2BIG,
                          "the home %s has over %d entries, or over %d in its dot-folders, too many "
                          "for a workspace: choose a project's folder with --workspace",
-                         layout->workspace, MAX_ENTRIES, MAX_SEARCHED_ENTRIES);
+                         layout->workspace, MAX_ENTRIES, DOT_LINKS_MAX_ENTRIES);
+    for (size_t i = 0; i < links.count; i++)
+        guard_link_target(layout, links.items[i]);
     for (size_t i = 0; result == 0 && i < entries.count; i++)
         result = show_entry(layout, entries.items[i]);
     return result < 0 ? error_system(error, -result, "cannot show the home %s", layout->workspace)

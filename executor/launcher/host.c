@@ -49,12 +49,15 @@ void host_fail(struct host_files *host, int code, const char *path)
     }
 }
 
+bool host_is_answer(int result)
+{
+    return result >= 0 || result == -ENOENT || result == -ENOTDIR || result == -EACCES ||
+           result == -ELOOP;
+}
+
 static int noting(struct host_files *host, const char *path, int result)
 {
-    bool is_answer = result >= 0 || result == -ENOENT || result == -ENOTDIR || result == -EACCES ||
-                     result == -ELOOP;
-
-    if (!is_answer)
+    if (!host_is_answer(result))
         host_fail(host, -result, path);
     return result;
 }
@@ -161,6 +164,30 @@ static bool is_untouched(const struct node *folder, const struct stat *now)
 {
     return folder->was_settled && major(now->st_dev) != 0 && same_ctime(now, &folder->status) &&
            time_compare(now->st_mtim, folder->status.st_mtim) == 0;
+}
+
+struct host_stamp host_stamp_of(int folder)
+{
+    struct stat status;
+
+    if (fstat(folder, &status) < 0 || major(status.st_dev) == 0 ||
+        status.st_ctim.tv_sec >= time(NULL) - SETTLED_SECONDS)
+        return (struct host_stamp){0};
+    return (struct host_stamp){status.st_ino, status.st_ctim};
+}
+
+const char *host_below_root(const char *path)
+{
+    return path[1] ? path + 1 : ".";
+}
+
+bool host_stamp_holds(const struct host_stamp *stamp, int root, const char *path)
+{
+    struct stat now;
+
+    return stamp->changed.tv_sec &&
+           fstatat(root, host_below_root(path), &now, AT_SYMLINK_NOFOLLOW) == 0 &&
+           now.st_ino == stamp->inode && time_compare(now.st_ctim, stamp->changed) == 0;
 }
 
 static bool same_version(const struct stat *a, const struct stat *b)
@@ -427,7 +454,7 @@ static void watch_names(struct arena *arena, struct node *folder, host_filter *f
     (*at)->filter = filter;
 }
 
-int host_list(struct host_files *host, const char *path, host_filter *filter, int *budget,
+int host_list(struct host_files *host, const char *path, host_filter *filter, int max_count,
               struct strings *paths)
 {
     struct place place;
@@ -441,7 +468,7 @@ int host_list(struct host_files *host, const char *path, host_filter *filter, in
         return noting(host, path, -ENOMEM);
     watch_names(host->arena, place.node, filter);
     for (const struct dirent *entry; (entry = io_next_entry(listing));) {
-        if (--*budget < 0 || host_overspent(host))
+        if (--max_count < 0)
             return -E2BIG;
         if (!filter(entry))
             continue;
@@ -463,5 +490,5 @@ void host_list_folders(struct host_files *host, const char *path, int max_count,
 
     if (host_resolve(host, path, &place) == 0 && S_ISDIR(place.status.st_mode))
         place.node->was_read = true;
-    host_list(host, path, may_be_folder, &max_count, paths);
+    host_list(host, path, may_be_folder, max_count, paths);
 }

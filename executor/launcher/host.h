@@ -75,10 +75,9 @@ char *host_read(struct host_files *host, const char *path, size_t max_bytes);
 typedef int host_filter(const struct dirent *entry);
 /*
  * Adds the paths of a folder's entries that pass `filter`. It will be a change if such a name
- * comes, goes or is replaced. Each entry, passed or not, takes one from `*budget`: -E2BIG once it
- * is spent.
+ * comes, goes or is replaced. -E2BIG past `max_count` entries, passed or not.
  */
-int host_list(struct host_files *host, const char *path, host_filter *filter, int *budget,
+int host_list(struct host_files *host, const char *path, host_filter *filter, int max_count,
               struct strings *paths);
 /* Passes all but dot-files that are no links. */
 host_filter host_is_visible;
@@ -100,6 +99,20 @@ void host_visit_lookups(const struct host_files *host, host_lookup_visitor *visi
 /* Makes another process's lookup ours. If our answer differs, host_unchanged() will be false. */
 void host_repeat_lookup(struct host_files *host, const char *path, bool was_read,
                         const char *answer);
+
+/* For a search that is too wide for the above: what tells that a folder has no new name. */
+struct host_stamp {
+    ino_t inode;
+    struct timespec changed; /* zero if a new name might not move it */
+};
+
+/* Call it before the folder is listed. */
+struct host_stamp host_stamp_of(int folder);
+bool host_stamp_holds(const struct host_stamp *stamp, int root, const char *path);
+/* An absolute path, for use with a descriptor of the root. */
+const char *host_below_root(const char *path);
+/* False for an errno, made negative, that says nothing about the file. */
+bool host_is_answer(int result);
 
 /* openat2(), close-on-exec. */
 int host_openat(int dir, const char *path, uint64_t flags, uint64_t resolve);

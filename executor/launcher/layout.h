@@ -85,6 +85,7 @@ struct layout {
     int cache;                   /* the workspace's, or -1: see caches.h */
     const char *cache_by_name;   /* the way from it to itself */
     struct strings unfilled_caches; /* its folders that the real offline_paths stand in for */
+    struct dot_links *dot_links;    /* or NULL: see dot_links.h */
     struct patterns *patterns;      /* or NULL: see patterns.h */
     struct piece *furniture;        /* of a template: see furniture_record() */
     const char *outer_git;          /* the workspace's git folder if that is outside it, or NULL */

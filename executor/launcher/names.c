@@ -54,8 +54,7 @@ static void copy_ssh_includes(struct layout *layout)
     struct strings paths = {0};
     struct place place;
 
-    host_list(layout->host, "/etc/ssh/ssh_config.d", host_is_visible, &(int){MAX_SSH_INCLUDES},
-              &paths);
+    host_list(layout->host, "/etc/ssh/ssh_config.d", host_is_visible, MAX_SSH_INCLUDES, &paths);
     strings_add(layout->arena, &paths, "/etc/crypto-policies/back-ends/openssh.config");
     for (size_t i = 0; i < paths.count; i++) {
         const char *text = host_read(layout->host, paths.items[i], MAX_FILE_BYTES);

@@ -4,7 +4,6 @@
 #include <limits.h>
 #include <linux/openat2.h>
 #include <string.h>
-#include <sys/sysmacros.h>
 
 #include "executor/launcher/credentials.h"
 #include "executor/launcher/sight.h"
@@ -17,8 +16,6 @@
 #define MAX_NAMES 1000000
 #define MAX_KEPT_BYTES (64 * MIB)
 #define MAX_DEPTH 200
-/* As in host.c: more than the coarsest tick of a file system's clock. */
-#define SETTLED_SECONDS 3
 
 enum taken_as {
     HIDDEN = 'h',
@@ -30,9 +27,8 @@ enum taken_as {
 struct folder {
     struct folder *next;
     const char *path;
-    ino_t inode;
-    struct timespec changed; /* zero if a new name might not move it */
-    bool shown;              /* else it only lies above something that is */
+    struct host_stamp stamp;
+    bool shown; /* else it only lies above something that is */
     wildcard_state states[];
 };
 
@@ -59,18 +55,12 @@ struct position {
     int depth;
 };
 
-static int compare_paths(const void *left, const void *right)
-{
-    return strcmp(*(const char *const *)left, *(const char *const *)right);
-}
-
 static bool is_known(const struct patterns *patterns, enum taken_as type, const char *path)
 {
     CLEANUP_BUFFER struct buffer key = {0};
 
     buffer_printf(&key, "%c%s", type, path);
-    return patterns->known.count > 0 && bsearch(&key.data, patterns->known.items,
-                                                patterns->known.count, sizeof(path), compare_paths);
+    return strings_search(&patterns->known, key.data);
 }
 
 /* With its type: a folder can be swapped for a link. */
@@ -122,18 +112,11 @@ static void record_folder(struct search *search, const struct position *at, int 
     struct patterns *patterns = search->patterns;
     size_t states_bytes = patterns->count * sizeof(wildcard_state);
     struct folder *folder = arena_alloc(&patterns->arena, 1, sizeof(*folder) + states_bytes);
-    struct stat status;
 
     *folder = (struct folder){patterns->folders, remember(patterns, FOLDER, at->path),
-                              .shown = at->shown};
+                              host_stamp_of(fd), at->shown};
     memcpy(folder->states, at->states, states_bytes);
     patterns->folders = folder;
-    /* Only a file system on a block device is trusted to keep the time. */
-    if (fstat(fd, &status) == 0 && major(status.st_dev) != 0 &&
-        status.st_ctim.tv_sec < time(NULL) - SETTLED_SECONDS) {
-        folder->inode = status.st_ino;
-        folder->changed = status.st_ctim;
-    }
 }
 
 static void search_folder(struct search *search, int dir, const char *name, struct position at);
@@ -154,17 +137,6 @@ static void search_from(struct search *search, const char *path, const wildcard_
     search_folder(
         search, AT_FDCWD, place.path,
         (struct position){place.path, states, sight_shown(search->layout, place.path), depth});
-}
-
-static unsigned char type_of(int dir, const struct dirent *entry)
-{
-    struct stat status;
-
-    if (entry->d_type != DT_UNKNOWN)
-        return entry->d_type;
-    if (fstatat(dir, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)
-        return DT_UNKNOWN;
-    return (unsigned char)IFTODT(status.st_mode);
 }
 
 static void take_up(struct search *search, int dir, const char *name, unsigned char type,
@@ -194,11 +166,11 @@ static void take_up(struct search *search, int dir, const char *name, unsigned c
         search->stopped = true;
 }
 
-static void search_entry(struct search *search, int dir, const struct dirent *entry,
+static void search_entry(struct search *search, DIR *listing, const struct dirent *entry,
                          struct position at)
 {
     const struct patterns *patterns = search->patterns;
-    unsigned char type = type_of(dir, entry);
+    unsigned char type = io_entry_type(listing, entry);
     wildcard_state states[MAX_PATTERNS];
     bool matched = false, goes_on = false;
 
@@ -211,7 +183,7 @@ static void search_entry(struct search *search, int dir, const struct dirent *en
     at.states = states;
     at.depth++;
     if (matched || goes_on)
-        take_up(search, dir, entry->d_name, type, matched, at);
+        take_up(search, dirfd(listing), entry->d_name, type, matched, at);
 }
 
 /* A job can open a folder of the caller's that is locked, and enter one that it cannot list. */
@@ -245,7 +217,7 @@ static void search_folder(struct search *search, int dir, const char *name, stru
     for (const struct dirent *entry; !search->stopped && (entry = io_next_entry(listing));) {
         search->stopped =
             ++search->names > MAX_NAMES || search->patterns->arena.bytes > MAX_KEPT_BYTES;
-        search_entry(search, fd, entry, at);
+        search_entry(search, listing, entry, at);
     }
     if (!search->stopped && errno && errno != ENOENT)
         hide(search, at.path);
@@ -318,15 +290,10 @@ bool patterns_hold(const struct layout *layout, int root)
     struct search search = {.patterns = layout->patterns};
 
     for (const struct folder *folder = search.patterns ? search.patterns->folders : NULL;
-         folder && !search.stopped; folder = folder->next) {
-        const char *name = folder->path[1] ? folder->path + 1 : ".";
-        struct stat now;
-
-        if (!folder->changed.tv_sec || fstatat(root, name, &now, AT_SYMLINK_NOFOLLOW) < 0 ||
-            now.st_ino != folder->inode || time_compare(now.st_ctim, folder->changed) != 0)
-            search_folder(&search, root, name,
+         folder && !search.stopped; folder = folder->next)
+        if (!host_stamp_holds(&folder->stamp, root, folder->path))
+            search_folder(&search, root, host_below_root(folder->path),
                           (struct position){folder->path, folder->states, folder->shown, 0});
-    }
     return !search.stopped;
 }
 

@@ -12,6 +12,7 @@
 
 #include "executor/launcher/caches.h"
 #include "executor/launcher/credentials.h"
+#include "executor/launcher/dot_links.h"
 #include "executor/launcher/filter.h"
 #include "executor/launcher/mounts.h"
 #include "executor/launcher/patterns.h"
@@ -66,6 +67,7 @@ static bool is_stale(const struct init *init, enum check check)
            !host_unchanged(&init->host, init->host_root) || !mounts_stand(&init->layout) ||
            !sockets_are_hidden(&init->layout, init->host_sockets) ||
            !patterns_hold(&init->layout, init->host_root) ||
+           !dot_links_hold(&init->layout, init->host_root) ||
            poll(&(struct pollfd){.fd = init->host_mounts, .events = POLLPRI}, 1, 0) != 0;
 }
 

@@ -15,7 +15,7 @@
 #include "lib/signals.h"
 #include "lib/units.h"
 
-/* A sandbox builds in milliseconds, so one that takes this long is on a file system that hangs. */
+/* Time for a guard to search two million folders. The rest of a build takes milliseconds. */
 #define LAUNCH_MAX_MS (30 * SECOND_MS)
 /* A short stall window shortens that wait, but not below what a loaded machine may need. */
 #define LAUNCH_MIN_MS (10 * SECOND_MS)
@@ -181,7 +181,7 @@ static void timer_expired(struct timer *timer)
         if (!job->in_doubt)
             outcome_decide(job, REASON_FAILED_TO_START,
                            "the sandbox for %s was still not built after %s; a file system that it "
-                           "needs may be hanging",
+                           "needs may be hanging, or have too many folders to search",
                            job->record.workspace,
                            units_duration(record_wall_ms(&job->record)).text);
         finish_unstarted(job);

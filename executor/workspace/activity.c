@@ -2,10 +2,12 @@
 
 #include <ctype.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <string.h>
 #include <sys/fanotify.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/vfs.h>
 
 #include "lib/io.h"
 
@@ -16,6 +18,8 @@
 #define PLACING (FAN_CREATE | FAN_MOVED_TO)
 #define REMOVING (FAN_DELETE | FAN_MOVED_FROM)
 #define EVENTS (PLACING | REMOVING | FAN_CLOSE_WRITE | FAN_ATTRIB | FAN_ONDIR)
+#define GFS2_MAGIC 0x01161970
+#define LUSTRE_SUPER_MAGIC 0x0bd00bd0
 #define FNV_START UINT64_C(0xcbf29ce484222325)
 #define FNV_PRIME UINT64_C(0x100000001b3)
 
@@ -32,9 +36,19 @@ int activity_open(int tickets, uid_t uid)
     return -EMFILE;
 }
 
-int activity_watch(int group, int dir, const char *path)
+int activity_watch(int group, const char *path)
 {
-    return checked(fanotify_mark(group, FAN_MARK_ADD | FAN_MARK_FILESYSTEM, EVENTS, dir, path));
+    static const unsigned remote[] = {NFS_SUPER_MAGIC,   CEPH_SUPER_MAGIC, FUSE_SUPER_MAGIC,
+                                      OCFS2_SUPER_MAGIC, GFS2_MAGIC,       LUSTRE_SUPER_MAGIC};
+    struct statfs system;
+
+    if (statfs(path, &system) < 0)
+        return -errno;
+    for (size_t i = 0; i < ARRAY_LENGTH(remote); i++)
+        if (remote[i] == (unsigned)system.f_type)
+            return -EREMOTE;
+    return checked(
+        fanotify_mark(group, FAN_MARK_ADD | FAN_MARK_FILESYSTEM, EVENTS, AT_FDCWD, path));
 }
 
 int activity_ignore_times(int group, int dir)
@@ -84,19 +98,11 @@ static void remember(struct activity *activity, enum activity_party party, uint6
     activity->times[party][slot - activity->slots[party]] = ++activity->clock;
 }
 
-/* What makes a folder a repository. */
+/* What makes a folder a repository, as sweep_repository.c sees it. */
 static bool is_structural(const char *name)
 {
-    return strcasecmp(name, ".git") == 0 || strcasecmp(name, "HEAD") == 0 ||
-           strcasecmp(name, "objects") == 0 || strcasecmp(name, "refs") == 0 ||
-           strcasecmp(name, "commondir") == 0;
-}
-
-void activity_note_write(struct activity *activity, const char *name)
-{
-    activity->job_wrote = true;
-    if (is_structural(name))
-        activity->may_have_moved = true;
+    return strcasecmp(name, ".git") == 0 || strcasecmp(name, "objects") == 0 ||
+           strcasecmp(name, "refs") == 0 || strcasecmp(name, "commondir") == 0;
 }
 
 static void add_folder(atomic_uchar *set, uint64_t digest)
@@ -120,16 +126,20 @@ static bool minds_name(const struct activity *activity, const char *name)
     return activity->names[bit / 8] & 1 << bit % 8;
 }
 
+/* Something has happened to `name` in a minded folder. */
 static void take_name(struct activity *activity, enum activity_party party, uint64_t mask,
                       uint64_t folder, const char *name)
 {
-    if ((mask & FAN_MOVED_TO) && (mask & FAN_ONDIR))
-        activity->may_have_moved = true;
-    if (party == ACTIVITY_JOBS)
-        activity_note_write(activity, mask & PLACING ? name : "");
-    else if ((mask & PLACING) && is_structural(name) && strcasecmp(name, "HEAD") != 0)
+    bool may_be_repository = is_structural(name) || ((mask & FAN_MOVED_TO) && (mask & FAN_ONDIR));
+
+    if (may_be_repository || ((mask & PLACING) && (mask & FAN_ONDIR))) {
+        add_folder(activity->folders.changed, folder);
+        activity->has_changed = true;
+    }
+    if (party == ACTIVITY_HOST && may_be_repository)
         activity->host_wrote = activity->host_cloned = true;
-    else if (minds_name(activity, name) || has_folder(activity->folders.closely, folder))
+    else if (party == ACTIVITY_HOST &&
+             (minds_name(activity, name) || has_folder(activity->folders.closely, folder)))
         activity->host_wrote = true;
 }
 
@@ -153,22 +163,25 @@ static void take_event(struct activity *activity, const struct fanotify_event_me
             digest_handle(handle.handle_type, (const unsigned char *)bytes, handle.handle_bytes);
         if (on_folder_itself) {
             if (has_folder(activity->folders.closely, digest))
-                activity->may_have_moved = true;
+                activity->host_wrote = true;
         } else if (info.hdr.info_type == FAN_EVENT_INFO_TYPE_FID) {
             if ((removes_control && party == ACTIVITY_JOBS) ||
                 event->mask &
                     (PLACING | FAN_CLOSE_WRITE | (party == ACTIVITY_HOST ? FAN_ATTRIB : 0)))
                 remember(activity, party, digest);
-            if (minded && (event->mask & FAN_ONDIR))
+            if (minded && (event->mask & FAN_ONDIR) && (event->mask & PLACING)) {
                 add_folder(activity->folders.minded, digest);
+                add_folder(activity->folders.arrived, digest);
+            }
         } else if (info.hdr.info_type == FAN_EVENT_INFO_TYPE_DFID_NAME) {
             minded = has_folder(activity->folders.minded, digest);
             /* A control that has gone must be forgotten, or a job could bring it back. */
             removes_control = minded && (event->mask & REMOVING) &&
                               minds_name(activity, bytes + handle.handle_bytes);
-            if (removes_control)
-                activity->may_have_moved = true;
-            if ((minded || party == ACTIVITY_JOBS) && (event->mask & ~(REMOVING | FAN_ONDIR)))
+            if (party == ACTIVITY_JOBS &&
+                (removes_control || (event->mask & ~(REMOVING | FAN_ONDIR))))
+                activity->job_wrote = true;
+            if (minded)
                 take_name(activity, party, event->mask, digest, bytes + handle.handle_bytes);
         }
     }
@@ -177,14 +190,7 @@ static void take_event(struct activity *activity, const struct fanotify_event_me
 void activity_lose_track(struct activity *activity)
 {
     activity->sets[ACTIVITY_JOBS].overflowed = activity->sets[ACTIVITY_HOST].overflowed = true;
-    activity->job_wrote = activity->host_wrote = activity->may_have_moved = true;
-}
-
-bool activity_take_moves(struct activity *activity)
-{
-    bool cloned = atomic_exchange(&activity->host_cloned, false);
-
-    return atomic_exchange(&activity->may_have_moved, false) || cloned;
+    activity->job_wrote = activity->host_wrote = activity->lost_track = true;
 }
 
 void activity_forward(int group, int out)
@@ -229,6 +235,11 @@ void activity_read(struct activity *activity, int from)
     }
 }
 
+bool activity_has_news(const struct activity *activity)
+{
+    return !activity->traced || activity->job_wrote || activity->host_wrote || activity->followed;
+}
+
 void activity_forget(struct activity *activity)
 {
     for (size_t party = 0; party < ARRAY_LENGTH(activity->sets); party++) {
@@ -236,8 +247,12 @@ void activity_forget(struct activity *activity)
             memset(activity->slots[party], 0, sizeof(activity->slots[party]));
         activity->sets[party] = (struct activity_set){0};
     }
-    activity->job_wrote = activity->host_wrote = false;
-    activity->host_cloned = activity->may_have_moved = false;
+    if (activity->has_changed) {
+        memset(activity->folders.changed, 0, sizeof(activity->folders.changed));
+        memset(activity->folders.arrived, 0, sizeof(activity->folders.arrived));
+    }
+    activity->job_wrote = activity->host_wrote = activity->followed = false;
+    activity->host_cloned = activity->has_changed = false;
 }
 
 void activity_mind_name(struct activity *activity, const char *name)
@@ -262,10 +277,25 @@ static uint64_t digest_file(int dir, const char *path)
                          found.handle.handle_bytes);
 }
 
-void activity_mind_folder(struct activity *activity, int dir, const char *path)
+uint64_t activity_mind_folder(struct activity *activity, int dir, const char *path)
 {
-    if (activity->traced)
-        add_folder(activity->folders.minded, digest_file(dir, path));
+    uint64_t digest = activity->traced ? digest_file(dir, path) : 0;
+
+    if (digest)
+        add_folder(activity->folders.minded, digest);
+    return digest;
+}
+
+bool activity_has_changed(const struct activity *activity, uint64_t folder)
+{
+    return activity->has_changed && has_folder(activity->folders.changed, folder);
+}
+
+bool activity_has_arrived(const struct activity *activity, int dir, const char *name)
+{
+    uint64_t digest = digest_file(dir, name);
+
+    return !digest || has_folder(activity->folders.arrived, digest);
 }
 
 void activity_mind_closely(struct activity *activity, const char *path)

@@ -30,16 +30,20 @@ enum activity_party {
 /* Sets of digests. They outlast a template's jobs, so that its guard need not walk for each. */
 struct activity_folders {
     atomic_uchar minded[ACTIVITY_FOLDER_BITS / 8], closely[ACTIVITY_FOLDER_BITS / 8];
+    /* Those that may have become a repository or got a new folder, and those new folders. */
+    atomic_uchar changed[ACTIVITY_FOLDER_BITS / 8], arrived[ACTIVITY_FOLDER_BITS / 8];
 };
 
 /* What has happened since the last sweep. It lies in memory that the init and its guard share. */
 struct activity {
     struct activity_folders folders;
-    bool traced;                /* events are being read */
-    atomic_bool job_wrote;      /* anything at all */
-    atomic_bool host_wrote;     /* a file of interest */
-    atomic_bool host_cloned;    /* it has made a repository */
-    atomic_bool may_have_moved; /* a repository may have come, or be elsewhere */
+    bool traced;             /* events are being read */
+    atomic_bool job_wrote;   /* anything at all */
+    atomic_bool host_wrote;  /* a file of interest */
+    atomic_bool host_cloned; /* it may have brought a repository */
+    atomic_bool has_changed; /* `folders` has some */
+    atomic_bool lost_track;
+    atomic_bool followed; /* which leaves some of the host's doings to the next sweep */
     struct activity_set sets[2];
     uint8_t names[ACTIVITY_NAME_BITS / 8];
     uint64_t clock; /* counts events */
@@ -53,7 +57,8 @@ struct activity {
  * so a user gets only so many, counted by locks on the file `tickets`. It takes CAP_SYS_ADMIN.
  */
 int activity_open(int tickets, uid_t uid);
-int activity_watch(int group, int dir, const char *path);
+/* -EREMOTE where other machines can write, of which there would be no events. */
+int activity_watch(int group, const char *path);
 int activity_ignore_times(int group, int dir);
 /*
  * Sends each waiting event to the socket `out`. An event's pid is as its reader sees it, so the
@@ -69,19 +74,22 @@ void activity_read(struct activity *activity, int from);
  */
 void activity_close_later(int *group);
 void activity_lose_track(struct activity *activity);
-/* Clears `host_cloned` and `may_have_moved`, and returns whether either was set. */
-bool activity_take_moves(struct activity *activity);
 
 /* For the guard. */
 
+/* False if a sweep would find nothing new. */
+bool activity_has_news(const struct activity *activity);
 void activity_forget(struct activity *activity);
-/* The host's doings matter only in such a folder, or one made in it; its writes, only by name. */
-void activity_mind_folder(struct activity *activity, int dir, const char *path);
+/*
+ * The host's doings matter only in such a folder, or one made in it; its writes, only by name.
+ * Returns its digest, or 0.
+ */
+uint64_t activity_mind_folder(struct activity *activity, int dir, const char *path);
 /* There any name matters. So does a change of the folder's own mode, which may uncover others. */
 void activity_mind_closely(struct activity *activity, const char *path);
 void activity_mind_name(struct activity *activity, const char *name);
-/* A write that was made on a job's behalf. */
-void activity_note_write(struct activity *activity, const char *name);
+bool activity_has_changed(const struct activity *activity, uint64_t folder);
+bool activity_has_arrived(const struct activity *activity, int dir, const char *name);
 bool activity_touched(const struct activity *activity, enum activity_party party, const char *path);
 /* Names a file, also once it is gone. 0 if there are no events. */
 uint64_t activity_digest(const struct activity *activity, const char *path);

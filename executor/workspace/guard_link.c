@@ -88,7 +88,7 @@ static void trace(struct guard_link *link, const struct layout *layout)
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++)
         for (size_t j = 0; result >= 0 && j < lists[i]->count; j++)
             if (guard_order_writable(order, lists[i]->items[j]))
-                result = activity_watch(link->group, AT_FDCWD, lists[i]->items[j]);
+                result = activity_watch(link->group, lists[i]->items[j]);
     /* Every job touches it, and an event that waits would cost the next a call on its init. */
     if (result >= 0 && layout->cache >= 0)
         activity_ignore_times(link->group, layout->cache);
@@ -155,17 +155,21 @@ int guard_link_take_over(struct guard_link *link, struct error *error)
         return 0;
     /* They are relative to the template's survey of the host. */
     const struct host_rewrites rewrites = link->shared->rewrites;
+    struct activity *activity = &link->shared->activity;
 
     if (link->group >= 0)
-        activity_read(&link->shared->activity, link->group);
-    bool moved = activity_take_moves(&link->shared->activity);
+        activity_read(activity, link->group);
+    bool has_changed = activity->has_changed, lost_track = activity->lost_track;
+    bool needs_walk = has_changed || activity_has_news(activity);
     /* It zeroes the pages that are in use, and touches no other. */
     if (madvise((char *)link->shared + KEPT_BYTES, sizeof(*link->shared) - KEPT_BYTES,
                 MADV_REMOVE) < 0)
         return error_system(error, errno, "cannot reset the sandbox's guard");
-    link->shared->activity.may_have_moved = moved;
+    activity->host_wrote = needs_walk;
+    activity->has_changed = has_changed;
+    activity->lost_track = lost_track;
     link->shared->rewrites = rewrites;
-    link->shared->activity.traced = link->group >= 0;
+    activity->traced = link->group >= 0;
     return 0;
 }
 
@@ -221,10 +225,7 @@ static void read_events(const struct guard_link *link)
 
 static bool has_news(const struct guard_shared *shared)
 {
-    const struct activity *activity = &shared->activity;
-
-    return !shared->surveyed || !activity->traced || activity->job_wrote || activity->host_wrote ||
-           activity->may_have_moved;
+    return !shared->surveyed || activity_has_news(&shared->activity);
 }
 
 /* Returns the guard's last word, whose body lasts until the next call; NULL if it has died. */

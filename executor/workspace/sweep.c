@@ -6,88 +6,15 @@
 #include "executor/workspace/git_vet.h"
 #include "executor/workspace/guard_files.h"
 #include "executor/workspace/sweep_repository.h"
+#include "executor/workspace/sweep_walk.h"
 #include "lib/io.h"
-#include "lib/path.h"
 
-struct walk {
-    struct sweep *sweep;
-    struct strings queue;
-    struct strings known; /* sorted: the repositories that are done already */
-};
-
-static bool is_known(const struct walk *walk, const char *folder)
+/* Returns the repositories that it has been to, sorted. */
+static struct strings visit_known(struct sweep *sweep)
 {
-    const char *known = guard_order_holder(&walk->known, folder);
-
-    return known && strcmp(known, folder) == 0;
-}
-
-static bool is_folder(DIR *listing, const struct dirent *entry)
-{
-    struct stat status;
-
-    if (entry->d_type != DT_UNKNOWN)
-        return entry->d_type == DT_DIR;
-    return fstatat(dirfd(listing), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
-           S_ISDIR(status.st_mode);
-}
-
-/* A git folder that is served has nothing more to find, and an area is walked by itself. */
-static bool is_worth_entering(struct sweep *sweep, const char *folder, bool is_area)
-{
-    const struct guard_order *order = &sweep->guard->order;
-    const char *area = guard_order_holder(&order->areas, folder);
-    const char *served = guard_order_holder(&order->served, folder);
-    struct control control;
-
-    return guard_order_writable(order, folder) && (is_area || strcmp(area, folder) != 0) &&
-           !(served && strcmp(served, folder) == 0 && sweep_is_served(sweep, folder, &control) &&
-             control_is_in_git_folder(&control));
-}
-
-static void visit_folder(struct walk *walk, const char *folder)
-{
-    struct sweep *sweep = walk->sweep;
-    CLEANUP_DIR DIR *listing = sweep_list(sweep, folder);
-    bool may_be_repository = false;
-
-    for (const struct dirent *entry; (entry = io_next_entry(listing));) {
-        const char *name = entry->d_name;
-        bool is_dot_git = strcasecmp(name, ".git") == 0;
-
-        may_be_repository |=
-            is_dot_git || strcasecmp(name, "refs") == 0 || strcasecmp(name, "commondir") == 0;
-        if (!is_folder(listing, entry))
-            continue;
-        const char *path = path_join(sweep->scratch, folder, name);
-        if (is_worth_entering(sweep, path, false))
-            strings_add(sweep->scratch, &walk->queue,
-                        is_dot_git ? path_join(sweep->scratch, path, "modules") : path);
-    }
-    if (listing && errno)
-        sweep_complain(sweep, folder, errno);
-    if (may_be_repository && !is_known(walk, folder))
-        sweep_repository(sweep, folder);
-}
-
-/* It has no limit: only what has been found before a job starts can be put back. */
-static void walk_areas(struct walk *walk)
-{
-    struct sweep *sweep = walk->sweep;
-    const struct strings *areas = &sweep->guard->order.areas;
-
-    for (size_t i = 0; i < areas->count; i++)
-        if (is_worth_entering(sweep, areas->items[i], true))
-            strings_add(sweep->scratch, &walk->queue, areas->items[i]);
-    for (size_t i = 0; i < walk->queue.count; i++)
-        visit_folder(walk, walk->queue.items[i]);
-}
-
-static void visit_known(struct walk *walk)
-{
-    struct sweep *sweep = walk->sweep;
     const struct guard_order *order = &sweep->guard->order;
     const struct strings *lists[] = {&order->tops, &sweep->last->folders};
+    struct strings known = {0};
 
     for (size_t i = 0; i < order->watched.count; i++) {
         const char *area = guard_order_holder(&order->areas, order->watched.items[i]);
@@ -98,29 +25,27 @@ static void visit_known(struct walk *walk)
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++)
         for (size_t j = 0; j < lists[i]->count; j++)
             if (*lists[i]->items[j])
-                strings_add(sweep->scratch, &walk->known, lists[i]->items[j]);
-    strings_sort(&walk->known);
-    for (size_t i = 0; i < walk->known.count; i++) {
-        const char *folder = walk->known.items[i];
+                strings_add(sweep->scratch, &known, lists[i]->items[j]);
+    strings_sort(&known);
+    for (size_t i = 0; i < known.count; i++) {
+        const char *folder = known.items[i];
         CLEANUP_CLOSE int real = guard_open_folder(AT_FDCWD, folder);
 
-        if (real != -ELOOP && (i == 0 || strcmp(folder, walk->known.items[i - 1]) != 0))
+        if (real != -ELOOP && (i == 0 || strcmp(folder, known.items[i - 1]) != 0))
             sweep_repository(sweep, folder);
     }
+    return known;
 }
 
-/* Whether a repository may be missing from those that the last sweep left. */
-static bool must_walk(const struct sweep *sweep, enum guard_message how)
+/* What a job has made is left for the sweep, which must see it as new. */
+static void add_found(struct sweep *sweep, const struct strings *known)
 {
-    struct activity *activity = &sweep->guard->shared->activity;
+    const struct strings *found = &sweep->next->folders;
+    struct inventory *last = sweep->last;
 
-    /* The init goes on reading events during a survey, and what comes now is for the next sweep. */
-    if (how == GUARD_SURVEY)
-        return activity_take_moves(activity) || sweep->last->since.tv_sec == 0;
-    /* In a repository that we do not know, a file of any name may be a control. */
-    return activity->host_cloned ||
-           (!sweep->follows && (!sweep->traced || activity->may_have_moved ||
-                                (activity->job_wrote && !sweep->last->complete)));
+    for (size_t i = 0; i < found->count; i++)
+        if (!strings_search(known, found->items[i]) && !sweep_is_jobs_own(sweep, found->items[i]))
+            strings_add(&last->arena, &last->folders, arena_string(&last->arena, found->items[i]));
 }
 
 void sweep_run(struct guard *guard, enum guard_message how)
@@ -128,7 +53,7 @@ void sweep_run(struct guard *guard, enum guard_message how)
     static struct inventory last;
     struct activity *activity = &guard->shared->activity;
     CLEANUP_ARENA struct arena scratch = {0};
-    struct inventory next = {.complete = true};
+    struct inventory next = {0};
     struct sweep sweep = {guard,
                           &last,
                           &next,
@@ -137,37 +62,33 @@ void sweep_run(struct guard *guard, enum guard_message how)
                           .follows = how == GUARD_FOLLOW,
                           .traced = activity->traced && how != GUARD_SWEEP_BLIND,
                           .by_lulls = how == GUARD_SWEEP};
-    struct walk walk = {.sweep = &sweep};
 
     /* Without events, there is a walk before each job anyway. */
     if (how == GUARD_SURVEY && !activity->traced)
         return;
-    if (how != GUARD_SURVEY && sweep.traced && !activity->job_wrote && !activity->host_wrote &&
-        !activity->may_have_moved)
+    if (how != GUARD_SURVEY && sweep.traced && !activity_has_news(activity))
         return;
-    bool walks = must_walk(&sweep, how);
+    bool whole = !sweep.follows && (atomic_exchange(&activity->lost_track, false) ||
+                                    !sweep.traced || last.since.tv_sec == 0);
     clock_gettime(CLOCK_REALTIME_COARSE, &next.since);
     for (const char *const *name = git_hook_names; *name; name++)
         activity_mind_name(activity, *name);
     if (sweep.judges)
         sweep_restore_removed(&sweep);
-    visit_known(&walk);
-    if (walks)
-        walk_areas(&walk);
+    const struct strings known = visit_known(&sweep);
+    if (whole || (sweep.follows ? activity->host_cloned : how != GUARD_SURVEY))
+        sweep_walk(&sweep, &known, whole);
     if (sweep.follows) {
-        for (size_t i = 0; i < next.folders.count; i++)
-            if (!is_known(&walk, next.folders.items[i]))
-                strings_add(&last.arena, &last.folders,
-                            arena_string(&last.arena, next.folders.items[i]));
-        last.complete &= next.complete;
+        add_found(&sweep, &known);
         inventory_free(&next);
+        activity->followed = true;
         activity->host_wrote = activity->host_cloned = false;
         return;
     }
-    next.complete &= walks || last.complete;
     sweep_lock_again(&sweep);
     inventory_free(&last);
     last = next;
+    /* During the survey the init goes on reading events. */
     if (how != GUARD_SURVEY)
         activity_forget(activity);
 }

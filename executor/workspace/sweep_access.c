@@ -23,16 +23,19 @@ bool sweep_unlock(struct sweep *sweep, const char *folder)
 {
     bool any = false;
 
-    if (!sweep->judges)
-        sweep->next->complete = false;
-    for (const char *end = folder; sweep->judges && *end;) {
+    sweep->hindered = true;
+    for (const char *end = folder; *end;) {
         end = strchrnul(end + 1, '/');
         const char *path = arena_copy(sweep->scratch, folder, end - folder);
         mode_t needed = *end ? S_IXUSR : S_IRWXU;
         struct stat status;
 
         if (!guard_order_writable(&sweep->guard->order, path) || lstat(path, &status) < 0 ||
-            !S_ISDIR(status.st_mode) || (status.st_mode & needed) == needed ||
+            !S_ISDIR(status.st_mode))
+            continue;
+        if (access(path, *end ? X_OK : R_OK | X_OK) < 0)
+            activity_mind_closely(&sweep->guard->shared->activity, path);
+        if (!sweep->judges || (status.st_mode & needed) == needed ||
             set_folder_mode(sweep->scratch, path, (status.st_mode & ALLPERMS) | needed) < 0)
             continue;
         struct unlocked *unlocked = arena_alloc(sweep->scratch, 1, sizeof(*unlocked));
@@ -60,7 +63,7 @@ int sweep_stat(struct sweep *sweep, const char *path, struct stat *status)
 
 void sweep_complain(struct sweep *sweep, const char *path, int code)
 {
-    sweep->next->complete = false;
+    sweep->hindered = true;
     if (sweep->judges)
         refusals_add(&sweep->guard->shared->refusals, REFUSAL_UNKNOWN, path, NULL,
                      "the guards could not deal with it (%s), so look at it before you run git, an "

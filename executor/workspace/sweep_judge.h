@@ -19,7 +19,6 @@ struct inventory {
     struct arena arena;
     void *by_path, *by_inode; /* tsearch() trees of struct noted */
     struct strings folders;   /* each is a git folder, or has a `.git` */
-    bool complete;            /* no repository is missing from it */
     struct timespec since;
 };
 
@@ -31,6 +30,7 @@ struct sweep {
     bool follows;  /* as GUARD_FOLLOW: it only amends `last` */
     bool traced;   /* events tell who did what */
     bool by_lulls; /* failing that, lulls may */
+    bool hindered; /* by a locked folder or an error, since this was last cleared */
     struct unlocked *unlocked;
     /* Most paths start as the last did. These are NULL at first. */
     const char *walked; /* a folder with no symlink on the way, all of which is minded */

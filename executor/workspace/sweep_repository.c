@@ -14,16 +14,14 @@
 #define MAX_SYMLINKS 40
 #define MAX_INCLUDE_DEPTH 10 /* as git's */
 
-DIR *sweep_list(struct sweep *sweep, const char *folder)
+DIR *sweep_list(struct sweep *sweep, const char *folder, uint64_t *digest)
 {
     int fd = host_openat(AT_FDCWD, folder, O_RDONLY | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
 
-    if (fd == -EACCES)
-        activity_mind_closely(&sweep->guard->shared->activity, folder);
     if (fd == -EACCES && sweep_unlock(sweep, folder))
         fd = host_openat(AT_FDCWD, folder, O_RDONLY | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
     if (fd >= 0)
-        activity_mind_folder(&sweep->guard->shared->activity, fd, "");
+        *digest = activity_mind_folder(&sweep->guard->shared->activity, fd, "");
     /* Another user's folder matters only if a job could have written in it. */
     if (fd < 0 && fd != -ENOENT && fd != -ENOTDIR && fd != -ELOOP &&
         (fd != -EACCES || access(folder, W_OK | X_OK) == 0))
@@ -83,8 +81,9 @@ static const struct noted *judge_in(struct sweep *sweep, const char *folder, con
 
 static struct strings names_in(struct sweep *sweep, const char *folder)
 {
-    CLEANUP_DIR DIR *listing =
-        guard_order_writable(&sweep->guard->order, folder) ? sweep_list(sweep, folder) : NULL;
+    CLEANUP_DIR DIR *listing = guard_order_writable(&sweep->guard->order, folder)
+                                   ? sweep_list(sweep, folder, &(uint64_t){0})
+                                   : NULL;
     struct strings names = {0};
 
     for (const struct dirent *entry; (entry = io_next_entry(listing));)
@@ -396,6 +395,7 @@ static void judge_project(struct sweep *sweep, const char *folder, const char *m
 
 void sweep_repository(struct sweep *sweep, const char *folder)
 {
+    sweep->hindered = false;
     const char *git_folders[] = {
         follow_pointer(sweep, folder, ".git", &(struct role){CONTROL_FIXED, .top = folder}),
         looks_like_git_folder(sweep, folder) ? folder : NULL};
@@ -411,7 +411,8 @@ void sweep_repository(struct sweep *sweep, const char *folder)
     }
     if (git_folders[0] && (main_top || is_project(sweep, folder)))
         judge_project(sweep, folder, main_top);
-    if (git_folders[0] || git_folders[1])
+    /* One that is shut away may be opened again. */
+    if (git_folders[0] || git_folders[1] || sweep->hindered)
         strings_add(&sweep->next->arena, &sweep->next->folders,
                     arena_string(&sweep->next->arena, folder));
 }

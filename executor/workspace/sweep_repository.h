@@ -9,5 +9,5 @@
 void sweep_repository(struct sweep *sweep, const char *folder);
 /* Whatever the path leads to, all that is below that, and the symlinks on the way. */
 void sweep_protected(struct sweep *sweep, const char *spelled, const struct role *role);
-/* The folder's entries, or NULL. */
-DIR *sweep_list(struct sweep *sweep, const char *folder);
+/* The folder's entries, and its digest as in activity.h; or NULL. */
+DIR *sweep_list(struct sweep *sweep, const char *folder, uint64_t *digest);

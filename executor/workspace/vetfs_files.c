@@ -45,7 +45,7 @@ static int read_control(const struct vetfs_spot *spot, struct bytes *text)
 static void note_write(const struct vetfs_spot *spot)
 {
     if (!control_is_in_git_folder(&spot->control))
-        activity_note_write(&spot->control.guard->shared->activity, spot->name);
+        spot->control.guard->shared->activity.job_wrote = true;
 }
 
 static struct vetfs_handle *new_handle(int fd, int flags)
@@ -322,8 +322,6 @@ int vetfs_rename(const struct vetfs_spot *from, const struct vetfs_spot *to, uns
         (control_is_in_git_folder(&to->control) || from->control.kind != CONTROL_NONE ||
          to->control.kind != CONTROL_NONE))
         return -EXDEV;
-    if (S_ISDIR(status.st_mode))
-        to->control.guard->shared->activity.may_have_moved = true;
     int result = vet_removal(from);
     if (result < 0)
         return result;

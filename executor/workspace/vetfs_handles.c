@@ -124,7 +124,7 @@ int serve_write(struct vetfs_request *request)
         return result;
     if (!control_is_in_git_folder(
             &(struct control){request->spot.control.guard, .server = request->node->server}))
-        activity_note_write(&request->spot.control.guard->shared->activity, "");
+        request->spot.control.guard->shared->activity.job_wrote = true;
     request->node->status.st_size = MAX(request->node->status.st_size, (off_t)in->offset + written);
     return request_answer(request, &(struct fuse_write_out){.size = (uint32_t)written},
                           sizeof(struct fuse_write_out));

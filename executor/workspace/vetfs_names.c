@@ -7,7 +7,7 @@
 static int answer_made(struct vetfs_request *request, int result)
 {
     if (result == 0 && !control_is_in_git_folder(&request->spot.control))
-        activity_note_write(&request->spot.control.guard->shared->activity, request->name);
+        request->spot.control.guard->shared->activity.job_wrote = true;
     return request_answer_found(request, result);
 }
 

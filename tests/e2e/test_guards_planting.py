@@ -328,7 +328,7 @@ def test_a_repository_deep_in_a_large_workspace_keeps_the_users_settings(site):
     assert site.host("git -C big/a/b/c/lib config core.editor") == "vi\n"
 
 
-def test_one_that_no_walk_has_seen_yet_is_guarded_and_keeps_the_users_hooks(site):
+def test_one_that_came_after_the_last_job_is_guarded_and_keeps_the_users_hooks(site):
     site.host(BIG)
     quietly(site.client, "true")
     site.host(f"""cd big/a/b/c; {NESTED}

@@ -1,6 +1,7 @@
 """Repeated jobs get their sandboxes from a template, which must carry nothing over."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import subprocess
@@ -292,16 +293,82 @@ def test_a_template_that_was_idle_when_a_repository_came_puts_it_back(me, arriva
 
 @pytest.mark.host
 @pytest.mark.root
+@pytest.mark.parametrize("arrival", ["made", "moved in", "copied in"])
 @pytest.mark.parametrize("named", [False, True])
-def test_a_repository_that_was_shut_away_is_put_back_once_it_is_opened(me, named):
+def test_a_repository_that_comes_while_a_job_runs_is_put_back(me, arrival, named):
+    me.does(MANY_FILES)
+    hook = me.app / DEEP / "lib/.git/hooks/pre-push"
+    job = me.client.start(f"echo ready; until [ -e go ]; do sleep 0.05; done; echo job >{hook}",
+                          **reusing(me, named).params)
+    me.client.read_until(job, "ready")
+    me.does(f"cd src/app; {ARRIVALS[arrival]}; sleep 2; touch go")
+    me.client.result(job)
+    assert hook.read_text() == "mine\n"
+
+
+@pytest.mark.host
+@pytest.mark.root
+@pytest.mark.parametrize("shut", [lambda path: os.chown(path, 0, 0), lambda path: path.chmod(0)],
+                         ids=["owner", "mode"])
+@pytest.mark.parametrize("known", [False, True])
+@pytest.mark.parametrize("named", [False, True])
+def test_a_repository_that_was_shut_away_is_put_back_once_it_is_opened(me, shut, known, named):
+    volume = me.app / "volume"
     me.does(f"cd src/app; {REPOSITORY.format('volume/lib')}; chmod 700 volume")
-    os.chown(me.app / "volume", 0, 0)
+    if not known:
+        shut(volume)
     series = reusing(me, named)
+    series.run(":")
+    shut(volume)
     for _ in range(TURNS):
         series.run("touch a")
-    os.chown(me.app / "volume", NOBODY, -1)
+    os.chown(volume, NOBODY, -1)
+    volume.chmod(0o700)
     for _ in range(TURNS):
         overwrite_what_is_mine(me, series, "volume/lib")
+
+
+class Listings:
+    """Counts how often an empty folder is opened. inotify merges only neighbours that are alike."""
+
+    OPEN, CLOSE, EVENT_BYTES = 0x20, 0x10, 16
+
+    def __init__(self, folder):
+        libc = ctypes.CDLL(None)
+        self.events = open(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0)
+        assert libc.inotify_add_watch(self.events.fileno(), bytes(folder),
+                                      self.OPEN | self.CLOSE) > 0
+
+    def count(self):
+        with self.events:
+            return len(self.events.read(1 << 16) or b"") // self.EVENT_BYTES // 2
+
+
+GIT = "git -c user.name=a -c user.email=a@b"
+EVERYDAY_WORK = [
+    f"{GIT} commit -q --allow-empty -m a; {GIT} commit -q --allow-empty -m b",
+    f"{GIT} rebase -qf HEAD~1",
+    "echo a >d1/new; mv d1/new d1/config; mv d1/config d1/old",
+    "mkdir -p out/objects; mv out d2; rm -r d2/out",
+    "git init -q d3/lib; rm -rf d3/lib",
+    "mkdir -p locked; chmod 0 locked",
+]
+
+
+@pytest.mark.host
+@pytest.mark.root
+@pytest.mark.parametrize("named", [False, True])
+def test_everyday_work_costs_no_search_of_the_whole_workspace(me, named):
+    """Each guard searches once, and so do those of the first job and of two unused spares."""
+    me.does(MANY_FILES)
+    watcher = Listings(me.app / DEEP)
+    series, seen = reusing(me, named), set()
+    for script in EVERYDAY_WORK * 2:
+        me.does(f"cd src/app; {script}")
+        result = series.run(script)
+        assert result["exit_code"] == 0, result
+        seen.add(result["template"])
+    assert 0 < watcher.count() <= len(seen) + 3
 
 
 @pytest.mark.host
@@ -321,7 +388,8 @@ def test_no_sandbox_outlives_a_link_in_the_dot_folders_of_its_home(me, link, nam
 def test_a_sandbox_outlives_new_files_in_the_dot_folders_of_its_home(me, named):
     me.does("mkdir -p .app/logs")
     reusing(me, named, me.home).pair(":", ":", lambda: me.does(
-        "mktemp .history.XXXX; mktemp -p .app; mktemp -p .app/logs; mktemp -dp .app/logs"))
+        "for d in . .app .app/logs; do mktemp -p $d .XXXX; mktemp -dp $d .XXXX; done\n"
+        "mkdir .lock || rmdir .lock"))
 
 
 @pytest.mark.host

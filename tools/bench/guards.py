@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from tools.bench.launch import BWRAP, medians_ms, rpc
+from tools.bench.launch import BWRAP, medians_ms, rpc, with_no_daemon
 from tools.bench.rig import commit_all, daemon
 from tools.bench.table import Row
 
@@ -25,7 +25,8 @@ def fill_repository() -> None:
 
 def guards() -> Iterator[Row]:
     """100 turns of `fresh` in a repository of 100,000 files in 5,100 folders. Then medians of 15
-    jobs that touch one file, and of 5 runs of `git status` in a named sandbox."""
+    jobs that touch one file, of 5 runs of `git status` in a named sandbox, and of 5 runs with no
+    daemon, which show what the first job of a sandbox or template pays."""
     here, write = os.getcwd(), ["/bin/touch", "0/0/0"]
     with daemon() as served:
         ours, peer = medians_ms(100, rpc(served, workspace=here), BWRAP)
@@ -39,3 +40,5 @@ def guards() -> Iterator[Row]:
         inside, outside = medians_ms(5, rpc(served, sandbox="bench", argv=STATUS),
                                      ["spawn", *STATUS, ";"])
         yield Row("`git status` there", inside, "ms", "outside", outside)
+    ours, peer = medians_ms(5, with_no_daemon(), ["spawn", "/usr/bin/find", "-name", "none", ";"])
+    yield Row("A first job there", ours, "ms", "find", peer)

@@ -83,11 +83,14 @@ def cli() -> Iterator[Row]:
     yield Row("`sandglass run`, back to back", ours, "ms", "bwrap", peer)
 
 
+def with_no_daemon() -> list[str]:
+    # --policy asks for a private daemon even on a host that has a shared one.
+    return ["spawn", CLI, "run", "--policy", os.path.abspath("../policy.toml"), "--", JOB, ";"]
+
+
 def private() -> Iterator[Row]:
     """`sandglass run` starting and stopping a daemon of its own: 100 turns with bubblewrap."""
-    # --policy asks for a private daemon even on a host that has a shared one.
-    alone = ["spawn", CLI, "run", "--policy", os.path.abspath("../policy.toml"), "--", JOB, ";"]
-    ours, peer = medians_ms(100, alone, BWRAP)
+    ours, peer = medians_ms(100, with_no_daemon(), BWRAP)
     yield Row("`sandglass run`, no daemon", ours, "ms", "bwrap", peer)
 
 
