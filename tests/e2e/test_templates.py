@@ -1,7 +1,6 @@
 """Repeated jobs get their sandboxes from a template, which must carry nothing over."""
 
 import contextlib
-import ctypes
 import os
 import signal
 import subprocess
@@ -10,13 +9,10 @@ from pathlib import Path
 import pytest
 
 from harness import NOBODY, stdout, wait_until
-from people import Person
 from sandboxing import (after_mounting, children_named, folder_for, inits_of, kill_all, launcher_of,
                         parked_stubs, profile, status_of, succeeds, templates_of)
+from series import DEEP, MANY_FILES, ROUNDS, Series, person_with_repository, reusing
 
-# More than one caller in turn can keep busy.
-ROUNDS = 12
-TURNS = 4
 RECVMSG = {"x86_64": "47", "aarch64": "212"}[os.uname().machine]
 PYTHON = "/usr/bin/python3 -ISc"
 TREE = r"""
@@ -31,48 +27,6 @@ cat /proc/[0-9]*/comm | grep -c sleep
 flock -n .git/HEAD echo not locked; ipcmk -Q
 """ + f"""{PYTHON} 'import ctypes; print(ctypes.CDLL(None).mq_open(b"/left", 0))'"""
 NETWORK_ID = f"{PYTHON} 'import socket; print(socket.socket().getsockopt(1, 71, 8).hex())'"
-
-
-class Series:
-    """Jobs of one kind. The tmpfs at a sandbox's root has the id of the template that made it."""
-
-    def __init__(self, client, **params):
-        self.client, self.params = client, params
-
-    def run(self, script):
-        result = self.client.run(f"stat -fc %i /\n{script}", **self.params)
-        assert result["reason"] == "exited", result
-        result["template"], _, result["said"] = stdout(result).partition("\n")
-        return result
-
-    def pair(self, first, second, between=lambda: None):
-        """The results of two jobs from one template. The first may be run several times."""
-        for _ in range(ROUNDS):
-            earlier = self.run(first)
-            between()
-            for _ in range(TURNS):
-                later = self.run(f"[ $(stat -fc %i /) = {earlier['template']} ] || exit\n{second}")
-                if later["template"] == earlier["template"]:
-                    return earlier, later
-        raise AssertionError("no template served a second job")
-
-    def warm_up(self):
-        self.pair(":", ":")
-        return self
-
-
-def person_with_repository(start_daemon, scratch, uid):
-    me = Person(start_daemon, scratch, uid)
-    me.does("cd src/app; git init -q .; echo {} >package.json")
-    return me
-
-
-def reusing(me, named, workspace=None):
-    """Jobs in a named sandbox, or else from templates."""
-    if not named:
-        return Series(me.client, workspace=workspace or me.app).warm_up()
-    me.client.call("sandbox.open", name="dev", workspace=workspace or me.app)
-    return Series(me.client, sandbox="dev")
 
 
 @pytest.fixture
@@ -201,39 +155,6 @@ def test_a_guard_that_is_kept_tells_the_users_changes_from_later_jobs(me, series
     assert len(seen) < ROUNDS
 
 
-MANY_FILES = "cd src/app; for n in $(seq 30); do mkdir -p d$n/x/y; (cd d$n; touch $(seq 99)); done"
-DEEP = "d7/x/y"
-
-
-@pytest.mark.host
-def test_a_repository_that_the_user_made_during_an_earlier_job_is_guarded(me):
-    me.does(MANY_FILES)
-    series = Series(me.client)
-    series.pair("touch a", "touch a")
-    job = me.client.start("echo ready; until [ -e go ]; do sleep 0.05; done")
-    me.client.read_until(job, "ready")
-    me.does(f"cd src/app; git init -q {DEEP}; sleep 0.5; touch go")
-    me.client.result(job)
-    for _ in range(TURNS):
-        assert series.run(f"echo planted >{DEEP}/.git/hooks/pre-commit")["blocked"]
-        assert not (me.app / DEEP / ".git/hooks/pre-commit").exists()
-
-
-@pytest.mark.host
-@pytest.mark.parametrize("maker", ["job", "user"])
-def test_the_users_hook_is_put_back_in_a_repository_that_the_last_job_found(me, maker):
-    me.does(MANY_FILES)
-    series = Series(me.client).warm_up()
-    hook = me.app / DEEP / ".git/hooks/pre-push"
-    if maker == "user":
-        me.does(f"git init -q src/app/{DEEP}")
-    series.run(f"sleep 0.3; touch a; [ -e {DEEP}/.git ] || git init -q {DEEP}")
-    wait_until(lambda: parked_stubs(me.daemon), "a spare")
-    me.does(f"echo mine >{hook}")
-    series.run(f"echo job >{hook}")
-    assert hook.read_text() == "mine\n"
-
-
 @pytest.mark.host
 @pytest.mark.parametrize("top", [".", "inner"])
 @pytest.mark.parametrize("job", ["echo job >s.sh", "rm s.sh; echo job >s.sh"])
@@ -245,130 +166,6 @@ def test_a_script_that_git_runs_is_kept_if_it_came_after_the_template(me, top, j
     me.does(f"echo mine >src/app/{top}/s.sh")
     series.run(f"cd {top}; {job}")
     assert (me.app / top / "s.sh").read_text() == "mine\n"
-
-
-REPOSITORY = "git init -q {0}; echo mine >{0}/.git/hooks/pre-push; git -C {0} config alias.a '!b'"
-ARRIVALS = {
-    "made": REPOSITORY.format(f"{DEEP}/lib"),
-    "moved in": REPOSITORY.format("../lib") + f"; mv ../lib {DEEP}",
-    "copied in": REPOSITORY.format("../lib") + f"; cp -r ../lib {DEEP}",
-    "in a flood": "seq 20000 | (cd d1; xargs touch); " + REPOSITORY.format(f"{DEEP}/lib"),
-}
-
-
-def overwrite_what_is_mine(me, series, top):
-    series.run(f"cd {top}/.git; echo job >hooks/pre-push; printf '[core]\\npager=job\\n' >config")
-    assert me.does(f"cd src/app/{top}; cat .git/hooks/pre-push; git config alias.a") == "mine\n!b\n"
-
-
-@pytest.mark.host
-@pytest.mark.parametrize("arrival", ARRIVALS)
-@pytest.mark.parametrize("earlier_jobs", ["one", "many"])
-def test_a_repository_that_comes_between_jobs_is_put_back(me, arrival, earlier_jobs):
-    me.does(MANY_FILES)
-    series = Series(me.client)
-    series.run("touch a")
-    if earlier_jobs == "many":
-        series.warm_up()
-    me.does(f"cd src/app; {ARRIVALS[arrival]}")
-    overwrite_what_is_mine(me, series, f"{DEEP}/lib")
-
-
-@pytest.mark.host
-@pytest.mark.parametrize("arrival", ARRIVALS)
-def test_a_template_that_was_idle_when_a_repository_came_puts_it_back(me, arrival):
-    me.does(MANY_FILES)
-    series = Series(me.client).warm_up()
-    jobs = [me.client.start("echo ready; until [ -e go ]; do sleep 0.05; done")
-            for _ in range(TURNS)]
-    for job in jobs:
-        me.client.read_until(job, "ready")
-    me.does("touch src/app/go")
-    for job in jobs:
-        me.client.result(job)
-    me.does(f"cd src/app; {ARRIVALS[arrival]}")
-    for _ in range(TURNS):
-        overwrite_what_is_mine(me, series, f"{DEEP}/lib")
-
-
-@pytest.mark.host
-@pytest.mark.root
-@pytest.mark.parametrize("arrival", ["made", "moved in", "copied in"])
-@pytest.mark.parametrize("named", [False, True])
-def test_a_repository_that_comes_while_a_job_runs_is_put_back(me, arrival, named):
-    me.does(MANY_FILES)
-    hook = me.app / DEEP / "lib/.git/hooks/pre-push"
-    job = me.client.start(f"echo ready; until [ -e go ]; do sleep 0.05; done; echo job >{hook}",
-                          **reusing(me, named).params)
-    me.client.read_until(job, "ready")
-    me.does(f"cd src/app; {ARRIVALS[arrival]}; sleep 2; touch go")
-    me.client.result(job)
-    assert hook.read_text() == "mine\n"
-
-
-@pytest.mark.host
-@pytest.mark.root
-@pytest.mark.parametrize("shut", [lambda path: os.chown(path, 0, 0), lambda path: path.chmod(0)],
-                         ids=["owner", "mode"])
-@pytest.mark.parametrize("known", [False, True])
-@pytest.mark.parametrize("named", [False, True])
-def test_a_repository_that_was_shut_away_is_put_back_once_it_is_opened(me, shut, known, named):
-    volume = me.app / "volume"
-    me.does(f"cd src/app; {REPOSITORY.format('volume/lib')}; chmod 700 volume")
-    if not known:
-        shut(volume)
-    series = reusing(me, named)
-    series.run(":")
-    shut(volume)
-    for _ in range(TURNS):
-        series.run("touch a")
-    os.chown(volume, NOBODY, -1)
-    volume.chmod(0o700)
-    for _ in range(TURNS):
-        overwrite_what_is_mine(me, series, "volume/lib")
-
-
-class Listings:
-    """Counts how often an empty folder is opened. inotify merges only neighbours that are alike."""
-
-    OPEN, CLOSE, EVENT_BYTES = 0x20, 0x10, 16
-
-    def __init__(self, folder):
-        libc = ctypes.CDLL(None)
-        self.events = open(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0)
-        assert libc.inotify_add_watch(self.events.fileno(), bytes(folder),
-                                      self.OPEN | self.CLOSE) > 0
-
-    def count(self):
-        with self.events:
-            return len(self.events.read(1 << 16) or b"") // self.EVENT_BYTES // 2
-
-
-GIT = "git -c user.name=a -c user.email=a@b"
-EVERYDAY_WORK = [
-    f"{GIT} commit -q --allow-empty -m a; {GIT} commit -q --allow-empty -m b",
-    f"{GIT} rebase -qf HEAD~1",
-    "echo a >d1/new; mv d1/new d1/config; mv d1/config d1/old",
-    "mkdir -p out/objects; mv out d2; rm -r d2/out",
-    "git init -q d3/lib; rm -rf d3/lib",
-    "mkdir -p locked; chmod 0 locked",
-]
-
-
-@pytest.mark.host
-@pytest.mark.root
-@pytest.mark.parametrize("named", [False, True])
-def test_everyday_work_costs_no_search_of_the_whole_workspace(me, named):
-    """Each guard searches once, and so do those of the first job and of two unused spares."""
-    me.does(MANY_FILES)
-    watcher = Listings(me.app / DEEP)
-    series, seen = reusing(me, named), set()
-    for script in EVERYDAY_WORK * 2:
-        me.does(f"cd src/app; {script}")
-        result = series.run(script)
-        assert result["exit_code"] == 0, result
-        seen.add(result["template"])
-    assert 0 < watcher.count() <= len(seen) + 3
 
 
 @pytest.mark.host
