@@ -15,7 +15,7 @@
 #include "lib/signals.h"
 #include "lib/units.h"
 
-/* Time for a guard to search two million folders. The rest of a build takes milliseconds. */
+/* Time for a guard to search a million folders. The rest of a build takes milliseconds. */
 #define LAUNCH_MAX_MS (30 * SECOND_MS)
 /* A short stall window shortens that wait, but not below what a loaded machine may need. */
 #define LAUNCH_MIN_MS (10 * SECOND_MS)

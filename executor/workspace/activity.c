@@ -169,6 +169,8 @@ static void take_event(struct activity *activity, const struct fanotify_event_me
                 event->mask &
                     (PLACING | FAN_CLOSE_WRITE | (party == ACTIVITY_HOST ? FAN_ATTRIB : 0)))
                 remember(activity, party, digest);
+            if ((event->mask & FAN_ONDIR) && has_folder(activity->folders.roots, digest))
+                activity->host_wrote = activity->lost_track = true;
             if (minded && (event->mask & FAN_ONDIR) && (event->mask & PLACING)) {
                 add_folder(activity->folders.minded, digest);
                 add_folder(activity->folders.arrived, digest);
@@ -302,6 +304,12 @@ void activity_mind_closely(struct activity *activity, const char *path)
 {
     if (activity->traced)
         add_folder(activity->folders.closely, digest_file(AT_FDCWD, path));
+}
+
+void activity_mind_root(struct activity *activity, const char *path)
+{
+    if (activity->traced)
+        add_folder(activity->folders.roots, digest_file(AT_FDCWD, path));
 }
 
 bool activity_touched(const struct activity *activity, enum activity_party party, const char *path)

@@ -32,6 +32,7 @@ struct activity_folders {
     atomic_uchar minded[ACTIVITY_FOLDER_BITS / 8], closely[ACTIVITY_FOLDER_BITS / 8];
     /* Those that may have become a repository or got a new folder, and those new folders. */
     atomic_uchar changed[ACTIVITY_FOLDER_BITS / 8], arrived[ACTIVITY_FOLDER_BITS / 8];
+    atomic_uchar roots[ACTIVITY_FOLDER_BITS / 8];
 };
 
 /* What has happened since the last sweep. It lies in memory that the init and its guard share. */
@@ -42,8 +43,8 @@ struct activity {
     atomic_bool host_wrote;  /* a file of interest */
     atomic_bool host_cloned; /* it may have brought a repository */
     atomic_bool has_changed; /* `folders` has some */
-    atomic_bool lost_track;
-    atomic_bool followed; /* which leaves some of the host's doings to the next sweep */
+    atomic_bool lost_track;  /* so only a whole walk will do */
+    atomic_bool followed;    /* which leaves some of the host's doings to the next sweep */
     struct activity_set sets[2];
     uint8_t names[ACTIVITY_NAME_BITS / 8];
     uint64_t clock; /* counts events */
@@ -87,6 +88,8 @@ void activity_forget(struct activity *activity);
 uint64_t activity_mind_folder(struct activity *activity, int dir, const char *path);
 /* There any name matters. So does a change of the folder's own mode, which may uncover others. */
 void activity_mind_closely(struct activity *activity, const char *path);
+/* If that folder is moved, `lost_track` is set. */
+void activity_mind_root(struct activity *activity, const char *path);
 void activity_mind_name(struct activity *activity, const char *name);
 bool activity_has_changed(const struct activity *activity, uint64_t folder);
 bool activity_has_arrived(const struct activity *activity, int dir, const char *name);

@@ -85,6 +85,7 @@ void sweep_run(struct guard *guard, enum guard_message how)
         activity->host_wrote = activity->host_cloned = false;
         return;
     }
+    sweep_keep_shut_away(&sweep);
     sweep_lock_again(&sweep);
     inventory_free(&last);
     last = next;

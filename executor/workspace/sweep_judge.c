@@ -46,10 +46,15 @@ static void in_arena(void *noted)
     (void)noted;
 }
 
+void sweep_free_tree(void *tree)
+{
+    tdestroy(tree, in_arena);
+}
+
 void inventory_free(struct inventory *inventory)
 {
-    tdestroy(inventory->by_path, in_arena);
-    tdestroy(inventory->by_inode, in_arena);
+    sweep_free_tree(inventory->by_path);
+    sweep_free_tree(inventory->by_inode);
     arena_free(&inventory->arena);
 }
 
@@ -391,11 +396,28 @@ static void record_copy(struct inventory *inventory, const struct noted *noted)
     record(inventory, copy);
 }
 
+static void keep_if_shut_away(const void *node, VISIT visit, void *context)
+{
+    struct noted was = **(const struct noted *const *)node;
+    struct sweep *sweep = context;
+
+    was.is_shut_away = true;
+    if ((visit == leaf || visit == postorder) &&
+        !find(&sweep->next->by_path, &was, compare_paths) &&
+        lstat(was.path, &(struct stat){0}) < 0 && errno == EACCES)
+        record_copy(sweep->next, &was);
+}
+
+void sweep_keep_shut_away(struct sweep *sweep)
+{
+    twalk_r(sweep->last->by_path, keep_if_shut_away, sweep);
+}
+
 static bool is_users_change(struct sweep *sweep, const struct noted *was, const struct noted *now,
                             const struct role *role)
 {
     return find(&sweep->last->by_inode, now, compare_inodes) || is_hosts_doing(sweep, now->path) ||
-           (!was && was_there_before(sweep, now->path, role)) ||
+           ((!was || was->is_shut_away) && was_there_before(sweep, now->path, role)) ||
            is_as_in_main_tree(sweep, now, role);
 }
 

@@ -1,4 +1,4 @@
-/* What a sweep does with one control, once sweep.c has found it. */
+/* What a sweep does with one control, once it has been found. */
 #pragma once
 
 #include <sys/stat.h>
@@ -13,6 +13,7 @@ struct noted {
     struct bytes text; /* a symlink's is its target; `data` is NULL if it could not be read */
     const char *unit;  /* as in struct control */
     uint64_t digest;   /* see activity.h; only if its role is that it must stay */
+    bool is_shut_away; /* so it is an earlier sweep's, and the user may have changed it since */
 };
 
 struct inventory {
@@ -51,6 +52,8 @@ struct role {
 const struct noted *sweep_judge(struct sweep *sweep, const char *path, const struct role *role);
 /* Puts back each file that had to stay, and that a job has removed. */
 void sweep_restore_removed(struct sweep *sweep);
+/* Keeps the last notes of what is now in a locked folder, which a job may open. */
+void sweep_keep_shut_away(struct sweep *sweep);
 /* From now on the host's writes to that name are news. */
 void sweep_mind(struct sweep *sweep, const char *folder, const char *name);
 /* True if a job of a newer sandbox may write it: see guard_series.h. */
@@ -70,4 +73,6 @@ int sweep_stat(struct sweep *sweep, const char *path, struct stat *status);
 /* Tells the job's caller that `path` may be unguarded. */
 void sweep_complain(struct sweep *sweep, const char *path, int code);
 
+/* A tsearch() tree whose items are in an arena. */
+void sweep_free_tree(void *tree);
 void inventory_free(struct inventory *inventory);

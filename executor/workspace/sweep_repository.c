@@ -411,8 +411,8 @@ void sweep_repository(struct sweep *sweep, const char *folder)
     }
     if (git_folders[0] && (main_top || is_project(sweep, folder)))
         judge_project(sweep, folder, main_top);
-    /* One that is shut away may be opened again. */
-    if (git_folders[0] || git_folders[1] || sweep->hindered)
+    /* A `.git` can come to lead somewhere, and a lock be opened, with no change to this folder. */
+    if (git_folders[0] || git_folders[1] || has(sweep, folder, ".git") || sweep->hindered)
         strings_add(&sweep->next->arena, &sweep->next->folders,
                     arena_string(&sweep->next->arena, folder));
 }

@@ -1,6 +1,7 @@
 #include "executor/workspace/sweep_walk.h"
 
 #include <poll.h>
+#include <search.h>
 #include <string.h>
 
 #include "executor/workspace/sweep_repository.h"
@@ -18,7 +19,7 @@ struct folder {
     bool is_dot_git;
 };
 
-/* A folder that has gone stays in it, and one that has moved is in it twice, until a whole walk. */
+/* Until a whole walk, a folder that has gone stays in it, and one that comes is added again. */
 static struct {
     struct arena paths;
     struct buffer folders;
@@ -87,14 +88,34 @@ static void start_again(struct sweep *sweep)
 
     arena_free(&list.paths);
     buffer_free(&list.folders);
-    for (size_t i = 0; i < areas->count; i++)
+    for (size_t i = 0; i < areas->count; i++) {
+        for (const char *at = areas->items[i]; at[1]; at = path_parent(sweep->scratch, at))
+            activity_mind_root(&sweep->guard->shared->activity, at);
         if (is_worth_entering(sweep, areas->items[i], true))
             add(sweep, areas->items[i], false);
+    }
 }
 
 static struct folder *folder_at(size_t index)
 {
     return (struct folder *)(void *)list.folders.data + index;
+}
+
+static int compare_visits(const void *left, const void *right)
+{
+    const struct folder *a = left, *b = right;
+
+    return strcmp(a->path, b->path) ?: (a->digest == UNREAD) - (b->digest == UNREAD);
+}
+
+/* Else each of a folder's entries in the list would add all that is new in it. */
+static bool is_repeated(struct sweep *sweep, void **visits, const struct folder *folder)
+{
+    const void *key =
+        memcpy(arena_alloc(sweep->scratch, 1, sizeof(*folder)), folder, sizeof(*folder));
+    const void *const *found = tsearch(key, visits, compare_visits);
+
+    return found && *found != key;
 }
 
 /* With its init gone, a guard has only to judge what jobs have done. */
@@ -108,6 +129,7 @@ void sweep_walk(struct sweep *sweep, const struct strings *known, bool whole)
 {
     struct activity *activity = &sweep->guard->shared->activity;
     size_t length = list.folders.length, visited = 0;
+    void *visits = NULL;
 
     whole = !sweep->follows && (whole || length > 2 * list.whole_length + 64 * KIB);
     if (whole)
@@ -120,10 +142,12 @@ void sweep_walk(struct sweep *sweep, const struct strings *known, bool whole)
             continue;
         if (++visited % FOLDERS_PER_POLL == 0 && is_in_vain(sweep))
             break;
-        uint64_t digest = visit(sweep, known, folder);
+        uint64_t digest =
+            !whole && is_repeated(sweep, &visits, &folder) ? GONE : visit(sweep, known, folder);
         if (!sweep->follows)
             folder_at(i)->digest = digest;
     }
+    sweep_free_tree(visits);
     if (sweep->follows)
         buffer_truncate(&list.folders, length);
     else if (whole)

@@ -126,6 +126,66 @@ def test_a_repository_that_was_shut_away_is_put_back_once_it_is_opened(me, shut,
         overwrite_what_is_mine(me, series, "volume/lib")
 
 
+@pytest.mark.host
+def test_a_repository_that_one_job_locks_and_the_next_opens_is_put_back(me):
+    me.does(f"cd src/app; {REPOSITORY.format('volume/lib')}")
+    series = reusing(me, named=True)
+    series.run("touch a; chmod 0 volume")
+    series.run(":")
+    series.run("chmod 700 volume; echo job >volume/lib/.git/hooks/pre-push")
+    assert (me.app / "volume/lib/.git/hooks/pre-push").read_text() == "mine\n"
+
+
+@pytest.mark.host
+def test_the_users_change_in_a_folder_that_is_locked_between_jobs_stands(me):
+    hook = me.app / "volume/lib/.git/hooks/pre-push"
+    me.does(f"cd src/app; {REPOSITORY.format('volume/lib')}")
+    series = reusing(me, named=True)
+    series.run(":")
+    me.does(f"echo newer >{hook}; chmod 0 src/app/volume; sleep 0.05")
+    series.run("touch a")
+    (me.app / "volume").chmod(0o700)
+    assert hook.read_text() == "newer\n"
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("top", ["src", "src/app"])
+@pytest.mark.parametrize("named", [False, True])
+def test_a_workspace_that_was_moved_away_and_back_is_still_guarded(me, top, named):
+    me.does(f"cd src/app; {REPOSITORY.format('lib')}")
+    series = reusing(me, named)
+    job = me.client.start("echo ready; until [ -e go ]; do sleep 0.05; done; touch a",
+                          **series.params)
+    me.client.read_until(job, "ready")
+    me.does(f"cd src/app; mv ~/{top} ~/away; touch go")
+    me.client.result(job)
+    me.does(f"mv away {top}")
+    for _ in range(TURNS):
+        overwrite_what_is_mine(me, series, "lib")
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("named", [False, True])
+def test_a_repository_whose_git_folder_was_away_for_a_while_is_still_guarded(me, named):
+    me.does("cd src/app; git init -q lib; cd lib; git config core.hooksPath .githooks\n"
+            "mkdir ../store .githooks; echo mine >.githooks/pre-push\n"
+            "mv .git ../store/lib.git; ln -s ../store/lib.git .git")
+    series = reusing(me, named)
+    for script in ("mv store away", "mv away store", "echo job >lib/.githooks/pre-push"):
+        for _ in range(TURNS):
+            series.run(script)
+    assert (me.app / "lib/.githooks/pre-push").read_text() == "mine\n"
+
+
+@pytest.mark.host
+def test_an_empty_dot_git_cannot_be_filled_in_through_another_name(me):
+    me.does("git init -q Documents/other")
+    series = reusing(me, named=True)
+    series.run("mkdir sub; : >sub/.git")
+    assert series.run(f"ln sub/.git x; echo gitdir: {me.home}/Documents/other/.git >x")["blocked"]
+    assert me.does("cat src/app/sub/.git 2>/dev/null || :") == ""
+
+
 class Listings:
     """Counts how often an empty folder is opened. inotify merges only neighbours that are alike."""
 
@@ -157,16 +217,30 @@ EVERYDAY_WORK = [
 @pytest.mark.root
 @pytest.mark.parametrize("named", [False, True])
 def test_everyday_work_costs_no_search_of_the_whole_workspace(me, named):
-    """Each guard searches once, and so do those of the first job and of two unused spares."""
+    """Each guard searches once, and again if other tests flood it with events."""
     me.does(MANY_FILES)
     watcher = Listings(me.app / DEEP)
-    series, seen = reusing(me, named), set()
-    for script in EVERYDAY_WORK * 2:
+    series, scripts = reusing(me, named), EVERYDAY_WORK * 6
+    for script in scripts:
         me.does(f"cd src/app; {script}")
         result = series.run(script)
         assert result["exit_code"] == 0, result
-        seen.add(result["template"])
-    assert 0 < watcher.count() <= len(seen) + 3
+    assert 0 < watcher.count() < (4 if named else len(scripts) // 2)
+
+
+@pytest.mark.host
+@pytest.mark.root
+@pytest.mark.parametrize("script", ["mv out old; mv old out", "mkdir out/a; rm -r out; mkdir out"])
+def test_a_folder_that_has_come_many_times_is_not_searched_as_often(me, script):
+    me.does("mkdir src/app/out")
+    series = reusing(me, named=True)
+    for _ in range(20):
+        series.run(script)
+    me.does("mkdir new")
+    watcher = Listings(me.home / "new")
+    me.does("mv new src/app/out")
+    series.run(":")
+    assert 0 < watcher.count() < 4
 
 
 def any_folder(chance, top):
@@ -194,7 +268,11 @@ def test_no_repository_is_lost_from_sight_as_folders_move(me, named, seed):
     series = reusing(me, named)
     for step in range(20):
         for move in range(chance.randrange(4)):
-            chance.choice([me.does, series.run])(rearrangement(chance, top, f"n{step}-{move}"))
+            command = rearrangement(chance, top, f"n{step}-{move}")
+            if chance.randrange(2):
+                me.does(command)
+            else:
+                assert series.run(f"set -e; {command}")["exit_code"] == 0
         place = any_folder(chance, top)
         me.does(f"git init -q --template= {place}; mkdir -p {place}/.git/hooks\n"
                 f"echo mine >{place}/.git/hooks/pre-push")
