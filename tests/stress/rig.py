@@ -280,6 +280,10 @@ class Subject(Daemon):
             if client is not self.client:
                 client.close()
         self.wake_observer()
+        # Templates serve jobs without the launcher, so a killed one comes back only once they go.
+        if not children_named(self.pid, "sandglass-launc"):
+            self.client.call("policy.reload")
+            self.prove_alive()
         self.check_accounts()
         wait_for_equal(self._settled_holdings, self.idle, "the daemon to let go of everything")
 
