@@ -486,9 +486,8 @@ int supervise(struct init *init, struct error *error)
         if (watched[POLLED_MAKER].revents)
             network_make_sockets(&supervisor.maker);
         wait_ms = settle_all(&supervisor);
-        guard_link_serve(&init->guard, watched + POLLED_GUARD,
-                         (watched[POLLED_GUARD].revents || watched[POLLED_GUARD + 1].revents) &&
-                             any_used(&supervisor, NULL));
+        if (guard_link_is_due(&init->guard, watched + POLLED_GUARD))
+            guard_link_serve(&init->guard, watched + POLLED_GUARD, any_used(&supervisor, NULL));
         if (watched[POLLED_LIFELINE].revents)
             end_all(&supervisor);
         else if (watched[POLLED_DAEMON].revents)

@@ -20,6 +20,10 @@
 #define EVENTS (PLACING | REMOVING | FAN_CLOSE_WRITE | FAN_ATTRIB | FAN_ONDIR)
 #define GFS2_MAGIC 0x01161970
 #define LUSTRE_SUPER_MAGIC 0x0bd00bd0
+/* For `lost_at`. The kernel marks where a loss begins, and it may last until the queue is empty. */
+#define STILL_LOSING UINT64_MAX
+/* Digests are odd, so this is no file's. */
+#define REMOVAL_OF(digest) ((digest) ^ 1)
 #define FNV_START UINT64_C(0xcbf29ce484222325)
 #define FNV_PRIME UINT64_C(0x100000001b3)
 
@@ -85,13 +89,22 @@ static size_t find_slot(const uint64_t *slots, uint64_t digest)
     return at;
 }
 
+static void empty_set(struct activity *activity, enum activity_party party, bool overflowed)
+{
+    if (activity->sets[party].count > 0)
+        memset(activity->slots[party], 0, sizeof(activity->slots[party]));
+    activity->sets[party] = (struct activity_set){overflowed, 0};
+}
+
 static void remember(struct activity *activity, enum activity_party party, uint64_t digest)
 {
     struct activity_set *set = &activity->sets[party];
 
-    set->overflowed |= set->count >= ACTIVITY_SLOTS / 4 * 3;
-    if (set->overflowed)
-        return;
+    if (set->count >= ACTIVITY_SLOTS / 4 * 3) {
+        empty_set(activity, party, true);
+        if (party == ACTIVITY_JOBS)
+            activity->lost_at = STILL_LOSING;
+    }
     uint64_t *slot = &activity->slots[party][find_slot(activity->slots[party], digest)];
     set->count += *slot != digest;
     *slot = digest;
@@ -165,9 +178,10 @@ static void take_event(struct activity *activity, const struct fanotify_event_me
             if (has_folder(activity->folders.closely, digest))
                 activity->host_wrote = true;
         } else if (info.hdr.info_type == FAN_EVENT_INFO_TYPE_FID) {
-            if ((removes_control && party == ACTIVITY_JOBS) ||
-                event->mask &
-                    (PLACING | FAN_CLOSE_WRITE | (party == ACTIVITY_HOST ? FAN_ATTRIB : 0)))
+            if (removes_control)
+                remember(activity, party, party == ACTIVITY_JOBS ? digest : REMOVAL_OF(digest));
+            if (event->mask &
+                (PLACING | FAN_CLOSE_WRITE | (party == ACTIVITY_HOST ? FAN_ATTRIB : 0)))
                 remember(activity, party, digest);
             if ((event->mask & FAN_ONDIR) && has_folder(activity->folders.roots, digest))
                 activity->host_wrote = activity->lost_track = true;
@@ -193,6 +207,7 @@ void activity_lose_track(struct activity *activity)
 {
     activity->sets[ACTIVITY_JOBS].overflowed = activity->sets[ACTIVITY_HOST].overflowed = true;
     activity->job_wrote = activity->host_wrote = activity->lost_track = true;
+    activity->lost_at = STILL_LOSING;
 }
 
 void activity_forward(int group, int out)
@@ -226,6 +241,8 @@ void activity_read(struct activity *activity, int from)
 
         if (length < 0 && errno != EAGAIN)
             activity_lose_track(activity);
+        if (length <= 0 && i < MAX_BATCHES && activity->lost_at == STILL_LOSING)
+            activity->lost_at = activity->clock;
         if (length <= 0)
             return;
         for (const char *at = batch; at < batch + length; at += event.event_len) {
@@ -244,11 +261,9 @@ bool activity_has_news(const struct activity *activity)
 
 void activity_forget(struct activity *activity)
 {
-    for (size_t party = 0; party < ARRAY_LENGTH(activity->sets); party++) {
-        if (activity->sets[party].count > 0)
-            memset(activity->slots[party], 0, sizeof(activity->slots[party]));
-        activity->sets[party] = (struct activity_set){0};
-    }
+    empty_set(activity, ACTIVITY_JOBS, false);
+    empty_set(activity, ACTIVITY_HOST, false);
+    activity->lost_at = 0;
     if (activity->has_changed) {
         memset(activity->folders.changed, 0, sizeof(activity->folders.changed));
         memset(activity->folders.arrived, 0, sizeof(activity->folders.arrived));
@@ -333,4 +348,11 @@ uint64_t activity_time(const struct activity *activity, enum activity_party part
         return 0;
     size_t at = find_slot(activity->slots[party], digest);
     return activity->slots[party][at] == digest ? activity->times[party][at] : 0;
+}
+
+bool activity_job_may_have_removed(const struct activity *activity, uint64_t digest)
+{
+    return activity_time(activity, ACTIVITY_JOBS, digest) != 0 ||
+           (digest && activity->sets[ACTIVITY_JOBS].overflowed &&
+            activity_time(activity, ACTIVITY_HOST, REMOVAL_OF(digest)) == 0);
 }

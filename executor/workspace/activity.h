@@ -18,7 +18,7 @@
 #define ACTIVITY_FOLDER_BITS (1 << 19)
 
 struct activity_set {
-    bool overflowed;
+    bool overflowed; /* it lacks some earlier events, and goes on taking later ones */
     uint32_t count;
 };
 
@@ -47,7 +47,8 @@ struct activity {
     atomic_bool followed;    /* which leaves some of the host's doings to the next sweep */
     struct activity_set sets[2];
     uint8_t names[ACTIVITY_NAME_BITS / 8];
-    uint64_t clock; /* counts events */
+    uint64_t clock;   /* counts events */
+    uint64_t lost_at; /* up to this count, some of the jobs' may be missing */
     uint64_t slots[2][ACTIVITY_SLOTS], times[2][ACTIVITY_SLOTS];
 };
 
@@ -98,3 +99,5 @@ bool activity_touched(const struct activity *activity, enum activity_party party
 uint64_t activity_digest(const struct activity *activity, const char *path);
 /* The count of that party's last event on the file, or 0. */
 uint64_t activity_time(const struct activity *activity, enum activity_party party, uint64_t digest);
+/* For a control that has gone. */
+bool activity_job_may_have_removed(const struct activity *activity, uint64_t digest);

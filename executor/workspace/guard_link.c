@@ -16,7 +16,9 @@
 #define SERVED_FOLDER "vetted" /* in the stage */
 /* Every writer on the file system makes events, so they are left to gather. */
 #define READ_GAP_MS 50
+/* Following the host may take a tenth of the time, and a second of it at a stretch. */
 #define FOLLOW_REST_FACTOR 10
+#define FOLLOW_CREDIT_MS 10000
 /* Of the shared memory, from one init of a template to the next. */
 #define KEPT_BYTES sizeof(struct activity_folders)
 
@@ -267,7 +269,19 @@ int guard_link_watch(const struct guard_link *link, struct pollfd *watched, int 
 
     watched[0] = (struct pollfd){link->gate[0], POLLIN, 0};
     watched[1] = (struct pollfd){gap_ms > 0 ? -1 : link->group, POLLIN, 0};
+    if (link->must_follow && gap_ms <= 0)
+        gap_ms = MAX(link->next_follow_ms - clock_now_ms(), 1);
     return gap_ms > 0 && (wait_ms < 0 || gap_ms < wait_ms) ? (int)gap_ms : wait_ms;
+}
+
+static bool may_follow(const struct guard_link *link)
+{
+    return link->must_follow && link->next_follow_ms <= clock_now_ms();
+}
+
+bool guard_link_is_due(const struct guard_link *link, const struct pollfd *watched)
+{
+    return watched[0].revents || watched[1].revents || may_follow(link);
 }
 
 /* If a job changed the same file next, the user's version of it would never have been seen. */
@@ -276,7 +290,9 @@ static void follow_user(struct guard_link *link)
     int64_t began_ms = clock_now_ms();
 
     ask(link, GUARD_FOLLOW, NULL);
-    link->next_read_ms += FOLLOW_REST_FACTOR * (clock_now_ms() - began_ms);
+    link->must_follow = false;
+    link->next_follow_ms = MAX(link->next_follow_ms, began_ms - FOLLOW_CREDIT_MS) +
+                           FOLLOW_REST_FACTOR * (clock_now_ms() - began_ms);
 }
 
 static void serve_gate(struct guard_link *link, bool in_use)
@@ -302,15 +318,14 @@ static void serve_gate(struct guard_link *link, bool in_use)
 
 void guard_link_serve(struct guard_link *link, const struct pollfd *watched, bool in_use)
 {
-    if (!watched[0].revents && !watched[1].revents)
-        return;
     link->shared->busy = true;
     link->next_read_ms = clock_now_ms() + READ_GAP_MS;
     if (watched[0].revents) {
         serve_gate(link, in_use);
     } else {
         read_events(link);
-        if (in_use && link->shared->activity.host_wrote)
+        link->must_follow = in_use && link->shared->activity.host_wrote;
+        if (may_follow(link))
             follow_user(link);
     }
     link->shared->busy = false;

@@ -17,7 +17,8 @@ struct guard_link {
     int gate[2]; /* a stub sends a pipe's end to the second, and the init closes it when it may go
                   */
     int anchor;  /* a named sandbox's lifeline, borrowed; else -1 */
-    int64_t next_read_ms;
+    int64_t next_read_ms, next_follow_ms;
+    bool must_follow;  /* the host has changed a control while a job runs */
     bool lost;         /* the guard has died */
     bool lacks_ticket; /* so there are no events, though a later sandbox may have them */
     /* See guard_series.h. */
@@ -45,7 +46,8 @@ bool guard_link_hand_on(struct guard_link *link);
 struct lull_history *guard_link_lulls(const struct guard_link *link, const struct layout *layout);
 /* Fills GUARD_LINK_POLLED of `watched`, and returns how long poll() may wait. */
 int guard_link_watch(const struct guard_link *link, struct pollfd *watched, int wait_ms);
-/* `in_use` is whether a job has started that has not been swept after. */
+bool guard_link_is_due(const struct guard_link *link, const struct pollfd *watched);
+/* If it is due. `in_use` is whether a job has started that has not been swept after. */
 void guard_link_serve(struct guard_link *link, const struct pollfd *watched, bool in_use);
 
 /* Takes in what has happened. False if guard_link_sweep() would have nothing to do. */

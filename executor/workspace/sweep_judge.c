@@ -109,13 +109,13 @@ static bool touched_way(const struct sweep *sweep, enum activity_party party, co
     return false;
 }
 
-/* A job made or moved a folder above it, and only afterwards did the host write the file. */
+/* The host wrote the file after any event was lost, and after a job had placed a folder above. */
 static bool host_wrote_last(const struct sweep *sweep, const char *path)
 {
     const struct activity *activity = &sweep->guard->shared->activity;
     uint64_t written = activity_time(activity, ACTIVITY_HOST, activity_digest(activity, path));
 
-    if (activity->sets[ACTIVITY_JOBS].overflowed || activity_touched(activity, ACTIVITY_JOBS, path))
+    if (written <= activity->lost_at || activity_touched(activity, ACTIVITY_JOBS, path))
         return false;
     for (; guard_order_writable(&sweep->guard->order, path);
          path = path_parent(sweep->scratch, path))
@@ -145,10 +145,8 @@ static bool is_hosts_doing(struct sweep *sweep, const char *path)
 
     if (!is_traced(sweep, path))
         return was_made_in_lull(sweep, path);
-    if (touched_way(sweep, ACTIVITY_JOBS, path, ""))
+    if (activity->sets[ACTIVITY_JOBS].overflowed || touched_way(sweep, ACTIVITY_JOBS, path, ""))
         return host_wrote_last(sweep, path);
-    if (activity->sets[ACTIVITY_JOBS].overflowed)
-        return activity_touched(activity, ACTIVITY_HOST, path);
     return activity->sets[ACTIVITY_HOST].overflowed || touched_way(sweep, ACTIVITY_HOST, path, "");
 }
 
@@ -476,6 +474,8 @@ const struct noted *sweep_judge(struct sweep *sweep, const char *path, const str
         cut_links(sweep, now);
     if (changed && sweep->follows)
         record_copy(sweep->last, now);
+    else if (was && sweep->follows && now->digest)
+        ((struct noted *)was)->digest = now->digest; /* the same text may be in a new file */
     record(sweep->next, now);
     return now;
 }

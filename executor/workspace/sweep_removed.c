@@ -31,7 +31,7 @@ static void restore(const void *node, VISIT visit, void *context)
     struct guard_shared *shared = sweep->guard->shared;
 
     if ((visit != leaf && visit != postorder) || !was->text.data ||
-        activity_time(&shared->activity, ACTIVITY_JOBS, was->digest) == 0 ||
+        !activity_job_may_have_removed(&shared->activity, was->digest) ||
         guard_exists(AT_FDCWD, was->path) || sweep_is_lent(sweep, was))
         return;
     CLEANUP_CLOSE int folder = make_folder(sweep, path_parent(sweep->scratch, was->path));

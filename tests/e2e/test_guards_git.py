@@ -6,6 +6,7 @@ import time
 import pytest
 
 from guarding import quietly, told
+from harness import SLOWDOWN
 
 COMMIT = "git commit -q --allow-empty -m next"
 ORIGIN = "git clone -q --bare . .origin; echo .origin >>.git/info/exclude"
@@ -330,7 +331,7 @@ def test_what_the_user_changes_between_jobs_stays_and_is_guarded(site, how):
         quietly(site.client, "touch file", **where)
     site.host(USERS_CHANGES)
     if server:
-        time.sleep(0.3)  # its guard follows the host too, and shows no sign of it
+        time.sleep(0.5 * SLOWDOWN)  # its guard follows the host too, and shows no sign of it
     work = site.client.run("for r in lib deep/er; do git -C $r remote add o /o; done", **where)
     assert (work["exit_code"], work["blocked"]) == (0, [])
     site.client.run("echo job >.mcp.json; git -C lib config core.editor job", **where)
@@ -355,7 +356,7 @@ def test_what_the_user_changes_while_a_job_runs_stays(site, named):
 def test_a_protected_file_that_the_user_makes_during_a_job_outlasts_its_clean(site):
     resume = site.paused("", "git clean -fdq")
     site.host("mkdir .claude; echo mine | tee .mcp.json >.claude/settings.json")
-    time.sleep(0.5)  # for the guard to follow
+    time.sleep(0.5 * SLOWDOWN)  # for the guard to follow
     assert "put back" in told(resume())
     assert site.host("cat .mcp.json .claude/settings.json") == "mine\n" * 2
 

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from harness import NOBODY, wait_until
+from harness import NOBODY, SLOWDOWN, wait_until
 from sandboxing import parked_stubs
 from series import DEEP, MANY_FILES, TURNS, Series, person_with_repository, reusing
 
@@ -99,7 +99,7 @@ def test_a_repository_that_comes_while_a_job_runs_is_put_back(me, arrival, named
     job = me.client.start(f"echo ready; until [ -e go ]; do sleep 0.05; done; echo job >{hook}",
                           **reusing(me, named).params)
     me.client.read_until(job, "ready")
-    me.does(f"cd src/app; {ARRIVALS[arrival]}; sleep 2; touch go")
+    me.does(f"cd src/app; {ARRIVALS[arrival]}; sleep {SLOWDOWN}; touch go")
     me.client.result(job)
     assert hook.read_text() == "mine\n"
 
