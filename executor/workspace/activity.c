@@ -7,6 +7,7 @@
 #include <sys/fanotify.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include "lib/io.h"
@@ -22,8 +23,9 @@
 #define LUSTRE_SUPER_MAGIC 0x0bd00bd0
 /* For `lost_at`. The kernel marks where a loss begins, and it may last until the queue is empty. */
 #define STILL_LOSING UINT64_MAX
-/* Digests are odd, so this is no file's. */
-#define REMOVAL_OF(digest) ((digest) ^ 1)
+/* With a million files spilled, one other in 1,500 seems to be among them. */
+#define SPILL_HASHES 3
+#define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
 #define FNV_START UINT64_C(0xcbf29ce484222325)
 #define FNV_PRIME UINT64_C(0x100000001b3)
 
@@ -70,13 +72,47 @@ static uint64_t digest_handle(int type, const unsigned char *bytes, size_t lengt
     return digest | 1;
 }
 
-static size_t bit_of(const char *name)
+static uint64_t digest_name(uint64_t digest, const char *name)
 {
-    uint64_t digest = FNV_START;
-
     for (; *name; name++)
         digest = (digest ^ (unsigned)tolower((unsigned char)*name)) * FNV_PRIME;
-    return (digest >> 32) % ACTIVITY_NAME_BITS;
+    return digest;
+}
+
+static size_t bit_of(const char *name)
+{
+    return (digest_name(FNV_START, name) >> 32) % ACTIVITY_NAME_BITS;
+}
+
+static size_t next_spill_bit(uint64_t *digest)
+{
+    *digest *= GOLDEN_RATIO;
+    return *digest / (UINT64_MAX / ACTIVITY_SPILL_BITS + 1);
+}
+
+static bool was_spilled(const struct activity *activity, uint64_t digest)
+{
+    for (int i = 0; i < SPILL_HASHES; i++) {
+        size_t bit = next_spill_bit(&digest);
+
+        if (!(activity->spill[bit / 8] & 1 << bit % 8))
+            return false;
+    }
+    return true;
+}
+
+static void spill(struct activity *activity)
+{
+    for (size_t at = 0; at < ACTIVITY_SLOTS; at++) {
+        uint64_t digest = activity->slots[ACTIVITY_JOBS][at];
+
+        for (int i = 0; digest && i < SPILL_HASHES; i++) {
+            size_t bit = next_spill_bit(&digest);
+
+            activity->spill[bit / 8] |= (uint8_t)(1 << bit % 8);
+        }
+    }
+    activity->spilled_at = activity->clock;
 }
 
 /* The slot that has `digest`, or the free one where it would go. */
@@ -101,9 +137,9 @@ static void remember(struct activity *activity, enum activity_party party, uint6
     struct activity_set *set = &activity->sets[party];
 
     if (set->count >= ACTIVITY_SLOTS / 4 * 3) {
-        empty_set(activity, party, true);
         if (party == ACTIVITY_JOBS)
-            activity->lost_at = STILL_LOSING;
+            spill(activity);
+        empty_set(activity, party, set->overflowed || party == ACTIVITY_HOST);
     }
     uint64_t *slot = &activity->slots[party][find_slot(activity->slots[party], digest)];
     set->count += *slot != digest;
@@ -163,7 +199,6 @@ static void take_event(struct activity *activity, const struct fanotify_event_me
     enum activity_party party = event->pid != 0 ? ACTIVITY_JOBS : ACTIVITY_HOST;
     struct fanotify_event_info_fid info;
     struct file_handle handle;
-    bool removes_control = false;
     bool minded = false; /* the folder's record comes before the file's */
     bool on_folder_itself = (event->mask & FAN_ONDIR) && !(event->mask & (PLACING | REMOVING));
 
@@ -178,8 +213,6 @@ static void take_event(struct activity *activity, const struct fanotify_event_me
             if (has_folder(activity->folders.closely, digest))
                 activity->host_wrote = true;
         } else if (info.hdr.info_type == FAN_EVENT_INFO_TYPE_FID) {
-            if (removes_control)
-                remember(activity, party, party == ACTIVITY_JOBS ? digest : REMOVAL_OF(digest));
             if (event->mask &
                 (PLACING | FAN_CLOSE_WRITE | (party == ACTIVITY_HOST ? FAN_ATTRIB : 0)))
                 remember(activity, party, digest);
@@ -190,15 +223,18 @@ static void take_event(struct activity *activity, const struct fanotify_event_me
                 add_folder(activity->folders.arrived, digest);
             }
         } else if (info.hdr.info_type == FAN_EVENT_INFO_TYPE_DFID_NAME) {
+            const char *name = bytes + handle.handle_bytes;
+
             minded = has_folder(activity->folders.minded, digest);
             /* A control that has gone must be forgotten, or a job could bring it back. */
-            removes_control = minded && (event->mask & REMOVING) &&
-                              minds_name(activity, bytes + handle.handle_bytes);
+            bool removes_control = minded && (event->mask & REMOVING) && minds_name(activity, name);
+            if (removes_control)
+                remember(activity, party, digest_name(digest, name));
             if (party == ACTIVITY_JOBS &&
                 (removes_control || (event->mask & ~(REMOVING | FAN_ONDIR))))
                 activity->job_wrote = true;
             if (minded)
-                take_name(activity, party, event->mask, digest, bytes + handle.handle_bytes);
+                take_name(activity, party, event->mask, digest, name);
         }
     }
 }
@@ -241,8 +277,10 @@ void activity_read(struct activity *activity, int from)
 
         if (length < 0 && errno != EAGAIN)
             activity_lose_track(activity);
-        if (length <= 0 && i < MAX_BATCHES && activity->lost_at == STILL_LOSING)
-            activity->lost_at = activity->clock;
+        if (length <= 0 && i < MAX_BATCHES && activity->lost_at == STILL_LOSING) {
+            activity->lost_at = ++activity->clock;
+            clock_gettime(CLOCK_REALTIME, &activity->lost_until);
+        }
         if (length <= 0)
             return;
         for (const char *at = batch; at < batch + length; at += event.event_len) {
@@ -263,7 +301,9 @@ void activity_forget(struct activity *activity)
 {
     empty_set(activity, ACTIVITY_JOBS, false);
     empty_set(activity, ACTIVITY_HOST, false);
-    activity->lost_at = 0;
+    if (activity->spilled_at)
+        memset(activity->spill, 0, sizeof(activity->spill));
+    activity->lost_at = activity->spilled_at = 0;
     if (activity->has_changed) {
         memset(activity->folders.changed, 0, sizeof(activity->folders.changed));
         memset(activity->folders.arrived, 0, sizeof(activity->folders.arrived));
@@ -334,7 +374,7 @@ bool activity_touched(const struct activity *activity, enum activity_party party
     uint64_t digest = digest_file(AT_FDCWD, path);
     if (!digest)
         return party == ACTIVITY_JOBS && errno != ENOENT;
-    return activity->slots[party][find_slot(activity->slots[party], digest)] == digest;
+    return activity_time(activity, party, digest) != 0;
 }
 
 uint64_t activity_digest(const struct activity *activity, const char *path)
@@ -342,17 +382,33 @@ uint64_t activity_digest(const struct activity *activity, const char *path)
     return activity->traced ? digest_file(AT_FDCWD, path) : 0;
 }
 
+uint64_t activity_removal(const struct activity *activity, const char *folder, const char *name)
+{
+    uint64_t digest = activity_digest(activity, folder);
+
+    return digest ? digest_name(digest, name) : 0;
+}
+
 uint64_t activity_time(const struct activity *activity, enum activity_party party, uint64_t digest)
 {
     if (!digest || activity->sets[party].count == 0)
         return 0;
     size_t at = find_slot(activity->slots[party], digest);
-    return activity->slots[party][at] == digest ? activity->times[party][at] : 0;
+    if (activity->slots[party][at] == digest)
+        return activity->times[party][at];
+    return party == ACTIVITY_JOBS && activity->spilled_at && was_spilled(activity, digest)
+               ? activity->spilled_at
+               : 0;
 }
 
-bool activity_job_may_have_removed(const struct activity *activity, uint64_t digest)
+bool activity_is_complete(const struct activity *activity, const char *path, uint64_t seen_at)
 {
-    return activity_time(activity, ACTIVITY_JOBS, digest) != 0 ||
-           (digest && activity->sets[ACTIVITY_JOBS].overflowed &&
-            activity_time(activity, ACTIVITY_HOST, REMOVAL_OF(digest)) == 0);
+    struct statx status;
+
+    return seen_at >= activity->lost_at ||
+           (activity->lost_at != STILL_LOSING &&
+            statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, STATX_BTIME, &status) == 0 &&
+            (status.stx_mask & STATX_BTIME) &&
+            time_compare((struct timespec){status.stx_btime.tv_sec, status.stx_btime.tv_nsec},
+                         activity->lost_until) > 0);
 }

@@ -10,12 +10,14 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <time.h>
 
 #include "lib/util.h"
 
 #define ACTIVITY_SLOTS (1 << 17)
 #define ACTIVITY_NAME_BITS (1 << 14)
 #define ACTIVITY_FOLDER_BITS (1 << 19)
+#define ACTIVITY_SPILL_BITS (1 << 25)
 
 struct activity_set {
     bool overflowed; /* it lacks some earlier events, and goes on taking later ones */
@@ -48,8 +50,12 @@ struct activity {
     struct activity_set sets[2];
     uint8_t names[ACTIVITY_NAME_BITS / 8];
     uint64_t clock;   /* counts events */
-    uint64_t lost_at; /* up to this count, some of the jobs' may be missing */
+    uint64_t lost_at; /* the count when the kernel's last loss of events was over, or 0 */
+    struct timespec lost_until;
     uint64_t slots[2][ACTIVITY_SLOTS], times[2][ACTIVITY_SLOTS];
+    /* A Bloom filter, into which the jobs' set is emptied when it is full; and when it last was. */
+    uint64_t spilled_at;
+    uint8_t spill[ACTIVITY_SPILL_BITS / 8];
 };
 
 /* For the init. */
@@ -97,7 +103,9 @@ bool activity_has_arrived(const struct activity *activity, int dir, const char *
 bool activity_touched(const struct activity *activity, enum activity_party party, const char *path);
 /* Names a file, also once it is gone. 0 if there are no events. */
 uint64_t activity_digest(const struct activity *activity, const char *path);
-/* The count of that party's last event on the file, or 0. */
+/* Stands for the removal of whatever has that name. 0 if there are no events. */
+uint64_t activity_removal(const struct activity *activity, const char *folder, const char *name);
+/* The count of that party's last event on the file, or 0. For jobs it may be too high. */
 uint64_t activity_time(const struct activity *activity, enum activity_party party, uint64_t digest);
-/* For a control that has gone. */
-bool activity_job_may_have_removed(const struct activity *activity, uint64_t digest);
+/* True if no event has been lost since the count `seen_at`, or since the file was made. */
+bool activity_is_complete(const struct activity *activity, const char *path, uint64_t seen_at);

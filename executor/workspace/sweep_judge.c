@@ -109,13 +109,13 @@ static bool touched_way(const struct sweep *sweep, enum activity_party party, co
     return false;
 }
 
-/* The host wrote the file after any event was lost, and after a job had placed a folder above. */
+/* The host wrote the file, and a job has neither done so nor placed a folder above it since. */
 static bool host_wrote_last(const struct sweep *sweep, const char *path)
 {
     const struct activity *activity = &sweep->guard->shared->activity;
     uint64_t written = activity_time(activity, ACTIVITY_HOST, activity_digest(activity, path));
 
-    if (written <= activity->lost_at || activity_touched(activity, ACTIVITY_JOBS, path))
+    if (activity_touched(activity, ACTIVITY_JOBS, path))
         return false;
     for (; guard_order_writable(&sweep->guard->order, path);
          path = path_parent(sweep->scratch, path))
@@ -139,14 +139,14 @@ static bool was_made_in_lull(struct sweep *sweep, const char *path)
     return true;
 }
 
-static bool is_hosts_doing(struct sweep *sweep, const char *path)
+static bool is_hosts_doing(struct sweep *sweep, const char *path, uint64_t seen_at)
 {
     const struct activity *activity = &sweep->guard->shared->activity;
 
     if (!is_traced(sweep, path))
         return was_made_in_lull(sweep, path);
     if (activity->sets[ACTIVITY_JOBS].overflowed || touched_way(sweep, ACTIVITY_JOBS, path, ""))
-        return host_wrote_last(sweep, path);
+        return activity_is_complete(activity, path, seen_at) && host_wrote_last(sweep, path);
     return activity->sets[ACTIVITY_HOST].overflowed || touched_way(sweep, ACTIVITY_HOST, path, "");
 }
 
@@ -382,7 +382,7 @@ static void record(struct inventory *inventory, const struct noted *noted)
         alloc_failed();
 }
 
-static void record_copy(struct inventory *inventory, const struct noted *noted)
+static struct noted *record_copy(struct inventory *inventory, const struct noted *noted)
 {
     struct noted *copy =
         memcpy(arena_alloc(&inventory->arena, 1, sizeof(*copy)), noted, sizeof(*copy));
@@ -392,6 +392,7 @@ static void record_copy(struct inventory *inventory, const struct noted *noted)
     if (noted->text.data)
         copy->text.data = arena_copy(&inventory->arena, noted->text.data, noted->text.length);
     record(inventory, copy);
+    return copy;
 }
 
 static void keep_if_shut_away(const void *node, VISIT visit, void *context)
@@ -414,7 +415,8 @@ void sweep_keep_shut_away(struct sweep *sweep)
 static bool is_users_change(struct sweep *sweep, const struct noted *was, const struct noted *now,
                             const struct role *role)
 {
-    return find(&sweep->last->by_inode, now, compare_inodes) || is_hosts_doing(sweep, now->path) ||
+    return find(&sweep->last->by_inode, now, compare_inodes) ||
+           is_hosts_doing(sweep, now->path, was ? was->seen_at : 0) ||
            ((!was || was->is_shut_away) && was_there_before(sweep, now->path, role)) ||
            is_as_in_main_tree(sweep, now, role);
 }
@@ -434,6 +436,13 @@ static void cut_links(struct sweep *sweep, struct noted *now)
     lstat(now->path, &now->status);
 }
 
+/* Its folder may be new, or it may have come too late for the role in which it must stay. */
+static void amend(const struct sweep *sweep, struct noted *last, const struct noted *now)
+{
+    last->seen_at = sweep->guard->shared->activity.clock;
+    last->removal = now->removal ?: last->removal;
+}
+
 bool sweep_is_jobs_own(struct sweep *sweep, const char *folder)
 {
     return !strings_contain(&sweep->last->folders, folder) &&
@@ -442,6 +451,7 @@ bool sweep_is_jobs_own(struct sweep *sweep, const char *folder)
 
 const struct noted *sweep_judge(struct sweep *sweep, const char *path, const struct role *role)
 {
+    const struct activity *activity = &sweep->guard->shared->activity;
     const char *unit = role->unit ? role->unit : path;
     const struct noted key = {.path = path};
     const struct noted *was = find(&sweep->last->by_path, &key, compare_paths);
@@ -450,14 +460,15 @@ const struct noted *sweep_judge(struct sweep *sweep, const char *path, const str
 
     if (known)
         return known;
-    sweep_mind(sweep, path_parent(sweep->scratch, path), path_name(path));
+    const char *folder = path_parent(sweep->scratch, path);
+    sweep_mind(sweep, folder, path_name(path));
     bool exempt = is_out_of_reach(sweep, path, role, unit);
     struct noted *now = read_noted(sweep, path, role->kind);
     if (!now)
         return NULL;
     now->unit = role->unit ? arena_string(&sweep->next->arena, unit) : now->path;
     if (role->must_stay && !exempt)
-        now->digest = activity_digest(&sweep->guard->shared->activity, path);
+        now->removal = activity_removal(activity, folder, path_name(path));
     if (was && !exempt && sweep->judges && compare_inodes(was, now) != 0) {
         was = taken_back_correct(sweep, was);
         /* A job that changed it has changed it back. With events, other guards have followed. */
@@ -472,10 +483,8 @@ const struct noted *sweep_judge(struct sweep *sweep, const char *path, const str
         return NULL;
     if (!exempt && sweep->judges)
         cut_links(sweep, now);
-    if (changed && sweep->follows)
-        record_copy(sweep->last, now);
-    else if (was && sweep->follows && now->digest)
-        ((struct noted *)was)->digest = now->digest; /* the same text may be in a new file */
+    if (sweep->follows && !exempt)
+        amend(sweep, changed ? record_copy(sweep->last, now) : (struct noted *)was, now);
     record(sweep->next, now);
     return now;
 }

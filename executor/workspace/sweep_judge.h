@@ -12,7 +12,8 @@ struct noted {
     struct stat status;
     struct bytes text; /* a symlink's is its target; `data` is NULL if it could not be read */
     const char *unit;  /* as in struct control */
-    uint64_t digest;   /* see activity.h; only if its role is that it must stay */
+    uint64_t removal;  /* see activity_removal(); only if its role is that it must stay */
+    uint64_t seen_at;  /* the count of events when a GUARD_FOLLOW last found it so, or 0 */
     bool is_shut_away; /* so it is an earlier sweep's, and the user may have changed it since */
 };
 

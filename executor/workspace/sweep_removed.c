@@ -24,6 +24,13 @@ static int make_folder(struct sweep *sweep, const char *path)
     return folder;
 }
 
+static bool job_may_have_removed(const struct activity *activity, const struct noted *was)
+{
+    return was->removal && activity_time(activity, ACTIVITY_HOST, was->removal) <= was->seen_at &&
+           MAX(activity_time(activity, ACTIVITY_JOBS, was->removal), activity->lost_at) >
+               was->seen_at;
+}
+
 static void restore(const void *node, VISIT visit, void *context)
 {
     const struct noted *was = *(const struct noted *const *)node;
@@ -31,8 +38,8 @@ static void restore(const void *node, VISIT visit, void *context)
     struct guard_shared *shared = sweep->guard->shared;
 
     if ((visit != leaf && visit != postorder) || !was->text.data ||
-        !activity_job_may_have_removed(&shared->activity, was->digest) ||
-        guard_exists(AT_FDCWD, was->path) || sweep_is_lent(sweep, was))
+        !job_may_have_removed(&shared->activity, was) || guard_exists(AT_FDCWD, was->path) ||
+        sweep_is_lent(sweep, was))
         return;
     CLEANUP_CLOSE int folder = make_folder(sweep, path_parent(sweep->scratch, was->path));
     int result =

@@ -38,7 +38,8 @@ def user_does(site, script):
     time.sleep(0.5 * SLOWDOWN)  # the guard follows, and shows no sign of it
 
 
-def overflow_the_queue(site):
+def overflow_the_queue(site, unseen=":"):
+    """The script `unseen` runs while the queue is full, so nothing shows who ran it."""
     room = int(Path("/proc/sys/fs/fanotify/max_queued_events").read_text())
     flood = Path(f"/proc/{site.daemon.pid}/root{site.app}/flood")
     inits = inits_of(site.daemon)
@@ -47,60 +48,135 @@ def overflow_the_queue(site):
     try:
         for name in range(room + 1000):
             (flood / f"u{name}").touch()
+        site.host(unseen)
     finally:
         for init in inits:
             os.kill(init, signal.SIGCONT)
     time.sleep(0.5 * SLOWDOWN)
 
 
-def test_a_job_cannot_overwrite_the_users_new_hook_once_events_were_lost(site, where):
-    resume = site.paused("", f"echo job >{HOOK}", **where)
+class Steps:
+    """A job that runs each command when it is told to."""
+
+    def __init__(self, site, **where):
+        self.site, self.count = site, 0
+        self.job = site.client.start(
+            'echo step 0; while read -r line; do eval "$line"; echo step $((n += 1)); done',
+            stdin_open=True, **where)
+        site.client.read_until(self.job, "step 0")
+
+    def does(self, command):
+        self.count += 1
+        self.site.client.call("job.write", id=self.job, data=command + "\n")
+        self.site.client.read_until(self.job, f"step {self.count}")
+
+    def ends(self):
+        self.site.client.call("job.write", id=self.job, data="exit\n")
+        return self.site.client.result(self.job)
+
+
+@pytest.fixture(params=[lambda job: job.does(JOBS_FLOOD), lambda job: overflow_the_queue(job.site)],
+                ids=["the job's", "events lost"])
+def flood(request):
+    return request.param
+
+
+def test_a_job_cannot_overwrite_the_users_new_hook_after_a_flood(site, where, flood):
+    job = Steps(site, **where)
     user_does(site, f"echo mine >{HOOK}")
-    overflow_the_queue(site)
-    assert HOOK in told(resume())
+    flood(job)
+    job.does(f"echo job >{HOOK}")
+    assert HOOK in told(job.ends())
     assert site.host(f"cat {HOOK}") == "mine\n"
 
 
-@pytest.mark.parametrize("script", [f"{JOBS_FLOOD}; echo job >{HOOK}",
-                                    f"echo job >{HOOK}; {JOBS_FLOOD}"], ids=["after", "before"])
-def test_a_job_cannot_hide_that_it_overwrote_the_users_new_hook_in_a_flood(site, script):
-    resume = site.paused("", script)
-    user_does(site, f"echo mine >{HOOK}")
-    assert HOOK in told(resume())
-    assert site.host(f"cat {HOOK}") == "mine\n"
+USERS_TOUCH = f"chmod -R u+w lib new; cp -al lib new ..; echo mine >>{HOOK}"
+PLANT = f"git init -q new; echo job | tee {HOOK} >new/.git/hooks/pre-push"
 
 
-@pytest.mark.parametrize("flood", ["the job's", "another's"])
+def assert_nothing_planted(site):
+    assert site.host(f"cat {HOOK}") == "old\n"
+    assert not (site.app / "new/.git/hooks/pre-push").exists()
+
+
+def test_a_hook_that_a_job_wrote_before_its_flood_is_not_the_users_for_a_touch(site):
+    job = Steps(site)
+    job.does(f"{PLANT}; {JOBS_FLOOD}")
+    user_does(site, USERS_TOUCH)
+    assert HOOK in told(job.ends())
+    assert_nothing_planted(site)
+
+
+def test_a_change_whose_events_were_lost_is_not_the_users_for_a_touch(site):
+    job = Steps(site)
+    overflow_the_queue(site, PLANT)
+    user_does(site, USERS_TOUCH)
+    assert HOOK in told(job.ends())
+    assert_nothing_planted(site)
+
+
 def test_what_the_user_changes_before_and_after_a_flood_stays(site, where, flood):
     site.host("git init -q early")
-    job = site.client.start(f"echo ready; read; {JOBS_FLOOD if 'job' in flood else ':'}\n"
-                            "echo flooded; read", stdin_open=True, **where)
-    site.client.read_until(job, "ready")
+    job = Steps(site, **where)
     user_does(site, "git -C early config alias.a b")
-    site.client.call("job.write", id=job, data="\n")
-    site.client.read_until(job, "flooded")
-    if flood == "another's":
-        overflow_the_queue(site)
-    user_does(site, f"echo mine | tee {HOOK} >.mcp.json")
-    site.client.call("job.write", id=job, data="\n")
-    assert site.client.result(job)["blocked"] == []
+    flood(job)
+    site.host(f"echo mine | tee {HOOK} >.mcp.json")
+    assert job.ends()["blocked"] == []
     assert site.host(f"cat {HOOK} .mcp.json; git -C early config alias.a") == "mine\nmine\nb\n"
 
 
-@pytest.mark.parametrize("script", [f"{JOBS_FLOOD}; rm .mcp.json", f"rm .mcp.json; {JOBS_FLOOD}"],
-                         ids=["after", "before"])
-def test_a_flood_does_not_hide_who_removed_a_protected_file(site, script):
-    resume = site.paused("", script)
+def test_a_repository_that_the_user_moves_in_after_a_jobs_flood_keeps_its_hook(site):
+    site.host("git init -q ../other; echo mine >../other/.git/hooks/pre-push")
+    job = Steps(site)
+    job.does(JOBS_FLOOD)
+    site.host("mv ../other .; git -C other commit -q --allow-empty -m x")
+    assert job.ends()["blocked"] == []
+
+
+@pytest.mark.parametrize("order", ["before", "after"])
+def test_a_flood_does_not_hide_who_removed_a_protected_file(site, flood, order):
+    job = Steps(site)
     user_does(site, "echo mine | tee .mcp.json >opencode.json")
-    site.host("rm opencode.json")
-    assert "put back" in told(resume())
+    user_does(site, "rm opencode.json; mv .mcp.json off; mv off .mcp.json")
+    if order == "after":
+        flood(job)
+    job.does("rm .mcp.json")
+    if order == "before":
+        flood(job)
+    assert "put back" in told(job.ends())
     assert site.host("cat .mcp.json") == "mine\n"
     assert not (site.app / "opencode.json").exists()
 
 
-def test_a_protected_file_that_the_user_saved_again_unchanged_is_put_back(site, where):
-    resume = site.paused("", "rm .mcp.json", **where)
+def test_a_protected_file_is_put_back_if_its_removal_was_lost(site):
+    job = Steps(site)
     user_does(site, "echo mine >.mcp.json")
-    user_does(site, "cp .mcp.json new; mv new .mcp.json")
-    assert "put back" in told(resume())
+    overflow_the_queue(site, "rm .mcp.json")
+    assert "put back" in told(job.ends())
     assert site.host("cat .mcp.json") == "mine\n"
+
+
+@pytest.mark.parametrize("removal", ["rm -r .claude", "mv .claude off"])
+def test_a_protected_file_that_the_user_removed_does_not_come_back(site, removal):
+    job = Steps(site)
+    user_does(site, "mkdir .claude; echo mine >.claude/settings.json")
+    job.does("sed -i s/absent/x/ .claude/settings.json")
+    user_does(site, f"echo mine >{HOOK}")
+    site.host(removal)
+    job.does(JOBS_FLOOD)
+    assert job.ends()["blocked"] == []
+    assert not (site.app / ".claude").exists()
+
+
+@pytest.mark.parametrize("users, jobs", [
+    ("cp .claude/settings.json new; mv new .claude/settings.json", ":"),
+    ("cp -r .claude new; rm -r .claude; mv new .claude", ":"),
+    (":", "sed -i s/mine/job/ .claude/settings.json"),
+], ids=["saved again", "new folder", "replaced by the job"])
+def test_a_protected_file_is_put_back_though_it_was_replaced_first(site, where, users, jobs):
+    job = Steps(site, **where)
+    user_does(site, "mkdir .claude; echo mine >.claude/settings.json")
+    user_does(site, users)
+    job.does(f"{jobs}; rm -r .claude")
+    assert "put back" in told(job.ends())
+    assert site.host("cat .claude/settings.json") == "mine\n"
