@@ -299,6 +299,7 @@ static bool any_used(const struct supervisor *supervisor, const struct stub *exc
     const struct stub *stub;
 
     LIST_FOREACH (stub, &supervisor->stubs, link)
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that LIST_REMOVE moves the head
         if (stub != except && was_used(stub))
             return true;
     return false;
