@@ -23,6 +23,8 @@
 #define LUSTRE_SUPER_MAGIC 0x0bd00bd0
 /* For `lost_at`. The kernel marks where a loss begins, and it may last until the queue is empty. */
 #define STILL_LOSING UINT64_MAX
+#define SET_ROOM (ACTIVITY_SLOTS / 4 * 3)
+#define SET_COMMON_ROOM (ACTIVITY_SLOTS / 2)
 /* With a million files spilled, one other in 1,500 seems to be among them. */
 #define SPILL_HASHES 3
 #define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
@@ -101,18 +103,14 @@ static bool was_spilled(const struct activity *activity, uint64_t digest)
     return true;
 }
 
-static void spill(struct activity *activity)
+static void spill(struct activity *activity, uint64_t digest)
 {
-    for (size_t at = 0; at < ACTIVITY_SLOTS; at++) {
-        uint64_t digest = activity->slots[ACTIVITY_JOBS][at];
+    for (int i = 0; i < SPILL_HASHES; i++) {
+        size_t bit = next_spill_bit(&digest);
 
-        for (int i = 0; digest && i < SPILL_HASHES; i++) {
-            size_t bit = next_spill_bit(&digest);
-
-            activity->spill[bit / 8] |= (uint8_t)(1 << bit % 8);
-        }
+        activity->spill[bit / 8] |= (uint8_t)(1 << bit % 8);
     }
-    activity->spilled_at = activity->clock;
+    activity->spilled_at = ++activity->clock;
 }
 
 /* The slot that has `digest`, or the free one where it would go. */
@@ -132,19 +130,32 @@ static void empty_set(struct activity *activity, enum activity_party party, bool
     activity->sets[party] = (struct activity_set){overflowed, 0};
 }
 
-static void remember(struct activity *activity, enum activity_party party, uint64_t digest)
+/* The last of a set's room is kept for what is `notable`, so that a flood does not push it out. */
+static void remember(struct activity *activity, enum activity_party party, uint64_t digest,
+                     bool notable)
 {
     struct activity_set *set = &activity->sets[party];
 
-    if (set->count >= ACTIVITY_SLOTS / 4 * 3) {
-        if (party == ACTIVITY_JOBS)
-            spill(activity);
-        empty_set(activity, party, set->overflowed || party == ACTIVITY_HOST);
+    if (party == ACTIVITY_HOST && set->count >= SET_ROOM)
+        empty_set(activity, party, true);
+    size_t at = find_slot(activity->slots[party], digest);
+    bool is_new = activity->slots[party][at] != digest;
+
+    if (!is_new || set->count < (notable ? SET_ROOM : SET_COMMON_ROOM)) {
+        set->count += is_new;
+        activity->slots[party][at] = digest;
+        activity->times[party][at] = ++activity->clock;
+    } else if (party == ACTIVITY_JOBS) {
+        spill(activity, digest);
+    } else {
+        set->overflowed = true;
     }
-    uint64_t *slot = &activity->slots[party][find_slot(activity->slots[party], digest)];
-    set->count += *slot != digest;
-    *slot = digest;
-    activity->times[party][slot - activity->slots[party]] = ++activity->clock;
+}
+
+static void forget_hosts_removal(struct activity *activity, uint64_t removal)
+{
+    if (activity_time(activity, ACTIVITY_HOST, removal))
+        activity->times[ACTIVITY_HOST][find_slot(activity->slots[ACTIVITY_HOST], removal)] = 0;
 }
 
 /* What makes a folder a repository, as sweep_repository.c sees it. */
@@ -175,21 +186,31 @@ static bool minds_name(const struct activity *activity, const char *name)
     return activity->names[bit / 8] & 1 << bit % 8;
 }
 
-/* Something has happened to `name` in a minded folder. */
-static void take_name(struct activity *activity, enum activity_party party, uint64_t mask,
+/* Something has happened to `name` in a minded folder. Returns whether it may be a control. */
+static bool take_name(struct activity *activity, enum activity_party party, uint64_t mask,
                       uint64_t folder, const char *name)
 {
     bool may_be_repository = is_structural(name) || ((mask & FAN_MOVED_TO) && (mask & FAN_ONDIR));
+    bool is_minded = minds_name(activity, name);
+    bool may_be_control = is_minded || has_folder(activity->folders.closely, folder);
 
+    /* A control that has gone must be forgotten, or a job could bring it back. */
+    if (is_minded && (mask & REMOVING)) {
+        remember(activity, party, digest_name(folder, name), true);
+        if (party == ACTIVITY_JOBS)
+            activity->job_wrote = true;
+    } else if (is_minded && party == ACTIVITY_HOST && (mask & PLACING) && !(mask & FAN_ONDIR)) {
+        forget_hosts_removal(activity, digest_name(folder, name));
+    }
     if (may_be_repository || ((mask & PLACING) && (mask & FAN_ONDIR))) {
         add_folder(activity->folders.changed, folder);
         activity->has_changed = true;
     }
     if (party == ACTIVITY_HOST && may_be_repository)
         activity->host_wrote = activity->host_cloned = true;
-    else if (party == ACTIVITY_HOST &&
-             (minds_name(activity, name) || has_folder(activity->folders.closely, folder)))
+    else if (party == ACTIVITY_HOST && may_be_control)
         activity->host_wrote = true;
+    return may_be_control;
 }
 
 /* Records are aligned to only 4 bytes, so each header is copied out. */
@@ -199,7 +220,7 @@ static void take_event(struct activity *activity, const struct fanotify_event_me
     enum activity_party party = event->pid != 0 ? ACTIVITY_JOBS : ACTIVITY_HOST;
     struct fanotify_event_info_fid info;
     struct file_handle handle;
-    bool minded = false; /* the folder's record comes before the file's */
+    bool minded = false, may_be_control = false; /* the folder's record comes before the file's */
     bool on_folder_itself = (event->mask & FAN_ONDIR) && !(event->mask & (PLACING | REMOVING));
 
     for (; records + sizeof(info) + sizeof(handle) <= end; records += info.hdr.len) {
@@ -215,7 +236,8 @@ static void take_event(struct activity *activity, const struct fanotify_event_me
         } else if (info.hdr.info_type == FAN_EVENT_INFO_TYPE_FID) {
             if (event->mask &
                 (PLACING | FAN_CLOSE_WRITE | (party == ACTIVITY_HOST ? FAN_ATTRIB : 0)))
-                remember(activity, party, digest);
+                remember(activity, party, digest,
+                         party == ACTIVITY_HOST ? may_be_control : event->mask & FAN_ONDIR);
             if ((event->mask & FAN_ONDIR) && has_folder(activity->folders.roots, digest))
                 activity->host_wrote = activity->lost_track = true;
             if (minded && (event->mask & FAN_ONDIR) && (event->mask & PLACING)) {
@@ -223,18 +245,11 @@ static void take_event(struct activity *activity, const struct fanotify_event_me
                 add_folder(activity->folders.arrived, digest);
             }
         } else if (info.hdr.info_type == FAN_EVENT_INFO_TYPE_DFID_NAME) {
-            const char *name = bytes + handle.handle_bytes;
-
             minded = has_folder(activity->folders.minded, digest);
-            /* A control that has gone must be forgotten, or a job could bring it back. */
-            bool removes_control = minded && (event->mask & REMOVING) && minds_name(activity, name);
-            if (removes_control)
-                remember(activity, party, digest_name(digest, name));
-            if (party == ACTIVITY_JOBS &&
-                (removes_control || (event->mask & ~(REMOVING | FAN_ONDIR))))
+            if (party == ACTIVITY_JOBS && (event->mask & ~(REMOVING | FAN_ONDIR)))
                 activity->job_wrote = true;
-            if (minded)
-                take_name(activity, party, event->mask, digest, name);
+            may_be_control = minded && take_name(activity, party, event->mask, digest,
+                                                 bytes + handle.handle_bytes);
         }
     }
 }

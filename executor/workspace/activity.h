@@ -20,7 +20,7 @@
 #define ACTIVITY_SPILL_BITS (1 << 25)
 
 struct activity_set {
-    bool overflowed; /* it lacks some earlier events, and goes on taking later ones */
+    bool overflowed; /* it lacks some events */
     uint32_t count;
 };
 
@@ -53,7 +53,8 @@ struct activity {
     uint64_t lost_at; /* the count when the kernel's last loss of events was over, or 0 */
     struct timespec lost_until;
     uint64_t slots[2][ACTIVITY_SLOTS], times[2][ACTIVITY_SLOTS];
-    /* A Bloom filter, into which the jobs' set is emptied when it is full; and when it last was. */
+    /* A Bloom filter of what the jobs' set had no room for, and the count of the last such event.
+     */
     uint64_t spilled_at;
     uint8_t spill[ACTIVITY_SPILL_BITS / 8];
 };

@@ -24,11 +24,20 @@ static int make_folder(struct sweep *sweep, const char *path)
     return folder;
 }
 
-static bool job_may_have_removed(const struct activity *activity, const struct noted *was)
+/* The file, or a folder above it. */
+static bool host_removed(const struct sweep *sweep, const struct noted *was)
 {
-    return was->removal && activity_time(activity, ACTIVITY_HOST, was->removal) <= was->seen_at &&
-           MAX(activity_time(activity, ACTIVITY_JOBS, was->removal), activity->lost_at) >
-               was->seen_at;
+    const struct activity *activity = &sweep->guard->shared->activity;
+    uint64_t removal = was->removal;
+
+    for (const char *path = was->path;
+         activity_time(activity, ACTIVITY_HOST, removal) <= was->seen_at;) {
+        path = path_parent(sweep->scratch, path);
+        if (strcmp(path, "/") == 0)
+            return false;
+        removal = activity_removal(activity, path_parent(sweep->scratch, path), path_name(path));
+    }
+    return true;
 }
 
 static void restore(const void *node, VISIT visit, void *context)
@@ -37,9 +46,11 @@ static void restore(const void *node, VISIT visit, void *context)
     struct sweep *sweep = context;
     struct guard_shared *shared = sweep->guard->shared;
 
-    if ((visit != leaf && visit != postorder) || !was->text.data ||
-        !job_may_have_removed(&shared->activity, was) || guard_exists(AT_FDCWD, was->path) ||
-        sweep_is_lent(sweep, was))
+    if ((visit != leaf && visit != postorder) || !was->text.data || !was->removal)
+        return;
+    bool by_job = activity_time(&shared->activity, ACTIVITY_JOBS, was->removal) > was->seen_at;
+    if ((!by_job && shared->activity.lost_at <= was->seen_at) ||
+        guard_exists(AT_FDCWD, was->path) || host_removed(sweep, was) || sweep_is_lent(sweep, was))
         return;
     CLEANUP_CLOSE int folder = make_folder(sweep, path_parent(sweep->scratch, was->path));
     int result =
@@ -48,7 +59,8 @@ static void restore(const void *node, VISIT visit, void *context)
         sweep_complain(sweep, was->path, -result);
     else
         refusals_add(&shared->refusals, REFUSAL_UNKNOWN, was->path, was->path,
-                     "it is protected, so it was put back after the job had removed it");
+                     "it is protected, so it was put back after the job %s removed it",
+                     by_job ? "had" : "may have");
 }
 
 void sweep_restore_removed(struct sweep *sweep)

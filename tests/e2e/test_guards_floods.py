@@ -1,7 +1,9 @@
 """While a job runs the guard tells the user's changes from the job's, also after losing events."""
 
+import contextlib
 import os
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -15,7 +17,7 @@ pytestmark = [pytest.mark.host, pytest.mark.root]
 
 HOOK = "lib/.git/hooks/pre-push"
 # More files than a guard keeps apart.
-JOBS_FLOOD = "(cd flood; seq 100000 | xargs touch)"
+JOBS_FLOOD = "(cd flood; seq 100000 | xargs -n 4000 sh -c 'touch \"$@\"; sleep 0.05' -)"
 
 
 @pytest.fixture
@@ -38,21 +40,31 @@ def user_does(site, script):
     time.sleep(0.5 * SLOWDOWN)  # the guard follows, and shows no sign of it
 
 
-def overflow_the_queue(site, unseen=":"):
-    """The script `unseen` runs while the queue is full, so nothing shows who ran it."""
-    room = int(Path("/proc/sys/fs/fanotify/max_queued_events").read_text())
-    flood = Path(f"/proc/{site.daemon.pid}/root{site.app}/flood")
+def users_flood(site):
+    subprocess.run(JOBS_FLOOD, shell=True, check=True, cwd=f"/proc/{site.daemon.pid}/root{site.app}")
+
+
+@contextlib.contextmanager
+def events_unread(site):
     inits = inits_of(site.daemon)
     for init in inits:
         os.kill(init, signal.SIGSTOP)
     try:
-        for name in range(room + 1000):
-            (flood / f"u{name}").touch()
-        site.host(unseen)
+        yield
     finally:
         for init in inits:
             os.kill(init, signal.SIGCONT)
     time.sleep(0.5 * SLOWDOWN)
+
+
+def overflow_the_queue(site, unseen=":"):
+    """The script `unseen` runs while the queue is full, so nothing shows who ran it."""
+    room = int(Path("/proc/sys/fs/fanotify/max_queued_events").read_text())
+    flood = Path(f"/proc/{site.daemon.pid}/root{site.app}/flood")
+    with events_unread(site):
+        for name in range(room + 1000):
+            (flood / f"u{name}").touch()
+        site.host(unseen)
 
 
 class Steps:
@@ -133,6 +145,18 @@ def test_a_repository_that_the_user_moves_in_after_a_jobs_flood_keeps_its_hook(s
     assert job.ends()["blocked"] == []
 
 
+@pytest.mark.parametrize("party", ["job", "user"])
+def test_the_users_hook_in_a_jobs_new_repository_outlasts_a_flood(site, party):
+    job = Steps(site)
+    job.does("git init -q new")
+    user_does(site, "echo mine >new/.git/hooks/pre-push; git -C new config alias.a b")
+    if party == "job":
+        job.does(JOBS_FLOOD)
+    else:
+        users_flood(site)
+    assert job.ends()["blocked"] == []
+
+
 @pytest.mark.parametrize("order", ["before", "after"])
 def test_a_flood_does_not_hide_who_removed_a_protected_file(site, flood, order):
     job = Steps(site)
@@ -157,13 +181,14 @@ def test_a_protected_file_is_put_back_if_its_removal_was_lost(site):
 
 
 @pytest.mark.parametrize("removal", ["rm -r .claude", "mv .claude off"])
-def test_a_protected_file_that_the_user_removed_does_not_come_back(site, removal):
+def test_a_protected_file_that_the_user_removed_does_not_come_back(site, flood, removal):
     job = Steps(site)
     user_does(site, "mkdir .claude; echo mine >.claude/settings.json")
     job.does("sed -i s/absent/x/ .claude/settings.json")
     user_does(site, f"echo mine >{HOOK}")
     site.host(removal)
-    job.does(JOBS_FLOOD)
+    job.does("rm -rf off")
+    flood(job)
     assert job.ends()["blocked"] == []
     assert not (site.app / ".claude").exists()
 
@@ -180,3 +205,13 @@ def test_a_protected_file_is_put_back_though_it_was_replaced_first(site, where, 
     job.does(f"{jobs}; rm -r .claude")
     assert "put back" in told(job.ends())
     assert site.host("cat .claude/settings.json") == "mine\n"
+
+
+def test_a_protected_file_is_put_back_though_the_user_had_just_moved_it_away_and_back(site):
+    job = Steps(site)
+    user_does(site, "echo mine >.mcp.json")
+    with events_unread(site):
+        site.host("mv .mcp.json off; mv off .mcp.json")
+        job.does("rm .mcp.json")
+    assert "put back" in told(job.ends())
+    assert site.host("cat .mcp.json") == "mine\n"
