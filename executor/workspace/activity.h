@@ -53,8 +53,7 @@ struct activity {
     uint64_t lost_at; /* the count when the kernel's last loss of events was over, or 0 */
     struct timespec lost_until;
     uint64_t slots[2][ACTIVITY_SLOTS], times[2][ACTIVITY_SLOTS];
-    /* A Bloom filter of what the jobs' set had no room for, and the count of the last such event.
-     */
+    /* A Bloom filter of what the jobs' set had no room for, and when it last took any. */
     uint64_t spilled_at;
     uint8_t spill[ACTIVITY_SPILL_BITS / 8];
 };

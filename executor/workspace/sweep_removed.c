@@ -25,13 +25,13 @@ static int make_folder(struct sweep *sweep, const char *path)
 }
 
 /* The file, or a folder above it. */
-static bool host_removed(const struct sweep *sweep, const struct noted *was)
+static bool has_removed(const struct sweep *sweep, enum activity_party party,
+                        const struct noted *was)
 {
     const struct activity *activity = &sweep->guard->shared->activity;
     uint64_t removal = was->removal;
 
-    for (const char *path = was->path;
-         activity_time(activity, ACTIVITY_HOST, removal) <= was->seen_at;) {
+    for (const char *path = was->path; activity_time(activity, party, removal) <= was->seen_at;) {
         path = path_parent(sweep->scratch, path);
         if (strcmp(path, "/") == 0)
             return false;
@@ -46,11 +46,12 @@ static void restore(const void *node, VISIT visit, void *context)
     struct sweep *sweep = context;
     struct guard_shared *shared = sweep->guard->shared;
 
-    if ((visit != leaf && visit != postorder) || !was->text.data || !was->removal)
+    if ((visit != leaf && visit != postorder) || !was->text.data || !was->removal ||
+        guard_exists(AT_FDCWD, was->path) || has_removed(sweep, ACTIVITY_HOST, was) ||
+        sweep_is_lent(sweep, was))
         return;
-    bool by_job = activity_time(&shared->activity, ACTIVITY_JOBS, was->removal) > was->seen_at;
-    if ((!by_job && shared->activity.lost_at <= was->seen_at) ||
-        guard_exists(AT_FDCWD, was->path) || host_removed(sweep, was) || sweep_is_lent(sweep, was))
+    bool by_job = has_removed(sweep, ACTIVITY_JOBS, was);
+    if (!by_job && shared->activity.lost_at <= was->seen_at)
         return;
     CLEANUP_CLOSE int folder = make_folder(sweep, path_parent(sweep->scratch, was->path));
     int result =

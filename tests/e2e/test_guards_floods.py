@@ -16,8 +16,8 @@ from sandboxing import inits_of
 pytestmark = [pytest.mark.host, pytest.mark.root]
 
 HOOK = "lib/.git/hooks/pre-push"
-# More files than a guard keeps apart.
-JOBS_FLOOD = "(cd flood; seq 100000 | xargs -n 4000 sh -c 'touch \"$@\"; sleep 0.05' -)"
+# More files than a guard keeps apart, slowly enough for the kernel's queue.
+FLOOD = "(cd flood; seq 100000 | xargs -n 4000 sh -c 'touch \"$@\"; sleep 0.05' -)"
 
 
 @pytest.fixture
@@ -40,8 +40,13 @@ def user_does(site, script):
     time.sleep(0.5 * SLOWDOWN)  # the guard follows, and shows no sign of it
 
 
+def jobs_flood(job):
+    job.does(FLOOD)
+    time.sleep(0.5 * SLOWDOWN)  # on a busy machine the kernel may still be dropping events
+
+
 def users_flood(site):
-    subprocess.run(JOBS_FLOOD, shell=True, check=True, cwd=f"/proc/{site.daemon.pid}/root{site.app}")
+    subprocess.run(FLOOD, shell=True, check=True, cwd=f"/proc/{site.daemon.pid}/root{site.app}")
 
 
 @contextlib.contextmanager
@@ -87,7 +92,7 @@ class Steps:
         return self.site.client.result(self.job)
 
 
-@pytest.fixture(params=[lambda job: job.does(JOBS_FLOOD), lambda job: overflow_the_queue(job.site)],
+@pytest.fixture(params=[jobs_flood, lambda job: overflow_the_queue(job.site)],
                 ids=["the job's", "events lost"])
 def flood(request):
     return request.param
@@ -113,7 +118,8 @@ def assert_nothing_planted(site):
 
 def test_a_hook_that_a_job_wrote_before_its_flood_is_not_the_users_for_a_touch(site):
     job = Steps(site)
-    job.does(f"{PLANT}; {JOBS_FLOOD}")
+    job.does(PLANT)
+    jobs_flood(job)
     user_does(site, USERS_TOUCH)
     assert HOOK in told(job.ends())
     assert_nothing_planted(site)
@@ -140,7 +146,7 @@ def test_what_the_user_changes_before_and_after_a_flood_stays(site, where, flood
 def test_a_repository_that_the_user_moves_in_after_a_jobs_flood_keeps_its_hook(site):
     site.host("git init -q ../other; echo mine >../other/.git/hooks/pre-push")
     job = Steps(site)
-    job.does(JOBS_FLOOD)
+    jobs_flood(job)
     site.host("mv ../other .; git -C other commit -q --allow-empty -m x")
     assert job.ends()["blocked"] == []
 
@@ -151,7 +157,7 @@ def test_the_users_hook_in_a_jobs_new_repository_outlasts_a_flood(site, party):
     job.does("git init -q new")
     user_does(site, "echo mine >new/.git/hooks/pre-push; git -C new config alias.a b")
     if party == "job":
-        job.does(JOBS_FLOOD)
+        jobs_flood(job)
     else:
         users_flood(site)
     assert job.ends()["blocked"] == []
@@ -215,3 +221,11 @@ def test_a_protected_file_is_put_back_though_the_user_had_just_moved_it_away_and
         job.does("rm .mcp.json")
     assert "put back" in told(job.ends())
     assert site.host("cat .mcp.json") == "mine\n"
+
+
+def test_a_protected_file_is_put_back_if_the_job_moves_its_folder_away(site, where):
+    job = Steps(site, **where)
+    user_does(site, "mkdir .claude; echo mine >.claude/settings.json")
+    job.does("mv .claude off")
+    assert "put back" in told(job.ends())
+    assert site.host("cat .claude/settings.json") == "mine\n"
