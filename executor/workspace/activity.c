@@ -123,32 +123,32 @@ static size_t find_slot(const uint64_t *slots, uint64_t digest)
     return at;
 }
 
-static void empty_set(struct activity *activity, enum activity_party party, bool overflowed)
+static void empty_set(struct activity *activity, enum activity_party party)
 {
-    if (activity->sets[party].count > 0)
+    if (activity->counts[party] > 0)
         memset(activity->slots[party], 0, sizeof(activity->slots[party]));
-    activity->sets[party] = (struct activity_set){overflowed, 0};
+    activity->counts[party] = 0;
 }
 
 /* The last of a set's room is kept for what is `notable`, so that a flood does not push it out. */
 static void remember(struct activity *activity, enum activity_party party, uint64_t digest,
                      bool notable)
 {
-    struct activity_set *set = &activity->sets[party];
-
-    if (party == ACTIVITY_HOST && set->count >= SET_ROOM)
-        empty_set(activity, party, true);
+    if (party == ACTIVITY_HOST && activity->counts[party] >= SET_ROOM) {
+        empty_set(activity, party);
+        activity->host_overflowed = true;
+    }
     size_t at = find_slot(activity->slots[party], digest);
     bool is_new = activity->slots[party][at] != digest;
 
-    if (!is_new || set->count < (notable ? SET_ROOM : SET_COMMON_ROOM)) {
-        set->count += is_new;
+    if (!is_new || activity->counts[party] < (notable ? SET_ROOM : SET_COMMON_ROOM)) {
+        activity->counts[party] += is_new;
         activity->slots[party][at] = digest;
         activity->times[party][at] = ++activity->clock;
     } else if (party == ACTIVITY_JOBS) {
         spill(activity, digest);
     } else {
-        set->overflowed = true;
+        activity->host_overflowed = true;
     }
 }
 
@@ -256,7 +256,7 @@ static void take_event(struct activity *activity, const struct fanotify_event_me
 
 void activity_lose_track(struct activity *activity)
 {
-    activity->sets[ACTIVITY_JOBS].overflowed = activity->sets[ACTIVITY_HOST].overflowed = true;
+    activity->host_overflowed = true;
     activity->job_wrote = activity->host_wrote = activity->lost_track = true;
     activity->lost_at = STILL_LOSING;
 }
@@ -314,8 +314,8 @@ bool activity_has_news(const struct activity *activity)
 
 void activity_forget(struct activity *activity)
 {
-    empty_set(activity, ACTIVITY_JOBS, false);
-    empty_set(activity, ACTIVITY_HOST, false);
+    empty_set(activity, ACTIVITY_JOBS);
+    empty_set(activity, ACTIVITY_HOST);
     if (activity->spilled_at)
         memset(activity->spill, 0, sizeof(activity->spill));
     activity->lost_at = activity->spilled_at = 0;
@@ -324,7 +324,7 @@ void activity_forget(struct activity *activity)
         memset(activity->folders.arrived, 0, sizeof(activity->folders.arrived));
     }
     activity->job_wrote = activity->host_wrote = activity->followed = false;
-    activity->host_cloned = activity->has_changed = false;
+    activity->host_cloned = activity->has_changed = activity->host_overflowed = false;
 }
 
 void activity_mind_name(struct activity *activity, const char *name)
@@ -384,7 +384,7 @@ void activity_mind_root(struct activity *activity, const char *path)
 
 bool activity_touched(const struct activity *activity, enum activity_party party, const char *path)
 {
-    if (activity->sets[party].count == 0)
+    if (activity->counts[party] == 0)
         return false;
     uint64_t digest = digest_file(AT_FDCWD, path);
     if (!digest)
@@ -406,7 +406,7 @@ uint64_t activity_removal(const struct activity *activity, const char *folder, c
 
 uint64_t activity_time(const struct activity *activity, enum activity_party party, uint64_t digest)
 {
-    if (!digest || activity->sets[party].count == 0)
+    if (!digest || activity->counts[party] == 0)
         return 0;
     size_t at = find_slot(activity->slots[party], digest);
     if (activity->slots[party][at] == digest)

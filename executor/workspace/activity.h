@@ -19,11 +19,6 @@
 #define ACTIVITY_FOLDER_BITS (1 << 19)
 #define ACTIVITY_SPILL_BITS (1 << 25)
 
-struct activity_set {
-    bool overflowed; /* it lacks some events */
-    uint32_t count;
-};
-
 enum activity_party {
     ACTIVITY_JOBS,
     ACTIVITY_HOST
@@ -47,7 +42,8 @@ struct activity {
     atomic_bool has_changed; /* `folders` has some */
     atomic_bool lost_track;  /* so only a whole walk will do */
     atomic_bool followed;    /* which leaves some of the host's doings to the next sweep */
-    struct activity_set sets[2];
+    bool host_overflowed; /* its set lacks some events. The jobs' does only if `lost_at` is set. */
+    uint32_t counts[2];   /* of each party's set */
     uint8_t names[ACTIVITY_NAME_BITS / 8];
     uint64_t clock;   /* counts events */
     uint64_t lost_at; /* the count when the kernel's last loss of events was over, or 0 */

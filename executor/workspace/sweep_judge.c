@@ -145,9 +145,9 @@ static bool is_hosts_doing(struct sweep *sweep, const char *path, uint64_t seen_
 
     if (!is_traced(sweep, path))
         return was_made_in_lull(sweep, path);
-    if (activity->sets[ACTIVITY_JOBS].overflowed || touched_way(sweep, ACTIVITY_JOBS, path, ""))
+    if (activity->lost_at || touched_way(sweep, ACTIVITY_JOBS, path, ""))
         return activity_is_complete(activity, path, seen_at) && host_wrote_last(sweep, path);
-    return activity->sets[ACTIVITY_HOST].overflowed || touched_way(sweep, ACTIVITY_HOST, path, "");
+    return activity->host_overflowed || touched_way(sweep, ACTIVITY_HOST, path, "");
 }
 
 static bool is_new(const struct sweep *sweep, const char *path)
@@ -170,7 +170,7 @@ static bool is_rewritten(struct sweep *sweep, const char *path)
 /* Without events, any folder whose entries have changed may have been moved there. */
 static bool job_may_have_placed(struct sweep *sweep, const char *path, const char *top)
 {
-    if (is_traced(sweep, path) && !sweep->guard->shared->activity.sets[ACTIVITY_JOBS].overflowed)
+    if (is_traced(sweep, path) && !sweep->guard->shared->activity.lost_at)
         return touched_way(sweep, ACTIVITY_JOBS, path, top);
     for (; strcmp(path, top) != 0 && guard_order_writable(&sweep->guard->order, path);
          path = path_parent(sweep->scratch, path))
