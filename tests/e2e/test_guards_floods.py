@@ -107,6 +107,15 @@ def test_a_job_cannot_overwrite_the_users_new_hook_after_a_flood(site, where, fl
     assert site.host(f"cat {HOOK}") == "mine\n"
 
 
+def test_a_job_cannot_hide_in_a_flood_that_it_overwrote_the_users_new_hook(site):
+    job = Steps(site)
+    user_does(site, f"echo mine >{HOOK}")
+    job.does(f"echo job >{HOOK}")
+    jobs_flood(job)
+    assert HOOK in told(job.ends())
+    assert site.host(f"cat {HOOK}") == "mine\n"
+
+
 USERS_TOUCH = f"chmod -R u+w lib new; cp -al lib new ..; echo mine >>{HOOK}"
 PLANT = f"git init -q new; echo job | tee {HOOK} >new/.git/hooks/pre-push"
 
