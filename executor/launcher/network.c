@@ -53,6 +53,7 @@ static int open_stub(void)
 
 static int open_listener(const char *text)
 {
+    static const struct linger resets = {.l_onoff = 1};
     struct in6_addr ip;
     union socket_address address;
 
@@ -63,6 +64,9 @@ static int open_listener(const char *text)
 
     if (fd < 0 || turn_on(fd, SOL_IP, IP_TRANSPARENT) < 0 || bind(fd, &address.any, length) < 0 ||
         listen(fd, SOMAXCONN) < 0)
+        return -errno;
+    /* Connections inherit it: if the proxy dies while it dials, that is no empty answer. */
+    if (setsockopt(fd, SOL_SOCKET, SO_LINGER, &resets, sizeof(resets)) < 0)
         return -errno;
     return fd_take(&fd);
 }
